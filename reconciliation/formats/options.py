@@ -1,0 +1,96 @@
+"""What a person tells the readers when a file does not say it."""
+
+from dataclasses import asdict, dataclass, fields
+from typing import Any
+from zoneinfo import ZoneInfo
+
+from reconciliation.formats.errors import Unreadable
+
+DATE_ORDERS = ("dmy", "mdy", "ymd")
+DECIMAL_MARKS = (".", ",")
+
+
+@dataclass(frozen=True)
+class Mapping:
+    """Which column of a bank's CSV or XLSX holds what, by header name. `to_json` is the form to save.
+
+    The money is in `amount` (signed, or with `direction` saying debit or credit), or in `debit` and `credit`.
+    """
+
+    date: str = ""
+    amount: str = ""
+    direction: str = ""
+    debit: str = ""
+    credit: str = ""
+    # A charge that the bank takes on top of the amount.
+    fee: str = ""
+    currency: str = ""
+    balance: str = ""
+    value_date: str = ""
+    reference: str = ""
+    account: str = ""
+    # Lines that it marks as pending, declined or reverted are left out.
+    status: str = ""
+    # Kept only where it names a payment provider.
+    counterparty: str = ""
+    text: tuple[str, ...] = ()
+
+    def to_json(self) -> dict[str, Any]:
+        return {role: list(name) if role == "text" else name for role, name in asdict(self).items() if name}
+
+    @classmethod
+    def from_json(cls, saved: Any) -> "Mapping":
+        roles = [role.name for role in fields(cls)]
+        if isinstance(saved, dict) and set(saved) <= set(roles):
+            text = saved.get("text", [])
+            text = list(text) if isinstance(text, list | tuple) else [text]
+            names = {role: name for role, name in saved.items() if role != "text"}
+            if all(isinstance(name, str) for name in [*names.values(), *text]):
+                return cls(**names, text=tuple(text))
+        fix = f"Give a JSON object of column names, with keys among {', '.join(roles)}"
+        raise Unreadable("the column mapping is not valid", fix, option="mapping")
+
+
+@dataclass(frozen=True)
+class Options:
+    """Saved per provider or bank account. Each is needed only when `Unreadable.option` asks for it."""
+
+    mapping: Mapping | None = None
+    # One of DATE_ORDERS, for dates such as 01/02/2026.
+    date_order: str = ""
+    # One of DECIMAL_MARKS, for amounts such as 1.234.
+    decimal_mark: str = ""
+    # An IANA name, for times whose zone the file omits or abbreviates ambiguously. Without it such rows
+    # have a `day` and no `time`.
+    time_zone: str = ""
+    # For a bank file that names no currency.
+    currency: str = ""
+    # A Python codec name, when the text is not Unicode and its accents come out wrong.
+    encoding: str = ""
+
+    def __post_init__(self) -> None:
+        for option, allowed in (("date_order", DATE_ORDERS), ("decimal_mark", DECIMAL_MARKS)):
+            value = getattr(self, option)
+            if value and value not in allowed:
+                fix = f"Use {' or '.join(map(repr, allowed))}"
+                raise Unreadable(f"is not a {option.replace('_', ' ')}", fix, value=value, option=option)
+        try:
+            if self.time_zone:
+                ZoneInfo(self.time_zone)
+        except (KeyError, ValueError, OSError):
+            fix = "Use a name such as Europe/Madrid"
+            raise Unreadable("is not a time zone", fix, value=self.time_zone, option="time_zone") from None
+        try:
+            "".encode(self.encoding or "utf-8")
+        except (LookupError, ValueError):
+            fix = "Use a name such as cp1252"
+            raise Unreadable("is not an encoding", fix, value=self.encoding, option="encoding") from None
+
+    def to_json(self) -> dict[str, Any]:
+        saved = {**vars(self), "mapping": self.mapping and self.mapping.to_json()}
+        return {option: value for option, value in saved.items() if value}
+
+    @classmethod
+    def from_json(cls, saved: dict[str, Any]) -> "Options":
+        mapping = Mapping.from_json(saved["mapping"]) if saved.get("mapping") else None
+        return cls(**{**saved, "mapping": mapping})
