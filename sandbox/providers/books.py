@@ -1,0 +1,69 @@
+"""What a provider knows about the money, in the same terms at every provider.
+
+A provider subclasses these records for its own fields. Amounts are integers in the provider's own scale.
+"""
+
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import Any, Literal
+
+from sandbox.providers.stories import Story
+
+ChargeState = Literal[
+    "pending", "requires_action", "declined", "authorized", "captured", "canceled", "expired", "reversed"
+]
+RefundState = Literal["pending", "succeeded", "failed"]
+DisputeState = Literal["open", "won", "lost"]
+
+
+def major_units(amount: int, decimals: int) -> str:
+    return f"{Decimal(amount).scaleb(-decimals):f}"
+
+
+@dataclass(slots=True, kw_only=True, eq=False)
+class Refund:
+    id: str
+    amount: int
+    state: RefundState
+    metadata: dict[str, str]
+
+
+@dataclass(slots=True, kw_only=True, eq=False)
+class Charge:
+    """One attempt to take money from a card, whatever came of it."""
+
+    id: str
+    story: Story
+    amount: int
+    currency: str  # ISO 4217, upper case
+    metadata: dict[str, str]  # every field that the caller can tag a payment with
+    state: ChargeState = "pending"
+    authorized: int = 0
+    captured: int = 0
+    refunds: list[Refund] = field(default_factory=list)
+    dispute: DisputeState | None = None
+
+    def refund_total(self, *states: RefundState) -> int:
+        return sum(refund.amount for refund in self.refunds if refund.state in states)
+
+    @property
+    def refundable(self) -> int:
+        return self.captured - self.refund_total("pending", "succeeded")
+
+    def for_auditor(self) -> dict[str, Any]:
+        return {
+            "id": self.id,
+            "token": self.story.token,
+            "state": self.state,
+            "amount": self.amount,
+            "currency": self.currency,
+            "metadata": self.metadata,
+            "authorized": self.authorized,
+            "captured": self.captured,
+            "refunded": self.refund_total("succeeded"),
+            "refunds": [
+                {"id": refund.id, "amount": refund.amount, "state": refund.state, "metadata": refund.metadata}
+                for refund in self.refunds
+            ],
+            "dispute": self.dispute,
+        }

@@ -1,0 +1,50 @@
+"""One API call on its way through the sandbox, and the reply to it."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import orjson
+
+from sandbox.providers.stories import Story
+
+
+class Reply(NamedTuple):
+    status: int
+    body: bytes
+    headers: Mapping[str, str] | None = None
+
+    @classmethod
+    def json(cls, content: object, status: int = 200, headers: Mapping[str, str] | None = None) -> "Reply":
+        return cls(status, orjson.dumps(content), headers)
+
+
+class Refusal(Exception):
+    """Raised anywhere under a route's handler to answer with the provider's own error."""
+
+    def __init__(self, reply: Reply) -> None:
+        self.reply = reply
+
+
+class Route(NamedTuple):
+    method: str
+    path: str  # below the provider's prefix, with {placeholders}
+    kind: str  # what faults aim at: authorize, authenticate, capture, cancel, refund, read, search, token
+    handler: Callable[[Any, "Call"], Reply]  # takes the account and the call
+
+
+@dataclass(slots=True)
+class Call:
+    route: Route
+    path: str
+    path_args: Mapping[str, str]
+    query: str  # still percent-encoded
+    headers: Mapping[str, str]
+    body: bytes
+    key: str | None  # the idempotency key
+    # Set for the handler, which plays the "decline" and "pending" faults in its provider's way.
+    fault: str | None = None
+    # Set by the handler once it knows the payment, so that the story can lose the response.
+    story: Story | None = None
+    # Set by the provider's idempotency layer, for the request log.
+    replayed: bool = False

@@ -1,0 +1,33 @@
+"""The payment method tokens that every simulated provider knows, and the story each one tells."""
+
+from dataclasses import dataclass
+
+# Long enough for the refund's success to be seen first, short enough to watch in a demo.
+REFUND_FAILS_AFTER_SECONDS = 2
+
+
+@dataclass(frozen=True, slots=True)
+class Story:
+    token: str
+    last4: str = "4242"
+    brand: str = "visa"
+    declined: bool = False
+    challenged: bool = False
+    loses_responses: bool = False
+    silent: bool = False
+    noisy: bool = False
+    refund_fails_later: bool = False
+
+
+STORIES = {
+    story.token: story
+    for story in (
+        Story("pm_card_visa"),
+        Story("pm_card_visa_chargeDeclined", last4="0002", declined=True),
+        Story("pm_card_threeDSecure2Required", last4="3220", challenged=True),
+        Story("pm_sandbox_lost_response", loses_responses=True),
+        Story("pm_sandbox_silent", loses_responses=True, silent=True),
+        Story("pm_sandbox_noisy_webhooks", noisy=True),
+        Story("pm_sandbox_refund_fails_later", refund_fails_later=True),
+    )
+}

@@ -1,0 +1,293 @@
+"""A Stripe account: what happens to its payments, refunds and disputes, and the events that tell of it."""
+
+import secrets
+from urllib.parse import urlencode, urlsplit
+
+import orjson
+
+from sandbox.providers import webhooks
+from sandbox.providers.account import Account, Sandbox, control
+from sandbox.providers.calls import Call
+from sandbox.providers.clock import DAY_SECONDS
+from sandbox.providers.stories import REFUND_FAILS_AFTER_SECONDS
+from sandbox.providers.stripe.listing import Listing
+from sandbox.providers.stripe.objects import API_VERSION, Dispute, Event, Intent, Json, Refund, new_id
+
+DEFAULT_EVENTS = frozenset(
+    {
+        "payment_intent.amount_capturable_updated",
+        "payment_intent.requires_action",
+        "payment_intent.processing",
+        "payment_intent.payment_failed",
+        "payment_intent.succeeded",
+        "payment_intent.canceled",
+        "refund.created",
+        "refund.updated",
+        "refund.failed",
+        "charge.dispute.created",
+        "charge.dispute.updated",
+        "charge.dispute.closed",
+    }
+)
+CARD_DECLINED = {
+    "type": "card_error",
+    "code": "card_declined",
+    "decline_code": "generic_decline",
+    "message": "Your card was declined.",
+}
+AUTHENTICATION_FAILED = {
+    "type": "invalid_request_error",
+    "code": "payment_intent_authentication_failure",
+    "message": "The provided PaymentMethod has failed authentication.",
+}
+
+
+class StripeAccount(Account):
+    provider = "stripe"
+    hold_seconds = 7 * DAY_SECONDS
+
+    def __init__(self, sandbox: Sandbox, live: bool) -> None:
+        super().__init__(sandbox, live)
+        mode = "live" if live else "test"
+        self.credentials = {
+            "secret_key": f"sk_{mode}_sandbox_{secrets.token_hex(16)}",
+            "public_key": f"pk_{mode}_sandbox_{secrets.token_hex(16)}",
+            "webhook_secret": f"whsec_{secrets.token_hex(16)}",
+        }
+        sandbox.by_credential[self.credentials["secret_key"]] = self
+        self.webhooks.secrets = [self.credentials["webhook_secret"]]
+        self.webhooks.subscribed = DEFAULT_EVENTS
+        self.created = self.now()
+        self.intents: Listing[Intent] = Listing("payment_intent")
+        self.refunds: Listing[Refund] = Listing("refund")
+        self.disputes: Listing[Dispute] = Listing("dispute")
+        self.events: Listing[Event] = Listing("event")
+        self.search_lag_seconds = 0.0
+        # By metadata key and value: each intent, with the time from which a search finds it.
+        self.search_index: dict[tuple[str, str], list[tuple[float, Intent]]] = {}
+        self._open_disputes: dict[str, Dispute] = {}
+
+    def now(self) -> int:
+        return int(self.clock.now())
+
+    def announce(
+        self, kind: str, content: Json, intent: Intent | None, call: Call | None = None, send: bool = True
+    ) -> None:
+        """Record an event and send it. `call` is the request that caused it, if one did."""
+        event_id, now = new_id("evt"), self.now()
+        request = {"id": call and new_id("req"), "idempotency_key": call and call.key}
+        body = orjson.dumps(
+            {
+                "id": event_id,
+                "object": "event",
+                "api_version": API_VERSION,
+                "created": now,
+                "data": {"object": content},
+                "livemode": self.live,
+                "pending_webhooks": 1,
+                "request": request,
+                "type": kind,
+            }
+        )
+        self.events.add(Event(event_id, kind, now, body))
+        if send:
+            self.webhooks.emit(webhooks.Event(event_id, kind, body), intent)
+
+    def _announce_intent(self, happening: str, intent: Intent, call: Call | None) -> None:
+        self.announce(f"payment_intent.{happening}", intent.json(), intent, call)
+
+    def _announce_charge(self, happening: str, intent: Intent, call: Call | None) -> None:
+        """These repeat what the intent's events say, so they are made only for a subscriber."""
+        if not self.webhooks.subscribed.isdisjoint((f"charge.{happening}", "*")):
+            self.announce(f"charge.{happening}", intent.charge_json(), intent, call)
+
+    # Payments
+
+    def set_metadata(self, intent: Intent, metadata: dict[str, str]) -> None:
+        entry = (self.clock.now() + self.search_lag_seconds, intent)
+        for pair in metadata.items() - intent.metadata.items():
+            self.search_index.setdefault(pair, []).append(entry)
+        intent.metadata = metadata
+
+    def confirm(self, intent: Intent, call: Call) -> None:
+        intent.confirmed, intent.error, intent.state = True, None, "pending"
+        # The noisy story always has old news to deliver late, even with automatic capture.
+        if call.fault == "pending" or intent.story.noisy:
+            self._announce_intent("processing", intent, call)
+        if call.fault == "pending":
+            return
+        if intent.story.declined or call.fault == "decline":
+            self._decline(intent, call)
+        elif intent.story.challenged:
+            self._challenge(intent, call)
+        else:
+            self._authorize(intent, call)
+
+    def _challenge(self, intent: Intent, call: Call) -> None:
+        url = self.challenge_url(intent)
+        if intent.return_url:
+            action, details = "redirect_to_url", {"url": url, "return_url": intent.return_url}
+        else:
+            action, details = "use_stripe_sdk", {"type": "three_d_secure_redirect", "stripe_js": url}
+        intent.state, intent.next_action = "requires_action", {"type": action, action: details}
+        self._announce_intent("requires_action", intent, call)
+
+    def _new_charge(self, intent: Intent) -> None:
+        intent.charge_id, intent.charged_at, intent.next_action = new_id("ch"), self.now(), None
+
+    def _decline(self, intent: Intent, call: Call | None) -> None:
+        self._new_charge(intent)
+        self._fail(intent, {**CARD_DECLINED, "charge": intent.charge_id}, call)
+        self._announce_charge("failed", intent, call)
+
+    def _fail(self, intent: Intent, error: Json, call: Call | None) -> None:
+        intent.state, intent.error, intent.has_method, intent.next_action = "declined", error, False, None
+        self._announce_intent("payment_failed", intent, call)
+
+    def _authorize(self, intent: Intent, call: Call | None) -> None:
+        self._new_charge(intent)
+        intent.state, intent.authorized = "authorized", intent.amount
+        if intent.capture_method == "manual":
+            intent.capture_before = int(self.clock.now() + self.hold_seconds)
+            self.clock.after(self.hold_seconds, self._hold_ran_out, intent)
+            self._announce_intent("amount_capturable_updated", intent, call)
+        else:
+            self.capture(intent, intent.amount, call)
+        self._announce_charge("succeeded", intent, call)
+
+    def capture(self, intent: Intent, amount: int, call: Call | None) -> None:
+        intent.state, intent.captured = "captured", amount
+        self._announce_intent("succeeded", intent, call)
+        if intent.capture_method == "manual":
+            self._announce_charge("captured", intent, call)
+
+    def cancel(self, intent: Intent, reason: str | None, call: Call | None, send: bool = True) -> None:
+        intent.state = "expired" if reason == "expired" else "canceled"
+        intent.canceled_at, intent.cancellation_reason, intent.next_action = self.now(), reason, None
+        self.announce("payment_intent.canceled", intent.json(), intent, call, send)
+
+    def _hold_ran_out(self, intent: Intent) -> None:
+        if intent.state == "authorized":
+            self.expire_hold(intent.id, self.announces_expiry)
+
+    def _intent_in(self, status: str, reference: str) -> Intent:
+        intent = self.intents[reference]
+        if intent.status != status:
+            raise ValueError(f"{reference} has the status {intent.status}, not {status}.")
+        return intent
+
+    def finish_challenge(self, reference: str, passed: bool) -> str | None:
+        intent = self._intent_in("requires_action", reference)
+        if passed:
+            self._authorize(intent, None)
+        else:
+            self._fail(intent, AUTHENTICATION_FAILED, None)
+        if not intent.return_url:
+            return None
+        url = urlsplit(intent.return_url)
+        ours = urlencode({"payment_intent": intent.id, "payment_intent_client_secret": intent.client_secret})
+        return url._replace(query=f"{url.query}&{ours}" if url.query else ours).geturl()
+
+    @control
+    def finish_processing(self, reference: str, approved: bool = True) -> None:
+        """Decide an intent that the `pending` fault left processing."""
+        intent = self._intent_in("processing", reference)
+        (self._authorize if approved else self._decline)(intent, None)
+
+    def expire_hold(self, reference: str, webhook: bool) -> None:
+        intent = self._intent_in("requires_capture", reference)
+        self.cancel(intent, "expired", None, webhook)
+        if webhook:
+            self._announce_charge("expired", intent, None)
+
+    def force_capture(self, reference: str, amount: int | None) -> None:
+        intent = self.intents[reference]
+        if intent.captured:
+            raise ValueError(f"{reference} is already captured.")
+        amount = intent.amount if amount is None else _positive(amount)
+        if not intent.authorized:
+            self._new_charge(intent)
+        intent.authorized, intent.has_method = max(intent.amount, amount), True
+        intent.error = intent.canceled_at = intent.cancellation_reason = None
+        self.capture(intent, amount, None)
+
+    @control
+    def set_search_lag(self, seconds: float) -> None:
+        """Hide what is written from now on from searches for this long."""
+        self.search_lag_seconds = float(seconds)
+
+    # Refunds
+
+    def refund(self, refund: Refund, call: Call) -> None:
+        intent = refund.intent
+        self.refunds.add(refund)
+        intent.refunds.append(refund)
+        if call.fault == "decline":
+            refund.state, refund.failure_reason = "failed", "declined"
+        elif call.fault != "pending":
+            self._pay_back(refund)
+        self.announce("refund.created", refund.json(), intent, call)
+        if refund.state == "failed":
+            self.announce("refund.failed", refund.json(), intent, call)
+        else:
+            self._announce_charge("refunded", intent, call)
+
+    def _pay_back(self, refund: Refund) -> None:
+        refund.state = "succeeded"
+        if refund.intent.story.refund_fails_later:
+            self.clock.after(REFUND_FAILS_AFTER_SECONDS, self._bank_returned, refund)
+
+    def _bank_returned(self, refund: Refund) -> None:
+        if refund.state == "succeeded":
+            self.fail_refund(refund.id)
+
+    def settle_refund(self, reference: str) -> None:
+        refund = self.refunds[reference]
+        if refund.state != "pending":
+            raise ValueError(f"{reference} is not pending: it has {refund.state}.")
+        self._pay_back(refund)
+        self.announce("refund.updated", refund.json(), refund.intent)
+
+    def fail_refund(self, reference: str) -> None:
+        refund = self.refunds[reference]
+        if refund.state == "failed":
+            raise ValueError(f"{reference} has already failed.")
+        if refund.state == "succeeded":
+            refund.failure_reason = "expired_or_canceled_card"
+        else:
+            refund.failure_reason = "insufficient_funds"
+        refund.state = "failed"
+        for kind in ("refund.updated", "refund.failed"):
+            self.announce(kind, refund.json(), refund.intent)
+
+    # Disputes
+
+    def open_dispute(self, reference: str, amount: int | None) -> str:
+        intent = self._intent_in("succeeded", reference)
+        if intent.dispute in ("open", "lost"):
+            raise ValueError(f"{reference} already has a dispute that is {intent.dispute}.")
+        amount = intent.captured if amount is None else _positive(amount)
+        dispute = Dispute(id=new_id("du"), intent=intent, amount=amount, created=self.now())
+        self.disputes.add(dispute)
+        self._open_disputes[intent.id] = dispute
+        intent.dispute = "open"
+        for kind in ("charge.dispute.created", "charge.dispute.funds_withdrawn"):
+            self.announce(kind, dispute.json(), intent)
+        return dispute.id
+
+    def close_dispute(self, reference: str, won: bool) -> None:
+        intent = self.intents[reference]
+        if not (dispute := self._open_disputes.pop(reference, None)):
+            raise ValueError(f"{reference} has no open dispute.")
+        dispute.status = "under_review"
+        self.announce("charge.dispute.updated", dispute.json(), intent)
+        dispute.status = intent.dispute = "won" if won else "lost"
+        if won:
+            self.announce("charge.dispute.funds_reinstated", dispute.json(), intent)
+        self.announce("charge.dispute.closed", dispute.json(), intent)
+
+
+def _positive(amount: int) -> int:
+    if not isinstance(amount, int) or amount < 1:
+        raise ValueError(f"The amount must be a positive integer, not {amount!r}.")
+    return amount

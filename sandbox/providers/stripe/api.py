@@ -1,0 +1,98 @@
+"""The edge of Stripe's API: routes, authentication, idempotency and webhook signatures."""
+
+import hmac
+import time
+from collections.abc import Mapping
+
+from aiohttp import BasicAuth
+
+from sandbox.providers.account import Sandbox
+from sandbox.providers.calls import Call, Reply, Route
+from sandbox.providers.clock import DAY_SECONDS
+from sandbox.providers.idempotency import Keys, KeyUse
+from sandbox.providers.stripe import payments, reads
+from sandbox.providers.stripe.account import StripeAccount
+from sandbox.providers.stripe.errors import STANDARD, Invalid, error_reply, started
+
+KEY_RETENTION_SECONDS = DAY_SECONDS
+MAX_KEY_LENGTH = 255
+
+
+class StripeApi(StripeAccount):
+    routes = (
+        Route("POST", "/v1/payment_intents", "authorize", payments.create),
+        Route("POST", "/v1/payment_intents/{id}/capture", "capture", payments.capture),
+        Route("POST", "/v1/payment_intents/{id}/cancel", "cancel", payments.cancel),
+        Route("POST", "/v1/payment_intents/{id}/confirm", "authorize", payments.confirm),
+        Route("POST", "/v1/refunds", "refund", payments.refund),
+        Route("GET", "/v1/payment_intents", "read", reads.intents),
+        Route("GET", "/v1/payment_intents/search", "search", reads.search_intents),
+        Route("GET", "/v1/payment_intents/{id}", "read", reads.intent),
+        Route("GET", "/v1/refunds", "read", reads.refunds),
+        Route("GET", "/v1/refunds/{id}", "read", reads.refund),
+        Route("GET", "/v1/disputes", "read", reads.disputes),
+        Route("GET", "/v1/disputes/{id}", "read", reads.dispute),
+        Route("GET", "/v1/events", "read", reads.events),
+        Route("GET", "/v1/events/{id}", "read", reads.event),
+        Route("GET", "/v1/account", "read", reads.own_account),
+        Route("GET", "/v1/webhook_endpoints", "read", reads.webhook_endpoints),
+    )
+
+    def __init__(self, sandbox: Sandbox, live: bool) -> None:
+        super().__init__(sandbox, live)
+        self._keys = Keys(self.clock, KEY_RETENTION_SECONDS)
+
+    @staticmethod
+    def credential(headers: Mapping[str, str]) -> str | None:
+        authorization = headers.get("Authorization", "")
+        if authorization.startswith("Bearer "):
+            return authorization.removeprefix("Bearer ")
+        try:
+            return BasicAuth.decode(authorization).login
+        except ValueError:
+            return None
+
+    @staticmethod
+    def error(status: int) -> Reply:
+        return error_reply(status, **STANDARD[status])
+
+    async def serve(self, call: Call) -> Reply:
+        if not call.key or call.route.method != "POST":
+            return await self.perform(call)
+        if len(call.key) > MAX_KEY_LENGTH:
+            raise Invalid(f"Idempotency keys can have up to {MAX_KEY_LENGTH} characters.")
+        # Sorted, because the order of parameters does not make another request.
+        fingerprint = hash((call.path, call.query, *sorted(call.body.split(b"&"))))
+        if earlier := self._keys.find(call.key):
+            return _repeat(call, earlier, fingerprint)
+        use = self._keys.begin(call.key, fingerprint)
+        reply = await self.perform(call)
+        if started(reply):
+            use.reply = reply
+        else:
+            self._keys.forget(call.key)
+        return reply
+
+    def sign(self, body: bytes) -> tuple[dict[str, str], bytes]:
+        timestamp = int(time.time())
+        signed = b"%d.%b" % (timestamp, body)
+        signatures = "".join(
+            f",v1={hmac.digest(secret.encode(), signed, 'sha256').hex()}" for secret in self.webhooks.secrets
+        )
+        return {
+            "Content-Type": "application/json; charset=utf-8",
+            "Stripe-Signature": f"t={timestamp}{signatures}",
+        }, body
+
+
+def _repeat(call: Call, earlier: KeyUse, fingerprint: int) -> Reply:
+    if earlier.fingerprint != fingerprint:
+        message = (
+            "Keys for idempotent requests can only be used with the parameters they were first used with."
+        )
+        return error_reply(400, type="idempotency_error", message=message)
+    if earlier.reply is None:
+        message = "There is currently another in-progress request using this idempotency key."
+        return error_reply(409, type="invalid_request_error", code="idempotency_key_in_use", message=message)
+    call.replayed = True
+    return earlier.reply._replace(headers={**(earlier.reply.headers or {}), "Idempotent-Replayed": "true"})

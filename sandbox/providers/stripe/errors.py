@@ -1,0 +1,42 @@
+"""Stripe's error replies."""
+
+from typing import Any
+
+from sandbox.providers.calls import Refusal, Reply
+
+STANDARD = {
+    401: {"type": "invalid_request_error", "message": "Invalid API Key provided."},
+    404: {"type": "invalid_request_error", "message": "Unrecognized request URL."},
+    429: {"type": "invalid_request_error", "code": "rate_limit", "message": "Too many requests."},
+    500: {"type": "api_error", "message": "An unknown error occurred."},
+    503: {"type": "api_error", "message": "The service is temporarily unavailable."},
+}
+# A 500 is stored under its key, so resending only fetches it again.
+SHOULD_RETRY = {409: "true", 429: "true", 500: "false", 503: "true"}
+
+
+def error_reply(status: int, **error: Any) -> Reply:
+    return Reply.json({"error": error}, status, {"Stripe-Should-Retry": SHOULD_RETRY.get(status, "false")})
+
+
+class Invalid(Refusal):
+    """The request failed validation, so it never started and is not stored under its key."""
+
+    def __init__(self, message: str, param: str | None = None, code: str | None = None, status: int = 400):
+        details = {name: value for name, value in (("param", param), ("code", code)) if value}
+        # Only a request that started says whether to retry it, which is how the key layer tells them apart.
+        error = {"type": "invalid_request_error", "message": message, **details}
+        super().__init__(Reply.json({"error": error}, status))
+
+
+def no_such(what: str, object_id: str, param: str, status: int = 400) -> Invalid:
+    return Invalid(f"No such {what}: '{object_id}'", param, "resource_missing", status)
+
+
+def refused(code: str, message: str, **details: Any) -> Refusal:
+    """The request started and met an object in the wrong state. This is stored under its key."""
+    return Refusal(error_reply(400, type="invalid_request_error", code=code, message=message, **details))
+
+
+def started(reply: Reply) -> bool:
+    return reply.status == 200 or reply.headers is not None

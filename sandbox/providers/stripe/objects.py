@@ -1,0 +1,198 @@
+"""Stripe's objects: what the sandbox keeps of each, and its JSON."""
+
+import random
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from typing import Any
+
+import orjson
+
+from sandbox.providers import books
+
+API_VERSION = "2026-12-16.endive"
+Json = dict[str, Any]
+
+INTENT_STATUS = {
+    "pending": "processing",
+    "requires_action": "requires_action",
+    "declined": "requires_payment_method",
+    "authorized": "requires_capture",
+    "captured": "succeeded",
+    "canceled": "canceled",
+    "expired": "canceled",
+}
+# Not seeded with the global generator, which a test in this process may reset.
+_ids = random.Random()
+
+
+def new_id(prefix: str) -> str:
+    return f"{prefix}_{_ids.getrandbits(96):024x}"
+
+
+@dataclass(slots=True, kw_only=True, eq=False)
+class Intent(books.Charge):
+    """A PaymentIntent together with its latest charge."""
+
+    created: int
+    live: bool
+    capture_method: str
+    method_types: list[str]
+    customer: str | None
+    description: str | None
+    client_secret: str
+    has_method: bool
+    confirmed: bool = False
+    return_url: str | None = None
+    next_action: Json | None = None
+    error: Json | None = None
+    canceled_at: int | None = None
+    cancellation_reason: str | None = None
+    charge_id: str | None = None
+    charged_at: int = 0
+    capture_before: int | None = None
+    transaction_id: str | None = None
+
+    @property
+    def status(self) -> str:
+        if self.state == "pending" and not self.confirmed:
+            return "requires_confirmation" if self.has_method else "requires_payment_method"
+        return INTENT_STATUS[self.state]
+
+    def json(self, expand: Collection[str] = ()) -> Json:
+        expanded = self.charge_id and "latest_charge" in expand
+        return {
+            "id": self.id,
+            "object": "payment_intent",
+            "allowed_payment_method_types": self.method_types or None,
+            "amount": self.amount,
+            "amount_capturable": self.authorized if self.state == "authorized" else 0,
+            "amount_received": self.captured,
+            "canceled_at": self.canceled_at,
+            "cancellation_reason": self.cancellation_reason,
+            "capture_method": self.capture_method,
+            "client_secret": self.client_secret,
+            "confirmation_method": "automatic",
+            "created": self.created,
+            "currency": self.currency.lower(),
+            "customer": self.customer,
+            "description": self.description,
+            "last_payment_error": self.error,
+            "latest_charge": self.charge_json() if expanded else self.charge_id,
+            "livemode": self.live,
+            "metadata": self.metadata,
+            "next_action": self.next_action,
+            "payment_method": self.story.token if self.has_method else None,
+            "payment_method_types": ["card"],
+            "status": self.status,
+        }
+
+    def charge_json(self) -> Json:
+        paid = self.authorized > 0
+        refunded = self.captured - self.refundable
+        failure = self.error or {}
+        card: Json = {"brand": self.story.brand, "last4": self.story.last4, "exp_month": 12, "exp_year": 2034}
+        if self.capture_before:
+            card["capture_before"] = self.capture_before
+        return {
+            "id": self.charge_id,
+            "object": "charge",
+            "amount": self.amount,
+            "amount_captured": self.captured,
+            "amount_refunded": refunded,
+            "balance_transaction": self.transaction_id,
+            "billing_details": {"address": None, "email": None, "name": None, "phone": None},
+            "captured": self.captured > 0,
+            "created": self.charged_at,
+            "currency": self.currency.lower(),
+            "customer": self.customer,
+            "description": self.description,
+            "disputed": self.dispute is not None,
+            "failure_code": failure.get("code"),
+            "failure_message": failure.get("message"),
+            "livemode": self.live,
+            "metadata": self.metadata,
+            "paid": paid,
+            "payment_intent": self.id,
+            "payment_method": self.story.token,
+            "payment_method_details": {"type": "card", "card": card},
+            "refunded": 0 < self.captured == refunded,
+            "status": "succeeded" if paid else "failed",
+        }
+
+
+@dataclass(slots=True, kw_only=True, eq=False)
+class Refund(books.Refund):
+    intent: Intent
+    created: int
+    reason: str | None
+    failure_reason: str | None = None
+    transaction_id: str | None = None
+    failure_transaction_id: str | None = None
+
+    def json(self) -> Json:
+        sometimes = {
+            "failure_balance_transaction": self.failure_transaction_id,
+            "failure_reason": self.failure_reason,
+            "pending_reason": "insufficient_funds" if self.state == "pending" else None,
+        }
+        return {
+            "id": self.id,
+            "object": "refund",
+            "amount": self.amount,
+            "balance_transaction": self.transaction_id,
+            "charge": self.intent.charge_id,
+            "created": self.created,
+            "currency": self.intent.currency.lower(),
+            "metadata": self.metadata,
+            "payment_intent": self.intent.id,
+            "reason": self.reason,
+            "status": self.state,
+        } | {name: value for name, value in sometimes.items() if value}
+
+
+@dataclass(slots=True, kw_only=True, eq=False)
+class Dispute:
+    id: str
+    intent: Intent
+    amount: int
+    created: int
+    status: str = "needs_response"
+    transactions: list[Json] = field(default_factory=list)
+
+    def json(self) -> Json:
+        return {
+            "id": self.id,
+            "object": "dispute",
+            "amount": self.amount,
+            "balance_transactions": self.transactions,
+            "charge": self.intent.charge_id,
+            "created": self.created,
+            "currency": self.intent.currency.lower(),
+            "enhanced_eligibility_types": [],
+            "evidence": {},
+            "evidence_details": {
+                "due_by": None,
+                "has_evidence": False,
+                "past_due": False,
+                "submission_count": 0,
+            },
+            "is_charge_refundable": self.status == "won",
+            "livemode": self.intent.live,
+            "metadata": {},
+            "payment_intent": self.intent.id,
+            "reason": "fraudulent",
+            "status": self.status,
+        }
+
+
+@dataclass(slots=True)
+class Event:
+    """Kept as bytes: an event shows its object as it then stood."""
+
+    id: str
+    type: str
+    created: int
+    body: bytes
+
+    def json(self) -> orjson.Fragment:
+        return orjson.Fragment(self.body)

@@ -1,0 +1,136 @@
+"""The calls that change nothing: retrieve, list and search."""
+
+import re
+from fnmatch import fnmatchcase
+from typing import cast
+
+from sandbox.providers.calls import Call, Reply
+from sandbox.providers.stripe.account import StripeAccount
+from sandbox.providers.stripe.errors import Invalid
+from sandbox.providers.stripe.listing import PAGING, Listing, page_limit
+from sandbox.providers.stripe.objects import API_VERSION, Dispute, Event, Refund
+from sandbox.providers.stripe.params import Params, integer
+from sandbox.providers.stripe.payments import EXPANDABLE
+
+QUOTED = r"""(?:"((?:[^"\\]|\\.)*)"|'((?:[^'\\]|\\.)*)')"""
+METADATA_CLAUSE = re.compile(rf"\s*metadata\[{QUOTED}\]:{QUOTED}\s*")
+ESCAPE = re.compile(r"\\(.)")
+
+
+def intent(account: StripeAccount, call: Call) -> Reply:
+    expand = Params(call, ("expand",)).array("expand", EXPANDABLE)
+    return Reply.json(account.intents.in_path(call).json(expand))
+
+
+def intents(account: StripeAccount, call: Call) -> Reply:
+    params = Params(call, PAGING)
+    expand = _expand_in_list(params)
+    return account.intents.page(call, params, lambda found: found.json(expand))
+
+
+def search_intents(account: StripeAccount, call: Call) -> Reply:
+    params = Params(call, ("query", "limit", "page", "expand"))
+    expand, limit = _expand_in_list(params), page_limit(params)
+    start = integer(params.text("page") or "0", "page", minimum=0)
+    pairs = [_metadata_pair(clause) for clause in params.required("query").split(" AND ")]
+    now = account.clock.now()
+    candidates = min((account.search_index.get(pair, []) for pair in pairs), key=len)
+    found = [
+        candidate
+        for visible_at, candidate in reversed(candidates)
+        if visible_at <= now and all(pair in candidate.metadata.items() for pair in pairs)
+    ]
+    has_more = len(found) > start + limit
+    return Reply.json(
+        {
+            "object": "search_result",
+            "data": [each.json(expand) for each in found[start : start + limit]],
+            "has_more": has_more,
+            "next_page": str(start + limit) if has_more else None,
+            "url": call.route.path,
+        }
+    )
+
+
+def refund(account: StripeAccount, call: Call) -> Reply:
+    Params(call, ())
+    return Reply.json(account.refunds.in_path(call).json())
+
+
+def refunds(account: StripeAccount, call: Call) -> Reply:
+    params = Params(call, PAGING - {"expand"} | {"payment_intent"})
+    listing = account.refunds
+    if intent_id := params.text("payment_intent"):
+        of_intent = account.intents.named_by("payment_intent", intent_id).refunds
+        listing = Listing("refund", cast(list[Refund], of_intent))
+    return listing.page(call, params, Refund.json)
+
+
+def dispute(account: StripeAccount, call: Call) -> Reply:
+    Params(call, ())
+    return Reply.json(account.disputes.in_path(call).json())
+
+
+def disputes(account: StripeAccount, call: Call) -> Reply:
+    params = Params(call, PAGING - {"expand"} | {"payment_intent"})
+    intent_id = params.text("payment_intent")
+    return account.disputes.page(call, params, Dispute.json, lambda each: intent_id in (None, each.intent.id))
+
+
+def event(account: StripeAccount, call: Call) -> Reply:
+    Params(call, ())
+    return Reply(200, account.events.in_path(call).body)
+
+
+def events(account: StripeAccount, call: Call) -> Reply:
+    params = Params(call, PAGING - {"expand"} | {"type", "types"})
+    patterns = params.array("types") or [params.text("type") or "*"]
+    return account.events.page(
+        call, params, Event.json, lambda each: any(fnmatchcase(each.type, pattern) for pattern in patterns)
+    )
+
+
+def own_account(account: StripeAccount, call: Call) -> Reply:
+    Params(call, ())
+    return Reply.json(
+        {
+            "id": account.id,
+            "object": "account",
+            "charges_enabled": True,
+            "country": "ES",
+            "created": account.created,
+            "default_currency": "eur",
+            "details_submitted": True,
+            "payouts_enabled": True,
+            "type": "standard",
+        }
+    )
+
+
+def webhook_endpoints(account: StripeAccount, call: Call) -> Reply:
+    page_limit(Params(call, ("limit",)))
+    endpoint = {
+        "id": account.id.replace("acct", "we", 1),
+        "object": "webhook_endpoint",
+        "api_version": API_VERSION,
+        "created": account.created,
+        "enabled_events": sorted(account.webhooks.subscribed),
+        "livemode": account.live,
+        "metadata": {},
+        "status": "enabled",
+        "url": str(account.webhooks.url),
+    }
+    data = [endpoint] if account.webhooks.url else []
+    return Reply.json({"object": "list", "data": data, "has_more": False, "url": call.route.path})
+
+
+def _expand_in_list(params: Params) -> list[str]:
+    paths = params.array("expand", [f"data.{name}" for name in EXPANDABLE])
+    return [path.removeprefix("data.") for path in paths]
+
+
+def _metadata_pair(clause: str) -> tuple[str, str]:
+    if not (match := METADATA_CLAUSE.fullmatch(clause)):
+        raise Invalid('The sandbox searches only by metadata["key"]:"value", joined with AND.', "query")
+    key, value = (ESCAPE.sub(r"\1", text) for text in match.groups() if text is not None)
+    return key, value
