@@ -1,4 +1,4 @@
-"""Serve every simulated provider on loopback: `python -m sandbox.server --port N`, or `running()` in a test."""
+"""Serve the simulated providers on loopback: `python -m sandbox.server`, or `running()` in a test."""
 
 import argparse
 import asyncio

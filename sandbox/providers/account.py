@@ -1,4 +1,4 @@
-"""One merchant's account at a simulated provider: what a provider must supply, and the controls it inherits."""
+"""One account at a simulated provider: what a provider must supply, and the controls it inherits."""
 
 import asyncio
 import random
@@ -30,7 +30,7 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 def control(method: Method) -> Method:
-    """Offer a method, and whatever overrides it, in the control API. It refuses with ValueError or KeyError."""
+    """Offer a method and its overrides in the control API. It refuses with ValueError or KeyError."""
     CONTROLS.add(method.__name__)
     return method
 
@@ -251,7 +251,7 @@ class Account(ABC):
 
     @control
     def make_payouts(self) -> list[dict[str, Any]]:
-        """Pay out each positive balance and book it at `bank`. Return `id`, `amount` and `currency` of each."""
+        """Pay out each positive balance, at `bank` too. Return `id`, `amount` and `currency` of each."""
         raise NotImplementedError
 
     @control

@@ -10,6 +10,7 @@ from sandbox.providers.account import Account, Sandbox, control
 from sandbox.providers.calls import Call
 from sandbox.providers.clock import DAY_SECONDS
 from sandbox.providers.stories import REFUND_FAILS_AFTER_SECONDS
+from sandbox.providers.stripe.balance import Balance
 from sandbox.providers.stripe.listing import Listing
 from sandbox.providers.stripe.objects import API_VERSION, Dispute, Event, Intent, Json, Refund, new_id
 
@@ -62,6 +63,7 @@ class StripeAccount(Account):
         self.refunds: Listing[Refund] = Listing("refund")
         self.disputes: Listing[Dispute] = Listing("dispute")
         self.events: Listing[Event] = Listing("event")
+        self.balance = Balance()
         self.search_lag_seconds = 0.0
         # By metadata key and value: each intent, with the time from which a search finds it.
         self.search_index: dict[tuple[str, str], list[tuple[float, Intent]]] = {}
@@ -134,6 +136,7 @@ class StripeAccount(Account):
 
     def _new_charge(self, intent: Intent) -> None:
         intent.charge_id, intent.charged_at, intent.next_action = new_id("ch"), self.now(), None
+        intent.charge_metadata = intent.metadata
 
     def _decline(self, intent: Intent, call: Call | None) -> None:
         self._new_charge(intent)
@@ -157,6 +160,7 @@ class StripeAccount(Account):
 
     def capture(self, intent: Intent, amount: int, call: Call | None) -> None:
         intent.state, intent.captured = "captured", amount
+        intent.transaction_id = self.balance.book("charge", intent, amount, self.now()).id
         self._announce_intent("succeeded", intent, call)
         if intent.capture_method == "manual":
             self._announce_charge("captured", intent, call)
@@ -234,6 +238,7 @@ class StripeAccount(Account):
 
     def _pay_back(self, refund: Refund) -> None:
         refund.state = "succeeded"
+        refund.transaction_id = self.balance.book("refund", refund, -refund.amount, self.now()).id
         if refund.intent.story.refund_fails_later:
             self.clock.after(REFUND_FAILS_AFTER_SECONDS, self._bank_returned, refund)
 
@@ -254,6 +259,8 @@ class StripeAccount(Account):
             raise ValueError(f"{reference} has already failed.")
         if refund.state == "succeeded":
             refund.failure_reason = "expired_or_canceled_card"
+            returned = self.balance.book("refund_failure", refund, refund.amount, self.now())
+            refund.failure_transaction_id = returned.id
         else:
             refund.failure_reason = "insufficient_funds"
         refund.state = "failed"
@@ -271,6 +278,7 @@ class StripeAccount(Account):
         self.disputes.add(dispute)
         self._open_disputes[intent.id] = dispute
         intent.dispute = "open"
+        dispute.transactions.append(self.balance.book("dispute", dispute, -amount, self.now()).json())
         for kind in ("charge.dispute.created", "charge.dispute.funds_withdrawn"):
             self.announce(kind, dispute.json(), intent)
         return dispute.id
@@ -283,6 +291,8 @@ class StripeAccount(Account):
         self.announce("charge.dispute.updated", dispute.json(), intent)
         dispute.status = intent.dispute = "won" if won else "lost"
         if won:
+            returned = self.balance.book("dispute_reversal", dispute, dispute.amount, self.now())
+            dispute.transactions.append(returned.json())
             self.announce("charge.dispute.funds_reinstated", dispute.json(), intent)
         self.announce("charge.dispute.closed", dispute.json(), intent)
 

@@ -11,14 +11,14 @@ from sandbox.providers.calls import Call, Reply, Route
 from sandbox.providers.clock import DAY_SECONDS
 from sandbox.providers.idempotency import Keys, KeyUse
 from sandbox.providers.stripe import payments, reads
-from sandbox.providers.stripe.account import StripeAccount
-from sandbox.providers.stripe.errors import STANDARD, Invalid, error_reply, started
+from sandbox.providers.stripe.errors import STANDARD, Invalid, NeverStarted, error_reply
+from sandbox.providers.stripe.settlement import SettlingAccount
 
 KEY_RETENTION_SECONDS = DAY_SECONDS
 MAX_KEY_LENGTH = 255
 
 
-class StripeApi(StripeAccount):
+class StripeApi(SettlingAccount):
     routes = (
         Route("POST", "/v1/payment_intents", "authorize", payments.create),
         Route("POST", "/v1/payment_intents/{id}/capture", "capture", payments.capture),
@@ -34,6 +34,10 @@ class StripeApi(StripeAccount):
         Route("GET", "/v1/disputes/{id}", "read", reads.dispute),
         Route("GET", "/v1/events", "read", reads.events),
         Route("GET", "/v1/events/{id}", "read", reads.event),
+        Route("GET", "/v1/balance_transactions", "read", reads.transactions),
+        Route("GET", "/v1/balance_transactions/{id}", "read", reads.transaction),
+        Route("GET", "/v1/payouts", "read", reads.payouts),
+        Route("GET", "/v1/payouts/{id}", "read", reads.payout),
         Route("GET", "/v1/account", "read", reads.own_account),
         Route("GET", "/v1/webhook_endpoints", "read", reads.webhook_endpoints),
     )
@@ -67,10 +71,10 @@ class StripeApi(StripeAccount):
             return _repeat(call, earlier, fingerprint)
         use = self._keys.begin(call.key, fingerprint)
         reply = await self.perform(call)
-        if started(reply):
-            use.reply = reply
-        else:
+        if isinstance(reply, NeverStarted):
             self._keys.forget(call.key)
+        else:
+            use.reply = reply
         return reply
 
     def sign(self, body: bytes) -> tuple[dict[str, str], bytes]:
@@ -87,9 +91,7 @@ class StripeApi(StripeAccount):
 
 def _repeat(call: Call, earlier: KeyUse, fingerprint: int) -> Reply:
     if earlier.fingerprint != fingerprint:
-        message = (
-            "Keys for idempotent requests can only be used with the parameters they were first used with."
-        )
+        message = "This idempotency key was first used with other parameters."
         return error_reply(400, type="idempotency_error", message=message)
     if earlier.reply is None:
         message = "There is currently another in-progress request using this idempotency key."

@@ -19,14 +19,17 @@ def error_reply(status: int, **error: Any) -> Reply:
     return Reply.json({"error": error}, status, {"Stripe-Should-Retry": SHOULD_RETRY.get(status, "false")})
 
 
+class NeverStarted(Reply):
+    """The reply to a request that failed validation. It is not stored under its key."""
+
+
 class Invalid(Refusal):
-    """The request failed validation, so it never started and is not stored under its key."""
+    """A parameter is missing, unknown or wrong."""
 
     def __init__(self, message: str, param: str | None = None, code: str | None = None, status: int = 400):
         details = {name: value for name, value in (("param", param), ("code", code)) if value}
-        # Only a request that started says whether to retry it, which is how the key layer tells them apart.
-        error = {"type": "invalid_request_error", "message": message, **details}
-        super().__init__(Reply.json({"error": error}, status))
+        reply = error_reply(status, type="invalid_request_error", message=message, **details)
+        super().__init__(NeverStarted(*reply))
 
 
 def no_such(what: str, object_id: str, param: str, status: int = 400) -> Invalid:
@@ -36,7 +39,3 @@ def no_such(what: str, object_id: str, param: str, status: int = 400) -> Invalid
 def refused(code: str, message: str, **details: Any) -> Refusal:
     """The request started and met an object in the wrong state. This is stored under its key."""
     return Refusal(error_reply(400, type="invalid_request_error", code=code, message=message, **details))
-
-
-def started(reply: Reply) -> bool:
-    return reply.status == 200 or reply.headers is not None

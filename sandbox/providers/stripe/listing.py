@@ -58,7 +58,7 @@ class Listing(Generic[Item]):
     ) -> Reply:
         """Newest first. The walk starts at the cursor and stops where the time range ends."""
         limit = page_limit(params)
-        earliest, latest = _created_range(params)
+        earliest, latest = time_range(params, "created")
         after, before = params.text("starting_after"), params.text("ending_before")
         if after and before:
             raise Invalid("You may only specify one of these parameters: ending_before, starting_after.")
@@ -90,10 +90,10 @@ class Listing(Generic[Item]):
         return self._positions[object_id]
 
 
-def _created_range(params: Params) -> tuple[float, float]:
+def time_range(params: Params, field: str) -> tuple[float, float]:
     earliest, latest = float("-inf"), float("inf")
-    for operator, text in params.hash("created").items():
-        name = f"created[{operator}]"
+    for operator, text in params.hash(field).items():
+        name = f"{field}[{operator}]"
         if operator in ("gt", "gte"):
             earliest = max(earliest, integer(text, name, minimum=0) + (operator == "gt"))
         elif operator in ("lt", "lte"):

@@ -49,6 +49,8 @@ class Intent(books.Charge):
     cancellation_reason: str | None = None
     charge_id: str | None = None
     charged_at: int = 0
+    # Copied from the intent when the charge is made. Later changes do not reach it.
+    charge_metadata: dict[str, str] | None = None
     capture_before: int | None = None
     transaction_id: str | None = None
 
@@ -110,7 +112,7 @@ class Intent(books.Charge):
             "failure_code": failure.get("code"),
             "failure_message": failure.get("message"),
             "livemode": self.live,
-            "metadata": self.metadata,
+            "metadata": self.charge_metadata,
             "paid": paid,
             "payment_intent": self.id,
             "payment_method": self.story.token,

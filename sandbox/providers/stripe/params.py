@@ -32,12 +32,16 @@ def decimals(currency: str) -> int:
     return 0 if currency in ZERO_DECIMAL else 3 if currency in THREE_DECIMAL else 2
 
 
+def step(currency: str) -> int:
+    """Every amount in the currency is a multiple of this."""
+    return 10 if currency in THREE_DECIMAL else 100 if currency in WHOLE_HUNDREDS else 1
+
+
 def check_amount(amount: int, currency: str, param: str) -> None:
     if amount > MAX_AMOUNT:
         raise Invalid(f"Amount must be no more than {MAX_AMOUNT}.", param, "amount_too_large")
-    step = 10 if currency in THREE_DECIMAL else 100 if currency in WHOLE_HUNDREDS else 1
-    if amount % step:
-        raise Invalid(f"Amounts in {currency.lower()} must be evenly divisible by {step}.", param)
+    if amount % step(currency):
+        raise Invalid(f"Amounts in {currency.lower()} must be evenly divisible by {step(currency)}.", param)
 
 
 def check_charge_amount(amount: int, currency: str) -> None:

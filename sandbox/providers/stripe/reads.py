@@ -6,12 +6,14 @@ from typing import cast
 
 from sandbox.providers.calls import Call, Reply
 from sandbox.providers.stripe.account import StripeAccount
+from sandbox.providers.stripe.balance import TYPES, Payout
 from sandbox.providers.stripe.errors import Invalid
-from sandbox.providers.stripe.listing import PAGING, Listing, page_limit
+from sandbox.providers.stripe.listing import PAGING, Listing, page_limit, time_range
 from sandbox.providers.stripe.objects import API_VERSION, Dispute, Event, Refund
 from sandbox.providers.stripe.params import Params, integer
 from sandbox.providers.stripe.payments import EXPANDABLE
 
+TRANSACTION_EXPANDABLE = ("source", "source.payment_intent")
 QUOTED = r"""(?:"((?:[^"\\]|\\.)*)"|'((?:[^'\\]|\\.)*)')"""
 METADATA_CLAUSE = re.compile(rf"\s*metadata\[{QUOTED}\]:{QUOTED}\s*")
 ESCAPE = re.compile(r"\\(.)")
@@ -24,13 +26,13 @@ def intent(account: StripeAccount, call: Call) -> Reply:
 
 def intents(account: StripeAccount, call: Call) -> Reply:
     params = Params(call, PAGING)
-    expand = _expand_in_list(params)
+    expand = _expand_in_list(params, EXPANDABLE)
     return account.intents.page(call, params, lambda found: found.json(expand))
 
 
 def search_intents(account: StripeAccount, call: Call) -> Reply:
     params = Params(call, ("query", "limit", "page", "expand"))
-    expand, limit = _expand_in_list(params), page_limit(params)
+    expand, limit = _expand_in_list(params, EXPANDABLE), page_limit(params)
     start = integer(params.text("page") or "0", "page", minimum=0)
     pairs = [_metadata_pair(clause) for clause in params.required("query").split(" AND ")]
     now = account.clock.now()
@@ -90,6 +92,49 @@ def events(account: StripeAccount, call: Call) -> Reply:
     )
 
 
+def transaction(account: StripeAccount, call: Call) -> Reply:
+    expand = Params(call, ("expand",)).array("expand", TRANSACTION_EXPANDABLE)
+    return Reply.json(account.balance.transactions.in_path(call).json(expand))
+
+
+def transactions(account: StripeAccount, call: Call) -> Reply:
+    params = Params(call, PAGING | {"payout", "source", "type", "currency"})
+    expand = _expand_in_list(params, TRANSACTION_EXPANDABLE)
+    source, kind, currency = params.text("source"), params.text("type"), params.text("currency")
+    listing = account.balance.transactions
+    if payout_id := params.text("payout"):
+        if source:
+            raise Invalid("You may only specify one of these parameters: payout, source.", "payout")
+        listing = account.balance.payouts.named_by("payout", payout_id).transactions
+    return listing.page(
+        call,
+        params,
+        lambda each: each.json(expand),
+        lambda each: (
+            source in (None, each.source_id)
+            and kind in (None, TYPES[each.category])
+            and currency in (None, each.currency.lower())
+        ),
+    )
+
+
+def payout(account: StripeAccount, call: Call) -> Reply:
+    Params(call, ())
+    return Reply.json(account.balance.payouts.in_path(call).json())
+
+
+def payouts(account: StripeAccount, call: Call) -> Reply:
+    params = Params(call, PAGING - {"expand"} | {"status", "arrival_date"})
+    status = params.text("status", ("pending", "paid", "failed", "canceled"))
+    earliest, latest = time_range(params, "arrival_date")
+    return account.balance.payouts.page(
+        call,
+        params,
+        Payout.json,
+        lambda each: status in (None, each.status) and earliest <= each.arrival_date <= latest,
+    )
+
+
 def own_account(account: StripeAccount, call: Call) -> Reply:
     Params(call, ())
     return Reply.json(
@@ -99,7 +144,7 @@ def own_account(account: StripeAccount, call: Call) -> Reply:
             "charges_enabled": True,
             "country": "ES",
             "created": account.created,
-            "default_currency": "eur",
+            "default_currency": (account.balance.settlement_currency or "EUR").lower(),
             "details_submitted": True,
             "payouts_enabled": True,
             "type": "standard",
@@ -124,8 +169,8 @@ def webhook_endpoints(account: StripeAccount, call: Call) -> Reply:
     return Reply.json({"object": "list", "data": data, "has_more": False, "url": call.route.path})
 
 
-def _expand_in_list(params: Params) -> list[str]:
-    paths = params.array("expand", [f"data.{name}" for name in EXPANDABLE])
+def _expand_in_list(params: Params, expandable: tuple[str, ...]) -> list[str]:
+    paths = params.array("expand", [f"data.{name}" for name in expandable])
     return [path.removeprefix("data.") for path in paths]
 
 
