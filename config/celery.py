@@ -1,0 +1,27 @@
+"""The Celery app and the beat schedule. Messages are only wake-ups: the work itself is in PostgreSQL."""
+
+import os
+from typing import Any
+
+from celery import Celery
+
+os.environ.setdefault("DJANGO_SETTINGS_MODULE", "config.settings")
+
+app = Celery("cuadre")
+app.config_from_object("django.conf:settings", namespace="CELERY")
+app.autodiscover_tasks()
+# Wake-ups are published from a background thread, which sees only the default app.
+app.set_default()
+
+HOUR = 3600
+
+
+def _every(seconds: float, task: str) -> dict[str, Any]:
+    # A tick that no worker took in time is dropped, since the next one does the same work.
+    return {"task": task, "schedule": seconds, "options": {"expires": max(seconds, 5)}}
+
+
+app.conf.beat_schedule = {
+    "sweep": _every(1, "core.tasks.sweep"),
+    "vacuum_outbox": _every(20, "core.tasks.vacuum_outbox"),
+}

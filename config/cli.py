@@ -1,0 +1,28 @@
+"""The `cuadre` command: Django's management commands, plus the ones that start the service."""
+
+import os
+import secrets
+import sys
+
+# These read no data and sign nothing, so they run before anything is configured.
+COMMANDS_WITHOUT_SECRETS = {"help", "--help", "-h", "inspect_report"}
+
+
+def main() -> None:
+    os.environ.setdefault("DJANGO_SETTINGS_MODULE", "config.settings")
+    command = sys.argv[1] if len(sys.argv) > 1 else "help"
+    if command in COMMANDS_WITHOUT_SECRETS or "--help" in sys.argv:
+        os.environ.setdefault("DATABASE_URL", "postgres:///unused")
+        os.environ.setdefault("REDIS_URL", "redis://unused")
+        os.environ.setdefault("CUADRE_SECRET_KEY", secrets.token_urlsafe(48))
+        os.environ.setdefault("CUADRE_ENCRYPTION_KEYS", secrets.token_hex(32))
+
+    from django.conf import settings
+    from django.core.exceptions import ImproperlyConfigured
+    from django.core.management import execute_from_command_line
+
+    try:
+        settings.INSTALLED_APPS  # noqa: B018
+    except ImproperlyConfigured as error:
+        sys.exit(f"cuadre: {error}")
+    execute_from_command_line(["cuadre", *sys.argv[1:]])

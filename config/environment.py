@@ -1,0 +1,84 @@
+"""Reads the environment for the settings, and stops the start with the name of whatever is wrong."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import environ
+from django.core.exceptions import ImproperlyConfigured
+
+T = TypeVar("T")
+REQUIRED: Any = object()
+
+
+def home() -> Path:
+    return Path(os.environ.get("CUADRE_HOME", ".local")).absolute()
+
+
+def join_local_service() -> None:
+    """Take the settings that a running demo, or else `cuadre up`, left in the home folder.
+
+    A file counts only if the environment names no database or names the file's own, so its secrets
+    are never paired with another installation's data.
+    """
+    for file in (home() / "demo.env", home() / "up.env"):
+        if not file.exists():
+            continue
+        database = os.environ.get("DATABASE_URL")
+        if database is None or database in file.read_text():
+            environ.Env.read_env(file)
+            return
+
+
+def setting(name: str, parse: Callable[[str], T], default: T = REQUIRED) -> T:
+    text = os.environ.get(name, "").strip()
+    if not text:
+        if default is REQUIRED:
+            raise ImproperlyConfigured(f"{name} is not set. Set it, or use `cuadre up`, which makes its own.")
+        return default
+    try:
+        return parse(text)
+    except (ValueError, KeyError, ImproperlyConfigured) as error:
+        raise ImproperlyConfigured(f"{name} is not valid: {error}") from None
+
+
+def flag(text: str) -> bool:
+    if text.lower() not in ("true", "false", "1", "0", "yes", "no", "on", "off"):
+        raise ValueError("write true or false")
+    return text.lower() in ("true", "1", "yes", "on")
+
+
+def count(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise ValueError("write a whole number above zero")
+    return int(text)
+
+
+def several(parse: Callable[[str], T]) -> Callable[[str], list[T]]:
+    return lambda text: [parse(part.strip()) for part in text.split(",") if part.strip()]
+
+
+def url(*schemes: str) -> Callable[[str], str]:
+    def parse(text: str) -> str:
+        if not text.startswith(tuple(f"{scheme}://" for scheme in schemes)):
+            raise ValueError(f"it must start with {' or '.join(f'{scheme}://' for scheme in schemes)}")
+        return text.rstrip("/")
+
+    return parse
+
+
+def database(text: str) -> dict[str, Any]:
+    return dict(environ.Env.db_url_config(url("postgres", "postgresql")(text)))
+
+
+def secret(text: str) -> str:
+    if len(text) < 50:
+        raise ValueError("use 50 random characters or more, such as `openssl rand -hex 32` prints")
+    return text
+
+
+def encryption_key(text: str) -> bytes:
+    if len(text) != 64:
+        raise ValueError("each key is 64 hex digits, such as `openssl rand -hex 32` prints")
+    return bytes.fromhex(text)

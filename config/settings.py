@@ -1,0 +1,153 @@
+"""Every setting comes from the environment; docs/settings.md lists them."""
+
+from datetime import timedelta
+from importlib.metadata import version
+from ipaddress import ip_network
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import environ
+
+from config import environment as env
+from config.environment import setting
+
+env.join_local_service()
+
+BASE_DIR = Path(__file__).resolve().parent.parent
+
+# Cuadre
+
+PUBLIC_URL = setting("CUADRE_URL", env.url("https", "http"), "http://127.0.0.1:8000")
+DEMO = setting("CUADRE_DEMO", env.flag, False)
+RELEASE = setting("CUADRE_RELEASE", str, version("cuadre"))
+ENCRYPTION_KEYS = setting("CUADRE_ENCRYPTION_KEYS", env.several(env.encryption_key))
+REDIS_URL = setting("REDIS_URL", env.url("redis", "rediss"))
+WAKE_WORKERS = True
+DRAINS_PER_LANE = setting("CUADRE_DRAINS_PER_LANE", env.count, 1)
+PRIVATE_ENDPOINT_NETWORKS = setting("CUADRE_PRIVATE_ENDPOINT_NETWORKS", env.several(ip_network), [])
+CHALLENGE_LIMIT = timedelta(minutes=setting("CUADRE_CHALLENGE_MINUTES", env.count, 60))
+RECEIPT_RETENTION = timedelta(days=setting("CUADRE_RECEIPT_RETENTION_DAYS", env.count, 90))
+
+# Django
+
+SECRET_KEY = setting("CUADRE_SECRET_KEY", env.secret)
+SECRET_KEY_FALLBACKS = setting("CUADRE_OLD_SECRET_KEYS", env.several(env.secret), [])
+DEBUG = False
+ALLOWED_HOSTS = [
+    urlsplit(PUBLIC_URL).hostname,
+    "127.0.0.1",
+    "localhost",
+    *setting("CUADRE_OTHER_HOSTS", env.several(str), []),
+]
+ROOT_URLCONF = "config.urls"
+DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
+TIME_ZONE = "UTC"
+USE_TZ = True
+USE_I18N = False
+APPEND_SLASH = True
+
+INSTALLED_APPS = [
+    "unfold",
+    "django.contrib.admin",
+    "django.contrib.auth",
+    "django.contrib.contenttypes",
+    "django.contrib.sessions",
+    "django.contrib.messages",
+    "django.contrib.postgres",
+    "django.contrib.staticfiles",
+    "pgtrigger",
+    "rest_framework",
+    "drf_spectacular",
+    "drf_spectacular_sidecar",
+    "core",
+    "ledger",
+    "payments",
+    "webhooks",
+    "reconciliation",
+    "console",
+    "config",
+]
+
+# For browsers only: config/wsgi.py routes the API and webhooks around it.
+MIDDLEWARE = [
+    "django.middleware.security.SecurityMiddleware",
+    "whitenoise.middleware.WhiteNoiseMiddleware",
+    "django.contrib.sessions.middleware.SessionMiddleware",
+    "django.middleware.common.CommonMiddleware",
+    "django.middleware.csrf.CsrfViewMiddleware",
+    "django.contrib.auth.middleware.AuthenticationMiddleware",
+    "django.contrib.messages.middleware.MessageMiddleware",
+    "django.middleware.clickjacking.XFrameOptionsMiddleware",
+]
+
+TEMPLATES = [
+    {
+        "BACKEND": "django.template.backends.django.DjangoTemplates",
+        "DIRS": [BASE_DIR / "templates"],
+        "APP_DIRS": True,
+        "OPTIONS": {
+            "context_processors": [
+                "django.template.context_processors.request",
+                "django.contrib.auth.context_processors.auth",
+                "django.contrib.messages.context_processors.messages",
+            ]
+        },
+    }
+]
+
+# Static files are served from where they are installed, so there is no collect step.
+STATIC_URL = "/static/"
+WHITENOISE_USE_FINDERS = True
+
+_database = setting("DATABASE_URL", env.database)
+DATABASES = {
+    "default": {
+        **_database,
+        "CONN_MAX_AGE": None,
+        "OPTIONS": {
+            "connect_timeout": 5,
+            # Only core/db.py prepares statements: the ORM binds on the client, which never does.
+            "prepare_threshold": 0 if setting("CUADRE_PREPARED_STATEMENTS", env.flag, True) else None,
+            **_database.get("OPTIONS", {}),
+        },
+    }
+}
+
+_https = PUBLIC_URL.startswith("https://")
+CSRF_TRUSTED_ORIGINS = [PUBLIC_URL]
+CSRF_COOKIE_SECURE = SESSION_COOKIE_SECURE = SECURE_SSL_REDIRECT = _https
+SECURE_HSTS_SECONDS = 365 * 24 * 3600 if _https else 0
+SECURE_HSTS_INCLUDE_SUBDOMAINS = SECURE_HSTS_PRELOAD = _https
+SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https") if _https else None
+
+AUTH_PASSWORD_VALIDATORS = [
+    {"NAME": "django.contrib.auth.password_validation.MinimumLengthValidator", "OPTIONS": {"min_length": 12}},
+    {"NAME": "django.contrib.auth.password_validation.CommonPasswordValidator"},
+]
+
+globals().update(setting("EMAIL_URL", environ.Env.email_url_config, {}))
+EMAIL_TIMEOUT = 10
+DEFAULT_FROM_EMAIL = setting("CUADRE_MAIL_FROM", str, f"cuadre@{ALLOWED_HOSTS[0]}")
+
+LOGGING = {
+    "version": 1,
+    "disable_existing_loggers": False,
+    "formatters": {"plain": {"format": "%(asctime)s %(levelname)s %(name)s %(message)s"}},
+    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
+    "root": {"handlers": ["stderr"], "level": "WARNING"},
+    "loggers": {"django": {"level": "ERROR"}},
+}
+
+# Celery
+
+CELERY_BROKER_URL = REDIS_URL
+CELERY_BROKER_CONNECTION_MAX_RETRIES = None
+CELERY_BROKER_TRANSPORT_OPTIONS = {"socket_timeout": 5, "socket_connect_timeout": 2}
+CELERY_TASK_DEFAULT_QUEUE = "upkeep"
+CELERY_TASK_IGNORE_RESULT = True
+CELERY_TASK_PUBLISH_RETRY = False
+CELERY_WORKER_PREFETCH_MULTIPLIER = 1
+CELERY_WORKER_ENABLE_REMOTE_CONTROL = False
+CELERY_WORKER_HIJACK_ROOT_LOGGER = False
+# Celery's Django fix-up otherwise closes the connection, and its prepared statements, after every task.
+CELERY_DB_REUSE_MAX = 100_000

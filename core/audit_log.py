@@ -1,0 +1,12 @@
+from typing import Any
+
+from core.models import AuditEntry
+
+
+def record(
+    *, actor: str, action: str, subject: str, merchant_id: str | None = None, reason: str = "", **detail: Any
+) -> AuditEntry:
+    """Call it in the transaction of the action, so that neither exists without the other."""
+    return AuditEntry.objects.create(
+        actor=actor, action=action, subject=subject, merchant_id=merchant_id, reason=reason, detail=detail
+    )

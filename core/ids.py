@@ -1,0 +1,14 @@
+import os
+import re
+import time
+
+ID_PATTERN = re.compile(r"[a-z]{2,4}_[0-9a-f]{27}")
+
+
+def new_id(prefix: str) -> str:
+    """An id that sorts by creation time: 13 hex digits of microseconds, then 56 random bits.
+
+    Time order keeps inserts at the warm end of every index. At 32 characters or fewer, an id fits
+    each provider's idempotency key.
+    """
+    return f"{prefix}_{time.time_ns() // 1000:013x}{os.urandom(7).hex()}"

@@ -1,0 +1,19 @@
+from core.models.audit import AuditEntry
+from core.models.cases import Case
+from core.models.jobs import Job, Lane, LaneState
+from core.models.merchants import ApiKey, Installation, Merchant, Mode, ProviderAccount, Scope, WebhookSecret
+
+__all__ = [
+    "ApiKey",
+    "AuditEntry",
+    "Case",
+    "Installation",
+    "Job",
+    "Lane",
+    "LaneState",
+    "Merchant",
+    "Mode",
+    "ProviderAccount",
+    "Scope",
+    "WebhookSecret",
+]

@@ -1,0 +1,44 @@
+from django.conf import settings
+from django.db import models
+
+from core.fields import KeyField
+from core.models.merchants import Merchant, ProviderAccount
+from core.triggers import never_deleted
+
+OPEN = models.Q(resolved_at=None)
+
+
+class Case(models.Model):
+    """One thing that needs a person. Open and close it through core/cases.py."""
+
+    id = KeyField(primary_key=True)
+    key = KeyField(db_index=True, help_text="What it is about. A key has one open case at most.")
+    queue = KeyField(default="red")
+    reason = KeyField()
+    merchant = models.ForeignKey(Merchant, models.PROTECT, null=True, related_name="+")
+    account = models.ForeignKey(ProviderAccount, models.PROTECT, null=True, related_name="+", db_index=False)
+    payment_id = KeyField(blank=True, db_index=True)
+    subject = KeyField(db_index=True, help_text="The id of the receipt, operation, effect or other thing.")
+    job = KeyField(blank=True, help_text="The id of the job that runs the missing step.")
+    summary = models.TextField()
+    ours = models.JSONField(default=dict)
+    theirs = models.JSONField(default=dict)
+    amount = models.BigIntegerField(null=True, help_text="The money at stake.")
+    currency = KeyField(blank=True)
+    error = models.TextField(blank=True)
+    code_version = KeyField()
+    opened_at = models.DateTimeField()
+    due_at = models.DateTimeField(help_text="When it passes its age limit.")
+    owner = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT, null=True, related_name="+")
+    resolved_at = models.DateTimeField(null=True)
+    resolved_by = KeyField(blank=True)
+    resolution = models.TextField(blank=True)
+    version = models.IntegerField(default=1, help_text="Rises with each change, so a stale page shows.")
+
+    class Meta:
+        constraints = [models.UniqueConstraint(name="one_open_case_per_key", fields=["key"], condition=OPEN)]
+        indexes = [models.Index(name="case_queue", fields=["queue", "opened_at"], condition=OPEN)]
+        triggers = [never_deleted()]
+
+    def __str__(self) -> str:
+        return self.id

@@ -1,0 +1,41 @@
+from django.db import models
+
+from core.fields import KeyField
+
+
+class Lane(models.TextChoices):
+    CALLS = "calls", "Provider calls"
+    RECEIPTS = "receipts", "Receipts"
+    EFFECTS = "effects", "Deliveries and mail"
+    IMPORTS = "imports", "Imports"
+
+
+class Job(models.Model):
+    """One piece of work in the outbox. It is ready when it has no `due`, and deleted when done."""
+
+    id = KeyField(primary_key=True, help_text="`kind:subject`, so the same work is never queued twice.")
+    lane = KeyField(choices=Lane)
+    channel = KeyField(help_text="The provider account or endpoint whose pace this job shares.")
+    rank = models.BigIntegerField(help_text="The lowest ready rank of a channel goes first.")
+    due = models.DateTimeField(null=True, help_text="When its wait or its lease ends.")
+    since = models.DateTimeField(help_text="Since when it has been trying to run.")
+    leased = models.BooleanField(db_default=False)
+    again = models.BooleanField(db_default=False, help_text="It was queued again while it ran.")
+    claims = models.IntegerField(db_default=0, help_text="Fences off a worker whose lease ran out.")
+    faults = models.IntegerField(db_default=0, help_text="Exceptions in a row.")
+    error = models.TextField(db_default="")
+
+    class Meta:
+        indexes = [
+            models.Index(name="job_ready", fields=["lane", "channel", "rank"], condition=models.Q(due=None)),
+            models.Index(name="job_waiting", fields=["lane", "due"], condition=models.Q(due__isnull=False)),
+        ]
+
+
+class LaneState(models.Model):
+    lane = KeyField(primary_key=True, choices=Lane)
+    paused = models.BooleanField(default=False)
+    heartbeat_at = models.DateTimeField(null=True)
+
+    def __str__(self) -> str:
+        return self.lane

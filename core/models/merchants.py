@@ -1,0 +1,112 @@
+import pgtrigger
+from django.contrib.postgres.fields import ArrayField
+from django.db import models
+from django.utils import timezone
+
+from core.fields import KeyField
+from core.triggers import never_deleted
+
+
+class Mode(models.TextChoices):
+    TEST = "test"
+    LIVE = "live"
+
+
+class Scope(models.TextChoices):
+    READ = "payments:read", "Read payments and events"
+    WRITE = "payments:write", "Create, capture and cancel payments"
+    REFUND = "refunds:write", "Refund"
+    LEDGER = "ledger:read", "Read journals and balances"
+
+
+class Installation(models.Model):
+    """One row. Its tag tells our payments from those of another Cuadre on the same provider account."""
+
+    id = models.SmallIntegerField(primary_key=True, default=1)
+    tag = KeyField()
+
+    class Meta:
+        constraints = [models.CheckConstraint(name="one_installation", condition=models.Q(id=1))]
+
+
+class Merchant(models.Model):
+    """A merchant is test or live for good, and so are its keys, accounts, payments and books."""
+
+    id = KeyField(primary_key=True, editable=False)
+    name = models.CharField(max_length=100)
+    mode = KeyField(choices=Mode)
+    time_zone = models.CharField(
+        max_length=64, default="UTC", help_text="Decides which month a journal is in."
+    )
+    sends_mail = models.BooleanField(default=False, help_text="Mail customers about payments and refunds.")
+    mail_from = models.EmailField(blank=True)
+    created_at = models.DateTimeField(default=timezone.now, editable=False)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(name="merchant_name_per_mode", fields=["name", "mode"])]
+        triggers = [never_deleted(), pgtrigger.ReadOnly(name="mode_is_fixed", fields=["mode"])]
+
+    def __str__(self) -> str:
+        return f"{self.name} ({self.mode})"
+
+
+class ApiKey(models.Model):
+    id = KeyField(primary_key=True, editable=False)
+    merchant = models.ForeignKey(Merchant, models.PROTECT, related_name="keys")
+    name = models.CharField(max_length=100)
+    digest = KeyField(unique=True, editable=False)
+    hint = KeyField(editable=False, help_text="The key's last characters.")
+    scopes = ArrayField(models.CharField(choices=Scope))
+    created_at = models.DateTimeField(default=timezone.now, editable=False)
+    revoked_at = models.DateTimeField(null=True, editable=False)
+
+    class Meta:
+        verbose_name = "API key"
+
+    def __str__(self) -> str:
+        return f"{self.name} (…{self.hint})"
+
+
+class ProviderAccount(models.Model):
+    id = KeyField(primary_key=True, editable=False)
+    merchant = models.ForeignKey(Merchant, models.PROTECT, related_name="accounts")
+    provider = KeyField()
+    name = models.CharField(max_length=100)
+    credentials = models.BinaryField(help_text="Encrypted JSON.")
+    public_key = models.CharField(max_length=500, blank=True, help_text="What the browser's card form needs.")
+    api_base = models.CharField(max_length=300, blank=True, help_text="Empty means the provider's own.")
+    options = models.JSONField(default=dict, blank=True, help_text="The provider's own settings; no secrets.")
+    is_default = models.BooleanField(default=False)
+    default_for = ArrayField(
+        models.CharField(), default=list, blank=True, help_text="Currencies that prefer it to the default."
+    )
+    shared = models.BooleanField(default=False, help_text="Another checkout also uses this account.")
+    books_from = models.DateField(help_text="Activity before this day is not ours to explain.")
+    rate_limit = models.PositiveIntegerField(help_text="Calls a second, across all workers.")
+    paused = models.BooleanField(default=False, help_text="Calls wait. Payments are still accepted.")
+    active = models.BooleanField(default=True, help_text="Takes new attempts.")
+    created_at = models.DateTimeField(default=timezone.now, editable=False)
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(
+                name="one_default_account", fields=["merchant"], condition=models.Q(is_default=True)
+            ),
+            models.CheckConstraint(name="rate_limit_above_zero", condition=models.Q(rate_limit__gt=0)),
+        ]
+        triggers = [
+            never_deleted(),
+            pgtrigger.ReadOnly(name="owner_is_fixed", fields=["merchant", "provider"]),
+        ]
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class WebhookSecret(models.Model):
+    """A secret that the provider signs with. An old one lives on until its rotation window ends."""
+
+    account = models.ForeignKey(ProviderAccount, models.PROTECT, related_name="webhook_secrets")
+    secret = models.BinaryField(help_text="Encrypted.")
+    created_at = models.DateTimeField(default=timezone.now)
+    expires_at = models.DateTimeField(null=True)

@@ -1,0 +1,57 @@
+"""A job that raises is retried by itself, and then parked in a case that can be replayed."""
+
+import logging
+import traceback
+from datetime import timedelta
+
+from django.db import transaction
+from django.utils import timezone
+
+from core.cases import CaseDraft, Reason, open_cases
+from core.outbox import queue
+from core.outbox.handlers import HANDLERS, back_off
+from core.outbox.queue import Claimed
+
+logger = logging.getLogger(__name__)
+
+# About half a minute of retries: enough for a deadlock or a rolling upgrade, and soon enough for a bug.
+MAX_FAULTS = 6
+
+
+def describe(error: BaseException) -> str:
+    """The type and the place, so that one bug reads the same in every case. A message may hold a payload."""
+    frames = traceback.extract_tb(error.__traceback__)
+    place = f" in {'/'.join(frames[-1].filename.split('/')[-2:])}, {frames[-1].name}" if frames else ""
+    return f"{type(error).__name__}{place}"
+
+
+def case_key(job_id: str) -> str:
+    return f"technical:{job_id}"
+
+
+@transaction.atomic
+def record(job: Claimed, error: BaseException) -> None:
+    logger.error("job %s failed", job.id, exc_info=error)
+    faults, description = job.faults + 1, describe(error)
+    job.due = None
+    if faults < MAX_FAULTS:
+        job.postpone(timezone.now() + back_off(faults, longest=timedelta(minutes=1)), error=description)
+    else:
+        park(job, description)
+    queue.release([job], faults=faults)
+
+
+def park(job: Claimed, error: str) -> None:
+    """Open the technical case of a job that will not be tried again until it is replayed."""
+    handler = HANDLERS.get(job.kind)
+    fields = {
+        "key": case_key(job.id),
+        "reason": Reason.TECHNICAL_ERROR,
+        "subject": job.subject,
+        "summary": f"The step “{job.kind}” failed, and changed nothing.",
+        "job": job.id,
+        "error": error,
+        "recurs": True,
+        **(handler.park(job.subject, error) if handler else {}),
+    }
+    open_cases([CaseDraft(**fields)])

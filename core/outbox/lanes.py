@@ -1,0 +1,84 @@
+"""The state of each lane: paused or not, its last heartbeat, and its backlog."""
+
+from datetime import datetime, timedelta
+from typing import TypedDict
+
+from django.db import transaction
+from django.db.models import Count, Min, Q
+from django.utils import timezone
+
+from core import audit_log, db
+from core.models import Job, Lane, LaneState
+from core.outbox import queue
+from core.outbox.wake import wake
+from core.recent import forget, recent
+
+# An idle lane is woken this often, so that an old heartbeat always means that no worker serves it.
+HEARTBEAT = timedelta(seconds=10)
+
+
+class LaneStatus(TypedDict):
+    depth: int
+    oldest_age_seconds: float | None
+    top_error: str | None
+    last_heartbeat: datetime | None
+    paused: bool
+
+
+_BEAT = """
+WITH written AS (
+    INSERT INTO core_lanestate (lane, paused, heartbeat_at)
+    SELECT $1::text, false, $2
+    WHERE NOT EXISTS (SELECT FROM core_lanestate WHERE lane = $1 AND heartbeat_at > $3)
+    ON CONFLICT (lane) DO UPDATE SET heartbeat_at = excluded.heartbeat_at)
+SELECT 1 FROM core_lanestate WHERE lane = $1 AND paused
+"""
+
+
+@recent
+def beat(lane: str) -> bool:
+    """Note that a worker serves the lane, and say whether it may claim jobs."""
+    now = timezone.now()
+    return not db.run(_BEAT, lane, now, now - HEARTBEAT / 2)
+
+
+def needing_a_worker() -> list[str]:
+    now = timezone.now()
+    states = {lane: state for lane, *state in db.run("SELECT lane, paused, heartbeat_at FROM core_lanestate")}
+    needy = []
+    for lane in Lane.values:
+        paused, heartbeat_at = states.get(lane, (False, None))
+        if not heartbeat_at or heartbeat_at < now - HEARTBEAT or (not paused and queue.has_work(lane, now)):
+            needy.append(lane)
+    return needy
+
+
+@transaction.atomic
+def set_paused(lane: str, paused: bool, *, actor: str, reason: str = "") -> None:
+    LaneState.objects.update_or_create(lane=lane, defaults={"paused": paused})
+    audit_log.record(
+        actor=actor, action="lane.pause" if paused else "lane.resume", subject=lane, reason=reason
+    )
+    transaction.on_commit(forget)
+    transaction.on_commit(lambda: wake(lane))
+
+
+def statuses() -> dict[str, LaneStatus]:
+    """Backlog is what is ready, running or being retried. A timer that is not yet due is not."""
+    now = timezone.now()
+    backlog = Job.objects.filter(Q(due=None) | Q(due__lte=now) | Q(leased=True) | ~Q(error=""))
+    with db.scanning():
+        groups = list(backlog.values("lane", "error").annotate(jobs=Count("*"), oldest=Min("since")))
+    states = LaneState.objects.in_bulk()
+    found = {}
+    for lane in Lane.values:
+        own = sorted((group for group in groups if group["lane"] == lane), key=lambda group: -group["jobs"])
+        state = states.get(lane, LaneState())
+        found[lane] = LaneStatus(
+            depth=sum(group["jobs"] for group in own),
+            oldest_age_seconds=max(((now - group["oldest"]).total_seconds() for group in own), default=None),
+            top_error=next((group["error"] for group in own if group["error"]), None),
+            last_heartbeat=state.heartbeat_at,
+            paused=state.paused,
+        )
+    return found

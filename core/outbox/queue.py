@@ -1,0 +1,197 @@
+"""The SQL of the outbox table."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from functools import partial
+from typing import Any, NamedTuple
+
+import orjson
+from django.db import transaction
+from django.utils import timezone
+
+from core import db
+from core.outbox.wake import wake
+
+# Longer than any call may take (core/outbound.py), so a job is claimed twice only after a real failure.
+LEASE = timedelta(seconds=30)
+
+
+class NewJob(NamedTuple):
+    lane: str
+    kind: str
+    subject: str
+    channel: str = ""
+    # Lowest first. The default, the time of queueing, is first in, first out.
+    rank: int | None = None
+    not_before: datetime | None = None
+
+
+def job_id(kind: str, subject: str) -> str:
+    return f"{kind}:{subject}"
+
+
+def by_deadline(deadline: datetime) -> int:
+    return int(deadline.timestamp() * 1_000_000)
+
+
+def ahead_of_backlog(now: datetime) -> int:
+    """The rank of work that a buyer is watching: before all other work, and the newest first."""
+    return -by_deadline(now)
+
+
+@dataclass(slots=True)
+class Claimed:
+    """A job that this worker holds. It is done when its handler returns, unless the handler postpones it."""
+
+    id: str
+    kind: str
+    subject: str
+    channel: str
+    claims: int
+    faults: int
+    due: datetime | None = None
+    error: str = ""
+    overloaded: bool = False
+
+    def postpone(self, until: datetime, *, error: str = "", overloaded: bool = False) -> None:
+        """With an `error` the job counts as backlog meanwhile. `overloaded` slows its whole channel."""
+        self.due, self.error, self.overloaded = until, error, overloaded
+
+
+# A job that is queued again while it runs is not started twice: it is marked to run once more afterwards.
+_ENQUEUE = """
+INSERT INTO core_job AS job (id, lane, channel, rank, due, since)
+SELECT id, lane, channel, rank, due, since FROM json_populate_recordset(NULL::core_job, {rows})
+ON CONFLICT (id) DO UPDATE SET
+    again = job.leased,
+    due = CASE WHEN job.leased OR job.due IS NULL THEN job.due
+               WHEN excluded.due IS NOT NULL THEN least(job.due, excluded.due) END,
+    since = CASE WHEN job.due IS NOT NULL AND NOT job.leased AND job.error = ''
+                 THEN excluded.since ELSE job.since END
+"""
+
+
+def enqueuing(jobs: Iterable[NewJob]) -> db.Write:
+    now = timezone.now()
+    rows = {
+        job_id(job.kind, job.subject): {
+            "id": job_id(job.kind, job.subject),
+            "lane": job.lane,
+            "channel": job.channel,
+            "rank": by_deadline(job.not_before or now) if job.rank is None else job.rank,
+            "due": job.not_before,
+            "since": now,
+        }
+        for job in jobs
+    }
+    return db.Write(_ENQUEUE, [rows[key] for key in sorted(rows)])
+
+
+def enqueue(jobs: Sequence[NewJob], *along_with: db.Write) -> None:
+    """Queue jobs, in one statement with any other writes, and wake their lanes after the commit."""
+    db.write(*along_with, enqueuing(jobs))
+    for lane in {job.lane for job in jobs if job.not_before is None}:
+        transaction.on_commit(partial(wake, lane))
+
+
+def withdraw(ids: Sequence[str]) -> None:
+    """Drop waiting jobs whose work was settled another way. One that is running finds that out itself."""
+    if ids:
+        db.run(
+            "DELETE FROM core_job WHERE id = ANY(ARRAY("
+            "SELECT id FROM core_job WHERE id = ANY($1) AND NOT leased FOR UPDATE SKIP LOCKED))",
+            list(ids),
+        )
+
+
+_PROMOTE = """
+UPDATE core_job SET since = CASE WHEN leased OR error <> '' THEN since ELSE due END, due = NULL, leased = false
+WHERE id = ANY(ARRAY(
+    SELECT id FROM core_job WHERE lane = $1 AND due <= $2 ORDER BY due LIMIT 5000 FOR UPDATE SKIP LOCKED))
+"""
+
+
+def promote(lane: str, now: datetime) -> None:
+    """Make ready the jobs whose wait, or whose dead worker's lease, is over."""
+    db.run(_PROMOTE, lane, now)
+
+
+# One index probe per channel, however many jobs each has.
+_READY_CHANNELS = """
+WITH RECURSIVE found(channel) AS (
+    SELECT min(channel) FROM core_job WHERE lane = $1 AND due IS NULL
+    UNION ALL
+    SELECT (SELECT min(channel) FROM core_job WHERE lane = $1 AND due IS NULL AND channel > found.channel)
+    FROM found WHERE found.channel IS NOT NULL)
+SELECT channel FROM found WHERE channel IS NOT NULL
+"""
+
+
+def ready_channels(lane: str) -> list[str]:
+    return [channel for (channel,) in db.run(_READY_CHANNELS, lane)]
+
+
+_CLAIM = """
+UPDATE core_job SET due = $4, leased = true, again = false, claims = claims + 1
+WHERE id = ANY(ARRAY(
+    SELECT job.id FROM json_each_text($2::json) quota, LATERAL (
+        SELECT id FROM core_job
+        WHERE lane = $1 AND channel = quota.key AND due IS NULL AND rank >= $3::bigint
+        ORDER BY rank LIMIT quota.value::int FOR UPDATE SKIP LOCKED) job))
+RETURNING id, channel, claims, faults
+"""
+
+
+def claim(
+    lane: str, quotas: Mapping[str, int], now: datetime, *, backlog_only: bool = False
+) -> list[Claimed]:
+    """Lease up to a quota of ready jobs per channel.
+
+    It commits by itself: a transaction that held jobs while it locked payments could deadlock with
+    a command, which takes them in the other order.
+    """
+    floor = 0 if backlog_only else -(2**62)
+    rows = db.run(_CLAIM, lane, orjson.dumps(quotas).decode(), floor, now + LEASE)
+    jobs = []
+    for key, channel, claims, faults in sorted(rows):
+        kind, subject = key.split(":", 1)
+        jobs.append(Claimed(key, kind, subject, channel, claims, faults))
+    return jobs
+
+
+# `claims` must still be ours: otherwise the lease ran out, and the job is another worker's now.
+_DELETE = """
+DELETE FROM core_job WHERE id = ANY($1) AND claims = ($2::jsonb ->> id)::int AND NOT again RETURNING id
+"""
+_POSTPONE = """
+UPDATE core_job job SET
+    due = CASE WHEN NOT job.again THEN given.due END,
+    leased = false, again = false, faults = given.faults, error = given.error
+FROM json_populate_recordset(NULL::core_job, $2::json) given
+WHERE job.id = ANY($1) AND job.id = given.id AND job.claims = given.claims
+"""
+
+
+def release(jobs: Sequence[Claimed], *, faults: int = 0) -> None:
+    """Delete the jobs that are done, and put back those that were postponed or queued again."""
+    deleted = set()
+    if done := {job.id: job.claims for job in jobs if job.due is None}:
+        deleted = {key for (key,) in db.run(_DELETE, list(done), orjson.dumps(done).decode())}
+    rest: list[dict[str, Any]] = [
+        {"id": job.id, "claims": job.claims, "due": job.due, "faults": faults, "error": job.error}
+        for job in jobs
+        if job.id not in deleted
+    ]
+    if rest:
+        db.run(_POSTPONE, [row["id"] for row in rest], orjson.dumps(rest).decode())
+
+
+def has_work(lane: str, now: datetime) -> bool:
+    [(found,)] = db.run(
+        "SELECT EXISTS (SELECT FROM core_job WHERE lane = $1 AND due IS NULL)"
+        " OR EXISTS (SELECT FROM core_job WHERE lane = $1 AND due <= $2)",
+        lane,
+        now,
+    )
+    return bool(found)

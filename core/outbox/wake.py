@@ -1,0 +1,98 @@
+"""Wake-ups: how a commit gets a Celery worker to drain a lane, without ever waiting for Redis.
+
+Nothing here affects correctness. Jobs are claimed in PostgreSQL, and beat sweeps for missed wake-ups.
+"""
+
+import logging
+import os
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+from queue import SimpleQueue
+
+import redis
+from celery import current_app
+from django.conf import settings
+
+logger = logging.getLogger(__name__)
+
+# How long a dead drain's keys keep others from starting.
+KEY_SECONDS = 3
+# While a drain runs it looks for work by itself, so asking Redis more often than this gains nothing.
+COALESCE_SECONDS = 0.05
+
+_wanted: set[str] = set()
+
+
+@cache
+def _redis() -> redis.Redis:
+    return redis.Redis.from_url(settings.REDIS_URL, socket_timeout=1, socket_connect_timeout=1, retry=None)
+
+
+def wake(lane: str) -> None:
+    """Only sets a flag. A background thread publishes, so a frozen Redis cannot slow a request."""
+    if lane not in _wanted and settings.WAKE_WORKERS:
+        _wanted.add(lane)
+        _publisher().put(lane)
+
+
+@cache
+def _publisher() -> SimpleQueue[str]:
+    lanes: SimpleQueue[str] = SimpleQueue()
+
+    def publish_forever() -> None:
+        while True:
+            lane = lanes.get()
+            _wanted.discard(lane)
+            if not publish(lane) and lanes.empty():
+                time.sleep(COALESCE_SECONDS)
+
+    threading.Thread(target=publish_forever, name="wake", daemon=True).start()
+    return lanes
+
+
+os.register_at_fork(after_in_child=_publisher.cache_clear)
+os.register_at_fork(after_in_child=_wanted.clear)
+
+
+def publish(lane: str, slot: int = 0) -> bool:
+    """Ask for a drain, unless one is running or on its way. Slots above zero add drains to a busy lane."""
+    try:
+        if not _redis().set(f"cuadre:awake:{lane}:{slot}", 1, nx=True, ex=KEY_SECONDS):
+            return False
+        current_app.send_task(
+            "core.tasks.drain", kwargs={"lane": lane, "slot": slot}, queue=lane, expires=KEY_SECONDS * 10
+        )
+    except Exception as error:
+        logger.warning("could not wake lane %s: %s", lane, type(error).__name__)
+        time.sleep(1)
+        return False
+    return True
+
+
+@contextmanager
+def staying_awake(lane: str, slot: int) -> Iterator[bool]:
+    """Hold a lane's slot, so that its drains cannot fill a worker. Yields whether the slot was free."""
+    awake, running = f"cuadre:awake:{lane}:{slot}", f"cuadre:running:{lane}:{slot}"
+    with suppress(redis.RedisError):
+        if not _redis().set(running, 1, nx=True, ex=KEY_SECONDS):
+            yield False
+            return
+    done = threading.Event()
+
+    def keep_keys() -> None:
+        while not done.wait(KEY_SECONDS / 3):
+            with suppress(redis.RedisError):
+                _redis().pipeline().set(awake, 1, ex=KEY_SECONDS).set(running, 1, ex=KEY_SECONDS).execute()
+
+    keeper = threading.Thread(target=keep_keys, name="awake", daemon=True)
+    keeper.start()
+    try:
+        yield True
+    finally:
+        done.set()
+        keeper.join()
+        with suppress(redis.RedisError):
+            _redis().delete(awake, running)

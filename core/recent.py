@@ -1,0 +1,33 @@
+"""Keeps configuration in memory for a moment, so that a request does not query for it."""
+
+import time
+from collections.abc import Callable
+from functools import lru_cache, wraps
+from typing import Any, ParamSpec, TypeVar
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+# How long another process may go on using a key, an account or an endpoint that was changed.
+STALE_SECONDS = 1.0
+
+_caches: list[Any] = []
+
+
+def recent(load: Callable[P, T]) -> Callable[P, T]:
+    @lru_cache(maxsize=4096)
+    def cached(period: float, *args: Any, **kwargs: Any) -> T:
+        return load(*args, **kwargs)
+
+    @wraps(load)
+    def get(*args: P.args, **kwargs: P.kwargs) -> T:
+        return cached(time.monotonic() // STALE_SECONDS, *args, **kwargs)  # type: ignore[arg-type]
+
+    _caches.append(cached)
+    return get
+
+
+def forget() -> None:
+    """Make this process see a change at once."""
+    for cached in _caches:
+        cached.cache_clear()

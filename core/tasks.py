@@ -1,0 +1,56 @@
+import multiprocessing
+from typing import Any
+
+from celery import shared_task
+from celery.signals import worker_shutting_down
+from django.conf import settings
+from django.db import connection
+from django.utils import timezone
+
+from core.outbox import lanes, queue, wake
+from core.outbox.drain import Drain
+from core.recent import recent
+
+# Celery's warm shutdown waits for running tasks and does not tell them. This byte is shared with the pool.
+_stopping = multiprocessing.RawValue("b", 0)
+
+
+@worker_shutting_down.connect
+def _stop_draining(**_: Any) -> None:
+    _stopping.value = 1
+
+
+@recent
+def _enlist(lane: str, slot: int) -> None:
+    wake.publish(lane, slot)
+
+
+@shared_task
+def drain(*, lane: str, slot: int = 0) -> None:
+    worker = Drain(lane)
+
+    def keep_going() -> bool:
+        if worker.saturated and slot + 1 < settings.DRAINS_PER_LANE:
+            _enlist(lane, slot + 1)
+        return not _stopping.value
+
+    with wake.staying_awake(lane, slot) as free:
+        if not free:
+            return
+        worker.run(keep_going)
+    # A job that was committed after the last claim found the lane awake, and published nothing.
+    if lanes.beat(lane) and queue.has_work(lane, timezone.now()):
+        wake.publish(lane)
+
+
+@shared_task
+def sweep() -> None:
+    for lane in lanes.needing_a_worker():
+        wake.publish(lane)
+
+
+@shared_task
+def vacuum_outbox() -> None:
+    """Claims step over dead rows, and at the peak autovacuum's minute leaves 100,000 of them."""
+    with connection.cursor() as cursor:
+        cursor.execute("VACUUM (SKIP_LOCKED, TRUNCATE false, INDEX_CLEANUP on) core_job")

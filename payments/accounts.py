@@ -1,0 +1,195 @@
+"""Provider accounts: saving them, rotating their secrets, and opening them for use."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import timedelta
+from urllib.parse import urlsplit
+from zoneinfo import ZoneInfo
+
+import orjson
+from django.conf import settings
+from django.core.exceptions import ValidationError
+from django.db import transaction
+from django.db.models import Q
+from django.utils import timezone
+
+from core import audit_log, crypto, money, outbound
+from core.ids import new_id
+from core.models import Merchant, Mode, ProviderAccount, WebhookSecret
+from core.outbox.handlers import Limits
+from core.recent import forget, recent
+from payments import tags
+from payments.providers import get_adapter
+from payments.providers.base import Account, Adapter, Capabilities, Unsupported
+from payments.providers.transport import Line, ProviderError
+
+# Stripe's longest overlap, and ample for a new Adyen key to spread.
+ROTATION_WINDOW = timedelta(hours=24)
+
+
+@dataclass(frozen=True, slots=True)
+class Gateway:
+    """A provider account, ready for use: its row, its adapter, and what the adapter may see of it."""
+
+    row: ProviderAccount
+    adapter: Adapter
+    account: Account
+    capabilities: Capabilities
+
+
+def _open(row: ProviderAccount, webhook_secrets: tuple[str, ...] = ()) -> Gateway:
+    adapter, live = get_adapter(row.provider), row.merchant.mode == Mode.LIVE
+    account = Account(
+        id=row.id,
+        live=live,
+        api_base=row.api_base or adapter.api_base(live=live, options=row.options),
+        credentials=orjson.loads(crypto.decrypt(row.credentials, owner=row.id)),
+        options=row.options,
+        webhook_secrets=webhook_secrets,
+    )
+    return Gateway(row, adapter, account, adapter.capabilities(account))
+
+
+@recent
+def find_gateway(account_id: str) -> Gateway | None:
+    row = ProviderAccount.objects.select_related("merchant").filter(id=account_id).first()
+    if row is None:
+        return None
+    valid = row.webhook_secrets.filter(Q(expires_at=None) | Q(expires_at__gt=timezone.now())).order_by("-id")
+    return _open(row, tuple(crypto.decrypt(each.secret, owner=row.id).decode() for each in valid))
+
+
+def get_gateway(account_id: str) -> Gateway:
+    gateway = find_gateway(account_id)
+    if gateway is None:
+        raise ProviderAccount.DoesNotExist(account_id)
+    return gateway
+
+
+@recent
+def accounts_of(merchant_id: str) -> list[ProviderAccount]:
+    return list(ProviderAccount.objects.filter(merchant_id=merchant_id, active=True).order_by("id"))
+
+
+def choose_gateway(merchant_id: str, currency: str, named: str | None) -> Gateway:
+    accounts = accounts_of(merchant_id)
+    if named:
+        chosen = [row for row in accounts if row.id == named]
+    else:
+        chosen = [row for row in accounts if currency in row.default_for] or [
+            row for row in accounts if row.is_default
+        ]
+    if not chosen:
+        problem = (
+            "There is no such active account." if named else f"No account is the default for {currency}."
+        )
+        raise Unsupported("provider_account", problem)
+    return get_gateway(chosen[0].id)
+
+
+def call_limits(account_id: str) -> Limits:
+    row = _row(account_id)
+    return Limits(calls_per_second=0 if row.paused else row.rate_limit)
+
+
+@recent
+def _row(account_id: str) -> ProviderAccount:
+    # Not the gateway: credentials that do not decrypt must stop one account's jobs, and not the lane.
+    return ProviderAccount.objects.get(id=account_id)
+
+
+def webhook_url(account_id: str) -> str:
+    return f"{settings.PUBLIC_URL}/provider/webhooks/{account_id}"
+
+
+@transaction.atomic
+def save_account(
+    row: ProviderAccount, *, credentials: Mapping[str, str] | None = None, actor: str, reason: str = ""
+) -> ProviderAccount:
+    """Create or change an account, with new `credentials` if they are given. Raises ValidationError."""
+    merchant = Merchant.objects.select_for_update(no_key=True).get(id=row.merchant_id)
+    try:
+        adapter = get_adapter(row.provider)
+    except LookupError as error:
+        raise ValidationError({"provider": str(error)}) from None
+    others = ProviderAccount.objects.filter(merchant=merchant).exclude(id=row.id)
+    action = "account.change" if row.id else "account.create"
+    if not row.id:
+        row.id = new_id("acct")
+        row.name = row.name or adapter.label
+        row.is_default = row.is_default or not others.exists()
+        row.books_from = row.books_from or timezone.localdate(timezone=ZoneInfo(merchant.time_zone))
+        row.rate_limit = row.rate_limit or adapter.rate_limit(live=merchant.mode == Mode.LIVE)
+        credentials = credentials or {}
+        tags.installation()
+    if credentials is not None:
+        if missing := [name for name in adapter.credentials if not credentials.get(name, "").strip()]:
+            raise ValidationError({"credentials": f"{adapter.label} needs {', '.join(missing)}."})
+        trimmed = {name: value.strip() for name, value in credentials.items()}
+        row.credentials = crypto.encrypt(orjson.dumps(trimmed), owner=row.id)
+    row.api_base = row.api_base.rstrip("/")
+    _check(row, adapter)
+    if others.filter(default_for__overlap=row.default_for).exists():
+        raise ValidationError({"default_for": "Another account is already the default for one of these."})
+    if row.is_default:
+        others.update(is_default=False)
+    row.full_clean()
+    row.save()
+    shown = ("api_base", "options", "is_default", "default_for", "shared", "rate_limit", "paused", "active")
+    detail = {name: getattr(row, name) for name in shown} | {"new_credentials": credentials is not None}
+    audit_log.record(
+        actor=actor, action=action, subject=row.id, merchant_id=merchant.id, reason=reason, **detail
+    )
+    transaction.on_commit(forget)
+    return row
+
+
+def _check(row: ProviderAccount, adapter: Adapter) -> None:
+    if unknown := [code for code in row.default_for if code not in money.EXPONENTS]:
+        raise ValidationError({"default_for": f"{', '.join(unknown)} is not an ISO 4217 currency code."})
+    if unknown := [name for name in row.options if name not in adapter.options]:
+        raise ValidationError({"options": f"{adapter.label} has no option {', '.join(unknown)}."})
+    if row.api_base:
+        address = urlsplit(row.api_base)
+        on_this_machine = address.scheme == "http" and address.hostname in ("127.0.0.1", "localhost", "::1")
+        if row.merchant.mode == Mode.LIVE or not (address.scheme == "https" or on_this_machine):
+            # A live key must never be sent anywhere but to its provider, whoever can edit the account.
+            raise ValidationError({"api_base": "Only a test account may set this, to HTTPS or to loopback."})
+    try:
+        adapter.check_settings(_open(row).account)
+    except Unsupported as error:
+        raise ValidationError(f"{error.field}: {error}") from None
+
+
+@transaction.atomic
+def rotate_webhook_secret(
+    row: ProviderAccount, secret: str, *, actor: str, window: timedelta = ROTATION_WINDOW
+) -> None:
+    """Accept a new secret at once, and the earlier ones until the window ends."""
+    if not secret.strip():
+        raise ValidationError("The webhook secret is empty.")
+    ends = timezone.now() + window
+    row.webhook_secrets.filter(Q(expires_at=None) | Q(expires_at__gt=ends)).update(expires_at=ends)
+    WebhookSecret.objects.create(account=row, secret=crypto.encrypt(secret.strip().encode(), owner=row.id))
+    audit_log.record(
+        actor=actor, action="account.rotate_webhook_secret", subject=row.id, merchant_id=row.merchant_id
+    )
+    transaction.on_commit(forget)
+
+
+def check_account(account_id: str) -> list[str]:
+    """What is misconfigured, found by harmless calls to the provider."""
+    gateway = get_gateway(account_id)
+    problems = (
+        [] if gateway.account.webhook_secrets else ["No webhook secret is set, so webhooks are refused."]
+    )
+    try:
+        problems += outbound.wait_for(
+            lambda: gateway.adapter.check_account(Line(), gateway.account, webhook_url(account_id))
+        )
+    except ProviderError as error:
+        refused = error.status in (401, 403)
+        problems.append(
+            f"{gateway.adapter.label} {'refused the credentials' if refused else 'gave no answer'}: {error}."
+        )
+    return problems

@@ -1,0 +1,169 @@
+"""The contract between the core and a provider. An adapter translates; it decides and stores nothing."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from typing import Any, ClassVar, NamedTuple
+
+from payments.providers.facts import About, Fact
+from payments.providers.transport import Line
+
+
+@dataclass(frozen=True, slots=True)
+class Account:
+    id: str
+    live: bool
+    api_base: str
+    credentials: Mapping[str, str] = field(repr=False)
+    options: Mapping[str, Any]
+    # Newest first: the current one, and those still in their rotation window.
+    webhook_secrets: tuple[str, ...] = field(repr=False)
+
+
+class Method(NamedTuple):
+    delayed_capture: bool
+    partial_capture: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Capabilities:
+    methods: Mapping[str, Method]
+    look_up: bool
+    # How long the provider remembers an idempotency key, per kind of operation.
+    key_retention: Mapping[About, timedelta]
+    # How long "accepted, result to follow" may last before a person is asked, per kind of operation.
+    result_deadline: Mapping[About, timedelta]
+    # How long an authorization holds, when the provider names no deadline itself.
+    hold: timedelta
+    # An attempt can be canceled by our tag, before the provider's reference is known.
+    cancel_by_tag: bool = False
+    # The provider may make good a failed refund unasked, so its amount stays reserved until it is released.
+    repairs_refunds: bool = False
+
+
+class Request(NamedTuple):
+    """One operation, as a provider needs it. Every send of an operation must have the same body."""
+
+    about: About
+    # The operation's id, which is the idempotency key.
+    key: str
+    tag: str
+    attempt_tag: str
+    amount: int
+    currency: str
+    automatic_capture: bool
+    # What the caller sent. Authorize: `payment_method`, `payment_method_type`, `provider_options` and
+    # `return_url`. Authenticate: `details`, which is empty when an APPROVED fact caused it. Refund: `reason`.
+    given: Mapping[str, Any]
+    created_at: datetime
+    # The provider's ids, each empty until it is known.
+    reference: str = ""
+    attempt_reference: str = ""
+    attempt_alias: str = ""
+    capture_reference: str = ""
+    # Of a cancel: an authentication was sent and has no answer yet, so money may still be taken.
+    authenticating: bool = False
+
+
+class Notice(NamedTuple):
+    """One verified item of a webhook delivery."""
+
+    # Equal for duplicates and only for them, within one account.
+    event_id: str
+    type: str
+    object_reference: str
+    # None when the delivery does not say.
+    live: bool | None
+    body: bytes
+
+
+class Reading(NamedTuple):
+    """What a notice means. With no facts and neither flag, its type is unsupported and a person looks."""
+
+    facts: Sequence[Fact] = ()
+    # Why it is known not to matter.
+    irrelevant: str = ""
+    # The body proves nothing by itself: `confirm` must ask the provider.
+    unconfirmed: bool = False
+    # A report that the provider offers for download.
+    report_url: str = ""
+
+
+class Unsupported(Exception):
+    """The provider cannot serve this request, so it is refused before anything is stored."""
+
+    def __init__(self, field: str, message: str) -> None:
+        super().__init__(message)
+        self.field = field
+
+
+class BadSignature(Exception):
+    pass
+
+
+class Adapter(ABC):
+    name: ClassVar[str]
+    label: ClassVar[str]
+    # The secrets that an account needs, and its other settings, each with a line of help.
+    credentials: ClassVar[Mapping[str, str]]
+    options: ClassVar[Mapping[str, str]] = {}
+    # What to subscribe the webhook to, and what the provider calls the secret that it gives back.
+    webhook_events: ClassVar[Sequence[str]]
+    webhook_secret_label: ClassVar[str]
+
+    @abstractmethod
+    def api_base(self, *, live: bool, options: Mapping[str, Any]) -> str:
+        """The provider's own address, for an account that names no other."""
+
+    @abstractmethod
+    def rate_limit(self, *, live: bool) -> int:
+        """The calls a second that a new account starts with."""
+
+    @abstractmethod
+    def capabilities(self, account: Account) -> Capabilities: ...
+
+    @abstractmethod
+    def check_settings(self, account: Account) -> None:
+        """Raise Unsupported if the account is malformed, or its credentials are of the other mode."""
+
+    @abstractmethod
+    def check_amount(self, amount: int, currency: str) -> None:
+        """Raise Unsupported unless the provider can express this amount exactly."""
+
+    @abstractmethod
+    def check_attempt(self, account: Account, given: Mapping[str, Any]) -> None:
+        """Raise Unsupported for a token or `provider_options` that the provider cannot take."""
+
+    @abstractmethod
+    async def send(self, line: Line, account: Account, request: Request) -> Sequence[Fact]:
+        """Make the call and return what its reply proves. A fact with no tag is given the request's.
+
+        Raise NotRun only when this try cannot have had an effect. Any other exception, like a reply
+        that settles nothing, leaves the operation unknown.
+        """
+
+    async def look_up(self, line: Line, account: Account, request: Request) -> Sequence[Fact]:
+        """Read the current state, and change nothing. Finding nothing proves nothing."""
+        return []
+
+    @abstractmethod
+    def verify(
+        self, account: Account, headers: Mapping[str, str], body: bytes, now: datetime
+    ) -> Sequence[Notice]:
+        """Check a delivery's raw bytes, or raise BadSignature. Header names ignore case.
+
+        Only the envelope is read here, so that an authentic payload in a new shape is still stored.
+        """
+
+    @abstractmethod
+    def read(self, account: Account, body: bytes) -> Reading:
+        """Translate a notice's body. An exception parks the receipt for replay."""
+
+    async def confirm(self, line: Line, account: Account, body: bytes) -> Reading:
+        """Read from the provider what an unconfirmed notice points at."""
+        raise NotImplementedError
+
+    @abstractmethod
+    async def check_account(self, line: Line, account: Account, webhook_url: str) -> Sequence[str]:
+        """Try the credentials without moving money, and say what is misconfigured."""

@@ -1,0 +1,112 @@
+"""Facts: what a provider said, in the same words whether it came by response, webhook, look-up or report."""
+
+from dataclasses import asdict, dataclass
+from datetime import datetime
+from enum import StrEnum
+from typing import Any
+
+import orjson
+
+
+class About(StrEnum):
+    AUTHORIZE = "authorize"
+    AUTHENTICATE = "authenticate"
+    CAPTURE = "capture"
+    CANCEL = "cancel"
+    REFUND = "refund"
+    DISPUTE = "dispute"
+
+
+class Outcome(StrEnum):
+    # Accepted, and the result will follow. Of a dispute: it is open.
+    PENDING = "pending"
+    # A capture that succeeded implies its authorization, so one fact is enough for both.
+    SUCCEEDED = "succeeded"
+    # It never took effect and never will.
+    FAILED = "failed"
+
+    # Of an authorization: the buyer must act.
+    ACTION_REQUIRED = "action_required"
+    # Of an authorization: the buyer has acted, and we must now complete the authentication.
+    APPROVED = "approved"
+    # Of an authorization: the provider ended the hold or the challenge.
+    EXPIRED = "expired"
+
+    # Of a capture or refund: it ended up undone, perhaps after a success that we have yet to hear of.
+    REVERSED = "reversed"
+    # Of a capture or refund: the provider made good a reversal.
+    RESTORED = "restored"
+
+    # Of a dispute.
+    WON = "won"
+    LOST = "lost"
+
+
+class Code(StrEnum):
+    """Why an operation failed, in words that are the same for every provider."""
+
+    CARD_DECLINED = "card_declined"
+    INSUFFICIENT_FUNDS = "insufficient_funds"
+    EXPIRED_CARD = "expired_card"
+    INCORRECT_DETAILS = "incorrect_details"
+    AUTHENTICATION_FAILED = "authentication_failed"
+    AUTHENTICATION_REQUIRED = "authentication_required"
+    INVALID_PAYMENT_METHOD = "invalid_payment_method"
+    PROCESSING_ERROR = "processing_error"
+    PROVIDER_REFUSED = "provider_refused"
+    AMOUNT_MISMATCH = "amount_mismatch"
+    ALREADY_CAPTURED = "already_captured"
+    NOT_REFUNDABLE = "not_refundable"
+    EXPIRED = "expired"
+    CANCELED = "canceled"
+
+
+@dataclass(frozen=True, slots=True)
+class Fact:
+    about: About
+    outcome: Outcome
+    # The most specific of our tags that the provider returned, as it came: that of the operation itself,
+    # or else that of its attempt. Take it only from a field that the provider vouches for.
+    tag: str = ""
+    # The provider's id for the whole attempt: a PaymentIntent, a payment's pspReference, an order.
+    attempt_reference: str = ""
+    # The provider's id for this capture, cancel, refund or dispute.
+    reference: str = ""
+    # A second id that calls or reports use for the same thing: a charge, a PayPal authorization.
+    alias: str = ""
+    # Of a refund or dispute: the capture's id, where it is not the attempt's.
+    capture_reference: str = ""
+    # In ISO 4217 minor units. None when the provider does not say.
+    amount: int | None = None
+    currency: str = ""
+    code: Code | None = None
+    # The provider's own code for a failure or a dispute. Operators see it, and buyers never do.
+    detail: str = ""
+    # With ACTION_REQUIRED: `type`, `url`, `method` and `data`.
+    next_action: dict[str, Any] | None = None
+    capture_before: datetime | None = None
+    card_brand: str = ""
+    card_last4: str = ""
+    # When the money moved, if the provider says. It picks the journal's month.
+    occurred_at: datetime | None = None
+    # Orders news that can alternate. The nth reversal and its restoration have rank n, and of a dispute's
+    # outcomes the highest rank stands.
+    rank: int = 1
+    # The source could not have carried the operation's own tag, so its absence does not mean "not ours".
+    anonymous: bool = False
+
+    def to_json(self) -> dict[str, Any]:
+        return orjson.loads(orjson.dumps({name: value for name, value in asdict(self).items() if value}))
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "Fact":
+        return cls(**{name: _PARSERS.get(name, lambda same: same)(value) for name, value in stored.items()})
+
+
+_PARSERS: dict[str, Any] = {
+    "about": About,
+    "outcome": Outcome,
+    "code": Code,
+    "capture_before": datetime.fromisoformat,
+    "occurred_at": datetime.fromisoformat,
+}

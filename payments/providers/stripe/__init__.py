@@ -1,0 +1,3 @@
+from payments.providers.stripe.adapter import StripeAdapter
+
+adapter = StripeAdapter()

@@ -1,0 +1,107 @@
+import re
+from collections.abc import Mapping, Sequence
+from datetime import datetime, timedelta
+from typing import Any
+
+from payments.providers.base import (
+    Account,
+    Adapter,
+    Capabilities,
+    Method,
+    Notice,
+    Reading,
+    Request,
+    Unsupported,
+)
+from payments.providers.facts import About, Fact
+from payments.providers.stripe import calls, webhooks
+from payments.providers.stripe.amounts import to_stripe
+from payments.providers.transport import Line, ProviderError
+
+_HELD = Method(delayed_capture=True, partial_capture=True)
+_AT_ONCE = Method(delayed_capture=False, partial_capture=False)
+
+CAPABILITIES = Capabilities(
+    methods={
+        **dict.fromkeys(("card", "affirm", "afterpay_clearpay", "cashapp", "klarna", "paypal"), _HELD),
+        **dict.fromkeys(("alipay", "bancontact", "eps", "ideal", "p24"), _AT_ONCE),
+    },
+    look_up=True,
+    key_retention=dict.fromkeys(About, timedelta(hours=24)),
+    result_deadline={
+        **dict.fromkeys(About, timedelta(hours=24)),
+        # A card refund waits this long for the balance to cover it.
+        About.REFUND: timedelta(days=46),
+    },
+    # The shortest of the card networks' holds. A response names the real one, and a webhook does not.
+    hold=timedelta(days=4, hours=18),
+)
+
+
+class StripeAdapter(Adapter):
+    name = "stripe"
+    label = "Stripe"
+    credentials = {"secret_key": "A secret or restricted key (sk_… or rk_…)"}
+    webhook_events = tuple(webhooks.READERS)
+    webhook_secret_label = "Signing secret (whsec_…)"
+
+    def api_base(self, *, live: bool, options: Mapping[str, Any]) -> str:
+        return "https://api.stripe.com"
+
+    def rate_limit(self, *, live: bool) -> int:
+        return 100 if live else 25
+
+    def capabilities(self, account: Account) -> Capabilities:
+        return CAPABILITIES
+
+    def check_settings(self, account: Account) -> None:
+        mode = "live" if account.live else "test"
+        if not re.fullmatch(rf"[sr]k_{mode}_\w+", account.credentials["secret_key"], re.ASCII):
+            raise Unsupported(
+                "secret_key", f"A {mode} merchant needs a key that starts with sk_{mode}_ or rk_{mode}_."
+            )
+
+    def check_amount(self, amount: int, currency: str) -> None:
+        to_stripe(amount, currency)
+
+    def check_attempt(self, account: Account, given: Mapping[str, Any]) -> None:
+        for name, value in given.get("provider_options", {}).items():
+            if name != "customer":
+                raise Unsupported(f"provider_options.{name}", "Stripe's only option is `customer`.")
+            if not (isinstance(value, str) and value.startswith("cus_")):
+                raise Unsupported("provider_options.customer", "Give a Stripe customer id (cus_…).")
+        if given["payment_method_type"] != "card" and not given.get("return_url"):
+            raise Unsupported("return_url", "This method redirects the buyer, so it needs a return URL.")
+
+    async def send(self, line: Line, account: Account, request: Request) -> Sequence[Fact]:
+        return await calls.SENDERS[request.about](line, account, request)
+
+    async def look_up(self, line: Line, account: Account, request: Request) -> Sequence[Fact]:
+        return await calls.look_up(line, account, request)
+
+    def verify(
+        self, account: Account, headers: Mapping[str, str], body: bytes, now: datetime
+    ) -> Sequence[Notice]:
+        return webhooks.verify(account, headers, body, now)
+
+    def read(self, account: Account, body: bytes) -> Reading:
+        return webhooks.read(body)
+
+    async def check_account(self, line: Line, account: Account, webhook_url: str) -> Sequence[str]:
+        await calls.get(line, account, "payment_intents", {"limit": 1})
+        try:
+            endpoints = await calls.get(line, account, "webhook_endpoints", {"limit": 100})
+        except ProviderError as error:
+            if error.status != 403:
+                raise
+            return ["The key may not read webhook endpoints, so the subscription could not be checked."]
+        ours = [
+            found
+            for found in endpoints["data"]
+            if found["url"] == webhook_url and found["status"] == "enabled"
+        ]
+        if not ours:
+            return [f"Stripe has no enabled webhook endpoint at {webhook_url}."]
+        enabled = {event for found in ours for event in found["enabled_events"]}
+        missing = [] if "*" in enabled else [event for event in self.webhook_events if event not in enabled]
+        return [f"The webhook endpoint is not subscribed to {', '.join(missing)}."] if missing else []

@@ -1,0 +1,171 @@
+"""Stripe's API calls, and what each kind of reply proves."""
+
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import quote, urlencode
+
+from payments.providers.base import Account, Request
+from payments.providers.facts import About, Code, Fact, Outcome
+from payments.providers.stripe.amounts import to_stripe
+from payments.providers.stripe.objects import CAPTURE_TAG, TAG, Json, failure_of, intent_facts, refund_facts
+from payments.providers.transport import Line, NoAnswer, Reply
+
+API_VERSION = "2026-12-16.endive"
+_WITH_CHARGE = {"expand[]": "latest_charge"}
+_REFUND_REASONS = ("duplicate", "fraudulent", "requested_by_customer")
+
+
+def _headers(account: Account) -> dict[str, str]:
+    return {"Authorization": f"Bearer {account.credentials['secret_key']}", "Stripe-Version": API_VERSION}
+
+
+async def get(line: Line, account: Account, path: str, query: Mapping[str, Any] | None = None) -> Json:
+    url = f"{account.api_base}/v1/{path}?{urlencode(query or {}, doseq=True)}"
+    reply = await line.request("GET", url, _headers(account))
+    if reply.status != 200:
+        raise NoAnswer(f"HTTP {reply.status} to a read", status=reply.status)
+    return reply.json()
+
+
+async def _post(line: Line, account: Account, request: Request, path: str, form: Json) -> Reply:
+    headers = _headers(account)
+    headers["Idempotency-Key"] = request.key
+    headers["Content-Type"] = "application/x-www-form-urlencoded"
+    body = urlencode({name: value for name, value in form.items() if value}).encode()
+    return await line.request("POST", f"{account.api_base}/v1/{path}", headers, body)
+
+
+def _refusal(reply: Reply) -> Json:
+    """The error of a reply that refuses the request for good."""
+    error = reply.json().get("error")
+    if reply.status not in (400, 402, 404) or not isinstance(error, dict):
+        raise NoAnswer(f"HTTP {reply.status}", status=reply.status)
+    if error.get("type") not in ("card_error", "invalid_request_error"):
+        # Above all `idempotency_error`: the outcome of the first request under this key stands.
+        raise NoAnswer(f"HTTP {reply.status} that settles nothing", status=reply.status)
+    if error.get("code") in ("rate_limit", "lock_timeout", "idempotency_key_in_use"):
+        raise NoAnswer(f"HTTP {reply.status} {error['code']}", status=reply.status)
+    return error
+
+
+def _intent_path(request: Request) -> str:
+    return f"payment_intents/{quote(request.attempt_reference, safe='')}"
+
+
+async def _read_intent(line: Line, account: Account, request: Request) -> list[Fact]:
+    return intent_facts(await get(line, account, _intent_path(request), _WITH_CHARGE))
+
+
+async def authorize(line: Line, account: Account, request: Request) -> list[Fact]:
+    given = request.given
+    form = {
+        "amount": to_stripe(request.amount, request.currency),
+        "currency": request.currency.lower(),
+        "payment_method": given["payment_method"],
+        "allowed_payment_method_types[]": given["payment_method_type"],
+        "capture_method": "automatic" if request.automatic_capture else "manual",
+        "confirm": "true",
+        "return_url": given.get("return_url"),
+        "customer": given.get("provider_options", {}).get("customer"),
+        f"metadata[{TAG}]": request.tag,
+        **_WITH_CHARGE,
+    }
+    reply = await _post(line, account, request, "payment_intents", form)
+    if reply.status == 200:
+        return intent_facts(reply.json())
+    error = _refusal(reply)
+    reference = (error.get("payment_intent") or {}).get("id", "")
+    return [Fact(About.AUTHORIZE, Outcome.FAILED, attempt_reference=reference, **failure_of(error))]
+
+
+async def authenticate(line: Line, account: Account, request: Request) -> list[Fact]:
+    """Stripe finishes 3DS by itself, so the browser's return only prompts a read."""
+    return [*await _read_intent(line, account, request), Fact(About.AUTHENTICATE, Outcome.SUCCEEDED)]
+
+
+async def capture(line: Line, account: Account, request: Request) -> list[Fact]:
+    form = {
+        "amount_to_capture": to_stripe(request.amount, request.currency),
+        f"metadata[{CAPTURE_TAG}]": request.tag,
+    }
+    return await _change_intent(line, account, request, "capture", form)
+
+
+async def cancel(line: Line, account: Account, request: Request) -> list[Fact]:
+    return await _change_intent(line, account, request, "cancel", {})
+
+
+async def _change_intent(line: Line, account: Account, request: Request, verb: str, form: Json) -> list[Fact]:
+    reply = await _post(line, account, request, f"{_intent_path(request)}/{verb}", {**form, **_WITH_CHARGE})
+    if reply.status == 200:
+        intent = reply.json()
+        processing = intent["status"] == "processing"
+        return [Fact(request.about, Outcome.PENDING)] if processing else intent_facts(intent)
+    error = _refusal(reply)
+    failure = failure_of(error)
+    if reply.status == 404:
+        return [Fact(request.about, Outcome.FAILED, **failure)]
+    # The intent may be captured, canceled or expired already, perhaps by this very operation.
+    facts = await _read_intent(line, account, request)
+    [state] = facts
+    if request.about is About.CANCEL and (state.about is About.CANCEL or state.outcome is Outcome.EXPIRED):
+        return facts
+    if state.about is About.CAPTURE:
+        if state.tag == request.tag:
+            return facts
+        failure["code"] = Code.ALREADY_CAPTURED
+    elif state.outcome is Outcome.PENDING:
+        raise NoAnswer("the intent is still processing")
+    return [*facts, Fact(request.about, Outcome.FAILED, **failure)]
+
+
+async def refund(line: Line, account: Account, request: Request) -> list[Fact]:
+    reason = request.given.get("reason")
+    form = {
+        "payment_intent": request.attempt_reference,
+        "amount": to_stripe(request.amount, request.currency),
+        "reason": reason if reason in _REFUND_REASONS else None,
+        f"metadata[{TAG}]": request.tag,
+    }
+    reply = await _post(line, account, request, "refunds", form)
+    if reply.status == 200:
+        return refund_facts(reply.json())
+    return [Fact(About.REFUND, Outcome.FAILED, **failure_of(_refusal(reply)))]
+
+
+async def look_up(line: Line, account: Account, request: Request) -> list[Fact]:
+    if request.about is About.REFUND:
+        return await _find_refund(line, account, request)
+    if request.about is About.AUTHENTICATE:
+        return await authenticate(line, account, request)
+    if request.attempt_reference:
+        return await _read_intent(line, account, request)
+    query = {"query": f'metadata["{TAG}"]:"{request.attempt_tag}"'}
+    found = await get(line, account, "payment_intents/search", query)
+    # The search index lags, so it only names the intents. Their state is read afresh.
+    facts = []
+    for intent in found["data"]:
+        facts += await _read_intent(line, account, request._replace(attempt_reference=intent["id"]))
+    return facts
+
+
+async def _find_refund(line: Line, account: Account, request: Request) -> list[Fact]:
+    if request.reference:
+        return refund_facts(await get(line, account, f"refunds/{quote(request.reference, safe='')}"))
+    query = {"payment_intent": request.attempt_reference, "limit": 100}
+    while True:
+        page = await get(line, account, "refunds", query)
+        if ours := [found for found in page["data"] if (found.get("metadata") or {}).get(TAG) == request.tag]:
+            return [fact for found in ours for fact in refund_facts(found)]
+        if not page["has_more"]:
+            return []
+        query["starting_after"] = page["data"][-1]["id"]
+
+
+SENDERS = {
+    About.AUTHORIZE: authorize,
+    About.AUTHENTICATE: authenticate,
+    About.CAPTURE: capture,
+    About.CANCEL: cancel,
+    About.REFUND: refund,
+}

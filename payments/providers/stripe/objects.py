@@ -1,0 +1,144 @@
+"""Translates Stripe's objects into facts, the same way for a response, a webhook and a look-up."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+from payments.providers.facts import About, Code, Fact, Outcome
+from payments.providers.stripe.amounts import from_stripe
+
+Json = dict[str, Any]
+
+# Metadata keys. A capture's metadata lands on its intent, so it has a key of its own.
+TAG = "cuadre"
+CAPTURE_TAG = "cuadre_capture"
+
+_CODES = {
+    "insufficient_funds": Code.INSUFFICIENT_FUNDS,
+    "expired_card": Code.EXPIRED_CARD,
+    "incorrect_cvc": Code.INCORRECT_DETAILS,
+    "incorrect_number": Code.INCORRECT_DETAILS,
+    "incorrect_zip": Code.INCORRECT_DETAILS,
+    "invalid_cvc": Code.INCORRECT_DETAILS,
+    "authentication_required": Code.AUTHENTICATION_REQUIRED,
+    "payment_intent_authentication_failure": Code.AUTHENTICATION_FAILED,
+    "processing_error": Code.PROCESSING_ERROR,
+    "issuer_not_available": Code.PROCESSING_ERROR,
+    "try_again_later": Code.PROCESSING_ERROR,
+    "charge_expired_for_capture": Code.EXPIRED,
+}
+
+_REFUND_OUTCOMES = {
+    "pending": Outcome.PENDING,
+    "requires_action": Outcome.PENDING,
+    "succeeded": Outcome.SUCCEEDED,
+    # The bank can return a refund that had succeeded, and the object does not say whether it had.
+    "failed": Outcome.REVERSED,
+    "canceled": Outcome.REVERSED,
+}
+
+# A win outranks a loss, since an issuer can give back a dispute that it had won.
+_DISPUTE_OUTCOMES = {
+    "warning_needs_response": (Outcome.PENDING, 1),
+    "warning_under_review": (Outcome.PENDING, 1),
+    "warning_closed": (Outcome.WON, 2),
+    "needs_response": (Outcome.PENDING, 3),
+    "under_review": (Outcome.PENDING, 3),
+    "lost": (Outcome.LOST, 4),
+    "won": (Outcome.WON, 5),
+    "prevented": (Outcome.LOST, 4),
+}
+
+
+def failure_of(error: Json) -> dict[str, Any]:
+    detail = error.get("decline_code") or error.get("code") or error.get("type") or ""
+    if error.get("param") in ("payment_method", "customer"):
+        usual = Code.INVALID_PAYMENT_METHOD
+    else:
+        usual = Code.CARD_DECLINED if error.get("type") == "card_error" else Code.PROVIDER_REFUSED
+    return {"code": _CODES.get(detail) or _CODES.get(error.get("code") or "", usual), "detail": str(detail)}
+
+
+def time_of(seconds: int | None) -> datetime | None:
+    return datetime.fromtimestamp(seconds, UTC) if seconds else None
+
+
+def _id_of(expandable: Json | str | None) -> str:
+    return expandable["id"] if isinstance(expandable, dict) else expandable or ""
+
+
+def intent_facts(intent: Json, at: datetime | None = None) -> list[Fact]:
+    """`at` is the time of the event, where the intent came in one."""
+    status, currency, metadata = intent["status"], intent["currency"].upper(), intent.get("metadata") or {}
+    charge = intent.get("latest_charge")
+    details = charge.get("payment_method_details") if isinstance(charge, dict) else None
+    card = (details or {}).get("card") or {}
+    known: dict[str, Any] = {
+        "tag": metadata.get(TAG, ""),
+        "attempt_reference": intent["id"],
+        "card_brand": card.get("brand") or "",
+        "card_last4": card.get("last4") or "",
+    }
+    match status:
+        case "requires_capture":
+            known.update(amount=from_stripe(intent["amount_capturable"], currency), currency=currency)
+            deadline = time_of(card.get("capture_before"))
+            return [Fact(About.AUTHORIZE, Outcome.SUCCEEDED, capture_before=deadline, **known)]
+        case "succeeded":
+            known.update(amount=from_stripe(intent["amount_received"], currency), currency=currency)
+            known.update(tag=metadata.get(CAPTURE_TAG) or known["tag"], alias=_id_of(charge), occurred_at=at)
+            return [Fact(About.CAPTURE, Outcome.SUCCEEDED, reference=intent["id"], **known)]
+        case "requires_action":
+            return [Fact(About.AUTHORIZE, Outcome.ACTION_REQUIRED, next_action=_next_action(intent), **known)]
+        case "requires_payment_method" if error := intent.get("last_payment_error"):
+            return [Fact(About.AUTHORIZE, Outcome.FAILED, **failure_of(error), **known)]
+        case "canceled" if intent.get("cancellation_reason") in ("expired", "automatic"):
+            return [Fact(About.AUTHORIZE, Outcome.EXPIRED, **known)]
+        case "canceled":
+            return [Fact(About.CANCEL, Outcome.SUCCEEDED, reference=intent["id"], **known)]
+        case "processing" | "requires_confirmation" | "requires_payment_method":
+            return [Fact(About.AUTHORIZE, Outcome.PENDING, **known)]
+    raise ValueError("a PaymentIntent has a status that is not known")
+
+
+def _next_action(intent: Json) -> Json:
+    if redirect := intent["next_action"].get("redirect_to_url"):
+        return {"type": "redirect", "url": redirect["url"], "method": "GET", "data": None}
+    # Without a return URL, Stripe.js runs the challenge: `handleNextAction({clientSecret})`.
+    return {
+        "type": "component",
+        "url": None,
+        "method": None,
+        "data": {"client_secret": intent["client_secret"]},
+    }
+
+
+def _money_of(thing: Json) -> dict[str, Any]:
+    currency = thing["currency"].upper()
+    return {
+        "reference": thing["id"],
+        "attempt_reference": _id_of(thing.get("payment_intent")),
+        "capture_reference": _id_of(thing.get("charge")),
+        "amount": from_stripe(thing["amount"], currency),
+        "currency": currency,
+    }
+
+
+def refund_facts(refund: Json, at: datetime | None = None) -> list[Fact]:
+    outcome = _REFUND_OUTCOMES[refund["status"]]
+    return [
+        Fact(
+            About.REFUND,
+            outcome,
+            tag=(refund.get("metadata") or {}).get(TAG, ""),
+            detail=refund.get("failure_reason") or "",
+            # Stripe takes a refund from the balance when it is created, whenever it succeeds.
+            occurred_at=at if outcome is Outcome.REVERSED else time_of(refund.get("created")),
+            **_money_of(refund),
+        )
+    ]
+
+
+def dispute_facts(dispute: Json, at: datetime | None = None) -> list[Fact]:
+    outcome, rank = _DISPUTE_OUTCOMES[dispute["status"]]
+    detail = dispute.get("reason") or ""
+    return [Fact(About.DISPUTE, outcome, rank=rank, detail=detail, occurred_at=at, **_money_of(dispute))]

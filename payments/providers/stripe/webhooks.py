@@ -1,0 +1,106 @@
+"""Stripe's webhook signatures and events."""
+
+import hashlib
+import hmac
+from collections.abc import Mapping
+from datetime import datetime
+
+import orjson
+
+from payments.providers.base import Account, BadSignature, Notice, Reading
+from payments.providers.stripe.objects import dispute_facts, intent_facts, refund_facts, time_of
+
+TOLERANCE_SECONDS = 300
+
+READERS = {
+    "payment_intent.amount_capturable_updated": intent_facts,
+    "payment_intent.requires_action": intent_facts,
+    "payment_intent.processing": intent_facts,
+    "payment_intent.payment_failed": intent_facts,
+    "payment_intent.succeeded": intent_facts,
+    "payment_intent.canceled": intent_facts,
+    "refund.created": refund_facts,
+    "refund.updated": refund_facts,
+    "refund.failed": refund_facts,
+    "charge.dispute.created": dispute_facts,
+    "charge.dispute.updated": dispute_facts,
+    "charge.dispute.closed": dispute_facts,
+}
+# Not worth subscribing to, but read if they come.
+_REPEATERS = {
+    "charge.refund.updated": refund_facts,
+    "charge.dispute.funds_withdrawn": dispute_facts,
+    "charge.dispute.funds_reinstated": dispute_facts,
+}
+_REPEATED = "The payment's own events carry the same news."
+_IN_REPORTS = "Reconciliation reads this from the balance history."
+_NO_MONEY = "It moves no money."
+_IRRELEVANT = {
+    "payment_intent.created": _NO_MONEY,
+    **dict.fromkeys(
+        (
+            f"charge.{verb}"
+            for verb in ("captured", "expired", "failed", "pending", "refunded", "succeeded", "updated")
+        ),
+        _REPEATED,
+    ),
+    **dict.fromkeys(("balance", "payout", "reporting"), _IN_REPORTS),
+    **dict.fromkeys(
+        (
+            "account",
+            "capability",
+            "customer",
+            "file",
+            "mandate",
+            "payment_method",
+            "price",
+            "product",
+            "setup_intent",
+        ),
+        _NO_MONEY,
+    ),
+}
+
+
+def verify(account: Account, headers: Mapping[str, str], body: bytes, now: datetime) -> list[Notice]:
+    parts = [part.strip().partition("=") for part in headers.get("Stripe-Signature", "").split(",")]
+    stamp = next((value for name, _, value in parts if name == "t"), "")
+    if not (stamp.isascii() and stamp.isdigit() and len(stamp) < 12):
+        raise BadSignature("Stripe-Signature is missing or has no timestamp.")
+    given = [value.encode() for name, _, value in parts if name == "v1"]
+    signed = stamp.encode() + b"." + body
+    expected = [
+        hmac.digest(secret.encode(), signed, "sha256").hex().encode() for secret in account.webhook_secrets
+    ]
+    if not any(hmac.compare_digest(ours, theirs) for ours in expected for theirs in given):
+        raise BadSignature("The signature matches none of this account's secrets.")
+    if abs(now.timestamp() - int(stamp)) > TOLERANCE_SECONDS:
+        raise BadSignature(f"The timestamp is more than {TOLERANCE_SECONDS} seconds from now.")
+    return [_notice(body)]
+
+
+def _notice(body: bytes) -> Notice:
+    try:
+        event = orjson.loads(body)
+    except orjson.JSONDecodeError:
+        event = None
+    match event:
+        case {"id": str(event_id), "type": str(kind), "data": {"object": {"id": str(reference)}}}:
+            pass
+        case {"id": str(event_id), "type": str(kind)}:
+            reference = ""
+        case _:
+            # Authentic, so it is kept for a parser that can read it.
+            return Notice(hashlib.sha256(body).hexdigest(), "", "", None, body)
+    live = event.get("livemode")
+    return Notice(event_id, kind, reference, live if isinstance(live, bool) else None, body)
+
+
+def read(body: bytes) -> Reading:
+    event = orjson.loads(body)
+    kind = event["type"]
+    if event.get("account"):
+        return Reading(irrelevant="It belongs to a connected account.")
+    if reader := READERS.get(kind) or _REPEATERS.get(kind):
+        return Reading(reader(event["data"]["object"], time_of(event.get("created"))))
+    return Reading(irrelevant=_IRRELEVANT.get(kind) or _IRRELEVANT.get(kind.partition(".")[0], ""))

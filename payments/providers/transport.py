@@ -1,0 +1,106 @@
+"""HTTP to a provider, with the one distinction that matters: did not run, or may have run."""
+
+import asyncio
+import time
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import aiohttp
+import orjson
+
+from core import outbound
+
+# Far above any payment object or page of them.
+MAX_REPLY_BYTES = 20 * 1024 * 1024
+
+
+class ProviderError(Exception):
+    """The message is shown to operators and logged, so it holds nothing of a payload."""
+
+    def __init__(self, message: str, *, status: int = 0, overloaded: bool = False) -> None:
+        super().__init__(message)
+        self.status = status
+        self.overloaded = overloaded
+
+
+class NotRun(ProviderError):
+    """This try had no effect. That says nothing about an earlier one."""
+
+
+class NoAnswer(ProviderError):
+    """This try may have taken effect."""
+
+
+class Reply(NamedTuple):
+    status: int
+    headers: Mapping[str, str]
+    body: bytes
+
+    def json(self) -> dict[str, Any]:
+        try:
+            parsed = orjson.loads(self.body)
+        except orjson.JSONDecodeError:
+            parsed = None
+        if not isinstance(parsed, dict):
+            raise NoAnswer(f"HTTP {self.status} with an unreadable body", status=self.status)
+        return parsed
+
+
+class Line:
+    """The requests of one job. They share one time limit, which ends before the job's lease."""
+
+    def __init__(self, seconds: float | None = None) -> None:
+        self.last_status = 0
+        self._deadline = time.monotonic() + (seconds or outbound.CALL_SECONDS)
+        self._may_have_acted = False
+
+    async def request(
+        self,
+        method: str,
+        url: str,
+        headers: Mapping[str, str],
+        body: bytes | None = None,
+        *,
+        harmless: bool = False,
+        max_bytes: int = MAX_REPLY_BYTES,
+    ) -> Reply:
+        """Return any reply but 401, 403, 408, 429 and 5xx. Redirects are not followed.
+
+        `harmless` marks a POST that cannot move money, such as one for an access token.
+        """
+        # Once one request of this job may have acted, the failure of a later one proves nothing.
+        not_run = NoAnswer if self._may_have_acted else NotRun
+        acts = method != "GET" and not harmless
+        no_answer = NoAnswer if acts else not_run
+        try:
+            async with (
+                asyncio.timeout(self._deadline - time.monotonic()),
+                outbound.session().request(
+                    method, url, headers=headers, data=body, allow_redirects=False
+                ) as got,
+            ):
+                reply = Reply(got.status, got.headers, await _read(got, max_bytes))
+        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
+            raise not_run(f"could not connect ({type(error).__name__})", overloaded=True) from None
+        except (aiohttp.ClientError, TimeoutError, OSError) as error:
+            self._may_have_acted |= acts
+            timed_out = isinstance(error, TimeoutError)
+            raise no_answer(
+                "timed out" if timed_out else "the connection broke", overloaded=timed_out
+            ) from None
+        self.last_status = status = reply.status
+        if status in (401, 403, 429):
+            raise not_run(f"HTTP {status}", status=status, overloaded=True)
+        self._may_have_acted |= acts
+        if status == 408 or status >= 500:
+            raise no_answer(f"HTTP {status}", status=status, overloaded=status > 500)
+        return reply
+
+
+async def _read(response: aiohttp.ClientResponse, max_bytes: int) -> bytes:
+    body = bytearray()
+    while chunk := await response.content.readany():
+        body += chunk
+        if len(body) > max_bytes:
+            raise NoAnswer(f"a reply of more than {max_bytes} bytes", status=response.status)
+    return bytes(body)

@@ -1,0 +1,29 @@
+"""The tag that travels with every provider call: this installation's mark and the operation's id."""
+
+import re
+import secrets
+from typing import NamedTuple
+
+from core.models import Installation
+from core.recent import recent
+
+_TAG = re.compile(r"cuadre-([0-9a-f]{8})-(op_[0-9a-f]{27})")
+
+
+class Tag(NamedTuple):
+    installation: str
+    operation_id: str
+
+
+@recent
+def installation() -> str:
+    return Installation.objects.get_or_create(defaults={"tag": secrets.token_hex(4)})[0].tag
+
+
+def tag_of(operation_id: str) -> str:
+    return f"cuadre-{installation()}-{operation_id}"
+
+
+def parse(text: str) -> Tag | None:
+    found = _TAG.fullmatch(text)
+    return Tag(*found.groups()) if found else None
