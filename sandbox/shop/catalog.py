@@ -1,0 +1,18 @@
+"""What the shop sells. Prices come from here, never from the browser."""
+
+from typing import NamedTuple
+
+CURRENCY = "EUR"
+
+
+class Product(NamedTuple):
+    name: str
+    note: str
+    price: int  # in cents
+    stock: int
+
+
+PRODUCTS = {
+    "coffee-set": Product("Pour-over coffee set", "Stoneware, two cups", 7200, stock=1000),
+    "oil-jug": Product("Olive oil jug", "Will turn out to be sold out", 3450, stock=0),
+}

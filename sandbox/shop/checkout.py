@@ -1,0 +1,115 @@
+"""What the buyer's browser may ask of the shop. Nothing that it sends marks an order as paid."""
+
+import hashlib
+import re
+from contextlib import suppress
+
+from aiohttp import web
+
+from sandbox.shop.catalog import CURRENCY, PRODUCTS
+from sandbox.shop.cuadre import Cuadre, Json, Refused
+from sandbox.shop.store import Store
+
+# Fits every id and token that the page sends, and is safe in a header.
+FIELD = re.compile(r"[\w-]{1,100}", re.ASCII)
+SHOWN_TO_BUYER = ("id", "client_token", "status", "allowed_actions", "refunded_amount", "card", "provider")
+
+
+class Checkout:
+    def __init__(self, store: Store, cuadre: Cuadre) -> None:
+        self._store, self._cuadre = store, cuadre
+
+    async def catalog(self, request: web.Request) -> web.Response:
+        accounts = await self._cuadre.get("/v1/provider_accounts")
+        return web.json_response(
+            {
+                "cuadre_url": self._cuadre.url,
+                "currency": CURRENCY,
+                "products": [{"id": sku, **product._asdict()} for sku, product in PRODUCTS.items()],
+                "provider_accounts": accounts["data"],
+            }
+        )
+
+    async def place_order(self, request: web.Request) -> web.Response:
+        [product] = await _fields(request, "product")
+        if product not in PRODUCTS:
+            raise web.HTTPBadRequest(text=f"There is no product {product}.")
+        return web.json_response({"id": self._store.place_order(product)}, status=201)
+
+    async def show_order(self, request: web.Request) -> web.Response:
+        order = self._order(request)
+        payment = order["payment"] and await self._cuadre.get(f"/v1/payments/{order['payment']}")
+        return web.json_response(
+            order
+            | {
+                "payment": payment and {name: payment[name] for name in SHOWN_TO_BUYER},
+                "shipped": bool(self._store.shipments(order["id"])),
+                "events": self._store.events(order["id"]),
+            }
+        )
+
+    async def pay(self, request: web.Request) -> web.Response:
+        """The first card creates the payment, and each later one is a new attempt on it.
+
+        The page makes up a `click` for each press of its button and repeats it on a retry.
+        """
+        token, account, click = await _fields(request, "payment_method", "provider_account", "click")
+        order = self._order(request)
+        card = {
+            "payment_method": token,
+            "provider_account": account,
+            "return_url": str(request.url.with_path(f"/orders/{order['id']}/return")),
+        }
+        if order["payment"]:
+            await self._cuadre.post(f"/v1/payments/{order['payment']}/attempts", card, key=f"attempt-{click}")
+        else:
+            self._store.link_payment(order["id"], await self._create_payment(order, card, click))
+        return web.json_response({}, status=202)
+
+    async def _create_payment(self, order: Json, card: Json, click: str) -> str:
+        # Manual capture: the money is only held until the stock is reserved.
+        terms = {"order": order["id"], "amount": order["amount"], "currency": order["currency"]}
+        try:
+            payment = await self._cuadre.post("/v1/payments", terms | card, key=f"pay-{click}")
+        except Refused as refusal:
+            if refusal.problem["code"] != "order_has_payment":
+                raise
+            return refusal.problem["payment"]  # an earlier try got through, though its answer did not
+        return payment["id"]
+
+    async def back_from_bank(self, request: web.Request) -> web.Response:
+        """Pass on what the browser brought, unread. Even the payment's id comes from our own record."""
+        order = self._order(request)
+        brought = [*request.query.items(), *(await request.post()).items()]
+        details = {name: value for name, value in brought if isinstance(value, str)}
+        # A reload of this page brings the same details, and so sends the same key.
+        digest = hashlib.sha256(ascii((order["payment"], sorted(details.items()))).encode()).hexdigest()
+        if order["payment"]:
+            path = f"/v1/payments/{order['payment']}/authentication"
+            with suppress(Refused):  # the page shows the payment's true status either way
+                await self._cuadre.post(path, {"details": details}, key=f"return-{digest[:32]}")
+        raise web.HTTPSeeOther(f"/?order={order['id']}")
+
+    async def refund(self, request: web.Request) -> web.Response:
+        """Open to the buyer for the sake of the demo. A real shop keeps it behind its staff's login."""
+        [click] = await _fields(request, "click")
+        if not (payment := self._order(request)["payment"]):
+            raise web.HTTPConflict(text="This order has not been paid.")
+        await self._cuadre.post(f"/v1/payments/{payment}/refunds", {}, key=f"refund-{click}")
+        return web.json_response({}, status=202)
+
+    def _order(self, request: web.Request) -> Json:
+        if not (order := self._store.order(request.match_info["order"])):
+            raise web.HTTPNotFound(text="There is no such order.")
+        return order
+
+
+async def _fields(request: web.Request, *names: str) -> list[str]:
+    # Another site's page cannot send this content type without our consent.
+    if request.content_type != "application/json":
+        raise web.HTTPUnsupportedMediaType(text="Send application/json.")
+    with suppress(ValueError, KeyError, TypeError, RecursionError):
+        body = await request.json()
+        if all(FIELD.fullmatch(body[name]) for name in names):
+            return [body[name] for name in names]
+    raise web.HTTPBadRequest(text=f"Send {', '.join(names)}, in letters, digits, _ and -.")

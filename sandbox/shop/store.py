@@ -1,0 +1,175 @@
+"""The shop's database. An event and all that follows from it are committed together, or not at all."""
+
+import secrets
+import sqlite3
+from collections.abc import Iterable
+
+from sandbox.shop.catalog import CURRENCY, PRODUCTS
+from sandbox.shop.cuadre import Json
+
+SCHEMA = """
+PRAGMA journal_mode = WAL;
+-- A power cut can lose the last commits, but the feed's cursor goes back with them and they are read again.
+PRAGMA synchronous = NORMAL;
+CREATE TABLE IF NOT EXISTS orders (
+    id TEXT PRIMARY KEY,
+    product TEXT NOT NULL,
+    amount INTEGER NOT NULL,
+    currency TEXT NOT NULL,
+    payment TEXT,
+    reserved INTEGER NOT NULL DEFAULT 0,
+    decision TEXT CHECK (decision IN ('capture', 'cancel')),
+    decision_sent INTEGER NOT NULL DEFAULT 0
+);
+CREATE TABLE IF NOT EXISTS events (
+    id TEXT PRIMARY KEY,
+    type TEXT NOT NULL,
+    "order" TEXT NOT NULL,
+    payment TEXT NOT NULL,
+    version INTEGER NOT NULL,
+    operation TEXT,
+    pushes INTEGER NOT NULL,  -- 0 while only the feed has brought it
+    received_at TEXT NOT NULL DEFAULT (strftime('%Y-%m-%dT%H:%M:%fZ'))
+);
+CREATE INDEX IF NOT EXISTS events_by_order ON events ("order");
+CREATE TABLE IF NOT EXISTS shipments (
+    "order" TEXT PRIMARY KEY,
+    payment TEXT NOT NULL,
+    event TEXT NOT NULL,
+    amount INTEGER NOT NULL,
+    currency TEXT NOT NULL,
+    shipped_at TEXT NOT NULL DEFAULT (strftime('%Y-%m-%dT%H:%M:%fZ'))
+);
+CREATE TABLE IF NOT EXISTS feed (id INTEGER PRIMARY KEY CHECK (id = 1), cursor TEXT NOT NULL);
+"""
+
+
+class Store:
+    def __init__(self, path: str) -> None:
+        self._db = sqlite3.connect(path)
+        self._db.row_factory = sqlite3.Row
+        self._db.executescript(SCHEMA)
+
+    def close(self) -> None:
+        self._db.close()
+
+    # Orders
+
+    def place_order(self, product: str) -> str:
+        order_id = f"S-{secrets.token_hex(6).upper()}"
+        with self._db:
+            self._db.execute(
+                "INSERT INTO orders (id, product, amount, currency) VALUES (?, ?, ?, ?)",
+                (order_id, product, PRODUCTS[product].price, CURRENCY),
+            )
+        return order_id
+
+    def order(self, order_id: str) -> Json | None:
+        return next(iter(self._rows("SELECT * FROM orders WHERE id = ?", order_id)), None)
+
+    def link_payment(self, order_id: str, payment_id: str) -> None:
+        with self._db:
+            self._db.execute("UPDATE orders SET payment = ? WHERE id = ?", (payment_id, order_id))
+
+    def unsent_decisions(self) -> list[Json]:
+        return self._rows("SELECT * FROM orders WHERE decision IS NOT NULL AND NOT decision_sent")
+
+    def mark_sent(self, order: Json) -> None:
+        # The decision may have changed while this one was on its way.
+        with self._db:
+            self._db.execute(
+                "UPDATE orders SET decision_sent = 1 WHERE id = ? AND decision = ?",
+                (order["id"], order["decision"]),
+            )
+
+    # Events
+
+    def consume_pushed(self, event: Json) -> bool:
+        """Return whether it left a decision to send."""
+        with self._db:
+            return self._consume(event, pushes=1)
+
+    def consume_page(self, events: Iterable[Json], cursor: str | None) -> None:
+        with self._db:
+            for event in events:
+                self._consume(event, pushes=0)
+            if cursor:
+                self._db.execute("REPLACE INTO feed VALUES (1, ?)", (cursor,))
+
+    def cursor(self) -> str | None:
+        return next((row["cursor"] for row in self._rows("SELECT cursor FROM feed")), None)
+
+    def _consume(self, event: Json, pushes: int) -> bool:
+        payment, operation = event["payment"], event["operation"] and event["operation"]["id"]
+        is_new = self._db.execute(
+            """INSERT INTO events (id, type, "order", payment, version, operation, pushes)
+            VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING""",
+            (
+                event["id"],
+                event["type"],
+                payment["order"],
+                payment["id"],
+                payment["version"],
+                operation,
+                pushes,
+            ),
+        ).rowcount
+        if not is_new:
+            if pushes:
+                self._db.execute("UPDATE events SET pushes = pushes + 1 WHERE id = ?", (event["id"],))
+            return False
+        if event["type"] == "payment.captured":
+            self._ship(event["id"], payment)
+        order = self.order(payment["order"])
+        if not order or (order["amount"], order["currency"]) != (payment["amount"], payment["currency"]):
+            return False  # not from this checkout: whoever made the payment also captures it
+        return self._is_newest(payment) and self._advance(order, event["type"], payment["id"])
+
+    def _ship(self, event_id: str, payment: Json) -> None:
+        """Only `payment.captured` ships, however late it comes. An order that is paid again has its goods."""
+        self._db.execute(
+            """INSERT INTO shipments ("order", payment, event, amount, currency)
+            VALUES (?, ?, ?, ?, ?) ON CONFLICT DO NOTHING""",
+            (payment["order"], payment["id"], event_id, payment["captured_amount"], payment["currency"]),
+        )
+
+    def _is_newest(self, payment: Json) -> bool:
+        """Events come in any order, and the highest version tells the present."""
+        newer = 'SELECT 1 FROM events WHERE "order" = ? AND payment = ? AND version > ?'
+        return not self._rows(newer, payment["order"], payment["id"], payment["version"])
+
+    def _advance(self, order: Json, event_type: str, payment_id: str) -> bool:
+        if event_type == "payment.authorized":
+            reserved = bool(order["reserved"]) or self._in_stock(order["product"])
+            decision = "capture" if reserved else "cancel"
+        elif event_type == "payment.capture_failed":
+            reserved, decision = False, "cancel"
+        elif event_type == "payment.canceled":
+            reserved, decision = False, None
+        else:
+            return False
+        self._db.execute(
+            "UPDATE orders SET payment = ?, reserved = ?, decision = ?, decision_sent = 0 WHERE id = ?",
+            (payment_id, reserved, decision, order["id"]),
+        )
+        return decision is not None
+
+    def _in_stock(self, product: str) -> bool:
+        [taken] = self._rows("SELECT count(*) AS units FROM orders WHERE product = ? AND reserved", product)
+        return taken["units"] < PRODUCTS[product].stock
+
+    # For auditors
+
+    def shipments(self, order_id: str | None) -> list[Json]:
+        return self._listing("shipments", order_id)
+
+    def events(self, order_id: str | None) -> list[Json]:
+        return self._listing("events", order_id)
+
+    def _listing(self, table: str, order_id: str | None) -> list[Json]:
+        if order_id is None:
+            return self._rows(f"SELECT * FROM {table} ORDER BY rowid")
+        return self._rows(f'SELECT * FROM {table} WHERE "order" = ? ORDER BY rowid', order_id)
+
+    def _rows(self, sql: str, *values: object) -> list[Json]:
+        return [dict(row) for row in self._db.execute(sql, values)]
