@@ -19,8 +19,9 @@ listed with `?payout=`. Tags and payment intents are read from `expand[]=data.so
 
 from reconciliation.formats.controls import Controls, Statement
 from reconciliation.formats.errors import Unreadable
+from reconciliation.formats.mapping import Proposal
 from reconciliation.formats.options import Mapping, Options
-from reconciliation.formats.report import Proposal, Report, open_report, preview, propose_mapping
+from reconciliation.formats.report import Report, open_report, preview, propose_mapping
 from reconciliation.formats.rows import Format, Kind, Row
 
 __all__ = [

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from datetime import date
 
-from core.money import to_major
+from core.money import format_money
 from reconciliation.formats.limits import MAX_NOTES
 
 
@@ -69,7 +69,8 @@ class Controls:
     def compare(self, what: str, stated: int, found: int, currency: str = "") -> None:
         """Fail unless a figure that the file states is the one its rows give. Counts have no currency."""
         if stated != found:
-            self.fail(f"{what} is {written(stated, currency)}, but the rows give {written(found, currency)}")
+            said, given = (format_money(each, currency) if currency else each for each in (stated, found))
+            self.fail(f"{what} is {said}, but adds up to {given}")
 
     def close(self, statement: Statement) -> None:
         """Record a finished statement, and check that its entries lead from its opening to its closing."""
@@ -80,7 +81,3 @@ class Controls:
         if statement.opening is not None and statement.closing is not None:
             what = f"statement {len(self.statements)}: the closing balance"
             self.compare(what, statement.closing, statement.opening + statement.net, statement.currency)
-
-
-def written(amount: int, currency: str) -> str:
-    return f"{to_major(amount, currency)} {currency}" if currency else str(amount)

@@ -2,16 +2,16 @@
 
 MIB = 1024 * 1024
 
-# Five million rows of the widest Adyen report, at about 600 bytes each, take 3 GB. Also bounds a ZIP's content.
+# A file, or a ZIP's content. Five million rows of the widest Adyen report take about 3 GB.
 MAX_FILE_BYTES = 8192 * MIB
 MAX_ROWS = 20_000_000
 # One CSV line. A field is bounded by the csv module, at 131,072 characters.
 MAX_LINE_CHARS = 1 * MIB
-# A reference is indexed, and PostgreSQL refuses index entries above 2.7 kB. Real ones have under 130 characters.
-MAX_REFERENCE_CHARS = 500
+# A row's key and references together. They are indexed, and PostgreSQL refuses index entries above 2.7 kB.
+MAX_REFERENCE_CHARS = 800
 # Remittance text is cut here; what identifies a payout comes first.
 MAX_TEXT_CHARS = 1000
-# What is parsed whole: an MT940, BAI2 or OFX file, or one JSON document. A year of a busy account is under 10 MB.
+# What is held whole: an MT940, BAI2 or OFX file, or one JSON document. This is some 150,000 bank lines.
 MAX_DOCUMENT_BYTES = 32 * MIB
 # A workbook is held in memory, at 32 bytes for each cell of the rectangle that its sheet spans.
 MAX_WORKBOOK_BYTES = 256 * MIB
@@ -22,7 +22,5 @@ MAX_ZIP_MEMBERS = 1000
 MAX_XML_DEPTH = 64
 # How far down a header row is looked for.
 MAX_PREAMBLE_ROWS = 100
-# Ten million million in major units: sums of many such amounts still fit PostgreSQL's bigint.
-MAX_AMOUNT = 10**15
 # Failed checks, and warnings, kept per file.
 MAX_NOTES = 100

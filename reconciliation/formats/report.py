@@ -1,43 +1,89 @@
 """The way in: recognise a file by its content and stream its rows."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from itertools import islice
 from typing import IO
 
+from reconciliation.formats import limits, mapping
 from reconciliation.formats.controls import Controls
 from reconciliation.formats.errors import Unreadable
-from reconciliation.formats.options import Mapping, Options
-from reconciliation.formats.rows import Format, Row
+from reconciliation.formats.mapping import Proposal
+from reconciliation.formats.options import Options
+from reconciliation.formats.recognition import Part, recognise, tables
+from reconciliation.formats.rows import Row
+from reconciliation.formats.source import sources, unzipping
 
 
-@dataclass
 class Report:
-    format: Format
-    read: Callable[[Controls], Iterator[Row]]
-    controls: Controls
+    def __init__(self, parts: list[Part], options: Options) -> None:
+        self.format = parts[0].format
+        self.controls = Controls()
+        self._parts = parts
+        self._options = options
 
     def rows(self) -> Iterator[Row]:
         """Read the file from its start. `controls` is complete when the stream ends."""
-        self.controls = Controls()
-        return self.read(self.controls)
+        controls = self.controls = Controls()
+        day = None
+        for part in self._parts:
+            with _inside(part.name):
+                for row in part.read(self._options, controls):
+                    controls.rows += 1
+                    if controls.rows > limits.MAX_ROWS:
+                        cause = f"a file may hold at most {limits.MAX_ROWS:,} rows"
+                        raise Unreadable(cause, "Export a shorter period", line=row.line)
+                    if len(row.key + row.type + "".join(row[12:20])) > limits.MAX_REFERENCE_CHARS:
+                        cause = (
+                            f"the row's references are longer than {limits.MAX_REFERENCE_CHARS:,} characters"
+                        )
+                        raise Unreadable(cause, line=row.line)
+                    if row.day != day:
+                        controls.cover(day := row.day)
+                    yield row
 
 
-@dataclass(frozen=True)
-class Proposal:
-    """A bank table's header, and the mapping that its names suggest. A role in doubt is left empty."""
-
-    columns: list[str]
-    mapping: Mapping
+@contextmanager
+def _inside(member: str) -> Iterator[None]:
+    try:
+        with unzipping():
+            yield
+    except Unreadable as fault:
+        fault.member = fault.member or member
+        raise
 
 
 def open_report(file: IO[bytes], options: Options | None = None) -> Report:
     """Recognise a seekable binary file, which must stay open while its rows are read."""
-    raise Unreadable("this is not a report or statement that Cuadre reads")
+    options = options or Options()
+    parts: list[Part] = []
+    with unzipping():
+        for source in sources(file, options.encoding):
+            with _inside(source.member):
+                parts += [
+                    replace(part, name=source.member or part.name) for part in recognise(source, options)
+                ]
+    if not parts:
+        raise Unreadable("the ZIP is empty")
+    if len(formats := sorted({part.format for part in parts})) > 1:
+        raise Unreadable(f"the file mixes {' and '.join(formats)}", "Import each report by itself")
+    return Report(parts, options)
 
 
 def propose_mapping(file: IO[bytes], options: Options | None = None) -> Proposal:
-    raise Unreadable("this is not a table")
+    """The columns of a bank's CSV or XLSX, and what they seem to hold."""
+    options = options or Options()
+    with unzipping():
+        sheets = [
+            sheet for source in sources(file, options.encoding)[:1] for sheet in tables(source, options)
+        ]
+        readings = [table for sheet in sheets for table in sheet]
+        found = mapping.locate(readings, None)
+        header = found[0] if found else mapping.likeliest_header(readings)
+    if not header:
+        raise Unreadable("this is not a table with dated rows")
+    return Proposal([cell for cell in header.cells if cell], mapping.propose(header))
 
 
 def preview(file: IO[bytes], options: Options | None = None, count: int = 10) -> list[Row]:

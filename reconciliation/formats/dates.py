@@ -1,0 +1,192 @@
+"""Written dates and times. A date that can be read two ways is never guessed."""
+
+import re
+import unicodedata
+from collections.abc import Callable, Iterable
+from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
+from functools import lru_cache
+from zoneinfo import ZoneInfo
+
+from reconciliation.formats.controls import Controls
+from reconciliation.formats.errors import Unreadable
+from reconciliation.formats.options import DATE_ORDERS, Options
+
+YEARS = range(1970, 2200)
+# Hours east of UTC. CST, CDT, IST and AST are absent because each names several zones.
+ZONE_HOURS = {
+    "Z": 0, "UTC": 0, "GMT": 0, "WET": 0, "WEST": 1, "BST": 1, "CET": 1, "MEZ": 1, "CEST": 2, "MESZ": 2,
+    "EET": 2, "EEST": 3, "SAST": 2, "MSK": 3, "HKT": 8, "SGT": 8, "AWST": 8, "JST": 9, "KST": 9, "AEST": 10,
+    "AEDT": 11, "NZST": 12, "NZDT": 13, "BRT": -3, "EDT": -4, "EST": -5, "MDT": -6, "MST": -7, "PDT": -7,
+    "PST": -8, "HST": -10,
+}  # fmt: skip
+# How month names start in English, German, French, Spanish, Italian, Dutch and Portuguese.
+MONTHS = (
+    "jan ene gen", "feb fev", "mar mrz mrt maa", "apr avr abr", "may mai mag mei", "jun juin giu",
+    "jul juil lug", "aug aou ago", "sep set", "oct okt ott out", "nov", "dec dez dic",
+)  # fmt: skip
+NUMBERED = r"(\d{1,4})([-/.]) ?(\d{1,2})\2 ?(\d{4}|\d{1,2})(?!\d)"
+NAMED = r"(\d{1,2})[-/. ]*([a-z]{3,10})[-/., ]*(\d{4}|\d\d)(?!\d)|([a-z]{3,10})\.? (\d{1,2}),? (\d{4})"
+DAY = re.compile(rf"'?(?:{NUMBERED}|{NAMED})\.?", re.ASCII | re.IGNORECASE)
+CLOCK = re.compile(
+    r"[ T,]+(\d{1,2})[:.](\d\d)(?:[:.](\d\d)(?:[.,]\d+)?)? ?(?:([ap])\.? ?m\.?)? ?([-+\w:/]*)",
+    re.ASCII | re.IGNORECASE,
+)
+OFFSET = re.compile(r"(?:GMT|UTC)?([-+])([01]?\d)(?::?([0-5]\d))?")
+
+
+def looks_like_date(text: str) -> bool:
+    return bool(DAY.match(text.strip()) or re.fullmatch(r"20\d\d[01]\d[0-3]\d", text.strip()))
+
+
+def calendar_day(year: int, month: int, day: int, written: str) -> date:
+    """A year of two digits is taken to lie between 1970 and 2069."""
+    if year < 100:
+        year += 2000 if year < 70 else 1900
+    try:
+        if year in YEARS:
+            return date(year, month, day)
+    except ValueError:
+        pass
+    raise Unreadable("is not a date", value=written)
+
+
+def compact_day(text: str) -> date:
+    """YYMMDD or YYYYMMDD."""
+    if not re.fullmatch(r"\d{6}|\d{8}", text):
+        raise Unreadable("is not a date", value=text)
+    return calendar_day(int(text[:-4]), int(text[-4:-2]), int(text[-2:]), text)
+
+
+@lru_cache(maxsize=256)
+def zone_named(name: str) -> tzinfo | None:
+    if name.upper() in ZONE_HOURS:
+        return timezone(timedelta(hours=ZONE_HOURS[name.upper()])) if ZONE_HOURS[name.upper()] else UTC
+    if offset := OFFSET.fullmatch(name):
+        shift = timedelta(hours=int(offset[2]), minutes=int(offset[3] or 0))
+        return timezone(-shift if offset[1] == "-" else shift)
+    try:
+        return ZoneInfo(name) if "/" in name else None
+    except (KeyError, ValueError, OSError):
+        return None
+
+
+def _unaccented(text: str) -> str:
+    return "".join(c for c in unicodedata.normalize("NFKD", text[:80]) if not unicodedata.combining(c))
+
+
+@lru_cache(maxsize=4096)
+def _readings(text: str) -> dict[str, date]:
+    """The day that this date means under each order that can read it. Empty if it is no date."""
+    match = DAY.fullmatch(text)
+    if not match:
+        return {}
+    first, separator, second, third = match.groups()[:4]
+    if not separator:
+        day, name, year = match.groups()[4:7] if match[5] else (match[9], match[8], match[10])
+        month = next(
+            (n for n, starts in enumerate(MONTHS, 1) if name.lower().startswith((*starts.split(),))), 0
+        )
+        parts = dict.fromkeys(DATE_ORDERS, (year, str(month), day))
+    elif len(first) > 2:
+        parts = dict.fromkeys(DATE_ORDERS, (first, second, third))
+    elif len(third) > 1:
+        parts = {"dmy": (third, second, first), "mdy": (third, first, second), "ymd": (first, second, third)}
+    else:
+        return {}
+    readings = {}
+    for order, (year, month_number, day) in parts.items():
+        try:
+            readings[order] = calendar_day(int(year), int(month_number), int(day), text)
+        except Unreadable:
+            continue
+    return readings
+
+
+class Calendar:
+    """How one file writes dates. Each date narrows the orders that can read them all.
+
+    `survey` gives every date in the file, and is called only when one like 01/02/2026 comes before any proof.
+    """
+
+    def __init__(
+        self, options: Options, controls: Controls, survey: Callable[[], Iterable[str]] = tuple
+    ) -> None:
+        self.stated_order = options.date_order
+        self.orders = {options.date_order} if options.date_order else set(DATE_ORDERS)
+        self.zone = ZoneInfo(options.time_zone) if options.time_zone else None
+        self.controls = controls
+        self.survey = survey
+        self.unplaced = False
+
+    def moment(self, text: str, zone: str = "") -> tuple[date, datetime | None]:
+        """The day as written, and the instant if there is a time of day and its zone is known."""
+        written, has_clock = self._parse(text)
+        day = written.date()
+        if not has_clock or written.tzinfo:
+            return day, written if has_clock else None
+        if found := (zone and zone_named(zone)) or self.zone:
+            return day, datetime.combine(day, written.time(), found)
+        if not self.unplaced:
+            self.unplaced = True
+            cause = f"{zone[:40]!r} does not name one time zone" if zone else "the file names no time zone"
+            self.controls.warn(f"{cause}, so only the day of each row is used; set --time-zone to keep times")
+        return day, None
+
+    def day(self, text: str) -> date:
+        return self._parse(text)[0].date()
+
+    def _parse(self, text: str) -> tuple[datetime, bool]:
+        try:
+            written = datetime.fromisoformat(text)
+            if 1970 <= written.year < 2200:
+                return written, len(text) > 10
+        except ValueError:
+            pass
+        if not text:
+            raise Unreadable("the date is missing")
+        plain = text if text.isascii() else _unaccented(text)
+        day = DAY.match(plain)
+        rest = plain[day.end() :] if day else ""
+        clock = CLOCK.fullmatch(rest)
+        if not day or (rest and not clock):
+            fix = "Write dates like 2026-01-31; in a spreadsheet, format the column as a date"
+            raise Unreadable("is not a date", fix, value=text)
+        if not clock:
+            return datetime.combine(self._choose(day[0]), time()), False
+        hour, minute, second = int(clock[1]), int(clock[2]), int(clock[3] or 0)
+        if clock[4] and hour <= 12:
+            hour = hour % 12 + (12 if clock[4] in "pP" else 0)
+        if hour > 23 or minute > 59 or second > 59:
+            raise Unreadable("has no valid time of day", value=text)
+        return datetime.combine(self._choose(day[0]), time(hour, minute, second), zone_named(clock[5])), True
+
+    def _orders_for(self, text: str) -> set[str]:
+        orders = self.orders & set(_readings(text))
+        # Unless a person says so, 01.02.26 is never month first, and only 26-02-01 may be year first.
+        if not self.stated_order and len(set(_readings(text).values())) > 1:
+            orders &= {"dmy"} if "." in text else {"dmy", "mdy"} if "/" in text else orders
+        return orders
+
+    def _choose(self, text: str) -> date:
+        readings = _readings(text)
+        if not readings:
+            raise Unreadable("is not a date", "Correct the cell", value=text)
+        orders = self._orders_for(text)
+        if not orders:
+            cause = f"is not a date in the order {' or '.join(sorted(self.orders))}"
+            raise Unreadable(cause, "Check --date-order, and write every date the same way", value=text)
+        self.orders = orders
+        if len({readings[order] for order in self.orders}) > 1:
+            self._narrow()
+        if len(days := {readings[order] for order in self.orders}) > 1:
+            cause = f"may be {' or '.join(map(str, sorted(days)))}, and no other date shows which"
+            fix = f"Set the date order (--date-order {' or '.join(sorted(self.orders))})"
+            raise Unreadable(cause, fix, value=text, option="date_order")
+        return days.pop()
+
+    def _narrow(self) -> None:
+        for text in self.survey():
+            if day := DAY.match(text):
+                self.orders = self._orders_for(day[0]) or self.orders
+                if len(self.orders) == 1:
+                    return

@@ -1,0 +1,111 @@
+"""OFX and QFX statements. Version 1 omits end tags, so both versions are read as a flat run of tags."""
+
+import html
+import re
+from collections.abc import Iterator
+from datetime import date
+
+from reconciliation.formats.amounts import currency_code, parse_ungrouped
+from reconciliation.formats.bank import bank_line
+from reconciliation.formats.controls import Controls, Statement
+from reconciliation.formats.dates import compact_day
+from reconciliation.formats.errors import Unreadable
+from reconciliation.formats.options import Options
+from reconciliation.formats.rows import Row
+from reconciliation.formats.source import Source
+
+# A comment or CDATA section that never ends takes the rest of the file, which keeps the scan linear.
+TOKEN = re.compile(
+    r"<!--.*?(?:-->|\Z)|<(/?[A-Za-z][\w.]*+)[^<>]*+>((?:[^<]++|<!\[CDATA\[.*?(?:\]\]>|\Z)|<(?![A-Za-z/!]))*+)",
+    re.DOTALL,
+)
+CDATA = re.compile(r"<!\[CDATA\[|\]\]>")
+ENTITY = re.compile(r"&#?\w{1,8};")
+STATEMENTS = ("STMTRS", "CCSTMTRS", "INVSTMTRS")
+ENDS_OF_ENTRY = ("STMTTRN", "/STMTTRN", "/BANKTRANLIST", "LEDGERBAL", "/OFX")
+
+
+def _tags(text: str) -> Iterator[tuple[int, str, str]]:
+    """Each tag's line, name and the text after it."""
+    line, position = 1, 0
+    for match in TOKEN.finditer(text):
+        line += text.count("\n", position, match.start())
+        position = match.start()
+        if match[1]:
+            value = ENTITY.sub(lambda entity: html.unescape(entity[0]), CDATA.sub("", match[2]))
+            yield line, match[1].upper(), value.strip()
+
+
+def _day(text: str) -> date:
+    # The day stays the bank's own. Applying the offset that may follow could move it.
+    return compact_day(text.replace("-", "", 2)[:8] if text[4:5] == "-" else text[:8])
+
+
+def _entry(line: int, entry: dict[str, str], statement: Statement, controls: Controls) -> Iterator[Row]:
+    try:
+        if corrected := entry.get("CORRECTFITID"):
+            deletes = entry.get("CORRECTACTION", "").upper() == "DELETE"
+            controls.warn(
+                f"line {line}: the bank {'deletes' if deletes else 'replaces'} its entry {corrected[:40]!r}; "
+                "if that was imported before, it stays"
+            )
+            if deletes:
+                return
+        # Under CURRENCY the amount is in that currency. Under ORIGCURRENCY it has been converted already.
+        currency = currency_code(("CURRENCY" in entry and entry.get("CURSYM")) or statement.currency)
+        amount = parse_ungrouped(entry.get("TRNAMT", ""), currency)
+        days = _day(entry.get("DTPOSTED", "")), _day(entry["DTAVAIL"]) if entry.get("DTAVAIL") else None
+    except Unreadable as fault:
+        raise fault.at(line) from None
+    word = entry.get("TRNTYPE", "").upper()
+    if amount > 0 and word == "DEBIT":
+        controls.warn("a DEBIT entry has a positive amount, and was read as money coming in")
+    statement.add(days[0], amount)
+    texts = (entry.get(name, "") for name in ("NAME", "EXTDNAME", "MEMO", "REFNUM"))
+    yield bank_line(line, statement.account, word, days, currency, amount, entry.get("FITID", ""), *texts)
+
+
+def read(source: Source, options: Options, controls: Controls) -> Iterator[Row]:
+    statements: list[Statement] = []
+    entry: dict[str, str] | None = None
+    entry_line, section, ended = 0, "", False
+    for line, name, value in _tags(source.document()):
+        ended = name == "/OFX" or (ended and name != "OFX")
+        try:
+            if entry is not None and (name in ENDS_OF_ENTRY or name in STATEMENTS):
+                yield from _entry(entry_line, entry, statements[-1], controls)
+                entry = None
+            if entry is not None:
+                if name == "TRNAMT" and name in entry:
+                    raise Unreadable("an entry has two amounts")
+                entry.setdefault(name, value)
+            elif name in STATEMENTS:
+                statements.append(Statement(currency=options.currency.upper()))
+                section = ""
+            elif (name == "TRNAMT" and section != "STMTTRNP") or (name == "STMTTRN" and not statements):
+                raise Unreadable("an amount stands outside any statement's entries")
+            elif name == "STMTTRN":
+                entry, entry_line = {}, line
+            elif name in ("LEDGERBAL", "AVAILBAL", "STMTTRNP"):
+                section = name
+            elif statements and value:
+                _note(statements[-1], name, value, section)
+        except Unreadable as fault:
+            raise fault.at(line) from None
+    if not ended:
+        raise Unreadable("the file ends before </OFX>")
+    if not statements:
+        raise Unreadable("the OFX file holds no statement")
+    for statement in statements:
+        controls.close(statement)
+
+
+def _note(statement: Statement, name: str, value: str, section: str) -> None:
+    if name == "CURDEF":
+        statement.currency = currency_code(value)
+    elif name == "ACCTID":
+        statement.account = statement.account or value
+    elif name in ("DTSTART", "DTEND") and value.strip("0"):
+        statement.cover(_day(value))
+    elif name == "BALAMT" and section == "LEDGERBAL":
+        statement.closing = parse_ungrouped(value, currency_code(statement.currency))

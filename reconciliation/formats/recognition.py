@@ -1,0 +1,121 @@
+"""Telling the formats apart by content alone."""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+
+from reconciliation.formats import (
+    adyen,
+    bai2,
+    bank_table,
+    camt,
+    mapping,
+    mt940,
+    ofx,
+    paypal_activity,
+    paypal_api,
+    paypal_stl,
+    stripe,
+    stripe_api,
+)
+from reconciliation.formats.columns import Header, headers
+from reconciliation.formats.controls import Controls
+from reconciliation.formats.errors import Unreadable
+from reconciliation.formats.options import Options
+from reconciliation.formats.rows import Format, Row
+from reconciliation.formats.source import Source
+from reconciliation.formats.tables import Table, delimited_tables, workbook_tables
+
+# How each kind of document starts. A table's cells can hold anything, so every pattern is anchored.
+DOCUMENTS = (
+    (r"\A\s*(OFXHEADER\s*:|<.*?(?<!\w)OFX[\s>]|<OFX>)", Format.OFX, ofx.read),
+    (r"\A\s*<.*?BkToCstmrStmt", Format.CAMT053, camt.read),
+    (r'\A\s*[\[{].*?"transaction_(details|info)"', Format.PAYPAL_API, paypal_api.read),
+    (r'\A\s*[\[{].*?"object"\s*:\s*"(list|balance_transaction|payout)"', Format.STRIPE_API, stripe_api.read),
+    (r"\A\s*01,[^,\n]*,[^,\n]*, ?\d{6},", Format.BAI2, bai2.read),
+    (r"(^|@@)[ \t]*:(60[FM]?|34F):", Format.MT940, mt940.read),
+)
+REFUSED = (
+    (r"\A\s*\Z", "the file is empty", ""),
+    (
+        r"\A\s*<.*?BkToCstmr(AcctRpt|DbtCdtNtfctn)",
+        "this is a camt.052 or camt.054 advice",
+        "Import the camt.053",
+    ),
+    (r"\A\s*<(!doctype html|html|table)", "this is a web page", "Download the statement as CSV or XLSX"),
+    (r"\A%PDF", "this is a PDF", "Download the statement as camt.053, MT940, BAI2, OFX, CSV or XLSX"),
+)
+PROVIDER_TABLES = {
+    Format.STRIPE_ITEMIZED: stripe.read,
+    Format.STRIPE_DASHBOARD: stripe.read,
+    Format.ADYEN_SETTLEMENT: adyen.read_settlement,
+    Format.ADYEN_ACCOUNTING: adyen.read_accounting,
+    Format.PAYPAL_ACTIVITY: paypal_activity.read,
+}
+OLD_EXCEL = b"\xd0\xcf\x11\xe0"
+FLAGS = re.DOTALL | re.MULTILINE | re.IGNORECASE
+
+
+@dataclass(frozen=True)
+class Part:
+    """A file, a ZIP member or a sheet, ready to be read."""
+
+    format: Format
+    read: Callable[[Options, Controls], Iterator[Row]]
+    name: str = ""
+
+
+def tables(source: Source, options: Options) -> list[list[Table]]:
+    """For each sheet, the ways in which it can be split into cells."""
+    if source.starts_with(OLD_EXCEL):
+        raise Unreadable("this is an old Excel file, or one with a password", "Save it as XLSX or CSV")
+    if not source.starts_with(b"PK\3\4"):
+        return [delimited_tables(source)]
+    if source.member:
+        raise Unreadable("the ZIP holds a workbook or another ZIP", "Import it unpacked")
+    return [[sheet] for sheet in workbook_tables(source, options.decimal_mark)]
+
+
+def recognise(source: Source, options: Options) -> list[Part]:
+    if not source.starts_with(b"PK\3\4", OLD_EXCEL):
+        for pattern, format, read in DOCUMENTS:
+            if re.search(pattern, source.head, FLAGS):
+                return [Part(format, partial(read, source))]
+        for pattern, cause, fix in REFUSED:
+            if re.match(pattern, source.head, FLAGS):
+                raise Unreadable(cause, fix)
+    sheets = tables(source, options)
+    parts = [part for readings in sheets if (part := _provider_table(readings))]
+    parts = parts or [part for readings in sheets if (part := _bank_table(readings, options))]
+    if parts:
+        return parts
+    if header := mapping.likeliest_header([table for readings in sheets for table in readings]):
+        raise mapping.unmapped(header, options.mapping)
+    for readings in sheets:
+        for table in readings[:1]:
+            # A fault that hid the header is a better answer than "unknown".
+            next(table.records(), None)
+    fix = (
+        "Import a Stripe, Adyen or PayPal report with its header, or camt.053, MT940, BAI2, OFX or a bank CSV"
+    )
+    raise Unreadable("this is not a report or statement that Cuadre reads", fix)
+
+
+def _provider_format(header: Header) -> Format | None:
+    return adyen.recognise(header) or stripe.recognise(header) or paypal_activity.recognise(header)
+
+
+def _provider_table(readings: list[Table]) -> Part | None:
+    for table in readings:
+        if paypal_stl.recognise(table):
+            return Part(Format.PAYPAL_STL, partial(paypal_stl.read, table), table.name)
+        for header in headers(table):
+            if format := _provider_format(header):
+                return Part(format, partial(PROVIDER_TABLES[format], header), table.name)
+    return None
+
+
+def _bank_table(readings: list[Table], options: Options) -> Part | None:
+    found = mapping.locate(readings, options.mapping)
+    return Part(Format.BANK_CSV, partial(bank_table.read, *found), found[0].table.name) if found else None

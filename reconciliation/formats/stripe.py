@@ -1,0 +1,208 @@
+"""Stripe's itemized reports, and the Dashboard's balance history and payout exports."""
+
+from collections.abc import Iterator
+from datetime import date, datetime
+from functools import lru_cache
+
+from reconciliation.formats.columns import Header, folded
+from reconciliation.formats.controls import Controls
+from reconciliation.formats.errors import Unreadable
+from reconciliation.formats.limits import MAX_TEXT_CHARS
+from reconciliation.formats.options import Options
+from reconciliation.formats.references import our_tag
+from reconciliation.formats.rows import Format, Kind, Row
+
+# Reporting categories, then the balance transaction types that the Dashboard shows in their place.
+WORDS = {
+    Kind.CAPTURE: "charge payment",
+    Kind.CAPTURE_REVERSAL: "charge_failure payment_failure_refund payment_reversal",
+    Kind.UNCAPTURED: "partial_capture_reversal",
+    Kind.REFUND: "refund payment_refund",
+    Kind.REFUND_REVERSAL: "refund_failure",
+    Kind.CHARGEBACK: "dispute",
+    Kind.CHARGEBACK_REVERSAL: "dispute_reversal",
+    Kind.FEE: "fee network_cost tax stripe_fee stripe_fx_fee tax_fee",
+    Kind.ADJUSTMENT: "other_adjustment adjustment contribution topup topup_reversal",
+    Kind.CONVERSION: "currency_conversion",
+    Kind.PAYOUT: "payout",
+    Kind.PAYOUT_REVERSAL: "payout_reversal payout_failure payout_cancel",
+    Kind.HOLD: "risk_reserved_funds connect_reserved_funds reserved_funds reserve_transaction reserve_hold "
+    "payout_minimum_balance_hold payment_network_reserve_hold",
+    Kind.RELEASE: "reserve_release payout_minimum_balance_release payment_network_reserve_release",
+}
+KINDS = {folded(word): kind for kind, words in WORDS.items() for word in words.split()}
+PAYOUT_KINDS = frozenset({Kind.PAYOUT, Kind.PAYOUT_REVERSAL})
+REFUND_KINDS = frozenset({Kind.REFUND, Kind.REFUND_REVERSAL})
+# Any other description is the merchant's or the buyer's own text, and may be personal.
+DESCRIBED_KINDS = PAYOUT_KINDS | {Kind.FEE, Kind.ADJUSTMENT}
+SIGN_DECIDES = frozenset({Kind.ADJUSTMENT, Kind.HOLD})
+CHARGE_PREFIXES = ("ch_", "py_")
+# A payout in one of these states took money from the balance and put it back.
+RETURNED = ("failed", "canceled")
+
+ID = "balancetransactionid id"
+UTC_TIME = "createdutc createddateutc effectiveatutc"
+TIME = f"{UTC_TIME} created createddate effectiveat"
+CATEGORY = "reportingcategory type"
+GROSS = "gross amount"
+SOURCE = "sourceid source payoutid"
+PAYMENT_TAG = "paymentmetadatacuadre cuadremetadata"
+ARRIVAL = (
+    "payoutexpectedarrivaldate automaticpayouteffectiveatutc automaticpayouteffectiveat "
+    "transferdateutc transferdate arrivaldateutc arrivaldate"
+)
+COLUMNS = (
+    *(ID, TIME, CATEGORY, "currency", GROSS, "fee", "net", "customerfacingcurrency", "customerfacingamount"),
+    *(
+        "paymentintentid",
+        SOURCE,
+        "chargeid",
+        PAYMENT_TAG,
+        "paymentmetadatacuadrecapture cuadrecapturemetadata",
+    ),
+    *("refundmetadatacuadre", "automaticpayoutid transfer", ARRIVAL, "traceid", "description"),
+)
+
+
+def recognise(header: Header) -> Format | None:
+    if header.has("balancetransactionid reportingcategory", "currency gross net"):
+        return Format.STRIPE_ITEMIZED
+    if header.has("id", "convertedamount amountrefunded"):
+        cause = "this is Stripe's list of payments, which leaves out refunds' own ids, disputes and payouts"
+        raise Unreadable(
+            cause, "Export the balance transactions, or an itemized balance report", line=header.line
+        )
+    if header.has("createdutc createddateutc availableonutc availableon arrivaldateutc", "amount net"):
+        return Format.STRIPE_DASHBOARD
+    return Format.STRIPE_DASHBOARD if header.has("id", "source", "fee", "net") else None
+
+
+@lru_cache(maxsize=256)
+def _listed_kind(word: str) -> Kind:
+    return KINDS.get(folded(word), Kind.UNKNOWN)
+
+
+def kind_of(word: str, source: str, gross: int) -> Kind:
+    kind = _listed_kind(word)
+    if kind not in SIGN_DECIDES:
+        return kind
+    if kind is Kind.HOLD:
+        return Kind.RELEASE if gross > 0 else kind
+    # Without a reporting category, disputes and failed refunds are all "adjustment".
+    if source.startswith(("dp_", "du_")):
+        return Kind.CHARGEBACK_REVERSAL if gross > 0 else Kind.CHARGEBACK
+    return Kind.REFUND_REVERSAL if source.startswith(("re_", "pyr_")) and gross > 0 else kind
+
+
+def payout_rows(
+    line: int,
+    payout: str,
+    transactions: tuple[str, str],
+    status: str,
+    moment: tuple[date, datetime | None],
+    currency: str,
+    amount: int,
+    arrival: date | None,
+    trace_id: str,
+) -> Iterator[Row]:
+    """A payout and its return, under the keys of their balance transactions, so that neither counts twice."""
+    sent, returned = transactions
+    if not sent:
+        raise Unreadable("is a payout that names no balance transaction", value=payout)
+    movements = [(sent, Kind.PAYOUT, "payout", -amount)]
+    if returned and status in RETURNED:
+        movements.append((returned, Kind.PAYOUT_REVERSAL, "payout_reversal", amount))
+    for key, kind, word, net in movements:
+        row = Row(line, key, kind, word, *moment, currency, net, 0, net, currency, net)
+        yield row._replace(reference=payout, payout=payout, bank_reference=trace_id, value_day=arrival)
+
+
+def read(header: Header, options: Options, controls: Controls) -> Iterator[Row]:
+    if header.has("id", "arrivaldateutc arrivaldate") and not header.has("net"):
+        return _read_payouts(header, options, controls)
+    named = {"balance_transaction_id": ID, "created": TIME, "reporting_category": CATEGORY}
+    header.require(named | {"currency": "currency", "gross": GROSS, "net": "net"})
+    notation = header.notation(options, GROSS, "fee", "net", "customerfacingamount", usual_mark=".")
+    calendar = header.calendar(options, controls, TIME, ARRIVAL, "availableonutc availableon")
+    moment, arrival_day = calendar.moment, lru_cache(maxsize=1024)(calendar.day)
+    zone = "UTC" if header.has(UTC_TIME) else ""
+    has_fee = header.has("fee")
+    # The payouts report shows money that left the balance as positive.
+    lists_payouts = header.has("payoutid", "effectiveatutc effectiveat")
+    # The Dashboard's metadata columns describe the row's source, which for a refund is the refund.
+    tags_source = header.has("cuadremetadata")
+    controls.names_payments = header.has(f"paymentintentid chargeid {SOURCE} {PAYMENT_TAG}")
+    if not controls.names_payments:
+        controls.warn("no column names the payments: export again with payment_intent_id and source_id")
+
+    def convert(
+        line: int, key: str, created: str, word: str, written_currency: str, written_gross: str,
+        written_fee: str, written_net: str, paid_currency: str, written_paid: str, intent: str, source: str,
+        charge: str, payment_tag: str, capture_tag: str, refund_tag: str, payout: str, arrival: str,
+        trace_id: str, description: str,
+    ) -> Row:  # fmt: skip
+        day, time = moment(created, zone)
+        amounts = notation[written_currency]
+        currency = amounts.currency
+        if not (key and written_gross and written_net):
+            raise Unreadable("the balance transaction id, the gross or the net is missing")
+        gross, net = amounts[written_gross], amounts[written_net]
+        if amounts[written_fee] != gross - net and has_fee:
+            controls.compare(
+                f"line {line} ({key[:40]}): the net", net, gross - amounts[written_fee], currency
+            )
+        kind = kind_of(word, source, gross)
+        if kind in PAYOUT_KINDS:
+            payout = source or payout
+            if lists_payouts and (gross > 0) == (kind is Kind.PAYOUT):
+                gross, net = -gross, -net
+        else:
+            trace_id = ""
+        if written_paid and paid_currency:
+            paid = notation[paid_currency]
+            paid_currency, payment = paid.currency, abs(paid[written_paid]) * (-1 if gross < 0 else 1)
+        else:
+            paid_currency, payment = currency, gross
+        payment_tag = payment_tag and our_tag(payment_tag)
+        if kind not in REFUND_KINDS:
+            tag = (capture_tag and our_tag(capture_tag)) or payment_tag
+        elif tags_source and not source.startswith(CHARGE_PREFIXES):
+            tag, payment_tag = payment_tag, ""
+        else:
+            tag = our_tag(refund_tag) or payment_tag
+        return Row(
+            line, key, kind, word, day, time, currency, gross, gross - net, net, paid_currency, payment,
+            intent, source, charge or (source if source.startswith(CHARGE_PREFIXES) else ""), tag,
+            payment_tag, payout, trace_id, "",
+            description[:MAX_TEXT_CHARS] if kind in DESCRIBED_KINDS else "",
+            arrival_day(arrival) if arrival else None,
+        )  # fmt: skip
+
+    return header.rows(COLUMNS, convert, controls)
+
+
+def _read_payouts(header: Header, options: Options, controls: Controls) -> Iterator[Row]:
+    named = {"Created (UTC)": TIME, "Amount": "amount", "Currency": "currency", "Status": "status"}
+    header.require(named | {"Balance Transaction": "balancetransaction"})
+    notation = header.notation(options, "amount", usual_mark=".")
+    calendar = header.calendar(options, controls, TIME, ARRIVAL)
+    zone = "UTC" if header.has(UTC_TIME) else ""
+    returns: list[Row] = []
+
+    def convert(
+        line: int, payout: str, sent: str, returned: str, status: str, created: str, currency: str,
+        amount: str, arrival: str, trace_id: str,
+    ) -> Row:  # fmt: skip
+        moment, amounts = calendar.moment(created, zone), notation[currency]
+        row, *reversal = payout_rows(
+            line, payout, (sent, returned), folded(status), moment, amounts.currency,
+            amounts.required(amount), calendar.day(arrival) if arrival else None, trace_id,
+        )  # fmt: skip
+        returns.extend(reversal)
+        return row
+
+    columns = ("id", "balancetransaction", "failurebalancetransaction", "status", TIME, "currency", "amount")
+    for row in header.rows((*columns, ARRIVAL, "traceid"), convert, controls):
+        yield row
+        if returns:
+            yield returns.pop()
