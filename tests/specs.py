@@ -38,6 +38,19 @@ def load_spec(name, amend=None):
     return Spec(document)
 
 
+def stripe_spec():
+    return load_spec("stripe/spec3-2023-08-16.json.gz", _add_stripe_since_2023)
+
+
+def _add_stripe_since_2023(document):
+    """What the current SDK's types have and this file lacks, as far as Cuadre uses it."""
+    create = document["paths"]["/v1/payment_intents"]["post"]["requestBody"]["content"][FORM]["schema"]
+    create["properties"]["allowed_payment_method_types"] = {"type": "array", "items": {"type": "string"}}
+    intent = document["components"]["schemas"]["payment_intent"]["properties"]
+    intent["cancellation_reason"]["enum"].append("expired")
+    intent["capture_method"]["enum"].append("automatic_async")
+
+
 def _unless_nullable(check):
     def checked(validator, value, instance, schema):
         return (

@@ -1,0 +1,211 @@
+"""The shop on its own, against a scripted stand-in for Cuadre's API that can lose and refuse requests."""
+
+import asyncio
+import json
+import threading
+from datetime import UTC, datetime, timedelta
+
+import pytest
+import urllib3
+from aiohttp import web
+from aiohttp.test_utils import TestServer
+from standardwebhooks.webhooks import Webhook
+
+from sandbox.shop import events as shop_events
+from sandbox.shop.app import create_app
+from tests.sandbox.stripe_caller import eventually
+
+SECRET = "whsec_" + "c2hvcA" * 6
+
+
+class Scene:
+    def __init__(self, loop, database):
+        self.loop, self.database = loop, database
+        self.feed, self.cursors, self.posts, self.problems = [], [], [], []
+        cuadre = web.Application()
+        cuadre.add_routes([web.get("/v1/events", self._feed_page), web.post("/{path:.*}", self._record)])
+        self.cuadre = self._start(lambda: cuadre)
+        self.start_shop()
+
+    def run(self, coroutine):
+        return asyncio.run_coroutine_threadsafe(coroutine, self.loop).result()
+
+    def _start(self, make_app):
+        async def start():
+            server = TestServer(make_app())
+            await server.start_server()
+            return server
+
+        return self.run(start())
+
+    def start_shop(self):
+        self.shop = self._start(
+            lambda: create_app(str(self.cuadre.make_url("")), "key", SECRET, self.database)
+        )
+
+    async def _feed_page(self, request):
+        self.cursors.append(start := int(request.query.get("cursor", 0)))
+        page = self.feed[start : start + 2]
+        end = start + len(page)
+        return web.json_response({"data": page, "has_more": end < len(self.feed), "next": str(end)})
+
+    async def _record(self, request):
+        self.posts.append((request.path, request.headers["Idempotency-Key"], await request.json()))
+        if not self.problems:
+            return web.json_response({"id": "pay_1"})
+        problem = self.problems.pop(0)
+        return web.json_response(problem, status=problem["status"], content_type="application/problem+json")
+
+    def call(self, method, path, **options):
+        return urllib3.request(method, str(self.shop.make_url(path)), retries=False, **options)
+
+    def push(self, event, secret=SECRET, age=timedelta()):
+        body, at = json.dumps(event), datetime.now(UTC) - age
+        headers = {
+            "webhook-id": event["id"],
+            "webhook-timestamp": str(int(at.timestamp())),
+            "webhook-signature": Webhook(secret).sign(event["id"], at, body),
+        }
+        return self.call("POST", "/events", body=body, headers=headers).status
+
+    def order(self, product="coffee-set"):
+        return self.call("POST", "/orders", json={"product": product}).json()["id"]
+
+    def pay(self, order, click):
+        card = {"payment_method": "pm_card_visa", "provider_account": "acc_1", "click": click}
+        return self.call("POST", f"/orders/{order}/pay", json=card | {"amount": 1}).status
+
+    def shipped(self):
+        return [shipment["order"] for shipment in self.call("GET", "/shipments").json()]
+
+    def decisions(self):
+        """The decisions sent up to now. The shop sends them in order, so a last one marks the end."""
+        self.push(event("payment.authorized", self.order(), payment="pay_last"))
+        eventually(lambda: self.posts and "pay_last" in self.posts[-1][0])
+        return [path.removeprefix("/v1/payments/") for path, *_ in self.posts[:-1]]
+
+
+def event(kind, order, version=1, payment="pay_1", amount=7200):
+    state = {"id": payment, "order": order, "version": version, "amount": amount, "currency": "EUR"}
+    return {
+        "id": f"evt_{payment}_{version}",
+        "type": kind,
+        "payment": state | {"captured_amount": amount if kind == "payment.captured" else 0},
+        "operation": None,
+    }
+
+
+@pytest.fixture
+def scene(tmp_path, monkeypatch):
+    monkeypatch.setattr(shop_events, "RETRY_SECONDS", 0.02)
+    loop = asyncio.new_event_loop()
+    thread = threading.Thread(target=loop.run_forever, daemon=True)
+    thread.start()
+    scene = Scene(loop, str(tmp_path / "shop.db"))
+    yield scene
+    scene.run(scene.shop.close())
+    scene.run(scene.cuadre.close())
+    loop.call_soon_threadsafe(loop.stop)
+    thread.join()
+    loop.close()
+
+
+def test_any_order_ships_once_however_its_capture_is_repeated_or_delayed(scene):
+    captured = event("payment.captured", "M-418", version=2)
+    scene.push(event("refund.succeeded", "M-418", version=3))
+    assert scene.shipped() == []
+
+    assert [scene.push(captured) for _ in range(3)] == [204] * 3
+    scene.push(event("payment.captured", "M-418", payment="pay_2"))
+
+    [shipment] = scene.call("GET", "/shipments?order=M-418").json()
+    assert (shipment["payment"], shipment["amount"]) == ("pay_1", 7200)
+    assert scene.call("GET", "/shipments?order=M-419").json() == []
+    assert [each["pushes"] for each in scene.call("GET", "/events").json()] == [1, 3, 1]
+
+
+@pytest.mark.parametrize("flaw", [{"secret": "whsec_b3RoZXI="}, {"age": timedelta(minutes=6)}])
+def test_an_event_that_does_not_verify_is_refused(scene, flaw):
+    assert scene.push(event("payment.captured", "M-1"), **flaw) == 400
+    assert scene.call("GET", "/events").json() == scene.shipped() == []
+
+
+def test_a_restart_catches_up_from_the_stored_cursor(scene):
+    def restart_with(numbers):
+        scene.run(scene.shop.close())
+        scene.feed += [event("payment.captured", f"M-{n}", payment=f"pay_{n}") for n in numbers]
+        scene.cursors.clear()
+        scene.start_shop()
+        eventually(lambda: len(scene.shipped()) == len(scene.feed))
+
+    scene.push(event("payment.captured", "M-1"))
+    restart_with([1, 2, 3])
+    restart_with([4])
+
+    assert (scene.shipped(), scene.cursors) == (["M-1", "M-2", "M-3", "M-4"], [3])
+
+
+def test_it_captures_what_is_in_stock_cancels_the_rest_and_leaves_other_orders_alone(scene):
+    scene.push(event("payment.authorized", scene.order(), payment="stocked"))
+    scene.push(event("payment.authorized", scene.order("oil-jug"), payment="sold_out", amount=3450))
+    scene.push(event("payment.authorized", "M-418", payment="scripted"))
+    scene.push(event("payment.authorized", scene.order(), payment="underpaid", amount=100))
+    assert scene.decisions() == ["stocked/capture", "sold_out/cancel"]
+
+
+def test_an_authorization_older_than_its_cancel_is_not_captured(scene):
+    order = scene.order()
+    scene.push(event("payment.canceled", order, version=3))
+    scene.push(event("payment.authorized", order, version=2))
+    assert scene.decisions() == []
+
+
+def test_a_failed_capture_releases_the_hold(scene):
+    scene.push(event("payment.capture_failed", scene.order(), version=4))
+    assert scene.decisions() == ["pay_1/cancel"]
+
+
+def test_a_capture_is_resent_under_one_key_until_it_is_answered(scene):
+    scene.problems += [{"status": 503}, {"status": 429}]
+    scene.push(event("payment.authorized", scene.order()))
+    assert scene.decisions() == ["pay_1/capture"] * 3
+    assert len({key for _, key, _ in scene.posts[:3]}) == 1
+
+
+def test_a_repeated_click_reuses_its_key_and_a_second_card_is_an_attempt(scene):
+    order = scene.order()
+    scene.problems.append({"status": 502})
+
+    assert [scene.pay(order, click) for click in "aab"] == [503, 202, 202]
+
+    lost, retried, second_card = scene.posts
+    assert lost == retried
+    assert (retried[0], retried[2]["amount"]) == ("/v1/payments", 7200)
+    assert second_card[0] == "/v1/payments/pay_1/attempts"
+
+
+def test_the_return_from_the_bank_is_passed_on_and_proves_nothing(scene):
+    order = scene.order()
+    scene.problems.append({"status": 409, "code": "order_has_payment", "payment": "pay_ours"})
+    scene.pay(order, "a")
+
+    for _ in range(2):
+        back = scene.call(
+            "POST", f"/orders/{order}/return?payment=pay_other&success=true", fields={"MD": "x"}
+        )
+
+    assert (back.status, back.headers["Location"]) == (303, f"/?order={order}")
+    _, first, reloaded = scene.posts
+    assert first == reloaded
+    assert first[0] == "/v1/payments/pay_ours/authentication"
+    assert first[2] == {"details": {"payment": "pay_other", "success": "true", "MD": "x"}}
+    assert scene.shipped() == []
+
+
+@pytest.mark.parametrize(
+    "body", ["", "[]", '{"product": 1}', '{"product": "yacht"}', '{"product": "a\\r\\nb"}']
+)
+def test_a_bad_order_is_refused(scene, body):
+    assert (
+        scene.call("POST", "/orders", body=body, headers={"Content-Type": "application/json"}).status == 400
+    )
