@@ -9,6 +9,11 @@ import orjson
 from sandbox.providers.stories import Story
 
 
+def to_json(content: object) -> bytes:
+    """For bodies that are kept. orjson's result holds on to its whole buffer, some 8 kB, so copy it out."""
+    return bytes(memoryview(orjson.dumps(content)))
+
+
 class Reply(NamedTuple):
     status: int
     body: bytes
@@ -16,7 +21,7 @@ class Reply(NamedTuple):
 
     @classmethod
     def json(cls, content: object, status: int = 200, headers: Mapping[str, str] | None = None) -> "Reply":
-        return cls(status, orjson.dumps(content), headers)
+        return cls(status, to_json(content), headers)
 
 
 class Refusal(Exception):

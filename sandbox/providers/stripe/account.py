@@ -3,11 +3,9 @@
 import secrets
 from urllib.parse import urlencode, urlsplit
 
-import orjson
-
 from sandbox.providers import webhooks
 from sandbox.providers.account import Account, Sandbox, control
-from sandbox.providers.calls import Call
+from sandbox.providers.calls import Call, to_json
 from sandbox.providers.clock import DAY_SECONDS
 from sandbox.providers.stories import REFUND_FAILS_AFTER_SECONDS
 from sandbox.providers.stripe.balance import Balance
@@ -78,7 +76,7 @@ class StripeAccount(Account):
         """Record an event and send it. `call` is the request that caused it, if one did."""
         event_id, now = new_id("evt"), self.now()
         request = {"id": call and new_id("req"), "idempotency_key": call and call.key}
-        body = orjson.dumps(
+        body = to_json(
             {
                 "id": event_id,
                 "object": "event",
