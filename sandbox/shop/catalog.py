@@ -14,5 +14,5 @@ class Product(NamedTuple):
 
 PRODUCTS = {
     "coffee-set": Product("Pour-over coffee set", "Stoneware, two cups", 7200, stock=1000),
-    "oil-jug": Product("Olive oil jug", "Will turn out to be sold out", 3450, stock=0),
+    "oil-jug": Product("Olive oil jug", "Sells out as you pay", 3450, stock=0),
 }

@@ -123,7 +123,7 @@ class Store:
         order = self.order(payment["order"])
         if not order or (order["amount"], order["currency"]) != (payment["amount"], payment["currency"]):
             return False  # not from this checkout: whoever made the payment also captures it
-        return self._is_newest(payment) and self._advance(order, event["type"], payment["id"])
+        return self._is_newest(payment) and self._advance(order, event["type"], payment)
 
     def _ship(self, event_id: str, payment: Json) -> None:
         """Only `payment.captured` ships, however late it comes. An order that is paid again has its goods."""
@@ -138,19 +138,20 @@ class Store:
         newer = 'SELECT 1 FROM events WHERE "order" = ? AND payment = ? AND version > ?'
         return not self._rows(newer, payment["order"], payment["id"], payment["version"])
 
-    def _advance(self, order: Json, event_type: str, payment_id: str) -> bool:
-        if event_type == "payment.authorized":
-            reserved = bool(order["reserved"]) or self._in_stock(order["product"])
-            decision = "capture" if reserved else "cancel"
+    def _advance(self, order: Json, event_type: str, payment: Json) -> bool:
+        """Go by the status rather than the event's type, since any event may be the first to bring it."""
+        if payment["status"] == "canceled":
+            reserved, decision = False, None
         elif event_type == "payment.capture_failed":
             reserved, decision = False, "cancel"
-        elif event_type == "payment.canceled":
-            reserved, decision = False, None
+        elif payment["status"] == "authorized" and not order["decision"]:
+            reserved = self._in_stock(order["product"])
+            decision = "capture" if reserved else "cancel"
         else:
             return False
         self._db.execute(
             "UPDATE orders SET payment = ?, reserved = ?, decision = ?, decision_sent = 0 WHERE id = ?",
-            (payment_id, reserved, decision, order["id"]),
+            (payment["id"], reserved, decision, order["id"]),
         )
         return decision is not None
 

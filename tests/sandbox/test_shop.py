@@ -86,11 +86,12 @@ class Scene:
 
 
 def event(kind, order, version=1, payment="pay_1", amount=7200):
+    status = {"payment.captured": "captured", "payment.canceled": "canceled"}.get(kind, "authorized")
     state = {"id": payment, "order": order, "version": version, "amount": amount, "currency": "EUR"}
     return {
         "id": f"evt_{payment}_{version}",
         "type": kind,
-        "payment": state | {"captured_amount": amount if kind == "payment.captured" else 0},
+        "payment": state | {"status": status, "captured_amount": amount if status == "captured" else 0},
         "operation": None,
     }
 
@@ -158,6 +159,13 @@ def test_an_authorization_older_than_its_cancel_is_not_captured(scene):
     scene.push(event("payment.canceled", order, version=3))
     scene.push(event("payment.authorized", order, version=2))
     assert scene.decisions() == []
+
+
+def test_an_authorization_overtaken_by_its_expiry_warning_is_captured_once(scene):
+    order = scene.order()
+    scene.push(event("payment.expiring", order, version=3))
+    scene.push(event("payment.authorized", order, version=2))
+    assert scene.decisions() == ["pay_1/capture"]
 
 
 def test_a_failed_capture_releases_the_hold(scene):

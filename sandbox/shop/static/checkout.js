@@ -5,7 +5,7 @@ const CARDS = [
   ["pm_card_visa", "Visa 4242", "Everything succeeds"],
   ["pm_card_threeDSecure2Required", "Visa 3220", "Asks for 3-D Secure"],
   ["pm_card_visa_chargeDeclined", "Visa 0002", "Is declined"],
-  ["pm_sandbox_lost_response", "Lost response", "The provider's answer never arrives"],
+  ["pm_sandbox_lost_response", "Lost response", "The first answer is lost"],
   ["pm_sandbox_silent", "Silent provider", "No answer and no webhook"],
   ["pm_sandbox_noisy_webhooks", "Noisy webhooks", "Three times each, newest first"],
   ["pm_sandbox_refund_fails_later", "Refund fails later", "The bank returns the refund"],
@@ -47,6 +47,7 @@ async function pay() {
   const { product, ...card } = Object.fromEntries(new FormData(form));
   orderId ??= (await post("/orders", { product })).id;
   history.replaceState(null, "", `/?order=${orderId}`);
+  sessionStorage.setItem(orderId, new URLSearchParams(card));
   await postOnce(`/orders/${orderId}/pay`, card);
   leaveForBank = true;
 }
@@ -177,6 +178,10 @@ async function start() {
     (account) => [account.id, PROVIDER_NAMES[account.provider] ?? account.provider, `${account.mode} mode`],
   ));
   offer("cards", "payment_method", CARDS);
+  // The trip to the bank reloads the page, which should still show what the buyer chose.
+  for (const [name, value] of new URLSearchParams(sessionStorage.getItem(orderId) ?? "")) {
+    for (const input of document.getElementsByName(name)) input.checked ||= input.value === value;
+  }
   form.onchange = render;
   form.onsubmit = (event) => (event.preventDefault(), press($("pay"), pay));
   $("refund").onclick = () => press($("refund"), () => postOnce(`/orders/${orderId}/refund`, {}));
