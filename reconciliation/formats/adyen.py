@@ -4,6 +4,7 @@ Both write major units, so the decimals that Adyen's API gives ISK, CLP, IDR and
 """
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import lru_cache
@@ -74,6 +75,7 @@ def _kind_of(word: str) -> Kind:
 @lru_cache(maxsize=4096)
 def _rate(text: str) -> tuple[float, float]:
     """An exchange rate, and how far off its rounding may be. It only checks, and books nothing."""
+    text = unicodedata.normalize("NFKC", text)
     match = re.fullmatch(r"(?=.?\d)\d{0,12}(?:[.,](\d{0,30}))?(?:[eE]([-+]?\d\d?))?", text)
     if not match:
         raise Unreadable("is not an exchange rate", value=text)
@@ -92,7 +94,7 @@ def _check_references(header: Header, controls: Controls, *references: str) -> N
 
 def read_settlement(header: Header, options: Options, controls: Controls) -> Iterator[Row]:
     named = {"Psp Reference": PSP, "Modification Reference": "modificationreference", "Type": "type"}
-    named |= {"Creation Date": "bookingdate creationdate", "Batch Number": "batchnumber"}
+    named |= {"Creation Date": "bookingdate creationdate"}
     header.require(named | dict(zip(("Net Currency", "Net Debit (NC)", "Net Credit (NC)"), NET, strict=True)))
     if header.has(" ".join(GROSS)):
         header.require(
@@ -103,6 +105,10 @@ def read_settlement(header: Header, options: Options, controls: Controls) -> Ite
     has_fees = header.has(" ".join(fees))
     notation = header.notation(options, *NET[1:], *GROSS[1:], *fees, usual_mark=".")
     moment = header.calendar(options, controls, "bookingdate", "creationdate").moment
+    if not header.has("batchnumber"):
+        controls.warn(
+            "no column gives the batch, so payouts cannot be tied to their payments: add Batch Number"
+        )
     in_workbook = isinstance(header.table, Sheet)
     batch_number = lru_cache(maxsize=1024)(lambda text: text and str(whole_number(text)))
     sums: dict[tuple[str, str, str], int] = defaultdict(int)
@@ -130,7 +136,7 @@ def read_settlement(header: Header, options: Options, controls: Controls) -> Ite
                 controls.compare(f"line {line}: the net", net, expected - fee, currency)
         elif psp and not gross_currency:
             gross = payment = net + fee
-        if in_workbook or "+" in psp or "+" in modification:
+        if psp and (in_workbook or not (psp + modification).isalnum()):
             _check_references(header, controls, psp, modification)
         if kind is HOLD and net > 0:
             kind = Kind.RELEASE
@@ -143,9 +149,9 @@ def read_settlement(header: Header, options: Options, controls: Controls) -> Ite
             text, modification = modification, ""
             token = "".join(PAYOUT_TOKEN.findall(text)[:1])
         return Row(
-            line, f"{account}|{batch}|{folded(word)}|{psp}|{modification}|{currency}|{net}", kind, word, day,
-            time, currency, gross, gross - net, net, paid_currency, payment, psp, modification, "",
-            our_tag(modification_order) or payment_tag, payment_tag, batch, token, account,
+            line, f"{folded(account)}|{batch or day}|{folded(word)}|{psp}|{modification}|{currency}|{net}",
+            kind, word, day, time, currency, gross, gross - net, net, paid_currency, payment, psp,
+            modification, "", our_tag(modification_order) or payment_tag, payment_tag, batch, token, account,
             text[:MAX_TEXT_CHARS],
         )  # fmt: skip
 
@@ -165,7 +171,7 @@ def read_settlement(header: Header, options: Options, controls: Controls) -> Ite
         if batch:
             controls.batches.add((account, int(batch)))
         if total:
-            controls.fail(f"batch {batch} sums to {format_money(total, currency)}, not 0")
+            controls.fail(f"batch {batch or '(unnumbered)'} sums to {format_money(total, currency)}, not 0")
 
 
 def _converted(payment: int, paid_currency: str, currency: str, written_rate: str, stated: int) -> int:
@@ -212,8 +218,8 @@ def read_accounting(header: Header, options: Options, controls: Controls) -> Ite
                 controls.compare(f"line {line}: the payable", net, payment - fee, paid.currency)
         payment_tag = our_tag(order)
         return Row(
-            line, f"{account}|lifecycle|{record}|{psp}|{modification}|{day}", Kind.LIFECYCLE, word, day, time,
-            amounts.currency, net + fee, fee, net, paid.currency,
+            line, f"{folded(account)}|lifecycle|{record}|{psp}|{modification}|{day}", Kind.LIFECYCLE, word,
+            day, time, amounts.currency, net + fee, fee, net, paid.currency,
             -payment if OUTGOING_RECORDS.match(record) else payment, psp, modification, "",
             our_tag(modification_order) or payment_tag, payment_tag, batch, "", account,
             "" if payment_tag else order[:MAX_TEXT_CHARS],

@@ -29,6 +29,7 @@ TYPOGRAPHY = str.maketrans("\u2212\u2013\u2019", "--'")
 AROUND_DIGITS = re.compile(r"([^\d.,]*)([\d.,](?:[\d.,' ]*[\d.,])?)(E[+-]?\d{1,2})?([^\d,]*)", re.ASCII)
 AFFIX = re.compile(r"[-+()]|[^-+()\s.'\"=]+")
 GROUPED = re.compile(r"[1-9]\d{0,2}([.,' ])(?:\d{2,3}\1)*\d{3}")
+WHOLE = re.compile(r"[-+]?(\d{1,30}([.,]0)?|\d\.\d+[eE]\+0?\d)", re.ASCII)
 TWO_READINGS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 PLAIN = {mark: re.compile(rf"-?\d{{1,12}}\{mark}\d\d", re.ASCII).fullmatch for mark in ".,"}
 
@@ -56,11 +57,12 @@ def rescale(amount: int | Decimal, decimals: int, currency: str, written: object
 
 
 def whole_number(text: str) -> int:
-    """A count, or an amount that is written without decimals. A spreadsheet may have added ".0"."""
-    match = re.fullmatch(r"([-+]?\d{1,30})(?:[.,]0)?", text.strip())
-    if not match:
+    """A count, or an amount that is written without decimals. A spreadsheet may have restyled it."""
+    digits = unicodedata.normalize("NFKC", text[:64]).strip()
+    digits = re.sub(r"\D", "", digits) if GROUPED.fullmatch(digits) else digits
+    if not WHOLE.fullmatch(digits) or (number := Decimal(digits.replace(",", "."))) != int(number):
         raise Unreadable("is not a whole number", value=text)
-    return int(match[1])
+    return int(number)
 
 
 def parse_amount(text: str, currency: str, mark: str) -> int:

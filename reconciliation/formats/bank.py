@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+import unicodedata
 from datetime import date
 
 from reconciliation.formats.limits import MAX_TEXT_CHARS
@@ -36,7 +37,8 @@ def bank_line(
     reference = real_reference(reference)
     # Banks reuse references, so the day and the amount are in the key too. Without a reference the text
     # stands in, reduced to what survives another encoding or other line breaks.
-    mark = reference or hashlib.sha256(re.sub("[^A-Za-z0-9]", "", text).upper().encode()).hexdigest()[:16]
+    letters = re.sub("[^A-Za-z0-9]", "", unicodedata.normalize("NFC", text)).upper()
+    mark = reference or hashlib.sha256(letters.encode()).hexdigest()[:16]
     # Some exports of an account name it and some do not, so it stays out of the key.
     key = f"{days[0]}|{currency}|{amount}|{mark}"
     row = Row(line, key, Kind.BANK_LINE, word, days[0], None, currency, amount, 0, amount, currency, amount)

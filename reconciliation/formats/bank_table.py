@@ -32,6 +32,8 @@ ACCOUNT = re.compile(
 NOT_BOOKED = re.compile(
     "pending|declined|reverted|failed|cancel|rejected|vorgemerkt|umsatzvorgemerkt|pendiente"
 )
+# Currency codes that a title such as "ALL TRANSACTIONS" may hold by chance.
+WORDS_LIKE_CODES = re.compile(r"\b(ALL|AMD|BAM|BOB|CUP|GEL|MAD|MOP|PEN|PHP|SOS|TOP|TRY)\b")
 ROLES = ("date", "value_date", "amount", "direction", "debit", "credit", "fee", "currency", "balance")
 DESCRIBING_ROLES = ("reference", "account", "status", "counterparty")
 
@@ -45,7 +47,7 @@ class _Reader:
         self.preamble = [(line, cells) for line, cells in header.table.head if line < header.line]
         above = "\n".join(";".join(cells) for _, cells in self.preamble)
         self.account = match[1].strip() if (match := ACCOUNT.search(above)) else ""
-        self.currency = self._currency(options.currency, above)
+        self.currency = self._currency(options.currency, WORDS_LIKE_CODES.sub("", above))
         self.debits_are_signed = self._debits_are_signed()
         self.balances = RunningBalances()
         # The line and text of the opening and closing balances.

@@ -222,7 +222,7 @@ def _check_summary(statement: Statement, part: _Part, debits: int, unbooked: int
     count = part.first("TxsSummry/TtlNtries/NbOfNtries")
     if count and whole_number(count) not in (statement.entries, statement.entries + unbooked):
         controls.compare(f"{label} count", whole_number(count), statement.entries)
-    elif statement.currency and not unbooked:
+    elif statement.currency and (not unbooked or whole_number(count or "-1") == statement.entries):
         for side, name, total in (("Cdt", "credit", statement.net + debits), ("Dbt", "debit", debits)):
             if stated := part.first(f"TxsSummry/Ttl{side}Ntries/Sum"):
                 amount = abs(parse_amount(stated, statement.currency, "."))

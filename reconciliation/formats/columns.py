@@ -117,12 +117,19 @@ class Header:
         filled = [cell.strip() for cell in cells if cell.strip()]
         if not filled or [folded(cell) for cell in filled] == [folded(cell) for cell in self.written if cell]:
             return True
-        if any(map(looks_like_date, filled)) or len(set(map(folded, filled)) & set(self.names) - {""}) > 2:
-            return False
-        if TOTAL.match(filled[0]) or not re.search(r"\d", "".join(filled)):
-            controls.warn(f"line {line} is a note or a total, and was left out")
-            return True
+        # A different header would move the columns of the rows below it.
+        return len(set(map(folded, filled)) & set(self.names)) <= 2 and skip_note(line, filled, controls)
+
+
+def skip_note(line: int, cells: list[str], controls: Controls) -> bool:
+    """Whether a record is a note or a totals row, which is then left out with a warning."""
+    filled = [cell for cell in cells if cell]
+    if any(map(looks_like_date, filled)) or (
+        re.search(r"\d", "".join(filled)) and not TOTAL.match(filled[0])
+    ):
         return False
+    controls.warn(f"line {line} is a note or a total, and was left out")
+    return True
 
 
 def headers(table: Table) -> Iterator[Header]:

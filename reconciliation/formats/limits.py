@@ -13,14 +13,16 @@ MAX_REFERENCE_CHARS = 800
 MAX_TEXT_CHARS = 1000
 # What is held whole: an MT940, BAI2 or OFX file, or one JSON document. This is some 150,000 bank lines.
 MAX_DOCUMENT_BYTES = 32 * MIB
-# A workbook is held in memory, at 32 bytes for each cell of the rectangle that its sheet spans.
+# A workbook is held in memory, by the rectangle that each sheet spans. This is 100,000 of Adyen's rows.
 MAX_WORKBOOK_BYTES = 256 * MIB
-MAX_WORKBOOK_CELLS = 5_000_000
+MAX_WORKBOOK_CELLS = 3_200_000
 # Reports compress about tenfold, and very repetitive ones fiftyfold.
 MAX_ZIP_RATIO = 200
 MAX_ZIP_MEMBERS = 1000
 MAX_XML_DEPTH = 64
+# The widest reports, with every metadata column, have a few hundred.
+MAX_COLUMNS = 1000
 # How far down a header row is looked for.
-MAX_PREAMBLE_ROWS = 100
+MAX_PREAMBLE_ROWS = 200
 # Failed checks, and warnings, kept per file.
 MAX_NOTES = 100

@@ -48,7 +48,9 @@ CREDIT_WORDS = frozenset(
     {"c", "cr", "crdt", "credit", "credito", "h", "haben", "bij", "haber", "in", "deposit"}
 )
 # A currency after a column's name, as in "Amount (EUR)" or "Betrag in €".
-UNIT = re.compile(r"(?:\s+(?:in|en))?(?:\s*[(\[]\s*([A-Za-z]{3}|[€£$])\s*[)\]]|[\s_]+([A-Z]{3}|[€£$]))\s*$")
+UNIT = re.compile(
+    r"(?:\s+(?:in|en))?(?:\s*[(\[\uff08]\s*([A-Za-z]{3}|[€£$])\s*[)\]\uff09]|[\s_]+([A-Z]{3}|[€£$]))\s*$"
+)
 
 
 @dataclass(frozen=True)
@@ -151,9 +153,9 @@ def _named(mapping: Mapping) -> list[str]:
 def likeliest_header(tables: list[Table]) -> Header | None:
     """For a table whose names suggest nothing: the full-width record just above its first dated row."""
     for table in tables:
-        *named, numbered = candidates(table) or [None]
-        if numbered and not any(numbered.written):
-            above = [header for header in named if header and header.line <= numbered.line]
+        found = candidates(table)
+        if found and not any((numbered := found.pop()).written):
+            above = [header for header in found if header.line <= numbered.line]
             return (
                 above[-1] if above and 2 * sum(map(bool, above[-1].written)) > table.usual_width else numbered
             )

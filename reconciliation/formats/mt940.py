@@ -1,7 +1,7 @@
 """SWIFT MT940 statements, with or without their message envelopes."""
 
 import re
-from calendar import isleap
+from calendar import monthrange
 from collections.abc import Iterator
 from datetime import date
 
@@ -23,7 +23,7 @@ CONTROL_CHARACTERS = re.compile("[\x01-\x08\x0b-\x1f]")
 BALANCE = re.compile(r"([CD]) ?(\d{6}) ?([A-Z]{3})? ?(\d[\d,.]*)", re.ASCII)
 ENTRY = re.compile(
     r"(?P<valued>\d{6})(?P<booked>\d{4}| {4})?(?P<mark>R?[CD])[A-Z]?[\n ]*(?P<amount>[\d,.]+)\n?"
-    r"(?P<type>[A-Z][A-Z0-9 ]{0,3})(?P<ours>[^\n]*?)(?://(?P<theirs>[^\n]*))?(?:\n(?P<details>.*))?",
+    r"(?P<type>[A-Z][A-Z0-9 ]{0,3}|(?=//|$))(?P<ours>[^\n]*?)(?://(?P<theirs>[^\n]*))?(?:\n(?P<details>.*))?",
     re.ASCII | re.DOTALL,
 )
 # German and Polish banks cut :86: into numbered subfields, some of which identify the other party.
@@ -33,7 +33,8 @@ PARTY_SUBFIELDS = ("30", "31", "32", "33", "38")
 
 def _fields(text: str) -> Iterator[tuple[int, str, str]]:
     """Each field's line, tag and content."""
-    start, tag, content = 0, "", []
+    start, tag = 0, ""
+    content: list[str] = []
     # Old German exports end lines with "@@".
     lines = text.replace("@@", "\n") if "@@:" in text else text
     for number, line in enumerate(CONTROL_CHARACTERS.sub("", lines).split("\n"), 1):
@@ -51,10 +52,11 @@ def _fields(text: str) -> Iterator[tuple[int, str, str]]:
 
 
 def _day(year: int, month: int, day: int, written: str) -> date:
-    # Banks that count 30 days to every month date their interest 29 or 30 February.
-    if month == 2 and day in (29, 30):
-        day = 29 if isleap(year) else 28
-    return calendar_day(year, month, day, written)
+    # Banks that count 30 days to every month date their interest 30 February, and some close on a 31st
+    # that the month lacks. Both mean its last day.
+    first = calendar_day(year, month, 1, written)
+    last = monthrange(first.year, month)[1]
+    return calendar_day(year, month, last if last < day <= 31 else day, written)
 
 
 def _full_day(text: str) -> date:

@@ -2,12 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from core.money import format_money
 from reconciliation.formats import paypal
 from reconciliation.formats.amounts import currency_code, rescale, whole_number
-from reconciliation.formats.columns import Header, folded
+from reconciliation.formats.columns import Header, folded, skip_note
 from reconciliation.formats.controls import Controls, Statement
 from reconciliation.formats.dates import Calendar
 from reconciliation.formats.errors import Unreadable
@@ -29,7 +29,7 @@ FOOTER_CELLS = 14
 
 
 def recognise(table: Table) -> bool:
-    types = [cells[0].upper() for _, cells in table.head]
+    types = [folded(cells[0]).upper() for _, cells in table.head]
     return ("CH" in types[:20] and "SH" in types[:20]) or {"SB"} < set(types) & {"SB", "CH", "FH", "SH", "RH"}
 
 
@@ -69,7 +69,6 @@ class _Reader:
         self.calendar = Calendar(options, controls, self._dates)
         self.indexes = list(range(1, len(COLUMNS) + 1))
         self.width = 0
-        self.account = ""
         self.period = Statement()
         self.section, self.report = _Tally(), _Tally()
         self.file_rows = 0
@@ -85,14 +84,16 @@ class _Reader:
 
     def rows(self) -> Iterator[Row]:
         first_line = next(
-            line for line, cells in self.table.head if cells[0].upper() in ("RH", "FH", "SH", "CH", "SB")
+            line
+            for line, cells in self.table.head
+            if folded(cells[0]).upper() in ("RH", "FH", "SH", "CH", "SB")
         )
         for line, cells in self.table.records():
             cells = [cell.strip() for cell in cells]
             try:
                 if line < first_line or not any(cells):
                     continue
-                if cells[0].upper() == "SB":
+                if folded(cells[0]).upper() == "SB":
                     yield from self._body(line, cells)
                 else:
                     self._frame(line, cells + [""] * FOOTER_CELLS)
@@ -120,7 +121,7 @@ class _Reader:
             tally.add(currency, gross, fee_currency, fee)
         self.file_rows += 1
         moment = self.calendar.moment(done or begun)
-        references = paypal.References(own, parent, invoice, custom, bank, self.account)
+        references = paypal.References(own, parent, invoice, custom, bank, self.period.account)
         apart = fee if fee_currency != currency else 0
         yield paypal.row(
             line, paypal.kind_of(code), code, moment, currency, gross, gross + fee - apart, references
@@ -129,7 +130,7 @@ class _Reader:
             yield paypal.row(line, Kind.FEE, code, moment, fee_currency, apart, apart, references)
 
     def _frame(self, line: int, cells: list[str]) -> None:
-        match record := cells[0].upper():
+        match record := folded(cells[0]).upper():
             case "RH":
                 self.report = _Tally()
             case "FH":
@@ -140,7 +141,7 @@ class _Reader:
                         "this file continues a split report, so only its own row count is checked"
                     )
             case "SH":
-                self.section, self.account, self.period = _Tally(), cells[3], Statement()
+                self.section, self.period = _Tally(), Statement(cells[3])
                 for bound in filter(None, cells[1:3]):
                     self.period.cover(self.calendar.day(bound))
                     self.controls.cover(self.calendar.day(bound))
@@ -168,7 +169,7 @@ class _Reader:
                 self.controls.compare(f"the {record} row count", whole_number(cells[1]), found)
             case "SF" | "RF" | "SC" | "RC":
                 pass
-            case _:
+            case _ if not skip_note(line, cells, self.controls):
                 raise Unreadable("is not a row type of the settlement report", value=cells[0])
 
     def _check_totals(self, cells: list[str], tally: _Tally) -> Statement:
@@ -181,8 +182,7 @@ class _Reader:
             )
             self.controls.fail(f"the {cells[0]} gross and fee totals are {said}, but add up to {given}")
         net = found[0] - found[1] + found[2] - found[3]
-        days = {"first_day": self.period.first_day, "last_day": self.period.last_day}
-        return Statement(self.account, currency, entries=tally.entries[currency], net=net, **days)
+        return replace(self.period, currency=currency, entries=tally.entries[currency], net=net)
 
     def _check_balances(self, statement: Statement, cells: list[str]) -> None:
         # The available and the total balance differ by what is held, and the rows explain one of the two.

@@ -29,8 +29,8 @@ from reconciliation.formats.tables import Table, delimited_tables, workbook_tabl
 
 # How each kind of document starts. A table's cells can hold anything, so every pattern is anchored.
 DOCUMENTS = (
-    (r"\A\s*(OFXHEADER\s*:|<.*?(?<!\w)OFX[\s>]|<OFX>)", Format.OFX, ofx.read),
     (r"\A\s*<.*?BkToCstmrStmt", Format.CAMT053, camt.read),
+    (r"\A\s*(OFXHEADER\s*:|<.*?(?<!\w)OFX[\s>]|<OFX>)", Format.OFX, ofx.read),
     (r'\A\s*[\[{].*?"transaction_(details|info)"', Format.PAYPAL_API, paypal_api.read),
     (r'\A\s*[\[{].*?"object"\s*:\s*"(list|balance_transaction|payout)"', Format.STRIPE_API, stripe_api.read),
     (r"\A\s*01,[^,\n]*,[^,\n]*, ?\d{6},", Format.BAI2, bai2.read),
@@ -44,6 +44,11 @@ REFUSED = (
         "Import the camt.053",
     ),
     (r"\A\s*<(!doctype html|html|table)", "this is a web page", "Download the statement as CSV or XLSX"),
+    (
+        r'\A\s*(```json|//|[\[{]\s*["{\]])',
+        "this is not JSON as Stripe's or PayPal's API lists transactions",
+        "",
+    ),
     (r"\A%PDF", "this is a PDF", "Download the statement as camt.053, MT940, BAI2, OFX, CSV or XLSX"),
 )
 PROVIDER_TABLES = {

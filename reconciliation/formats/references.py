@@ -5,7 +5,7 @@ import re
 from reconciliation.formats.errors import Unreadable
 
 TAG_PREFIX = "cuadre-"
-EXPONENT_FORM = re.compile(r"\d[.,]\d+[eE]\+\d+")
+SHOWN_AS_NUMBER = re.compile(r"\d[.,]\d+[eE]\+\d+|\d{1,3}([.,\s]\d{3}){4,}")
 
 
 def our_tag(text: str) -> str:
@@ -14,5 +14,5 @@ def our_tag(text: str) -> str:
 
 def refuse_rounded(reference: str) -> None:
     """A spreadsheet saves a long number as 4.81477E+15, and the digits that it drops are gone."""
-    if EXPONENT_FORM.fullmatch(reference):
-        raise Unreadable("is a reference that a spreadsheet has rounded", value=reference)
+    if SHOWN_AS_NUMBER.fullmatch(reference):
+        raise Unreadable("is a reference that a spreadsheet has turned into a number", value=reference)

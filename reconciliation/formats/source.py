@@ -16,7 +16,7 @@ from reconciliation.formats.errors import Unreadable
 
 # Enough to hold any preamble and header.
 HEAD_BYTES = 128 * 1024
-ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
+UNICODE = ["utf_8", "utf_16", "utf_32"]
 ZIP_FAULTS = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, UnicodeDecodeError)
 
 
@@ -44,8 +44,8 @@ class Source:
         sample = self.file.read(HEAD_BYTES)
         # Ending on a line keeps a UTF-8 character whole.
         sample += b"" if b"\0" in sample else self.file.readline(HEAD_BYTES)
-        match = charset_normalizer.from_bytes(sample, cp_isolation=ENCODINGS, threshold=10).best()
-        return match.encoding if match else "utf_8"
+        match = charset_normalizer.from_bytes(sample, cp_isolation=UNICODE, threshold=10).best()
+        return match.encoding if match else "cp1252"
 
     def text(self) -> IO[str]:
         # A byte that does not decode can only spoil a description: in an amount, date or code it is refused.

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from datetime import UTC, date, datetime
 from typing import Any
 
-from core.money import exponent
+from core.money import MAX_AMOUNT
+from payments.providers.stripe.amounts import from_stripe
 from reconciliation.formats import stripe
-from reconciliation.formats.amounts import currency_code, rescale
+from reconciliation.formats.amounts import currency_code
 from reconciliation.formats.controls import Controls
 from reconciliation.formats.dates import YEARS
 from reconciliation.formats.errors import Unreadable
@@ -18,9 +19,6 @@ from reconciliation.formats.rows import Kind, Row
 from reconciliation.formats.source import Source
 
 Json = dict[str, Any]
-
-# Where the API's decimals are not those of ISO 4217.
-DECIMALS = {"ISK": 2, "UGX": 2, "MGA": 0}
 
 
 def read(source: Source, options: Options, controls: Controls) -> Iterator[Row]:
@@ -67,8 +65,11 @@ def _tag(key: str, *objects: Json) -> str:
 
 
 def _minor(parent: Json, name: str) -> int:
-    currency = currency_code(parent["currency"])
-    return rescale(integer_at(parent, name), DECIMALS.get(currency, exponent(currency)), currency)
+    amount = integer_at(parent, name)
+    minor = from_stripe(abs(amount), currency_code(parent["currency"]))
+    if minor > MAX_AMOUNT:
+        raise Unreadable("is too large to be an amount", value=str(amount))
+    return -minor if amount < 0 else minor
 
 
 def _moment(parent: Json, name: str) -> tuple[date, datetime]:

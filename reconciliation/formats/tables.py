@@ -4,12 +4,13 @@ import csv
 import re
 import zipfile
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from datetime import datetime, timedelta
 from decimal import Decimal
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import islice
+from typing import IO
 
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum
 
@@ -20,8 +21,8 @@ from reconciliation.formats.source import Source, open_archive
 Record = tuple[int, list[str]]
 
 DELIMITERS = ",;\t|"
-CELL_ADDRESS = re.compile(rb"""\sr\s*=\s*["']([A-Za-z]+)(\d+)["']""")
-STRING_COUNT = re.compile(rb"""uniqueCount\s*=\s*["'](\d+)""")
+ROW_OR_CELL = re.compile(rb"""<(?:\w+:)?(row|c)\b(?:[^<>]*?\sr\s*=\s*["']([A-Za-z]*)0*(\d{1,12}))?""")
+STRING_COUNT = re.compile(rb"""uniqueCount\s*=\s*["']0*(\d{1,12})""")
 
 
 class Table:
@@ -39,13 +40,19 @@ class Table:
     @cached_property
     def head(self) -> list[Record]:
         """The first records that hold anything. A fault among them is reported when the rows are read."""
-        head = []
+        head, too_wide = [], 0
         try:
-            for line, cells in islice(self.records(), 2 * limits.MAX_PREAMBLE_ROWS):
-                if any(cells := [cell.strip() for cell in cells]):
+            for line, cells in islice(self.records(), limits.MAX_PREAMBLE_ROWS):
+                if any(cells[limits.MAX_COLUMNS :]):
+                    too_wide = line
+                    break
+                if any(cells := [cell.strip() for cell in cells[: limits.MAX_COLUMNS]]):
                     head.append((line, cells))
         except Unreadable:
             pass
+        if too_wide:
+            cause = f"a table may have at most {limits.MAX_COLUMNS:,} columns"
+            raise Unreadable(cause, "Export fewer columns", line=too_wide)
         return head
 
     @cached_property
@@ -85,7 +92,8 @@ class Sheet(Table):
 
     def records(self) -> Iterator[Record]:
         if self.sheet.start:
-            for line, cells in enumerate(self.sheet.iter_rows(preserve_errors=True), 1):
+            rows: Iterator[Sequence[object]] = self.sheet.iter_rows(preserve_errors=True)
+            for line, cells in enumerate(rows, 1):
                 yield line, [self._text(cell) for cell in cells]
 
     def _text(self, cell: object) -> str:
@@ -126,22 +134,34 @@ def _check_extent(archive: zipfile.ZipFile) -> None:
     """Calamine allocates the whole rectangle that a sheet spans, and aborts the process when it cannot."""
     cells = 0
     for member in archive.infolist():
-        width = height = strings = 0
         with archive.open(member) as part:
-            tail = b""
-            while chunk := part.read(limits.MIB):
-                chunk = tail + chunk
-                tail = chunk[-64:]
-                if addresses := CELL_ADDRESS.findall(chunk):
-                    columns, rows = zip(*addresses, strict=True)
-                    width = max(width, *map(_column_number, set(columns)))
-                    height = max(height, *(int(row[:12]) for row in set(rows)))
-                strings = max([strings, *(int(count[:12]) for count in STRING_COUNT.findall(chunk))])
-        cells += width * height
-        if max(cells, strings) > limits.MAX_WORKBOOK_CELLS:
+            cells += _cells_spanned(part)
+        if cells > limits.MAX_WORKBOOK_CELLS:
             cause = f"a workbook may span at most {limits.MAX_WORKBOOK_CELLS:,} cells"
             raise Unreadable(cause, "Download the report as CSV")
 
 
+def _cells_spanned(part: IO[bytes]) -> int:
+    width = height = row = column = 0
+    rest = b""
+    while chunk := part.read(limits.MIB):
+        whole, _, rest = (rest + chunk).rpartition(b">")
+        if len(rest) > limits.MIB and b"<" in rest[:1]:
+            raise Unreadable("the workbook holds a tag too long to be a cell")
+        rest = rest[rest.rfind(b"<") :]
+        # Room for the shared strings is reserved from their stated number.
+        if any(int(count) > limits.MAX_WORKBOOK_CELLS for count in STRING_COUNT.findall(whole)):
+            return limits.MAX_WORKBOOK_CELLS + 1
+        # A row or cell without an address follows the one before it.
+        for tag, letters, number in ROW_OR_CELL.findall(whole):
+            if tag == b"row":
+                row, column = int(number or row + 1), 0
+            else:
+                column = _column_number(letters) if letters else column + 1
+                width, height = max(width, column), max(height, int(number or row))
+    return width * height
+
+
+@lru_cache(maxsize=1024)
 def _column_number(letters: bytes) -> int:
     return sum((letter - 64) * 26**place for place, letter in enumerate(reversed(letters[:8].upper())))

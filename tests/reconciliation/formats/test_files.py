@@ -1,0 +1,224 @@
+import contextlib
+import csv
+import io
+import json
+import os
+import random
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+from django.core.management import CommandError, call_command
+
+from reconciliation.formats import Format, Unreadable, limits, open_report
+
+SAMPLES = Path(__file__).with_name("samples")
+FORMATS = {
+    "stripe_itemized.csv": Format.STRIPE_ITEMIZED,
+    "stripe_dashboard.csv": Format.STRIPE_DASHBOARD,
+    "stripe_api.jsonl": Format.STRIPE_API,
+    "adyen_settlement.csv": Format.ADYEN_SETTLEMENT,
+    "adyen_accounting.csv": Format.ADYEN_ACCOUNTING,
+    "paypal_stl.csv": Format.PAYPAL_STL,
+    "paypal_activity.csv": Format.PAYPAL_ACTIVITY,
+    "paypal_api.json": Format.PAYPAL_API,
+    "camt053.xml": Format.CAMT053,
+    "mt940.sta": Format.MT940,
+    "bai2.txt": Format.BAI2,
+    "statement.ofx": Format.OFX,
+    "bank.csv": Format.BANK_CSV,
+}
+SAVED = {
+    "windows": lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
+    "old mac": lambda text: text.replace("\n", "\r").encode(),
+    "utf-16": lambda text: text.encode("utf-16"),
+    "blank lines after": lambda text: text + "\n \n",
+}
+SPLINTERS = [
+    *(bytes([byte]) for byte in b"\0\n\"',;.-/:<>[]{}0 9\xff"),
+    b"null",
+    b"1e999",
+    b"9" * 40,
+    b"\\ud800",
+]
+MUTATIONS = int(os.environ.get("CUADRE_TEST_MUTATIONS", 150))
+
+
+def inspect(*arguments):
+    return json.loads(call_command("inspect_report", *map(str, arguments), "--json", stdout=io.StringIO()))
+
+
+def mutated(content, chance):
+    for _ in range(chance.randint(1, 3)):
+        start = chance.randrange(len(content) + 1)
+        end = start + chance.choice([0, 1, 1, 4, 40, 400])
+        patch = chance.choice(
+            [b"", content[start:end] * 2, chance.choice(SPLINTERS), chance.choice(SPLINTERS)]
+        )
+        content = content[:start] + patch + content[end:]
+    return content
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_the_format_is_recognised_from_the_content(name):
+    assert open_report(io.BytesIO((SAMPLES / name).read_bytes())).format is FORMATS[name]
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_no_row_holds_a_persons_name_or_address(read, sample, name):
+    rows, _ = read(sample(name))
+    assert rows
+    assert "Ruiz" not in repr(rows)
+    assert "@" not in repr(rows)
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_how_a_file_was_saved_changes_nothing(read, sample, zipped, name):
+    text = sample(name)
+    for way, save in (
+        SAVED | {"zipped": lambda text: zipped({"report": text, "__MACOSX/._report": "x"})}
+    ).items():
+        assert read(save(text)) == read(text), way
+
+
+@pytest.mark.parametrize("delimiter", ";\t|")
+def test_a_table_may_be_resaved_with_its_columns_reordered(read, sample, delimiter):
+    text, file = sample("adyen_settlement.csv"), io.StringIO()
+    csv.writer(file, delimiter=delimiter).writerows(row[::-1] for row in csv.reader(text.splitlines()))
+    assert read(file.getvalue()) == read(text)
+
+
+def test_a_short_utf8_file_is_not_taken_for_windows_text(read, sample):
+    assert read(sample("bank.csv", "-800.00", "\u2212800.00"))[0][1].net == -80000
+
+
+def test_the_files_of_a_zip_are_one_report_and_a_fault_names_its_file(read, sample, zipped):
+    part = sample("paypal_activity.csv")
+    assert len(read(zipped({"1.csv": part, "2.csv": part}))[0]) == 6
+    with pytest.raises(Unreadable, match=r"2\.csv, line 4: 'x' is not an amount"):
+        read(zipped({"1.csv": part, "2.csv": part.replace("-964", "x")}))
+    with pytest.raises(Unreadable, match="mixes mt940 and paypal-activity"):
+        read(zipped({"1.csv": part, "2.sta": sample("mt940.sta")}))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        (",net,", ",nett,", "line 1: the header has no column 'net'"),
+        (",description,", ",net,", "line 1: 'net' names two columns"),
+        ("Radar screening", "Radar, screening", "line 5: the row has 20 cells"),
+        ("Order of", '"Order of', "line 2: a quote is misplaced"),
+        ("2026-03-14 23:59:59", "2026-02-30", "line 3: '2026-02-30' is not a date"),
+        ("txn_2", "t" * 900, "line 3: the row's references are longer"),
+        ("Radar", "x" * limits.MAX_LINE_CHARS, "line 5: the line is longer"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_an_unreadable_table_names_the_line_and_the_cause(read, sample, old, new, message):
+    with pytest.raises(Unreadable, match=message):
+        read(sample("stripe_itemized.csv", old, new))
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [(b"", "empty"), (b"%PDF-1.7", "PDF"), (b"\xd0\xcf\x11\xe0", "old Excel"), (b"hello", "not a report")],
+)
+def test_other_files_are_refused_by_name(read, content, cause):
+    with pytest.raises(Unreadable, match=cause):
+        read(content)
+
+
+@pytest.mark.parametrize(
+    ("limit", "name"),
+    [
+        ("MAX_ROWS", "bank.csv"),
+        ("MAX_FILE_BYTES", "bank.csv"),
+        ("MAX_COLUMNS", "bank.csv"),
+        ("MAX_DOCUMENT_BYTES", "mt940.sta"),
+    ],
+)
+def test_limits_are_enforced(read, sample, monkeypatch, limit, name):
+    monkeypatch.setattr(limits, limit, 1)
+    with pytest.raises(Unreadable, match="at most"):
+        read(sample(name))
+
+
+def test_a_zip_bomb_is_refused_unopened(read, zipped):
+    with pytest.raises(Unreadable, match="times its size"):
+        read(zipped({"report.csv": b"0" * 8 * limits.MIB}))
+
+
+def test_a_workbook_with_one_far_cell_is_refused_before_it_is_laid_out(read, workbook):
+    with pytest.raises(Unreadable, match="may span at most"):
+        read(workbook([["Date", "Amount"]], top=1_000_000, left=16_000))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ("<Document", '<!DOCTYPE d [<!ENTITY a "aa"><!ENTITY b "&a;&a;">]><Document', "DTD"),
+        ("<Document", '<!DOCTYPE d [<!ENTITY a SYSTEM "sibling.txt">]><Document', "DTD"),
+        ("<Acct>", "<a>" * 100, "nests more than"),
+        ("Rent", "x" * 2 * limits.MAX_LINE_CHARS, "longer than"),
+    ],
+    ids=lambda value: value[:12],
+)
+def test_xml_entities_and_runaway_elements_are_refused(read, sample, old, new, cause):
+    with pytest.raises(Unreadable, match=cause):
+        read(sample("camt053.xml", old, new))
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_a_damaged_file_gives_sound_rows_or_a_clear_error(read, zipped, name):
+    chance, content = random.Random(name), (SAMPLES / name).read_bytes()
+    for number in range(MUTATIONS):
+        with contextlib.suppress(Unreadable):
+            rows, _ = read(mutated(content if number % 10 else zipped({name: content}), chance))
+            for row in rows:
+                assert row.key
+                assert row.net == row.gross - row.fee
+                assert b"\0" not in "".join(field for field in row if isinstance(field, str)).encode()
+
+
+def test_a_damaged_workbook_gives_rows_or_a_clear_error(read, sample, workbook, zipped):
+    chance = random.Random(1)
+    book = zipfile.ZipFile(io.BytesIO(workbook(csv.reader(sample("adyen_settlement.csv").splitlines()))))
+    parts = {name: book.read(name) for name in book.namelist()}
+    for _ in range(MUTATIONS):
+        name = chance.choice(["xl/worksheets/sheet2.xml"] * len(parts) + sorted(parts))
+        with contextlib.suppress(Unreadable):
+            rows, _ = read(zipped(parts | {name: mutated(parts[name], chance)}))
+            assert all(row.net == row.gross - row.fee for row in rows)
+
+
+def test_inspect_report_needs_no_database_and_no_secrets():
+    command = [Path(sys.executable).with_name("cuadre"), "inspect_report", SAMPLES / "adyen_settlement.csv"]
+    lines = subprocess.run(command, env={}, capture_output=True, text=True, check=True).stdout.splitlines()
+    assert {"Format   adyen-settlement", "Credits  1247.50 EUR", "Checks   none failed"} <= set(lines)
+
+
+def test_inspect_report_gives_totals_but_no_days_while_the_date_order_is_open(tmp_path):
+    file = tmp_path / "export.csv"
+    file.write_text("When,Sum\n01/02/2026,5.00\n")
+    with pytest.raises(CommandError, match="--mapping"):
+        inspect(file)
+    options = ["--mapping", '{"date": "When", "amount": "Sum"}', "--currency", "eur"]
+    figures = inspect(file, *options)
+    assert (figures["credits"], figures["first_day"]) == ({"EUR": 500}, None)
+    assert "--date-order" in figures["warnings"][0]
+    assert inspect(file, *options, "--date-order", "mdy")["first_day"] == "2026-01-02"
+
+
+@pytest.mark.skipif(not os.environ.get("CUADRE_TEST_SAMPLES"), reason="CUADRE_TEST_SAMPLES is not set")
+def test_public_samples_give_their_expected_figures():
+    folder = Path(os.environ["CUADRE_TEST_SAMPLES"])
+    for name, expected in json.loads((folder / "expected.json").read_text())["files"].items():
+        found = inspect(folder / name)
+        for figure in {"format", "entries", "credits", "debits", "row_types"} & set(expected):
+            assert found[figure] == expected[figure], name
+        assert len(found["failed_checks"]) == len(expected["failed_checks"]), name
+        for figure in ("currency", "entries", "opening", "closing") if "statements" in expected else ():
+            stated, given = ([each[figure] for each in side["statements"]] for side in (expected, found))
+            assert given == stated, name
