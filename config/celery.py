@@ -23,5 +23,6 @@ def _every(seconds: float, task: str) -> dict[str, Any]:
 
 app.conf.beat_schedule = {
     "sweep": _every(1, "core.tasks.sweep"),
+    "erase_receipt_bodies": _every(HOUR, "webhooks.tasks.erase_bodies"),
     "vacuum_outbox": _every(20, "core.tasks.vacuum_outbox"),
 }

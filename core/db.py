@@ -90,7 +90,7 @@ class Table(Generic[M]):
         changes = ", ".join(f'"{name}" = given."{name}"' for name in self._changing if name != "id")
         # The second condition bounds the scan by the index, whichever join the planner picks.
         self._update = (
-            f"UPDATE {self.name} t SET {changes} FROM json_populate_recordset(NULL::{self.name}, $1::json) given"
+            f"UPDATE {self.name} t SET {changes} FROM {given.format(rows='$1::json')} given"
             " WHERE t.id = given.id AND t.id = ANY($2)"
         )
 

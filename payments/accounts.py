@@ -88,6 +88,8 @@ def choose_gateway(merchant_id: str, currency: str, named: str | None) -> Gatewa
 
 
 def call_limits(account_id: str) -> Limits:
+    if not account_id:
+        return Limits()
     row = _row(account_id)
     return Limits(calls_per_second=0 if row.paused else row.rate_limit)
 

@@ -143,10 +143,12 @@ class Drain:
             try:
                 with transaction.atomic() if atomic else nullcontext():
                     for job in jobs:
-                        job.due, job.error = None, ""
+                        job.due, job.error, job.parked = None, "", False
                     calls = work(jobs)
                     calling = {id(call.job) for call in calls}
-                    queue.release([job for job in jobs if id(job) not in calling])
+                    ended = [job for job in jobs if id(job) not in calling]
+                    faults.clear(ended)
+                    queue.release(ended)
                 return calls
             except Exception as error:
                 if connection.connection is None or not connection.is_usable():

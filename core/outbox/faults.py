@@ -2,12 +2,16 @@
 
 import logging
 import traceback
-from datetime import timedelta
+from collections.abc import Sequence
+from datetime import datetime, timedelta
 
+from django.conf import settings
 from django.db import transaction
+from django.db.models import F
 from django.utils import timezone
 
-from core.cases import CaseDraft, Reason, open_cases
+from core.cases import CaseDraft, Reason, close_cases, open_cases
+from core.models import Case, Job
 from core.outbox import queue
 from core.outbox.handlers import HANDLERS, back_off
 from core.outbox.queue import Claimed
@@ -43,6 +47,11 @@ def record(job: Claimed, error: BaseException) -> None:
 
 def park(job: Claimed, error: str) -> None:
     """Open the technical case of a job that will not be tried again until it is replayed."""
+    job.parked = True
+    # A replay that failed again.
+    Case.objects.filter(key=case_key(job.id), resolved_at=None).update(
+        error=error, code_version=settings.RELEASE, version=F("version") + 1
+    )
     handler = HANDLERS.get(job.kind)
     fields = {
         "key": case_key(job.id),
@@ -55,3 +64,16 @@ def park(job: Claimed, error: str) -> None:
         **(handler.park(job.subject, error) if handler else {}),
     }
     open_cases([CaseDraft(**fields)])
+
+
+@transaction.atomic
+def replay(job_id: str, *, not_before: datetime | None = None) -> None:
+    """Run a parked job once more. Its case closes when it works, and shows the new error when it does not."""
+    kind, subject = job_id.split(":", 1)
+    queue.enqueue([HANDLERS[kind].job_for(subject)._replace(not_before=not_before)])
+    Job.objects.filter(id=job_id).update(faults=MAX_FAULTS - 1)
+
+
+def clear(jobs: Sequence[Claimed]) -> None:
+    if recovered := [case_key(job.id) for job in jobs if job.faults and not job.parked]:
+        close_cases(recovered, f"The step was run again by version {settings.RELEASE}, and worked.")

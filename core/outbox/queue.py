@@ -53,6 +53,7 @@ class Claimed:
     due: datetime | None = None
     error: str = ""
     overloaded: bool = False
+    parked: bool = False
 
     def postpone(self, until: datetime, *, error: str = "", overloaded: bool = False) -> None:
         """With an `error` the job counts as backlog meanwhile. `overloaded` slows its whole channel."""
@@ -106,7 +107,8 @@ def withdraw(ids: Sequence[str]) -> None:
 
 
 _PROMOTE = """
-UPDATE core_job SET since = CASE WHEN leased OR error <> '' THEN since ELSE due END, due = NULL, leased = false
+UPDATE core_job SET
+    since = CASE WHEN leased OR error <> '' THEN since ELSE due END, due = NULL, leased = false
 WHERE id = ANY(ARRAY(
     SELECT id FROM core_job WHERE lane = $1 AND due <= $2 ORDER BY due LIMIT 5000 FOR UPDATE SKIP LOCKED))
 """

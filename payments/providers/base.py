@@ -38,6 +38,8 @@ class Capabilities:
     hold: timedelta
     # An attempt can be canceled by our tag, before the provider's reference is known.
     cancel_by_tag: bool = False
+    # A declined attempt can be confirmed again by whoever saw its challenge, so it is canceled.
+    declines_linger: bool = False
     # The provider may make good a failed refund unasked, so its amount stays reserved until it is released.
     repairs_refunds: bool = False
 

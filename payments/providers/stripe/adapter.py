@@ -35,6 +35,7 @@ CAPABILITIES = Capabilities(
     },
     # The shortest of the card networks' holds. A response names the real one, and a webhook does not.
     hold=timedelta(days=4, hours=18),
+    declines_linger=True,
 )
 
 

@@ -44,6 +44,8 @@ _DISPUTE_OUTCOMES = {
     "needs_response": (Outcome.PENDING, 3),
     "under_review": (Outcome.PENDING, 3),
     "lost": (Outcome.LOST, 4),
+    "appeal_needs_response": (Outcome.LOST, 4),
+    "appeal_under_review": (Outcome.LOST, 4),
     "won": (Outcome.WON, 5),
     "prevented": (Outcome.LOST, 4),
 }

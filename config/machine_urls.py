@@ -1,0 +1,16 @@
+"""What programs call. config/wsgi.py serves these without the browser's middleware."""
+
+from django.urls import path
+
+from config import health
+from payments.api.urls import urlpatterns as api
+from webhooks import views as webhooks
+
+PREFIXES = ("/v1/", "/provider/", "/healthz", "/readyz")
+
+urlpatterns = [
+    path("provider/webhooks/<id:account_id>", webhooks.receive),
+    *api,
+    path("healthz", health.alive),
+    path("readyz", health.ready),
+]

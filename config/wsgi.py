@@ -1,0 +1,48 @@
+"""The web entry point. Browsers get Django's whole stack, and programs get their view and nothing else."""
+
+import io
+import logging
+import os
+from collections.abc import Iterable
+from typing import Any
+
+from django.core.handlers.wsgi import WSGIRequest
+from django.core.wsgi import get_wsgi_application
+from django.db import connections
+from django.http import HttpResponse
+from django.urls import Resolver404, get_resolver
+
+os.environ.setdefault("DJANGO_SETTINGS_MODULE", "config.settings")
+browser_application = get_wsgi_application()
+
+from config import machine_urls  # noqa: E402
+from core import problems  # noqa: E402
+
+logger = logging.getLogger(__name__)
+_resolver = get_resolver(machine_urls.__name__)
+
+
+def application(environ: dict[str, Any], start_response: Any) -> Iterable[bytes]:
+    if not environ["PATH_INFO"].startswith(machine_urls.PREFIXES):
+        return browser_application(environ, start_response)
+    if environ["REQUEST_METHOD"] == "POST" and not environ.get("CONTENT_LENGTH"):
+        # Django takes a chunked body for an empty one, which would turn a partial refund into a full one.
+        body = environ["wsgi.input"].read(problems.MAX_BODY_BYTES + 1)
+        environ.update({"wsgi.input": io.BytesIO(body), "CONTENT_LENGTH": str(len(body))})
+    response = _respond(WSGIRequest(environ))
+    if response.status_code >= 500:
+        # The connection may be broken, or be to a server that is no longer the primary.
+        connections["default"].close()
+    start_response(f"{response.status_code} {response.reason_phrase}", list(response.items()))
+    return [response.content]
+
+
+def _respond(request: WSGIRequest) -> HttpResponse:
+    try:
+        match = _resolver.resolve(request.path_info)
+        return match.func(request, **match.kwargs)
+    except Resolver404:
+        return problems.not_found(request)
+    except Exception:
+        logger.exception("%s %s failed", request.method, request.path_info)
+        return problems.server_error(request)

@@ -1,0 +1,60 @@
+"""JSON answers, and errors as RFC 9457 problem documents."""
+
+from http import HTTPStatus
+from typing import Any
+
+import orjson
+from django.http import HttpRequest, HttpResponse
+
+# Above the largest real request, which is a 3DS result or a provider's webhook.
+MAX_BODY_BYTES = 1024 * 1024
+
+
+class Problem(Exception):
+    def __init__(
+        self, status: int, code: str, detail: str, *, headers: dict[str, str] | None = None, **extra: Any
+    ):
+        super().__init__(detail)
+        self.status, self.code, self.headers, self.extra = status, code, headers, extra
+
+    def response(self) -> HttpResponse:
+        document = {
+            "type": "about:blank",
+            "title": HTTPStatus(self.status).phrase,
+            "status": self.status,
+            "code": self.code,
+            "detail": str(self),
+            **self.extra,
+        }
+        return json_response(document, self.status, self.headers, "application/problem+json")
+
+
+def json_response(
+    body: Any,
+    status: int = 200,
+    headers: dict[str, str] | None = None,
+    content_type: str = "application/json",
+) -> HttpResponse:
+    return HttpResponse(orjson.dumps(body, option=orjson.OPT_UTC_Z), content_type, status, headers=headers)
+
+
+def read_body(request: HttpRequest, limit: int = MAX_BODY_BYTES) -> bytes:
+    """Refuses a body that is too large before reading it."""
+    if int(request.META.get("CONTENT_LENGTH") or 0) > limit:
+        raise Problem(413, "request_too_large", f"The body may have at most {limit} bytes.")
+    return request.read()
+
+
+def not_found(request: HttpRequest) -> HttpResponse:
+    return Problem(
+        404, "not_found", "There is nothing at this path. Paths have no trailing slash."
+    ).response()
+
+
+def server_error(request: HttpRequest) -> HttpResponse:
+    return Problem(500, "internal_error", "Something went wrong. Send the same request again.").response()
+
+
+def database_unavailable() -> Problem:
+    detail = "The database is unavailable. Send the same request again."
+    return Problem(503, "unavailable", detail, headers={"Retry-After": "1"})

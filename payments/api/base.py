@@ -1,0 +1,91 @@
+"""What every API view shares: the key and its scope, and the translation of errors."""
+
+import logging
+import re
+from typing import Any, ClassVar
+
+from django.core.exceptions import ObjectDoesNotExist, SuspiciousOperation
+from django.db import InterfaceError, OperationalError
+from django.http import HttpResponse
+from rest_framework.exceptions import MethodNotAllowed
+from rest_framework.request import Request
+from rest_framework.views import APIView
+
+from core import keys, problems
+from core.keys import Caller
+from core.problems import Problem
+from payments.api.screening import invalid
+from payments.commands import Ask
+from payments.providers.base import Unsupported
+from payments.rules.requests import Refused
+
+logger = logging.getLogger(__name__)
+
+_IDEMPOTENCY_KEY = re.compile(r"[ -~]{1,255}")
+
+
+def bearer_token(request: Request) -> str:
+    scheme, _, token = request.META.get("HTTP_AUTHORIZATION", "").partition(" ")
+    return token.strip() if scheme.lower() == "bearer" and token.isascii() else ""
+
+
+def unauthorized(detail: str) -> Problem:
+    return Problem(401, "unauthorized", detail, headers={"WWW-Authenticate": "Bearer"})
+
+
+class Endpoint(APIView):
+    """Always JSON and never a session, so DRF's negotiation, versioning and authenticators are passed over."""
+
+    # The scope that each method needs.
+    scopes: ClassVar[dict[str, str]]
+    metadata_class = None
+    caller: Caller
+
+    def initial(self, request: Request, *args: Any, **kwargs: Any) -> None:
+        method = "GET" if request.method == "HEAD" else str(request.method)
+        if method not in self.scopes:
+            raise MethodNotAllowed(method)
+        caller = keys.authenticate(bearer_token(request))
+        if caller is None:
+            raise unauthorized("Send a valid API key as `Authorization: Bearer <key>`.")
+        if self.scopes[method] not in caller.scopes:
+            raise Problem(403, "insufficient_scope", f"This key lacks the scope {self.scopes[method]}.")
+        self.caller = caller
+
+    @property
+    def default_response_headers(self) -> dict[str, str]:
+        return {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
+
+    def ask(self, request: Request) -> Ask:
+        key = request.META.get("HTTP_IDEMPOTENCY_KEY", "").strip()
+        if not key:
+            raise Problem(
+                400, "idempotency_key_required", "Send an Idempotency-Key header, unique to this request."
+            )
+        if not _IDEMPOTENCY_KEY.fullmatch(key):
+            raise invalid({"Idempotency-Key": "Use at most 255 printable ASCII characters."})
+        return Ask(self.caller.merchant_id, key, self.caller.key_id)
+
+    def handle_exception(self, exc: Exception) -> HttpResponse:  # type: ignore[override]
+        match exc:
+            case Problem():
+                problem = exc
+            case Refused():
+                problem = Problem(409, exc.code, str(exc), **exc.extra)
+            case Unsupported():
+                problem = invalid({exc.field: str(exc)})
+            case ObjectDoesNotExist():
+                problem = Problem(404, "not_found", "This merchant has no such object.")
+            case MethodNotAllowed():
+                allowed = {"Allow": ", ".join(self.scopes)}
+                problem = Problem(
+                    405, "method_not_allowed", "This path does not take that method.", headers=allowed
+                )
+            case SuspiciousOperation():
+                problem = invalid({"query": "It has too many fields."})
+            case OperationalError() | InterfaceError():
+                logger.error("the database is unavailable: %s", type(exc).__name__)
+                problem = problems.database_unavailable()
+            case _:
+                raise exc
+        return problem.response()

@@ -1,0 +1,261 @@
+"""What each request may hold. Nothing is coerced: 72.0, "72" and true are not amounts."""
+
+import base64
+import re
+from collections.abc import Mapping
+from datetime import date, datetime
+from functools import cache, cached_property
+from typing import Any
+from urllib.parse import urlsplit
+
+from drf_spectacular.utils import extend_schema_field
+from rest_framework import serializers
+from rest_framework.serializers import ValidationError
+
+from core import money
+from payments.api.screening import check_text, invalid
+from payments.models import Payment
+
+MAX_METADATA_KEYS, MAX_METADATA_KEY, MAX_METADATA_VALUE = 50, 40, 500
+MAX_PAGE = 500
+
+
+class Amount(serializers.IntegerField):
+    def __init__(self, help_text: str, **options: Any) -> None:
+        super().__init__(min_value=1, max_value=money.MAX_AMOUNT, help_text=help_text, **options)
+
+    def to_internal_value(self, data: Any) -> int:
+        if type(data) is not int:
+            raise ValidationError("Give a whole number of minor units, such as 7200 for 72.00 EUR.")
+        return data
+
+
+class Text(serializers.CharField):
+    def __init__(self, max_length: int, **options: Any) -> None:
+        super().__init__(max_length=max_length, **options)
+
+    def to_internal_value(self, data: Any) -> str:
+        if not isinstance(data, str):
+            raise ValidationError("Give a string.")
+        return data
+
+    def run_validators(self, value: str) -> None:
+        # Screening has already refused what DRF's other validators look for.
+        if len(value) > (self.max_length or 0):
+            self.fail("max_length", max_length=self.max_length)
+
+
+class Currency(Text):
+    def to_internal_value(self, data: Any) -> str:
+        code = super().to_internal_value(data)
+        if not code.isascii() or code.upper() not in money.EXPONENTS:
+            raise ValidationError("Give an ISO 4217 code, such as EUR.")
+        return code.upper()
+
+
+class ReturnUrl(Text):
+    def to_internal_value(self, data: Any) -> str:
+        url = super().to_internal_value(data)
+        try:
+            parts = urlsplit(url)
+        except ValueError:
+            parts = urlsplit("")
+        # An app may have a scheme of its own.
+        if (
+            not (parts.scheme and parts.hostname)
+            or parts.scheme in ("javascript", "data", "file")
+            or " " in url
+        ):
+            raise ValidationError("Give a full URL, such as https://shop.example/return.")
+        if not url.isprintable():
+            raise ValidationError("It holds a control character.")
+        return url
+
+
+@extend_schema_field({"type": "object", "additionalProperties": True})
+class Object(serializers.Field):
+    def to_internal_value(self, data: Any) -> dict[str, Any]:
+        if not isinstance(data, dict):
+            raise ValidationError("Give an object.")
+        return data
+
+
+@extend_schema_field(
+    {
+        "type": "object",
+        "maxProperties": MAX_METADATA_KEYS,
+        "propertyNames": {"maxLength": MAX_METADATA_KEY},
+        "additionalProperties": {
+            "type": ["string", "integer", "boolean", "null"],
+            "maxLength": MAX_METADATA_VALUE,
+        },
+    }
+)
+class Metadata(Object):
+    def to_internal_value(self, data: Any) -> dict[str, Any]:
+        if len(super().to_internal_value(data)) > MAX_METADATA_KEYS:
+            raise ValidationError(f"It may have at most {MAX_METADATA_KEYS} keys.")
+        for key, value in data.items():
+            if len(key) > MAX_METADATA_KEY:
+                raise ValidationError(f"A key may have at most {MAX_METADATA_KEY} characters.")
+            if isinstance(value, dict | list | float) or len(str(value)) > MAX_METADATA_VALUE:
+                limit = f"a string of at most {MAX_METADATA_VALUE} characters"
+                raise ValidationError({key: [f"Give {limit}, an integer, a boolean or null."]})
+        return data
+
+
+class Input(serializers.Serializer):
+    @cached_property
+    def _writable_fields(self) -> list[serializers.Field]:  # type: ignore[override]
+        return list(self.fields.values())
+
+    @classmethod
+    def check(cls, given: Mapping[str, Any]) -> dict[str, Any]:
+        """The valid values, without those that are null. Raises a Problem that names every wrong field."""
+        # Building a serializer costs more than all the rest of a request, and validating changes nothing in it.
+        shared = _instance(cls)
+        errors = {
+            name[:100]: "There is no such field." for name in list(given)[:50] if name not in shared.fields
+        }
+        try:
+            values = shared.to_internal_value(given)
+        except ValidationError as error:
+            errors.update(_flatten(error.detail))
+        if errors or len(given) > len(shared.fields):
+            raise invalid(errors)
+        return {name: value for name, value in values.items() if value is not None}
+
+
+@cache
+def _instance(kind: type[Input]) -> Input:
+    return kind()
+
+
+def _flatten(detail: Any, name: str = "") -> dict[str, str]:
+    if not isinstance(detail, dict):
+        return {name: " ".join(detail)}
+    nested = (_flatten(inner, f"{name}.{key}" if name else key) for key, inner in detail.items())
+    return {path: message for part in nested for path, message in part.items()}
+
+
+_OPTIONAL: dict[str, Any] = {"required": False, "allow_null": True}
+
+
+class NewAttempt(Input):
+    payment_method = Text(255, help_text="The provider's token. Never a card number.")
+    payment_method_type = Text(40, help_text="By default, the last attempt's.", **_OPTIONAL)
+    provider_account = Text(40, help_text="The account that the token belongs to.", **_OPTIONAL)
+    provider_options = Object(help_text="A checked set of options for each provider.", **_OPTIONAL)
+    return_url = ReturnUrl(
+        2000, help_text="Where 3DS returns the browser. `payment=<id>` is added.", **_OPTIONAL
+    )
+
+    def validate_payment_method(self, token: str) -> str:
+        if not re.fullmatch(r"[!-~]+", token):
+            raise ValidationError("A token has only printable ASCII characters, and no spaces.")
+        return token
+
+
+class NewPayment(NewAttempt):
+    order = Text(200, help_text="Your order's id. An order has at most one live payment.")
+    amount = Amount("In the currency's minor unit.")
+    currency = Currency(3)
+    capture = serializers.ChoiceField(["manual", "automatic"], default="manual")
+    payment_method_type = Text(40, default="card")
+    customer_email = serializers.EmailField(max_length=254, allow_blank=True, **_OPTIONAL)
+    metadata = Metadata(**_OPTIONAL)
+
+    def validate_order(self, order: str) -> str:
+        if order != order.strip():
+            raise ValidationError("It starts or ends with white space, which would make it another order.")
+        return order
+
+
+class Authentication(Input):
+    details = Object(default=dict, help_text="What the browser brought back. It proves nothing by itself.")
+
+
+class Capture(Input):
+    amount = Amount("By default, all that was authorized. The rest is released.", required=False)
+
+
+class Cancel(Input):
+    pass
+
+
+class Refund(Input):
+    amount = Amount("By default, all that is left.", required=False)
+    reason = Text(500, allow_blank=True, **_OPTIONAL)
+
+
+class Query(Input):
+    @classmethod
+    def check(cls, given: Any) -> dict[str, Any]:
+        for name, values in given.lists():
+            check_text("query", name)
+            check_text(name[:100], values[0])
+            if len(values) > 1:
+                raise invalid({name[:100]: "It is given more than once."})
+        return super().check(given.dict())
+
+
+def to_cursor(position: str | int) -> str:
+    return base64.urlsafe_b64encode(str(position).encode()).decode().rstrip("=")
+
+
+class Cursor(Text):
+    def __init__(self, pattern: str) -> None:
+        self.pattern = pattern
+        super().__init__(100, required=False, allow_blank=True, help_text="The `next` of the last page.")
+
+    def to_internal_value(self, data: Any) -> str:
+        try:
+            position = base64.urlsafe_b64decode(data + "==").decode()
+        except ValueError:
+            position = ""
+        if not re.fullmatch(self.pattern, position, re.ASCII):
+            raise ValidationError("Send back the `next` of the last page, with the same filters.")
+        return position
+
+
+class Page(Query):
+    limit = serializers.IntegerField(min_value=1, max_value=MAX_PAGE, default=100)
+    cursor = Cursor(r"[a-z]+_\w+")
+
+
+class PaymentFilter(Page):
+    order = Text(200, required=False)
+    status = serializers.ChoiceField(Payment.Status.values, required=False)
+
+
+class JournalFilter(Page):
+    payment = Text(40, required=False)
+
+
+class EventFilter(JournalFilter):
+    cursor = Cursor(r"(pay_\w+:)?\d{1,18}")
+
+
+class BalanceFilter(Query):
+    as_of = Text(
+        40, required=False, help_text="A date (the end of that day in the books) or a time with its zone."
+    )
+    provider_account = Text(40, required=False)
+
+    def validate_as_of(self, text: str) -> date | datetime:
+        try:
+            # A plus sign that was not escaped arrives as a space.
+            when = (
+                date.fromisoformat(text)
+                if len(text) <= 10
+                else datetime.fromisoformat(re.sub(r" (?=\d\d:?\d\d$)", "+", text))
+            )
+        except ValueError:
+            raise ValidationError(
+                "Give a date such as 2027-03-31, or a time such as 2027-03-31T22:00:00Z."
+            ) from None
+        if isinstance(when, datetime) and when.tzinfo is None:
+            raise ValidationError("A time needs its zone, such as Z or +02:00.")
+        if not 1970 < when.year < 9000:
+            raise ValidationError("The year is out of range.")
+        return when

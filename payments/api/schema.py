@@ -1,0 +1,201 @@
+"""Describes the API's answers for OpenAPI. rules/render.py builds them, and a test holds the two together."""
+
+from collections.abc import Callable
+from typing import Any
+
+from drf_spectacular.utils import OpenApiParameter, OpenApiResponse, extend_schema
+
+from payments.api.inputs import Input, Query
+from payments.models import EventType, Kind, Operation, Origin, Payment
+from payments.providers.facts import Code
+
+Schema = dict[str, Any]
+
+TEXT: Schema = {"type": "string"}
+INTEGER: Schema = {"type": "integer"}
+BOOLEAN: Schema = {"type": "boolean"}
+TIME: Schema = {"type": "string", "format": "date-time"}
+ANY_OBJECT: Schema = {"type": "object"}
+
+
+def _object(optional: Schema | None = None, /, **properties: Schema) -> Schema:
+    return {"type": "object", "properties": properties | (optional or {}), "required": list(properties)}
+
+
+def _one_of(values: Any) -> Schema:
+    return {"type": "string", "enum": [str(value) for value in values]}
+
+
+def _list(item: Schema) -> Schema:
+    return {"type": "array", "items": item}
+
+
+def _or_null(schema: Schema) -> Schema:
+    return {"anyOf": [schema, {"type": "null"}]}
+
+
+def _note(schema: Schema, description: str) -> Schema:
+    return {**schema, "description": description}
+
+
+def ref(name: str) -> Schema:
+    return {"$ref": f"#/components/schemas/{name}"}
+
+
+def page(name: str) -> Schema:
+    return _object(data=_list(ref(name)), has_more=BOOLEAN, next=_or_null(TEXT))
+
+
+_STATUS = {
+    "status": _one_of(Payment.Status),
+    "processing": _note(BOOLEAN, "We are waiting on the provider, not on the buyer."),
+    "next_action": _or_null(
+        _object(type=TEXT, url=_or_null(TEXT), method=_or_null(TEXT), data=_or_null(ANY_OBJECT))
+    ),
+    "failure": _or_null(ref("Failure")),
+}
+BALANCES = _object(data=_list(ref("Balance")))
+COMPONENTS = {
+    "Failure": _object(
+        {"provider_code": _note(_or_null(TEXT), "On operations only. Do not show it to the buyer.")},
+        code=_one_of(Code),
+        buyer_message=TEXT,
+        retryable=_note(BOOLEAN, "The same payment method might work on another try."),
+    ),
+    "Status": _object(**_STATUS),
+    "Operation": _object(
+        id=TEXT,
+        payment=TEXT,
+        kind=_one_of(Kind),
+        status=_one_of(Operation.Status),
+        amount=INTEGER,
+        currency=TEXT,
+        origin=_one_of(Origin),
+        provider_reference=_or_null(TEXT),
+        failure=_or_null(ref("Failure")),
+        stray_amount=_note(INTEGER, "The part that is outside the payment's totals."),
+        created_at=TIME,
+    ),
+    "Payment": _object(
+        id=TEXT,
+        order=TEXT,
+        amount=INTEGER,
+        currency=TEXT,
+        capture=_one_of(("manual", "automatic")),
+        **_STATUS,
+        authorized_amount=INTEGER,
+        captured_amount=INTEGER,
+        refunded_amount=INTEGER,
+        pending_refund_amount=INTEGER,
+        released_amount=_note(INTEGER, "Authorized, and given back without being captured."),
+        reversed_amount=_note(INTEGER, "Captured, and later taken back by the provider."),
+        allowed_actions=_list(_one_of(("attempt", "authenticate", "capture", "cancel", "refund"))),
+        capture_before=_or_null(TIME),
+        dispute=_or_null(
+            _object(
+                provider_reference=TEXT, status=_one_of(("open", "won", "lost")), amount=INTEGER, reason=TEXT
+            )
+        ),
+        card=_or_null(_object(brand=TEXT, last4=TEXT)),
+        provider=TEXT,
+        provider_account=TEXT,
+        provider_reference=_or_null(TEXT),
+        operations=_list(ref("Operation")),
+        client_token=_note(_or_null(TEXT), "Lets the browser read the status. Null in events."),
+        metadata=ANY_OBJECT,
+        version=_note(INTEGER, "The highest is the newest."),
+        created_at=TIME,
+    ),
+    "Event": _object(
+        id=TEXT,
+        type=_one_of(EventType),
+        created_at=TIME,
+        payment=ref("Payment"),
+        operation=_or_null(ref("Operation")),
+    ),
+    "ProviderAccount": _object(
+        id=TEXT,
+        provider=TEXT,
+        mode=_one_of(("test", "live")),
+        public_key=_or_null(TEXT),
+        default=BOOLEAN,
+        default_for=_list(TEXT),
+    ),
+    "Journal": _object(
+        id=TEXT,
+        kind=TEXT,
+        operation=_or_null(TEXT),
+        posted_at=TIME,
+        effective_date={"type": "string", "format": "date"},
+        entries=_list(
+            _object(account=TEXT, direction=_one_of(("debit", "credit")), amount=INTEGER, currency=TEXT)
+        ),
+    ),
+    "Balance": _object(
+        {"held": INTEGER, "releasable": INTEGER}, account=TEXT, currency=TEXT, balance=INTEGER
+    ),
+    "Problem": _object(
+        {
+            "errors": _list(_object(field=TEXT, message=TEXT)),
+            "payment": _note(TEXT, "With `order_has_payment`."),
+            "available": _note(INTEGER, "With `amount_exceeds_available`."),
+        },
+        type=TEXT,
+        title=TEXT,
+        status=INTEGER,
+        code=TEXT,
+        detail=TEXT,
+    ),
+}
+
+_IDEMPOTENCY_KEY = OpenApiParameter(
+    "Idempotency-Key",
+    {"type": "string", "pattern": "^[!-~]{1,255}$"},
+    OpenApiParameter.HEADER,
+    required=True,
+    description="The same key and request return the first answer, with `Idempotent-Replayed: true`.",
+)
+
+
+def documented(
+    name: str,
+    answer: Schema,
+    given: type[Input] | None = None,
+    *,
+    status: int = 200,
+    security: str = "apiKey",
+) -> Callable[[Any], Any]:
+    is_query = given is None or issubclass(given, Query)
+    problem = OpenApiResponse(ref("Problem"), "A problem document with a stable `code`.")
+    return extend_schema(
+        operation_id=name,
+        tags=["payments" if "payment" in name or not is_query else "records"],
+        auth=[{security: []}],  # type: ignore[list-item]
+        request=None if is_query else given,
+        parameters=[_IDEMPOTENCY_KEY] if not is_query else [given] if given else [],
+        responses={
+            status: answer,
+            ("4XX", "application/problem+json"): problem,
+            (503, "application/problem+json"): problem,
+        },
+    )
+
+
+def finish_schema(result: Schema, **_: Any) -> Schema:
+    components = result["components"]
+    for request_body in components["schemas"].values():
+        request_body["additionalProperties"] = False
+    components["schemas"] |= COMPONENTS
+    components["securitySchemes"] = {
+        name: {"type": "http", "scheme": "bearer"} for name in ("apiKey", "clientToken")
+    }
+    result["webhooks"] = {
+        "event": {
+            "post": {
+                "description": "Sent to your endpoints with Standard Webhooks signatures, in no promised order.",
+                "requestBody": {"content": {"application/json": {"schema": ref("Event")}}},
+                "responses": {"2XX": {"description": "Anything else is retried under the same event id."}},
+            }
+        }
+    }
+    return result

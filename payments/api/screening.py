@@ -1,0 +1,114 @@
+"""Reads a request's JSON, and refuses what must never be stored: card data, and text PostgreSQL cannot hold."""
+
+import json
+import math
+import re
+from typing import Any
+
+from django.http import HttpRequest
+
+from core.problems import Problem, read_body
+
+# A 3DS result, the largest real body, stays under 50 kB.
+MAX_BODY_BYTES = 128 * 1024
+MAX_DEPTH = 8
+
+_UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
+_DIGIT_GROUPS = re.compile(r"(?<![A-Za-z0-9])\d+(?:[ .\-]\d+)*(?![A-Za-z0-9])", re.ASCII)
+# The lengths that each network issues, by its leading digits.
+_ISSUED = re.compile(
+    r"4(\d{12}|\d{15}|\d{18})|(5[1-5]|2[2-7])\d{14}|3[47]\d{13}|3[0689]\d{12,17}|35\d{14,17}|(5[06-8]|6\d)\d{14,17}"
+)
+_CODE_WORDS = r"cvc2?|cvv2?|cvn|csc|ccv|security.?code|card.?code|verification.?value"
+_CODE_NAME = re.compile(
+    rf"(?:^|[^a-z]|card|encrypted)(?:{_CODE_WORDS})(?:[^a-z]|$|code|number)", re.IGNORECASE
+)
+_CODE_IN_TEXT = re.compile(
+    rf"(?<![a-z])(?:{_CODE_WORDS})[\W_]{{1,5}}(?:is )?\d{{3,4}}(?![a-z\d])", re.IGNORECASE
+)
+_BARE_CODE = re.compile(r"\s*\d{3,4}\s*")
+# The shop's own numbers can look like a card's by chance, and are no place where one is put by mistake.
+_NOT_SCREENED = {"order", "amount", "return_url", "customer_email"}
+
+
+def invalid(errors: dict[str, str]) -> Problem:
+    detail = " ".join(f"{name}: {message}" for name, message in errors.items())
+    return Problem(
+        400,
+        "invalid_request",
+        detail,
+        errors=[{"field": name, "message": text} for name, text in errors.items()],
+    )
+
+
+def read_json(request: HttpRequest) -> dict[str, Any]:
+    # Broken bytes become lone surrogates, so that the field that holds them can be named.
+    text = read_body(request, MAX_BODY_BYTES).decode(errors="surrogateescape")
+    try:
+        body = json.loads(text) if text.strip() else {}
+    except RecursionError:
+        raise invalid({"body": f"It may be nested at most {MAX_DEPTH} deep."}) from None
+    except ValueError as error:
+        raise invalid({"body": f"It is not JSON: {error}."}) from None
+    if not isinstance(body, dict):
+        raise invalid({"body": "It must be a JSON object."})
+    _screen(body, "", 0, card_data=True)
+    if _BARE_CODE.fullmatch(str(body.get("payment_method", ""))):
+        raise _card_data("payment_method")
+    return body
+
+
+def check_text(name: str, text: str) -> None:
+    if _UNSTORABLE.search(text):
+        raise invalid({name: "It holds a NUL character or broken Unicode."})
+
+
+def _screen(value: Any, name: str, depth: int, *, card_data: bool) -> None:
+    if isinstance(value, str):
+        check_text(name, value)
+        if card_data and _holds_card_data(value):
+            raise _card_data(name)
+    elif isinstance(value, dict | list):
+        if depth >= MAX_DEPTH:
+            raise invalid({name: f"It may be nested at most {MAX_DEPTH} deep."})
+        for key, item in value.items() if isinstance(value, dict) else (("", each) for each in value):
+            # A key is screened before it is ever repeated in an answer.
+            _screen(key, name or "body", depth, card_data=card_data)
+            path = ".".join(filter(None, (name, key[:100])))
+            if card_data and item and _CODE_NAME.search(key) and any(map(str.isdigit, str(item))):
+                raise _card_data(path)
+            _screen(item, path, depth + 1, card_data=card_data and path not in _NOT_SCREENED)
+    elif isinstance(value, int | float):
+        if card_data and _holds_card_data(str(value)):
+            raise _card_data(name)
+        if not abs(value) < 2**63 or math.isnan(value):
+            raise invalid({name: "The number is too large."})
+
+
+def _holds_card_data(text: str) -> bool:
+    if _CODE_IN_TEXT.search(text):
+        return True
+    for found in _DIGIT_GROUPS.findall(text) if len(text) >= 13 else ():
+        groups = re.split(r"\D", found)
+        # A number may be followed or preceded by its expiry, so every run of whole groups is tried.
+        for start in range(len(groups)):
+            digits = ""
+            for group in groups[start : start + 19]:
+                digits += group
+                if len(digits) > 19:
+                    break
+                if len(digits) >= 13 and _ISSUED.fullmatch(digits) and _passes_luhn(digits):
+                    return True
+    return False
+
+
+def _passes_luhn(digits: str) -> bool:
+    doubled = (sum(divmod(int(digit) * 2, 10)) for digit in digits[-2::-2])
+    return (sum(map(int, digits[::-2])) + sum(doubled)) % 10 == 0
+
+
+def _card_data(name: str) -> Problem:
+    message = "It looks like a card number or security code. Send only the provider's token."
+    return Problem(
+        400, "card_data_refused", f"{name}: {message}", errors=[{"field": name, "message": message}]
+    )

@@ -1,0 +1,251 @@
+"""The jobs that call providers: send an operation until it is settled, look one up, and watch a hold."""
+
+import logging
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from datetime import timedelta
+from functools import partial
+from typing import Any, NamedTuple
+
+from django.conf import settings
+from django.db.models import F
+
+from core import db
+from core.cases import Reason
+from core.models import Case, Lane
+from core.outbox import faults
+from core.outbox.handlers import Call, Handler, back_off
+from core.outbox.queue import Claimed, NewJob
+from payments import accounts, store, tags
+from payments.accounts import Gateway
+from payments.models import Kind, Operation
+from payments.providers.base import Request
+from payments.providers.facts import About, Fact
+from payments.providers.transport import Line, NoAnswer, NotRun, ProviderError
+from payments.rules import conflicts, schedule
+from payments.rules.dossier import Dossier, Source
+from payments.rules.evidence import decide, retry_waiting
+from payments.rules.schedule import Step
+from payments.rules.settle import settling
+
+logger = logging.getLogger(__name__)
+
+# An operation's log keeps its first calls and its latest.
+CALLS_KEPT = 20
+MAX_LOOK_UP_TRIES = 12
+
+
+class Answer(NamedTuple):
+    payment_id: str
+    step: Step
+    try_number: int
+    facts: Sequence[Fact]
+    error: ProviderError | None
+    http_status: int
+    milliseconds: int
+
+
+def request_for(dossier: Dossier, operation: Operation) -> Request:
+    attempt = dossier.get(operation.attempt_id)
+    by_tag = operation.notes.get("by_tag")
+    authentication = dossier.open_on(attempt, Kind.AUTHENTICATE)
+    return Request(
+        about=About(operation.kind),
+        key=operation.id,
+        tag=tags.tag_of(operation.id),
+        attempt_tag=tags.tag_of(attempt.id),
+        amount=operation.amount,
+        currency=operation.currency,
+        automatic_capture=dossier.payment.automatic_capture,
+        given=operation.given,
+        created_at=operation.created_at,
+        reference=operation.provider_reference,
+        attempt_reference="" if by_tag else attempt.provider_reference,
+        attempt_alias=attempt.alias,
+        capture_reference=dossier.get(operation.parent_id).provider_reference if operation.parent_id else "",
+        authenticating=authentication is not None and not authentication.unsent,
+    )
+
+
+def _call(job: Claimed, dossier: Dossier, operation: Operation, step: Step) -> Call:
+    gateway, request = accounts.get_gateway(operation.account_id), request_for(dossier, operation)
+    return Call(job, partial(_ask, gateway, request, step, operation.payment_id, operation.tries))
+
+
+async def _ask(gateway: Gateway, request: Request, step: Step, payment_id: str, try_number: int) -> Answer:
+    ask = gateway.adapter.send if step is Step.SEND else gateway.adapter.look_up
+    line, began = Line(), time.monotonic()
+    facts: Sequence[Fact] = ()
+    error: ProviderError | None = None
+    try:
+        found = await ask(line, gateway.account, request)
+        facts = [fact if fact.tag else replace(fact, tag=_tag_for(fact, request, step)) for fact in found]
+    except ProviderError as caught:
+        error = caught
+    except Exception as caught:
+        logger.exception("could not read the provider's reply to %s", request.key)
+        error = NoAnswer(f"an unexpected reply ({faults.describe(caught)})")
+    return Answer(
+        payment_id, step, try_number, facts, error, line.last_status, int((time.monotonic() - began) * 1000)
+    )
+
+
+def _tag_for(fact: Fact, request: Request, step: Step) -> str:
+    # A look-up also finds what others did, so there only the provider's own word makes a movement ours.
+    found_by_the_way = step is Step.LOOK_UP and fact.about in (About.CAPTURE, About.REFUND)
+    return request.attempt_tag if found_by_the_way else request.tag
+
+
+def _take(dossier: Dossier, operation: Operation, answer: Answer) -> None:
+    result = str(
+        answer.error or ", ".join(f"{fact.about} {fact.outcome}" for fact in answer.facts) or "nothing found"
+    )
+    entry = {
+        "at": dossier.now.isoformat(),
+        "step": answer.step,
+        "http": answer.http_status,
+        "ms": answer.milliseconds,
+        "result": result,
+        "release": settings.RELEASE,
+    }
+    kept = (
+        operation.calls
+        if len(operation.calls) < 2 * CALLS_KEPT
+        else operation.calls[:CALLS_KEPT] + operation.calls[-CALLS_KEPT:]
+    )
+    operation.calls = [*kept, entry]
+    for fact in answer.facts:
+        decide(dossier, fact, Source.RESPONSE if answer.step is Step.SEND else Source.LOOK_UP)
+    if answer.error and answer.error.status in (401, 403):
+        dossier.open_case(
+            f"credentials:{operation.account_id}",
+            operation,
+            subject=operation.account_id,
+            reason=Reason.TECHNICAL_ERROR,
+            summary="The provider refuses this account's credentials. Its calls wait, and go on once they are fixed.",
+            error=f"The provider answers {answer.error}",
+            amount=None,
+            currency="",
+            recurs=True,
+        )
+
+
+@contextmanager
+def _operations_of(
+    jobs: Sequence[Claimed], payment_ids: Sequence[str] = ()
+) -> Iterator[dict[str, tuple[Dossier, Operation]]]:
+    if not payment_ids:
+        rows = db.run(
+            "SELECT payment_id FROM payments_operation WHERE id = ANY($1)", [job.subject for job in jobs]
+        )
+        payment_ids = [payment_id for (payment_id,) in rows]
+    with store.changing(payment_ids, jobs_in_hand={job.id for job in jobs}) as dossiers:
+        yield {each.id: (dossier, each) for dossier in dossiers.values() for each in dossier.operations}
+
+
+class _OperationHandler(Handler):
+    lane = Lane.CALLS
+
+    def job_for(self, subject: str) -> NewJob:
+        return NewJob(self.lane, self.kind, subject, Operation.objects.get(id=subject).account_id)
+
+    def park(self, subject: str, error: str) -> dict[str, Any]:
+        operation = Operation.objects.get(id=subject)
+        return {
+            "merchant_id": operation.merchant_id,
+            "account_id": operation.account_id,
+            "payment_id": operation.payment_id,
+            "amount": operation.amount,
+            "currency": operation.currency,
+            "limit": conflicts.limit_for(operation),
+        }
+
+
+class Send(_OperationHandler):
+    """One job follows an operation from its first send until it is settled."""
+
+    kind = store.SEND
+
+    def start(self, jobs: Sequence[Claimed]) -> Sequence[Call]:
+        calls = []
+        with _operations_of(jobs) as operations:
+            for job in jobs:
+                dossier, operation = operations[job.subject]
+                if step := schedule.begin(dossier, operation, settings.CHALLENGE_LIMIT):
+                    calls.append(_call(job, dossier, operation, step))
+                else:
+                    _plan(job, dossier, operation)
+        return calls
+
+    def finish(self, results: Sequence[tuple[Claimed, Answer]]) -> None:
+        with _operations_of(
+            [job for job, _ in results], [answer.payment_id for _, answer in results]
+        ) as operations:
+            for job, answer in results:
+                dossier, operation = operations[job.subject]
+                _take(dossier, operation, answer)
+                if answer.step is Step.SEND and operation.is_open:
+                    with settling(dossier):
+                        if isinstance(answer.error, NotRun):
+                            schedule.not_run(operation, answer.try_number)
+                        else:
+                            schedule.unanswered(operation)
+                    retry_waiting(dossier)
+                _plan(job, dossier, operation, answer.error)
+
+
+def _plan(job: Claimed, dossier: Dossier, operation: Operation, error: ProviderError | None = None) -> None:
+    if due := schedule.next_check(dossier, operation, settings.CHALLENGE_LIMIT):
+        in_doubt = operation.first_sent_at and not operation.accepted_at
+        problem = str(error or "") or ("the outcome is unknown" if in_doubt else "")
+        job.postpone(due, error=problem, overloaded=bool(error and error.overloaded))
+
+
+class LookUp(_OperationHandler):
+    """Ask the provider for its present word on an operation, settled or not."""
+
+    kind = store.LOOK_UP
+
+    def start(self, jobs: Sequence[Claimed]) -> Sequence[Call]:
+        calls = []
+        with _operations_of(jobs) as operations:
+            for job in jobs:
+                dossier, operation = operations[job.subject]
+                # A reversal is read through what it reversed.
+                asked = operation if operation.kind in set(About) else dossier.get(operation.parent_id)
+                calls.append(_call(job, dossier, asked, Step.LOOK_UP))
+        return calls
+
+    def finish(self, results: Sequence[tuple[Claimed, Answer]]) -> None:
+        with _operations_of(
+            [job for job, _ in results], [answer.payment_id for _, answer in results]
+        ) as operations:
+            for job, answer in results:
+                dossier, operation = operations[job.subject]
+                _take(dossier, operation, answer)
+                if answer.error and job.claims < MAX_LOOK_UP_TRIES:
+                    wait = back_off(job.claims, longest=timedelta(minutes=15))
+                    job.postpone(
+                        dossier.now + wait, error=str(answer.error), overloaded=answer.error.overloaded
+                    )
+                # Whoever has a case about it open is now looking at old evidence.
+                Case.objects.filter(subject=operation.id, resolved_at=None).update(version=F("version") + 1)
+
+
+class Watch(Handler):
+    kind = store.WATCH
+    lane = Lane.CALLS
+
+    def start(self, jobs: Sequence[Claimed]) -> Sequence[Call]:
+        with store.changing([job.subject for job in jobs]) as dossiers:
+            for job in jobs:
+                schedule.watch(dossiers[job.subject])
+                if due := schedule.next_watch(dossiers[job.subject]):
+                    job.postpone(due)
+        return []
+
+    def park(self, subject: str, error: str) -> dict[str, Any]:
+        [dossier] = store.read([subject])
+        return {"merchant_id": dossier.payment.merchant_id, "payment_id": subject}

@@ -1,0 +1,1 @@
+"""Events for the storefront, and their effects: signed deliveries and customer mail."""

@@ -1,0 +1,128 @@
+"""What deliveries and mail share: the attempt log, the retry schedule, giving up, and sending again."""
+
+import random
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import Any, NamedTuple
+
+from django.conf import settings
+from django.db import transaction
+from django.utils import timezone
+
+from core.cases import AgeLimit, CaseDraft, Reason, close_cases, open_cases
+from core.models import Lane
+from core.outbox import queue
+from core.outbox.handlers import Handler
+from core.outbox.queue import Claimed, NewJob
+from payments.events.publish import EFFECTS, effect_job
+from payments.models import Effect, EventType
+
+Status = Effect.Status
+
+# A blip is bridged in seconds, and a shop that is down over a weekend still gets its events.
+RETRY_WAITS = [
+    *(timedelta(seconds=n) for n in (1, 2, 5, 10, 15, 30)),
+    *(timedelta(minutes=n) for n in (1, 2, 5, 10, 30)),
+    *(timedelta(hours=n) for n in (1, 2, 4, 8, 12, 24, 24)),
+]
+ATTEMPTS_KEPT = 100
+
+
+class Attempt(NamedTuple):
+    """How one try ended. PENDING means that it certainly did not get through, and may be repeated."""
+
+    status: Effect.Status
+    result: str
+    overloaded: bool = False
+
+
+def case_key(effect_id: str) -> str:
+    return f"effect:{effect_id}"
+
+
+def lock(effect_ids: Sequence[str]) -> dict[str, Effect]:
+    effects = EFFECTS.select("WHERE id = ANY($1) ORDER BY id FOR NO KEY UPDATE", list(effect_ids))
+    return {effect.id: effect for effect in effects}
+
+
+def record(results: Sequence[tuple[Claimed, Attempt]]) -> None:
+    effects, now = lock([job.subject for job, _ in results]), timezone.now()
+    for job, attempt in results:
+        effect = effects[job.subject]
+        entry = {"at": now.isoformat(), "result": attempt.result, "release": settings.RELEASE}
+        effect.attempts = [*effect.attempts[1 - ATTEMPTS_KEPT :], entry]
+        effect.tries += 1
+        if effect.status == Status.DONE:
+            continue
+        was_given_up, effect.status = effect.status in (Status.FAILED, Status.UNCERTAIN), attempt.status
+        if attempt.status == Status.DONE:
+            effect.done_at = now
+            if was_given_up:
+                close_cases([case_key(effect.id)], "The earlier try got through after all.")
+        elif attempt.status == Status.PENDING and effect.tries <= len(RETRY_WAITS):
+            wait = RETRY_WAITS[effect.tries - 1] * random.uniform(0.9, 1.1)
+            job.postpone(now + wait, error=attempt.result, overloaded=attempt.overloaded)
+        elif attempt.status != Status.SKIPPED:
+            _give_up(effect, attempt.result)
+    EFFECTS.update(effects.values())
+
+
+def _give_up(effect: Effect, result: str) -> None:
+    about = _about(effect.id)
+    what = "The mail to the customer" if effect.target == Effect.MAIL else "The delivery to the shop"
+    if effect.status == Status.UNCERTAIN:
+        reason, summary = Reason.UNCERTAIN_EFFECT, f"{what} may or may not have been sent: {result}."
+    else:
+        effect.status = Status.FAILED
+        reason, summary = Reason.FAILED_EFFECT, f"{what} did not get through: {result}."
+    job = effect_job(effect)
+    fields = {"job": queue.job_id(job.kind, job.subject), "error": result, "recurs": True, **about}
+    open_cases(
+        [CaseDraft(key=case_key(effect.id), reason=reason, subject=effect.id, summary=summary, **fields)]
+    )
+
+
+def _about(effect_id: str) -> dict[str, Any]:
+    effect = Effect.objects.select_related("event__payment").get(id=effect_id)
+    payment = effect.event.payment
+    if effect.target == Effect.MAIL:
+        limit = AgeLimit.NOTICE
+    else:
+        limit = AgeLimit.REFUND if effect.event.type.startswith("refund.") else AgeLimit.FULFILMENT
+    at_stake = payment.captured_amount if effect.event.type == EventType.CAPTURED else payment.amount
+    return {
+        "merchant_id": payment.merchant_id,
+        "account_id": payment.account_id,
+        "payment_id": payment.id,
+        "amount": at_stake,
+        "currency": payment.currency,
+        "limit": limit,
+    }
+
+
+@transaction.atomic
+def send_again(effect_id: str) -> bool:
+    """Queue an effect afresh, under the same event id. Says no to one that is under way, and to a sent mail."""
+    effect = lock([effect_id])[effect_id]
+    if effect.status in (Status.PENDING, Status.SENDING) or (effect.target, effect.status) == (
+        Effect.MAIL,
+        Status.DONE,
+    ):
+        return False
+    effect.status, effect.tries = Status.PENDING, 0
+    EFFECTS.update([effect])
+    queue.enqueue([effect_job(effect)])
+    return True
+
+
+class EffectHandler(Handler):
+    lane = Lane.EFFECTS
+
+    def finish(self, results: Sequence[tuple[Claimed, Attempt]]) -> None:
+        record(results)
+
+    def job_for(self, subject: str) -> NewJob:
+        return effect_job(Effect.objects.get(id=subject))
+
+    def park(self, subject: str, error: str) -> dict[str, Any]:
+        return _about(subject)

@@ -1,0 +1,108 @@
+"""A merchant's endpoints and their signing secrets."""
+
+import base64
+import secrets
+from contextlib import suppress
+from datetime import timedelta
+from typing import NamedTuple
+
+from django.core.exceptions import ValidationError
+from django.db import transaction
+from django.utils import timezone
+from standardwebhooks import Webhook
+from yarl import URL
+
+from core import audit_log, crypto, outbound
+from core.ids import new_id
+from core.models import Mode
+from core.recent import forget, recent
+from payments.models import Endpoint
+
+ROTATION_WINDOW = timedelta(hours=24)
+
+
+class Destination(NamedTuple):
+    url: URL
+    active: bool
+    signers: list[Webhook]
+
+
+@recent
+def subscribed(merchant_id: str, event_type: str) -> list[str]:
+    active = Endpoint.objects.filter(merchant_id=merchant_id, active=True).values_list("id", "event_types")
+    return [endpoint_id for endpoint_id, types in active if not types or event_type in types]
+
+
+@recent
+def destination(endpoint_id: str) -> Destination:
+    endpoint = Endpoint.objects.get(id=endpoint_id)
+    stored = [endpoint.secret]
+    if (
+        endpoint.old_secret
+        and endpoint.old_secret_expires_at
+        and endpoint.old_secret_expires_at > timezone.now()
+    ):
+        stored.append(endpoint.old_secret)
+    signers = [Webhook(crypto.decrypt(each, owner=endpoint.id).decode()) for each in stored]
+    return Destination(URL(endpoint.url), endpoint.active, signers)
+
+
+@transaction.atomic
+def save_endpoint(endpoint: Endpoint, *, actor: str) -> tuple[Endpoint, str]:
+    """Create or change an endpoint. A new one's secret is returned, this once. Raises ValidationError."""
+    action, secret = "endpoint.change", ""
+    if not endpoint.id:
+        endpoint.id = new_id("ep")
+        action, secret = "endpoint.create", _new_secret(endpoint)
+    _check_url(endpoint)
+    endpoint.full_clean()
+    endpoint.save()
+    where = str(URL(endpoint.url).origin())
+    audit_log.record(
+        actor=actor,
+        action=action,
+        subject=endpoint.id,
+        merchant_id=endpoint.merchant_id,
+        to=where,
+        active=endpoint.active,
+    )
+    transaction.on_commit(forget)
+    return endpoint, secret
+
+
+@transaction.atomic
+def rotate_secret(endpoint_id: str, *, actor: str) -> str:
+    """Deliveries carry both signatures until the window ends, so the shop can switch in its own time."""
+    endpoint = Endpoint.objects.select_for_update().get(id=endpoint_id)
+    endpoint.old_secret, endpoint.old_secret_expires_at = endpoint.secret, timezone.now() + ROTATION_WINDOW
+    secret = _new_secret(endpoint)
+    endpoint.save()
+    audit_log.record(
+        actor=actor, action="endpoint.rotate_secret", subject=endpoint.id, merchant_id=endpoint.merchant_id
+    )
+    transaction.on_commit(forget)
+    return secret
+
+
+def _new_secret(endpoint: Endpoint) -> str:
+    secret = f"whsec_{base64.b64encode(secrets.token_bytes(24)).decode()}"
+    endpoint.secret = crypto.encrypt(secret.encode(), owner=endpoint.id)
+    return secret
+
+
+def _check_url(endpoint: Endpoint) -> None:
+    try:
+        url = URL(endpoint.url)
+    except ValueError:
+        url = URL()
+    if url.scheme not in ("http", "https") or not url.host:
+        raise ValidationError({"url": "Give a full address that starts with https://."})
+    if url.scheme == "http" and endpoint.merchant.mode == Mode.LIVE:
+        raise ValidationError({"url": "A live merchant's events are sent only over HTTPS."})
+    # A name is checked each time it is dialled. An address can be refused already.
+    with suppress(ValueError):
+        if not outbound.is_allowed("127.0.0.1" if url.host == "localhost" else url.host):
+            message = (
+                "This is a private address. To allow it, add its network to CUADRE_PRIVATE_ENDPOINT_NETWORKS."
+            )
+            raise ValidationError({"url": message})

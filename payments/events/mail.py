@@ -1,0 +1,100 @@
+"""Mails the customer a receipt or a refund notice. Mail cannot be repeated safely, so doubt goes to a person."""
+
+import asyncio
+import smtplib
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from email.utils import formataddr
+from functools import partial
+
+import orjson
+from django.conf import settings
+from django.core.mail import EmailMessage, get_connection
+from django.template.loader import render_to_string
+
+from core.merchants import get_merchant
+from core.money import format_money
+from core.outbox.handlers import Call
+from core.outbox.queue import Claimed
+from payments.events import effects, publish
+from payments.events.effects import Attempt, EffectHandler, Status
+from payments.models import Effect, Event, EventType
+
+# Its own threads, so that a stalled mail server cannot hold up name look-ups for deliveries.
+_senders = ThreadPoolExecutor(publish.effect_limits(Effect.MAIL).in_flight, "mail")
+
+
+class Mail(EffectHandler):
+    kind = publish.MAIL
+
+    def start(self, jobs: Sequence[Claimed]) -> Sequence[Call]:
+        locked = effects.lock([job.subject for job in jobs])
+        events = Event.objects.select_related("payment").in_bulk([each.event_id for each in locked.values()])
+        calls, ended = [], []
+        for job in jobs:
+            effect = locked[job.subject]
+            event = events[effect.event_id]
+            if effect.status == Status.SENDING:
+                ended.append((job, Attempt(Status.UNCERTAIN, "the worker stopped while it was sending")))
+            elif effect.status == Status.PENDING and not event.payment.customer_email:
+                ended.append((job, Attempt(Status.SKIPPED, "the address was erased")))
+            elif effect.status == Status.PENDING:
+                # Committed before the send, so that a crash leaves doubt and not a second mail.
+                effect.status = Status.SENDING
+                calls.append(Call(job, partial(_send_in_thread, compose(effect, event))))
+        publish.EFFECTS.update(locked.values())
+        if ended:
+            effects.record(ended)
+        return calls
+
+
+def compose(effect: Effect, event: Event) -> EmailMessage:
+    merchant, body = get_merchant(event.merchant_id), orjson.loads(event.body)
+    operation = body["operation"]
+    context = {
+        "merchant": merchant.name,
+        "payment": body["payment"],
+        "amount": format_money(operation["amount"] - operation["stray_amount"], operation["currency"]),
+    }
+    template = "receipt" if event.type == EventType.CAPTURED else "refund"
+    subject, _, text = render_to_string(f"mail/{template}.txt", context).partition("\n\n")
+    sender = merchant.mail_from or settings.DEFAULT_FROM_EMAIL
+    return EmailMessage(
+        subject=" ".join(subject.split()),
+        body=text,
+        from_email=formataddr((" ".join(merchant.name.split()), sender)),
+        to=[event.payment.customer_email],
+        headers={"Message-ID": f"<{effect.id}@{sender.rpartition('@')[2]}>"},
+    )
+
+
+async def _send_in_thread(message: EmailMessage) -> Attempt:
+    return await asyncio.get_running_loop().run_in_executor(_senders, _send, message)
+
+
+def _send(message: EmailMessage) -> Attempt:
+    connection = get_connection()
+    try:
+        connection.open()
+    except OSError as error:
+        return Attempt(
+            Status.PENDING, f"could not reach the mail server ({type(error).__name__})", overloaded=True
+        )
+    try:
+        connection.send_messages([message])
+    except smtplib.SMTPRecipientsRefused as error:
+        return _refused(min(code for code, _ in error.recipients.values()))
+    except (smtplib.SMTPSenderRefused, smtplib.SMTPDataError) as error:
+        return _refused(error.smtp_code)
+    except OSError as error:
+        return Attempt(Status.UNCERTAIN, f"the mail server stopped answering ({type(error).__name__})")
+    finally:
+        with suppress(OSError):
+            connection.close()
+    return Attempt(Status.DONE, "the mail server accepted it")
+
+
+def _refused(code: int) -> Attempt:
+    status = Status.PENDING if 400 <= code < 500 else Status.FAILED if code >= 500 else Status.UNCERTAIN
+    return Attempt(status, f"the mail server answered {code}")

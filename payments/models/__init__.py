@@ -1,0 +1,5 @@
+from payments.models.events import Effect, Endpoint, Event, EventType
+from payments.models.operation import Kind, Operation, Origin
+from payments.models.payment import Payment
+
+__all__ = ["Effect", "Endpoint", "Event", "EventType", "Kind", "Operation", "Origin", "Payment"]

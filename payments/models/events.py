@@ -1,0 +1,111 @@
+from django.contrib.postgres.fields import ArrayField
+from django.db import models
+from django.db.models import Q
+from django.utils import timezone
+
+from core.fields import KeyField, unchecked
+from core.models import Merchant
+from core.triggers import never_deleted
+from payments.models.payment import Payment
+
+
+class EventType(models.TextChoices):
+    REQUIRES_ACTION = "payment.requires_action"
+    AUTHORIZED = "payment.authorized"
+    EXPIRING = "payment.expiring"
+    CAPTURED = "payment.captured"
+    CAPTURE_FAILED = "payment.capture_failed"
+    CAPTURE_REVERSED = "payment.capture_reversed"
+    CAPTURE_RESTORED = "payment.capture_restored"
+    FAILED = "payment.failed"
+    CANCELED = "payment.canceled"
+    CANCEL_FAILED = "payment.cancel_failed"
+    DISPUTED = "payment.disputed"
+    DISPUTE_CLOSED = "payment.dispute_closed"
+    REFUND_SUCCEEDED = "refund.succeeded"
+    REFUND_FAILED = "refund.failed"
+    REFUND_REVERSED = "refund.reversed"
+
+
+class Event(models.Model):
+    """A business fact for the storefront."""
+
+    id = KeyField(primary_key=True)
+    merchant = models.ForeignKey(Merchant, related_name="+", **unchecked())
+    payment = models.ForeignKey(Payment, related_name="events", **unchecked(db_index=True))
+    operation_id = KeyField(blank=True)
+    type = KeyField(choices=EventType)
+    version = models.IntegerField(help_text="The payment's, at the time.")
+    created_at = models.DateTimeField()
+    body = models.TextField(help_text="The JSON that every delivery sends.")
+    position = models.BigIntegerField(
+        null=True, help_text="Its place in the merchant's feed, once it is read."
+    )
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(
+                name="ships_once", fields=["payment"], condition=Q(type=EventType.CAPTURED)
+            ),
+            models.UniqueConstraint(
+                name="event_in_feed", fields=["merchant", "position"], condition=Q(position__isnull=False)
+            ),
+        ]
+        indexes = [
+            models.Index(name="event_not_in_feed", fields=["merchant", "id"], condition=Q(position=None))
+        ]
+        triggers = [never_deleted()]
+
+    def __str__(self) -> str:
+        return self.id
+
+
+class Endpoint(models.Model):
+    """Where a merchant's events are delivered."""
+
+    id = KeyField(primary_key=True, editable=False)
+    merchant = models.ForeignKey(Merchant, models.PROTECT, related_name="endpoints")
+    url = models.CharField("URL", max_length=2000)
+    event_types = ArrayField(
+        models.CharField(choices=EventType), default=list, blank=True, help_text="Empty means all of them."
+    )
+    active = models.BooleanField(default=True)
+    secret = models.BinaryField(help_text="Encrypted.")
+    old_secret = models.BinaryField(null=True, help_text="Also signs, until its rotation window ends.")
+    old_secret_expires_at = models.DateTimeField(null=True, blank=True, editable=False)
+    created_at = models.DateTimeField(default=timezone.now, editable=False)
+
+    class Meta:
+        triggers = [never_deleted()]
+
+    def __str__(self) -> str:
+        return self.url
+
+
+class Effect(models.Model):
+    """One thing done about an event: its delivery to one endpoint, or the customer's mail."""
+
+    MAIL = "mail"
+
+    class Status(models.TextChoices):
+        PENDING = "pending"
+        # Only mail: it may be leaving now, so it is not sent again.
+        SENDING = "sending"
+        DONE = "done"
+        FAILED = "failed"
+        UNCERTAIN = "uncertain"
+        SKIPPED = "skipped"
+
+    id = KeyField(primary_key=True)
+    event = models.ForeignKey(Event, related_name="effects", **unchecked())
+    target = KeyField(help_text="An endpoint's id, or `mail`.")
+    status = KeyField(choices=Status, default=Status.PENDING.value)
+    tries = models.IntegerField(default=0, help_text="Since it was last queued.")
+    attempts = models.JSONField(default=list, help_text="The log of every try.")
+    done_at = models.DateTimeField(null=True)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(name="one_effect_per_target", fields=["event", "target"])]
+
+    def __str__(self) -> str:
+        return self.id

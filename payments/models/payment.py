@@ -1,0 +1,147 @@
+import pgtrigger
+from django.db import models
+from django.db.models import F, Q
+from django.db.models.functions import Lower
+from django_fsm import FSMField, transition
+
+from core.fields import KeyField, unchecked
+from core.models import Merchant, ProviderAccount
+from core.triggers import never_deleted
+
+
+class Status(models.TextChoices):
+    CREATED = "created"
+    REQUIRES_ACTION = "requires_action"
+    AUTHORIZED = "authorized"
+    CAPTURED = "captured"
+    PARTIALLY_REFUNDED = "partially_refunded"
+    REFUNDED = "refunded"
+    FAILED = "failed"
+    CANCELED = "canceled"
+    REVERSED = "reversed"
+
+
+_UNDECIDED = [Status.CREATED, Status.REQUIRES_ACTION]
+_UNCAPTURED = [*_UNDECIDED, Status.AUTHORIZED]
+_PAID = [Status.CAPTURED, Status.PARTIALLY_REFUNDED, Status.REFUNDED, Status.REVERSED]
+CLOSED = (Status.FAILED, Status.CANCELED, Status.REVERSED, Status.REFUNDED)
+LIVE = ~Q(status__in=CLOSED)
+
+
+class Payment(models.Model):
+    """What an order may do next. Its status and totals follow from its operations (rules/settle.py)."""
+
+    Status = Status
+
+    id = KeyField(primary_key=True)
+    merchant = models.ForeignKey(Merchant, related_name="+", **unchecked())
+    order = KeyField()
+    amount = models.BigIntegerField()
+    currency = KeyField()
+    automatic_capture = models.BooleanField()
+    customer_email = models.CharField(blank=True)
+    metadata = models.JSONField(default=dict)
+    created_at = models.DateTimeField()
+
+    status = FSMField(choices=Status, default=Status.CREATED.value, protected=True)
+    version = models.IntegerField(default=1)
+    processing = models.BooleanField(default=True)
+    authorized_amount = models.BigIntegerField(default=0)
+    captured_amount = models.BigIntegerField(default=0)
+    refunded_amount = models.BigIntegerField(default=0)
+    pending_refund_amount = models.BigIntegerField(default=0)
+    released_amount = models.BigIntegerField(default=0)
+    reversed_amount = models.BigIntegerField(default=0)
+    announced = models.BooleanField(default=False, help_text="The shop was told to ship.")
+    disputes = models.JSONField(default=dict, help_text="By the provider's reference.")
+    waiting = models.JSONField(default=list, help_text="Facts that came too early.")
+
+    # Of the current attempt.
+    attempt_id = KeyField()
+    account = models.ForeignKey(ProviderAccount, related_name="+", **unchecked())
+    next_action = models.JSONField(null=True)
+    failure_code = KeyField(blank=True)
+    capture_before = models.DateTimeField(null=True)
+    card_brand = KeyField(blank=True)
+    card_last4 = KeyField(blank=True)
+
+    class Meta:
+        constraints = [
+            models.CheckConstraint(name="payment_amount_is_positive", condition=Q(amount__gt=0)),
+            models.CheckConstraint(
+                name="payment_totals_are_in_bounds",
+                condition=Q(
+                    authorized_amount__lte=F("amount"),
+                    captured_amount__lte=F("authorized_amount") - F("released_amount"),
+                    captured_amount__gte=F("refunded_amount") + F("pending_refund_amount"),
+                    reversed_amount__range=(0, F("captured_amount")),
+                    refunded_amount__gte=0,
+                    pending_refund_amount__gte=0,
+                    released_amount__gte=0,
+                ),
+            ),
+            models.UniqueConstraint(
+                name="one_live_payment_per_order", fields=["order", "merchant"], condition=LIVE
+            ),
+        ]
+        indexes = [
+            models.Index(name="payment_closed_by_order", fields=["order"], condition=Q(status__in=CLOSED)),
+            models.Index(name="payment_by_status", fields=["merchant", "status", "id"]),
+            models.Index(Lower("customer_email"), name="payment_by_email", condition=~Q(customer_email="")),
+            models.Index(name="payment_by_last4", fields=["card_last4"], condition=~Q(card_last4="")),
+            models.Index(
+                name="payment_with_pending_refund",
+                fields=["merchant"],
+                condition=Q(pending_refund_amount__gt=0),
+            ),
+        ]
+        triggers = [
+            never_deleted(),
+            pgtrigger.Protect(
+                name="terms_are_fixed",
+                operation=pgtrigger.UpdateOf("merchant_id", "order", "amount", "currency"),
+                condition=pgtrigger.AnyChange("merchant", "order", "amount", "currency"),
+            ),
+        ]
+
+    def __str__(self) -> str:
+        return self.id
+
+    @property
+    def is_closed(self) -> bool:
+        return self.status in CLOSED
+
+    @transition(status, source=[Status.FAILED, Status.REQUIRES_ACTION], target=Status.CREATED)
+    def start_attempt(self) -> None:
+        """The only way back: the caller's new attempt."""
+
+    @transition(status, source=Status.CREATED, target=Status.REQUIRES_ACTION)
+    def challenge(self) -> None: ...
+
+    @transition(status, source=_UNDECIDED, target=Status.AUTHORIZED)
+    def authorize(self) -> None: ...
+
+    @transition(status, source=_UNDECIDED, target=Status.FAILED)
+    def fail(self) -> None: ...
+
+    @transition(status, source=_UNCAPTURED, target=Status.CANCELED)
+    def cancel(self) -> None: ...
+
+    # Steps can be skipped, and among the paid states a new fact, such as a reversal, moves it either way.
+
+    @transition(status, source=_UNCAPTURED + _PAID, target=Status.CAPTURED)
+    def capture(self) -> None: ...
+
+    @transition(status, source=_PAID, target=Status.PARTIALLY_REFUNDED)
+    def refund_in_part(self) -> None: ...
+
+    @transition(status, source=_PAID, target=Status.REFUNDED)
+    def refund_in_full(self) -> None: ...
+
+    @transition(status, source=_UNCAPTURED + _PAID, target=Status.REVERSED)
+    def reverse(self) -> None: ...
+
+
+def of_order(order: str) -> Q:
+    """Live and closed payments are in separate indexes, and this condition reaches both."""
+    return Q(LIVE, order=order) | Q(status__in=CLOSED, order=order)

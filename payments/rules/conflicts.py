@@ -1,0 +1,69 @@
+"""A fact that disagrees with us changes no money. It is looked up, and a case shows both versions."""
+
+from typing import Any
+
+from core.cases import AgeLimit, Reason
+from core.money import format_money
+from payments.models import Kind, Operation
+from payments.providers.facts import Fact
+from payments.rules.dossier import Dossier, Verdict
+
+
+def version_of(operation: Operation) -> dict[str, Any]:
+    return {
+        "about": operation.kind,
+        "outcome": operation.status,
+        "amount": operation.amount,
+        "currency": operation.currency,
+        "reference": operation.provider_reference,
+    }
+
+
+def limit_for(operation: Operation) -> AgeLimit:
+    return AgeLimit.REFUND if operation.kind.startswith(Kind.REFUND) else AgeLimit.FULFILMENT
+
+
+def figure_of(fact: Fact, operation: Operation) -> tuple[int, str]:
+    return operation.amount if fact.amount is None else fact.amount, fact.currency or operation.currency
+
+
+def differs(fact: Fact, operation: Operation) -> bool:
+    return figure_of(fact, operation) != (operation.amount, operation.currency)
+
+
+def amount_conflict(dossier: Dossier, operation: Operation, fact: Fact) -> Verdict:
+    ours, theirs = (
+        format_money(operation.amount, operation.currency),
+        format_money(*figure_of(fact, operation)),
+    )
+    if operation.is_open:
+        # The provider has the request, so sending it again would only repeat this answer.
+        operation.accepted_at = operation.accepted_at or dossier.now
+    summary = f"We have this {operation.kind} at {ours}, and the provider reports {theirs}."
+    return _park(dossier, operation, fact, Reason.AMOUNT_CONFLICT, summary)
+
+
+def contradiction(dossier: Dossier, operation: Operation, fact: Fact) -> Verdict:
+    summary = (
+        f"We have this {operation.kind} as {operation.status}, "
+        f"and the provider now reports “{fact.about} {fact.outcome}”."
+    )
+    return _park(dossier, operation, fact, Reason.CONTRADICTION, summary)
+
+
+def _park(dossier: Dossier, operation: Operation, fact: Fact, reason: Reason, summary: str) -> Verdict:
+    amount, currency = figure_of(fact, operation)
+    key = f"{reason}:{operation.id}:{fact.about}:{fact.outcome}:{amount}:{currency}"
+    if key not in operation.notes.get("conflicts", []):
+        operation.note(conflicts=[*operation.notes.get("conflicts", []), key])
+        dossier.look_up(operation)
+        dossier.open_case(
+            key,
+            operation,
+            reason=reason,
+            summary=summary,
+            ours=version_of(operation),
+            theirs=fact.to_json(),
+            limit=limit_for(operation),
+        )
+    return Verdict.PARKED

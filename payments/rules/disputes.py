@@ -1,0 +1,55 @@
+"""Facts about disputes. They only stop refunds: the money that a dispute moves is booked from reports."""
+
+from core.cases import AgeLimit, Reason
+from core.money import format_money
+from payments.models import EventType, Operation
+from payments.providers.facts import Fact, Outcome
+from payments.rules import conflicts
+from payments.rules.dossier import Dossier, Source, Verdict
+
+_STATUS = {Outcome.PENDING: "open", Outcome.WON: "won", Outcome.LOST: "lost"}
+# At equal rank, the outcome that leaves less to refund stands.
+_WEIGHT = {"open": 0, "won": 1, "lost": 2}
+
+
+def dispute(
+    dossier: Dossier, attempt: Operation, own: Operation | None, fact: Fact, source: Source
+) -> Verdict:
+    payment, status = dossier.payment, _STATUS[fact.outcome]
+    reference = fact.reference or attempt.id
+    known = payment.disputes.get(reference)
+    if known and (fact.rank, _WEIGHT[status]) <= (known["rank"], _WEIGHT[known["status"]]):
+        return Verdict.OLD_NEWS
+    amount, currency = conflicts.figure_of(fact, attempt)
+    record = {
+        "status": status,
+        "rank": fact.rank,
+        # In another currency, we cannot tell how much of the payment it covers, so it covers all.
+        "amount": amount if currency == payment.currency and amount else payment.amount,
+        "reason": fact.detail or (known or {}).get("reason", ""),
+        "attempt": attempt.id,
+    }
+    payment.disputes = payment.disputes | {reference: record}
+    if known and known["status"] == status:
+        return Verdict.APPLIED
+    if attempt is dossier.attempt:
+        dossier.tell(EventType.DISPUTED if status == "open" else EventType.DISPUTE_CLOSED)
+    key = f"dispute:{payment.id}:{reference}"
+    if status == "won":
+        dossier.close_case(key, "The dispute was won, and refunds are allowed again.")
+        return Verdict.APPLIED
+    if known:
+        dossier.close_case(key, f"The dispute is now {status}.")
+    outcome = "Refunds wait until it is won." if status == "open" else "It was lost, and cannot be refunded."
+    dossier.open_case(
+        key,
+        attempt,
+        reason=Reason.DISPUTE,
+        summary=f"The buyer disputed {format_money(amount, currency)}. {outcome}",
+        theirs=fact.to_json(),
+        amount=amount,
+        currency=currency,
+        limit=AgeLimit.NOTICE,
+        recurs=True,
+    )
+    return Verdict.APPLIED

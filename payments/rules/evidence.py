@@ -1,0 +1,101 @@
+"""The pure part of `apply`: find which attempt a fact is about, and let that kind's rules decide."""
+
+from payments import tags
+from payments.models import Kind, Operation, Origin
+from payments.providers.facts import About, Fact, Outcome
+from payments.rules import attempts, disputes, movements
+from payments.rules.dossier import Dossier, Source, Verdict
+from payments.rules.settle import settling
+
+_RULES = {
+    About.AUTHORIZE: attempts.authorization,
+    About.AUTHENTICATE: attempts.authentication,
+    About.CANCEL: attempts.cancellation,
+    About.CAPTURE: movements.movement,
+    About.REFUND: movements.movement,
+    About.DISPUTE: disputes.dispute,
+}
+
+
+def decide(dossier: Dossier, fact: Fact, source: Source) -> Verdict:
+    """Apply one fact, and then any that were waiting for it."""
+    verdict = _decide(dossier, fact, source)
+    payment = dossier.payment
+    if verdict is Verdict.WAITING:
+        stored = fact.to_json()
+        if all(entry["fact"] != stored for entry in payment.waiting):
+            payment.waiting = [
+                *payment.waiting,
+                {"fact": stored, "source": source, "since": dossier.now.isoformat()},
+            ]
+    elif verdict is Verdict.APPLIED:
+        retry_waiting(dossier)
+    return verdict
+
+
+def retry_waiting(dossier: Dossier) -> None:
+    payment = dossier.payment
+    for entry in payment.waiting:
+        if _decide(dossier, Fact.from_json(entry["fact"]), Source(entry["source"])) is not Verdict.WAITING:
+            payment.waiting = [other for other in payment.waiting if other is not entry]
+            if "case" in entry:
+                dossier.close_case(entry["case"], "What it waited for has happened, and it was applied.")
+            retry_waiting(dossier)
+            return
+
+
+def _decide(dossier: Dossier, fact: Fact, source: Source) -> Verdict:
+    tag = tags.parse(fact.tag)
+    own = next((each for each in dossier.operations if tag and each.id == tag.operation_id), None)
+    with settling(dossier):
+        attempt = _attempt_meant(dossier, own, fact) or _second_charge(dossier, own, fact)
+        if attempt is None:
+            return Verdict.WAITING if fact.about in (About.REFUND, About.DISPUTE) else Verdict.OLD_NEWS
+        if source.confirms and attempt.notes.get("contested"):
+            attempt.note(contested=False)
+        if fact.about is About.AUTHORIZE:
+            attempt.alias = attempt.alias or fact.alias
+        if fact.card_last4 and attempt is dossier.attempt:
+            dossier.payment.card_brand, dossier.payment.card_last4 = fact.card_brand, fact.card_last4
+        return _RULES[fact.about](dossier, attempt, own, fact, source)
+
+
+def _attempt_meant(dossier: Dossier, own: Operation | None, fact: Fact) -> Operation | None:
+    wanted = fact.attempt_reference
+    for operation in dossier.operations:
+        if (
+            wanted
+            and operation.kind == Kind.AUTHORIZE
+            and wanted in (operation.provider_reference, operation.alias)
+        ):
+            return operation
+    names = {fact.reference, fact.alias, fact.capture_reference} - {""}
+    named = own or next(
+        (each for each in dossier.operations if names & {each.provider_reference, each.alias}), None
+    )
+    if named is None:
+        return None
+    attempt = dossier.get(named.attempt_id)
+    if wanted and attempt.provider_reference:
+        return None
+    attempt.provider_reference = attempt.provider_reference or wanted
+    return attempt
+
+
+def _second_charge(dossier: Dossier, own: Operation | None, fact: Fact) -> Operation | None:
+    """Our tag on another of the provider's payments: it ran one request twice. Only money makes that matter."""
+    if (
+        own is None
+        or fact.outcome is not Outcome.SUCCEEDED
+        or fact.about not in (About.AUTHORIZE, About.CAPTURE)
+    ):
+        return None
+    attempt = dossier.add(
+        Kind.AUTHORIZE,
+        Origin.PROVIDER,
+        None,
+        account_id=own.account_id,
+        provider_reference=fact.attempt_reference,
+    )
+    attempt.succeed(dossier.now)
+    return attempt

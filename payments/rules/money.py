@@ -1,0 +1,166 @@
+"""Books money that has moved, and adds it up.
+
+Every succeeded capture, refund, reversal and recovery is split in two. What fits the payment's bounds goes
+to `merchant_payable` and counts in its totals. The rest is stray, and goes to `suspense`. The split looks
+only at net totals, so the same movements end in the same balances in any order.
+"""
+
+from collections import Counter
+from datetime import datetime
+from typing import NamedTuple
+
+from ledger.drafts import Account, JournalDraft, Line
+from payments.models import Kind, Operation, Origin
+from payments.rules.dossier import Dossier
+
+# Whether it adds to or takes from what the provider owes us.
+DIRECTION: dict[str, int] = {
+    Kind.CAPTURE: 1,
+    Kind.CAPTURE_REVERSAL: -1,
+    Kind.CAPTURE_RECOVERY: 1,
+    Kind.REFUND: -1,
+    Kind.REFUND_REVERSAL: 1,
+    Kind.REFUND_RECOVERY: -1,
+}
+
+
+class Totals(NamedTuple):
+    captured: int
+    # Net of refunds that came back, which are refundable again.
+    refunded: int
+    # Net of recoveries. `captured` stays gross.
+    reversed: int
+
+    @property
+    def kept(self) -> int:
+        return self.captured - self.refunded - self.reversed
+
+
+def totals(dossier: Dossier) -> Totals:
+    sums = dict.fromkeys(DIRECTION, 0)
+    for operation in dossier.operations:
+        if operation.kind in sums:
+            sums[operation.kind] += operation.booked_amount
+    return Totals(
+        captured=sums[Kind.CAPTURE],
+        refunded=sums[Kind.REFUND] - sums[Kind.REFUND_REVERSAL] + sums[Kind.REFUND_RECOVERY],
+        reversed=sums[Kind.CAPTURE_REVERSAL] - sums[Kind.CAPTURE_RECOVERY],
+    )
+
+
+def reserved(dossier: Dossier, *, besides: Operation | None = None) -> int:
+    """Refunds that are still open, and failed ones that the provider may yet make good."""
+    capture = dossier.capture
+    if capture is None:
+        return 0
+    refunds = [
+        each for each in dossier.children(capture, Kind.REFUND) if each.is_open and each is not besides
+    ]
+    return sum(each.amount for each in refunds if not each.notes.get("of_stray")) + sum(
+        each.booked_amount for each in dossier.operations if each.notes.get("reserved")
+    )
+
+
+def disputed(dossier: Dossier, attempt_id: str, status: str) -> int:
+    disputes = dossier.payment.disputes.values()
+    return sum(
+        each["amount"] for each in disputes if each["attempt"] == attempt_id and each["status"] == status
+    )
+
+
+def refundable(dossier: Dossier, *, besides: Operation | None = None) -> int:
+    lost = disputed(dossier, dossier.payment.attempt_id, "lost")
+    return max(0, totals(dossier).kept - reserved(dossier, besides=besides) - lost)
+
+
+def suspense(dossier: Dossier) -> Counter[tuple[str, str]]:
+    """Stray money by capture id and currency: positive if we hold the buyer's, negative if we paid too much."""
+    found: Counter[tuple[str, str]] = Counter()
+    for operation in dossier.operations:
+        if operation.stray_amount:
+            key = dossier.capture_behind(operation).id, operation.currency
+            found[key] += DIRECTION[operation.kind] * operation.stray_amount
+    return found
+
+
+def book(dossier: Dossier, operation: Operation, at: datetime | None, *, compensates: str = "") -> None:
+    """Mark a movement as succeeded, and draft its one journal."""
+    operation.stray_amount = operation.amount - _part_in_bounds(dossier, operation)
+    operation.succeed(dossier.now)
+    sign, currency = DIRECTION[operation.kind], operation.currency
+    lines = (
+        Line(Account.PROCESSOR_RECEIVABLE, sign * operation.amount, currency),
+        Line(Account.MERCHANT_PAYABLE, -sign * operation.booked_amount, currency),
+        Line(Account.SUSPENSE, -sign * operation.stray_amount, currency),
+    )
+    dossier.journals.append(
+        JournalDraft(
+            source_key=operation.id,
+            kind=operation.kind,
+            merchant_id=operation.merchant_id,
+            provider_account_id=operation.account_id,
+            lines=tuple(sorted((line for line in lines if line.amount), key=lambda line: line.amount < 0)),
+            actor=operation.actor if dossier.actor == "system" else dossier.actor,
+            effective_at=min(at or dossier.now, dossier.now),
+            operation_id=operation.id,
+            compensates=compensates,
+        )
+    )
+
+
+def _part_in_bounds(dossier: Dossier, operation: Operation) -> int:
+    if operation.currency != dossier.payment.currency:
+        return 0
+    if operation.kind == Kind.CAPTURE:
+        attempt = dossier.get(operation.attempt_id)
+        pays_the_order = (
+            attempt is dossier.attempt
+            and attempt.succeeded
+            and not (dossier.capture or dossier.payment.is_closed or dossier.cancel_wanted(attempt))
+        )
+        return min(operation.amount, attempt.amount) if pays_the_order else 0
+
+    capture = dossier.capture_behind(operation)
+    if capture is not dossier.capture:
+        return 0
+    now, stray = totals(dossier), suspense(dossier)[capture.id, operation.currency]
+    if operation.kind == Kind.CAPTURE_REVERSAL:
+        first, room = max(stray, 0), now.captured - now.reversed
+    elif operation.kind == Kind.CAPTURE_RECOVERY:
+        first, room = max(-stray, 0), now.reversed
+    elif operation.kind == Kind.REFUND_REVERSAL:
+        first, room = (
+            max(-stray, dossier.get(operation.parent_id).notes.get("from_suspense", 0)),
+            now.refunded,
+        )
+    else:
+        for_the_order = operation.origin != Origin.PROVIDER and not operation.notes.get("of_stray")
+        first, room = (
+            0 if for_the_order else min(max(stray, 0), operation.amount),
+            now.captured - now.refunded,
+        )
+        if first:
+            operation.note(from_suspense=first)
+    # What is in suspense is settled first.
+    part = min(max(operation.amount - first, 0), room)
+    would_reopen = DIRECTION[operation.kind] > 0 and now.kept + part > 0
+    return 0 if would_reopen and dossier.order_taken else part
+
+
+def stray_refundable(
+    dossier: Dossier, capture: Operation, currency: str, *, besides: Operation | None = None
+) -> int:
+    refunds = [each for each in dossier.children(capture, Kind.REFUND) if each is not besides]
+    on_its_way = sum(
+        each.amount
+        for each in refunds
+        if each.is_open and (each.notes.get("of_stray") or capture is not dossier.capture)
+    )
+    may_be_repaired = sum(
+        each.stray_amount
+        for refund in refunds
+        for each in dossier.children(refund, Kind.REFUND_REVERSAL)
+        if each.notes.get("reserved")
+    )
+    lost = disputed(dossier, capture.attempt_id, "lost")
+    return max(0, suspense(dossier)[capture.id, currency] - on_its_way - may_be_repaired - lost)

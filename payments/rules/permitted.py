@@ -1,0 +1,64 @@
+"""What a payment may do next. Each function gives the reason why not, or nothing if it may."""
+
+from payments.models import Kind, Payment
+from payments.rules import money
+from payments.rules.dossier import Dossier
+
+Status = Payment.Status
+
+
+def why_not_attempt(dossier: Dossier) -> str:
+    payment = dossier.payment
+    if payment.status not in (Status.FAILED, Status.REQUIRES_ACTION):
+        return "A new attempt needs a payment that has failed or waits on the buyer."
+    if payment.processing:
+        return "The last attempt may still succeed. Wait for its result."
+    if any(amount > 0 for amount in money.suspense(dossier).values()) or any(
+        each.notes.get("contested") for each in dossier.operations
+    ):
+        return "An earlier attempt may have taken the buyer's money. An operator must settle that first."
+    return ""
+
+
+def why_not_capture(dossier: Dossier) -> str:
+    payment = dossier.payment
+    if payment.status != Status.AUTHORIZED:
+        return f"Only an authorized payment can be captured, and this one is {payment.status}."
+    if dossier.cancel_wanted(dossier.attempt):
+        return "This payment was asked to be canceled."
+    if rival := dossier.open_on(dossier.attempt, Kind.CAPTURE, Kind.CANCEL):
+        return f"A {rival.kind} is already under way."
+    if payment.capture_before and payment.capture_before <= dossier.now:
+        return "The authorization has run out."
+    return ""
+
+
+def why_not_cancel(dossier: Dossier) -> str:
+    payment = dossier.payment
+    if payment.status not in (Status.CREATED, Status.REQUIRES_ACTION, Status.AUTHORIZED):
+        return f"A payment that is {payment.status} cannot be canceled."
+    rival = dossier.open_on(dossier.attempt, Kind.CAPTURE, Kind.CANCEL)
+    if rival and (rival.kind == Kind.CAPTURE or dossier.cancel_wanted(dossier.attempt)):
+        return f"A {rival.kind} is already under way."
+    return ""
+
+
+def why_not_refund(dossier: Dossier) -> str:
+    """Apart from the amount."""
+    payment = dossier.payment
+    if payment.status not in (Status.CAPTURED, Status.PARTIALLY_REFUNDED, Status.REFUNDED):
+        return f"Only a captured payment can be refunded, and this one is {payment.status}."
+    if money.disputed(dossier, payment.attempt_id, "open"):
+        return "The payment is disputed. Refunds wait until the dispute is won."
+    return ""
+
+
+def allowed_actions(dossier: Dossier) -> list[str]:
+    actions = {
+        "attempt": not why_not_attempt(dossier),
+        "authenticate": dossier.payment.next_action is not None,
+        "capture": not why_not_capture(dossier),
+        "cancel": not why_not_cancel(dossier),
+        "refund": not why_not_refund(dossier) and money.refundable(dossier) > 0,
+    }
+    return [action for action, allowed in actions.items() if allowed]

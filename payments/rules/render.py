@@ -1,0 +1,104 @@
+"""Payments and operations as the storefront sees them, in API answers and in events alike."""
+
+from typing import Any
+
+from payments.models import Operation
+from payments.providers.facts import Code
+from payments.rules import permitted
+from payments.rules.dossier import Dossier
+
+Json = dict[str, Any]
+
+_NOT_COMPLETED = "The payment could not be completed."
+# What a buyer may be told, and whether the same payment method might work on another try.
+_FAILURES: dict[str, tuple[str, bool]] = {
+    Code.CARD_DECLINED: ("Your card was declined. Please use another payment method.", False),
+    Code.INSUFFICIENT_FUNDS: ("Your card has insufficient funds. Please use another payment method.", False),
+    Code.EXPIRED_CARD: ("Your card has expired. Please use another payment method.", False),
+    Code.INCORRECT_DETAILS: ("Some of your card's details are incorrect. Please check them.", True),
+    Code.AUTHENTICATION_FAILED: ("Your bank could not confirm that it was you. Please try again.", True),
+    Code.AUTHENTICATION_REQUIRED: ("Your bank needs to confirm that it is you. Please try again.", True),
+    Code.INVALID_PAYMENT_METHOD: ("That payment method cannot be used. Please enter it again.", False),
+    Code.PROCESSING_ERROR: ("The payment could not be processed. Please try again.", True),
+    Code.EXPIRED: ("The payment has expired. Please start again.", True),
+    Code.CANCELED: ("The payment was canceled.", True),
+}
+
+
+def failure(code: str) -> Json | None:
+    if not code:
+        return None
+    message, retryable = _FAILURES.get(code, (_NOT_COMPLETED, False))
+    return {"code": code, "buyer_message": message, "retryable": retryable}
+
+
+def operation(operation: Operation) -> Json:
+    failed = failure(operation.failure_code)
+    return {
+        "id": operation.id,
+        "payment": operation.payment_id,
+        "kind": operation.kind,
+        "status": operation.status,
+        "amount": operation.amount,
+        "currency": operation.currency,
+        "origin": operation.origin,
+        "provider_reference": operation.provider_reference or None,
+        "failure": failed and {**failed, "provider_code": operation.failure_detail or None},
+        "stray_amount": operation.stray_amount,
+        "created_at": operation.created_at,
+    }
+
+
+def accepted(accepted: Operation) -> Json:
+    """The operation as it stood when it was accepted, which is every answer to its idempotency key."""
+    as_new = {
+        "status": Operation.Status.PENDING,
+        "provider_reference": None,
+        "failure": None,
+        "stray_amount": 0,
+    }
+    return operation(accepted) | as_new
+
+
+def payment(dossier: Dossier, client_token: str | None = None) -> Json:
+    payment = dossier.payment
+    return {
+        "id": payment.id,
+        "order": payment.order,
+        "amount": payment.amount,
+        "currency": payment.currency,
+        "capture": "automatic" if payment.automatic_capture else "manual",
+        "status": payment.status,
+        "processing": payment.processing,
+        "authorized_amount": payment.authorized_amount,
+        "captured_amount": payment.captured_amount,
+        "refunded_amount": payment.refunded_amount,
+        "pending_refund_amount": payment.pending_refund_amount,
+        "released_amount": payment.released_amount,
+        "reversed_amount": payment.reversed_amount,
+        "allowed_actions": permitted.allowed_actions(dossier),
+        "next_action": payment.next_action,
+        "capture_before": payment.capture_before,
+        "failure": failure(payment.failure_code),
+        "dispute": _dispute(dossier),
+        "card": {"brand": payment.card_brand, "last4": payment.card_last4} if payment.card_last4 else None,
+        "provider": dossier.provider_of(payment.account_id).name,
+        "provider_account": payment.account_id,
+        "provider_reference": dossier.attempt.provider_reference or None,
+        "operations": [operation(each) for each in dossier.operations],
+        "client_token": client_token,
+        "metadata": payment.metadata,
+        "version": payment.version,
+        "created_at": payment.created_at,
+    }
+
+
+def _dispute(dossier: Dossier) -> Json | None:
+    """Of several, the one that matters most."""
+    payment = dossier.payment
+    shown = [
+        {"provider_reference": reference, **{name: record[name] for name in ("status", "amount", "reason")}}
+        for reference, record in payment.disputes.items()
+        if record["attempt"] == payment.attempt_id
+    ]
+    return min(shown, key=lambda each: ("open", "lost", "won").index(each["status"]), default=None)

@@ -1,0 +1,246 @@
+"""What to do next about an open operation or a running hold, and when. Time alone never fails anything."""
+
+from datetime import datetime, timedelta
+from enum import StrEnum
+
+from core.cases import Reason
+from core.outbox.handlers import back_off
+from payments.models import EventType, Kind, Operation, Origin, Payment
+from payments.providers.facts import About, Code
+from payments.rules import conflicts, money, movements
+from payments.rules.dossier import Dossier
+from payments.rules.settle import settling
+
+# The provider's clock and ours differ, and a resend just after the key is forgotten would charge again.
+RETENTION_MARGIN = 0.95
+LONGEST_RETRY = timedelta(minutes=15)
+# While the provider is down, what was never sent is tried this often. The account's pace bounds the load.
+LONGEST_UNSENT_RETRY = timedelta(seconds=30)
+FIRST_LOOK_UP = timedelta(seconds=15)
+LONGEST_LOOK_UP = timedelta(hours=6)
+# A blocked operation is queued at once when it is freed. This only bounds the cost of a mistake in that.
+BLOCKED_RECHECK = timedelta(hours=1)
+# Providers keep their events this long. After that, only a report or a person can tell.
+LOOK_UP_FOR = timedelta(days=60)
+EXPIRY_WARNING = timedelta(hours=24)
+# A provider releases a hold a little after its deadline, and then tells us.
+EXPIRY_GRACE = timedelta(hours=1)
+WAITING_LIMIT = timedelta(hours=1)
+
+
+class Step(StrEnum):
+    SEND = "send"
+    LOOK_UP = "look_up"
+
+
+def is_blocked(dossier: Dossier, operation: Operation) -> bool:
+    """Whether an unsent operation must wait for something else."""
+    if operation.kind == Kind.AUTHORIZE:
+        return operation.queued
+    attempt = dossier.get(operation.attempt_id)
+    if operation.kind == Kind.CANCEL:
+        return not (attempt.provider_reference or dossier.capabilities(operation).cancel_by_tag)
+    if operation.kind == Kind.AUTHENTICATE:
+        return dossier.open_on(attempt, Kind.AUTHENTICATE) is not operation
+    return operation.kind == Kind.REFUND and money.disputed(dossier, attempt.id, "open") > 0
+
+
+def begin(dossier: Dossier, operation: Operation, challenge_limit: timedelta) -> Step | None:
+    """Choose the operation's next call, and note it. The caller commits that before it makes the call."""
+    if not operation.is_open:
+        return None
+    if operation.unsent:
+        step = _first_step(dossier, operation)
+    else:
+        with settling(dossier):
+            step = _later_step(dossier, operation, challenge_limit)
+    if step:
+        operation.tries += 1
+    return step
+
+
+def _first_step(dossier: Dossier, operation: Operation) -> Step | None:
+    if is_blocked(dossier, operation):
+        return None
+    if operation.kind == Kind.REFUND and not _still_fits(dossier, operation):
+        with settling(dossier):
+            movements.refuse(dossier, operation, Code.NOT_REFUNDABLE)
+        return None
+    if operation.kind == Kind.CANCEL:
+        # A resend must repeat the first request, even if the reference has become known meanwhile.
+        operation.note(by_tag=not dossier.get(operation.attempt_id).provider_reference)
+    operation.first_sent_at = dossier.now
+    return Step.SEND
+
+
+def _still_fits(dossier: Dossier, refund: Operation) -> bool:
+    """A dashboard's refund, a reversal or a lost dispute may have taken the money while this one queued."""
+    if refund.notes.get("of_stray"):
+        capture = dossier.get(refund.parent_id)
+        return refund.amount <= money.stray_refundable(dossier, capture, refund.currency, besides=refund)
+    return refund.amount <= money.refundable(dossier, besides=refund)
+
+
+def _later_step(dossier: Dossier, operation: Operation, challenge_limit: timedelta) -> Step | None:
+    now, can_look = dossier.now, dossier.capabilities(operation).look_up
+    if operation.status == Operation.Status.PENDING and not operation.accepted_at:
+        # It was sent, and its worker never came back.
+        operation.lose_track()
+    if now >= _deadline(dossier, operation):
+        _escalate(dossier, operation)
+    elif _may_resend(dossier, operation) and (operation.tries % 2 or not can_look):
+        # Resends alternate with look-ups, since a provider may replay an error for as long as it has the key.
+        return Step.SEND
+    abandoned_at = _abandoned_at(dossier, operation, challenge_limit)
+    if abandoned_at and now >= abandoned_at:
+        # The buyer may have passed the challenge unheard, so look once more first.
+        if not can_look or operation.notes.get("last_look"):
+            dossier.add(Kind.CANCEL, Origin.SYSTEM, operation)
+            return None
+        operation.note(last_look=True)
+    return Step.LOOK_UP if can_look and now < operation.created_at + LOOK_UP_FOR else None
+
+
+def _may_resend(dossier: Dossier, operation: Operation) -> bool:
+    if operation.accepted_at:
+        return False
+    attempt = dossier.get(operation.attempt_id)
+    if operation.kind in (Kind.AUTHORIZE, Kind.AUTHENTICATE):
+        return not dossier.on(attempt, Kind.CANCEL)
+    return operation.kind != Kind.REFUND or not money.disputed(dossier, attempt.id, "open")
+
+
+def _deadline(dossier: Dossier, operation: Operation) -> datetime:
+    capabilities, about = dossier.capabilities(operation), About(operation.kind)
+    if operation.accepted_at:
+        return operation.accepted_at + capabilities.result_deadline[about]
+    assert operation.first_sent_at
+    return operation.first_sent_at + capabilities.key_retention[about] * RETENTION_MARGIN
+
+
+def _abandoned_at(dossier: Dossier, attempt: Operation, limit: timedelta) -> datetime | None:
+    if not attempt.notes.get("action") or dossier.on(attempt, Kind.CANCEL):
+        return None
+    return datetime.fromisoformat(attempt.notes["challenged_at"]) + limit
+
+
+def _escalate(dossier: Dossier, operation: Operation) -> None:
+    if operation.notes.get("overdue"):
+        return
+    operation.note(overdue=True)
+    summary = (
+        f"The provider accepted this {operation.kind}, and its result has not come."
+        if operation.accepted_at
+        else f"We cannot tell whether this {operation.kind} took effect, and it is too late to send it again safely."
+    )
+    dossier.open_case(
+        f"unresolved:{operation.id}",
+        operation,
+        reason=Reason.UNRESOLVED_UNKNOWN,
+        summary=summary,
+        ours=conflicts.version_of(operation),
+        limit=conflicts.limit_for(operation),
+    )
+
+
+def not_run(operation: Operation, try_number: int) -> None:
+    """A try had no effect. If no other can have had one, nothing was ever sent."""
+    if (
+        operation.status == Operation.Status.PENDING
+        and not operation.accepted_at
+        and operation.tries == try_number
+    ):
+        operation.first_sent_at = None
+
+
+def unanswered(operation: Operation) -> None:
+    if operation.status == Operation.Status.PENDING and not operation.accepted_at:
+        operation.lose_track()
+
+
+def next_check(dossier: Dossier, operation: Operation, challenge_limit: timedelta) -> datetime | None:
+    """When `begin` should look at the operation again, if ever."""
+    now = dossier.now
+    if not operation.is_open:
+        return None
+    if operation.unsent:
+        blocked = is_blocked(dossier, operation)
+        return now + (BLOCKED_RECHECK if blocked else back_off(operation.tries, longest=LONGEST_UNSENT_RETRY))
+    can_look = dossier.capabilities(operation).look_up and now < operation.created_at + LOOK_UP_FOR
+    times = [_abandoned_at(dossier, operation, challenge_limit)]
+    if operation.notes.get("overdue"):
+        times.append(now + LONGEST_LOOK_UP if can_look else None)
+    elif operation.accepted_at:
+        wait = min(max(now - operation.accepted_at, FIRST_LOOK_UP), LONGEST_LOOK_UP)
+        times += [_deadline(dossier, operation), now + wait if can_look else None]
+    else:
+        times += [_deadline(dossier, operation), now + back_off(operation.tries, longest=LONGEST_RETRY)]
+    return min(filter(None, times), default=None)
+
+
+def watch(dossier: Dossier) -> None:
+    """Act on a hold that is running out, and on facts that have waited too long."""
+    with settling(dossier):
+        due = _hold_check(dossier)
+        if due and due <= dossier.now:
+            _check_hold(dossier)
+        dossier.payment.waiting = [_check_waiting(dossier, entry) for entry in dossier.payment.waiting]
+
+
+def next_watch(dossier: Dossier) -> datetime | None:
+    times = [_waiting_limit(entry) for entry in dossier.payment.waiting]
+    return min(filter(None, [*times, _hold_check(dossier)]), default=None)
+
+
+def _hold_check(dossier: Dossier) -> datetime | None:
+    deadline = dossier.payment.capture_before
+    if deadline is None or dossier.payment.status != Payment.Status.AUTHORIZED:
+        return None
+    attempt = dossier.attempt
+    if not attempt.notes.get("warned"):
+        return deadline - min(EXPIRY_WARNING, (deadline - attempt.created_at) / 2)
+    if attempt.notes.get("hold_overdue"):
+        return None
+    return deadline + EXPIRY_GRACE if attempt.notes.get("looked_for") == deadline.isoformat() else deadline
+
+
+def _check_hold(dossier: Dossier) -> None:
+    attempt, deadline = dossier.attempt, dossier.payment.capture_before
+    assert deadline
+    # Even with the warning: the deadline may be our guess, and the provider knows the real one.
+    dossier.look_up(attempt)
+    if not attempt.notes.get("warned"):
+        attempt.note(warned=True)
+        dossier.tell(EventType.EXPIRING, attempt)
+    elif dossier.capabilities(attempt).look_up and attempt.notes.get("looked_for") != deadline.isoformat():
+        attempt.note(looked_for=deadline.isoformat())
+    else:
+        attempt.note(hold_overdue=True)
+        dossier.open_case(
+            f"expired:{attempt.id}",
+            attempt,
+            reason=Reason.UNRESOLVED_UNKNOWN,
+            summary="The authorization has run out, and the provider has not confirmed that it released the hold.",
+            ours=conflicts.version_of(attempt),
+        )
+
+
+def _waiting_limit(entry: dict) -> datetime | None:
+    return None if "case" in entry else datetime.fromisoformat(entry["since"]) + WAITING_LIMIT
+
+
+def _check_waiting(dossier: Dossier, entry: dict) -> dict:
+    limit, fact = _waiting_limit(entry), entry["fact"]
+    if limit is None or dossier.now < limit:
+        return entry
+    key = f"waiting:{dossier.payment.id}:{fact['about']}:{fact['outcome']}:{fact.get('reference', '')}"
+    dossier.look_up(dossier.attempt)
+    dossier.open_case(
+        key,
+        dossier.attempt,
+        reason=Reason.CONTRADICTION,
+        summary=f"The provider reported “{fact['about']} {fact['outcome']}”, and what must come before it has not.",
+        ours=conflicts.version_of(dossier.attempt),
+        theirs=fact,
+    )
+    return entry | {"case": key}

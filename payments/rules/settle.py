@@ -1,0 +1,235 @@
+"""After every change: derive the payment's totals and status from its operations, and draft its events."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from core.cases import Reason
+from core.money import format_money
+from ledger.drafts import HoldDraft
+from payments.models import EventType, Kind, Operation, Origin, Payment
+from payments.providers.facts import Code
+from payments.rules import attempts, money, render
+from payments.rules.dossier import Dossier, EventDraft
+
+Status = Payment.Status
+
+_TRANSITIONS = {
+    Status.REQUIRES_ACTION: (Payment.challenge, None),
+    Status.AUTHORIZED: (Payment.authorize, EventType.AUTHORIZED),
+    Status.FAILED: (Payment.fail, EventType.FAILED),
+    Status.CANCELED: (Payment.cancel, EventType.CANCELED),
+    Status.CAPTURED: (Payment.capture, None),
+    Status.PARTIALLY_REFUNDED: (Payment.refund_in_part, None),
+    Status.REFUNDED: (Payment.refund_in_full, None),
+    Status.REVERSED: (Payment.reverse, None),
+}
+
+
+@contextmanager
+def settling(dossier: Dossier) -> Iterator[None]:
+    """Wrap one change. The payment's version rises if a caller could see the difference."""
+    before = _visible(dossier)
+    yield
+    _finish_what_needs_no_call(dossier)
+    _replace_attempt(dossier)
+    _derive(dossier)
+    _announce(dossier, frozen=_hold_stray_money(dossier))
+    _close_answered_cases(dossier)
+    if dossier.news or _visible(dossier) != before:
+        dossier.payment.version += 1
+    for event_type, operation in dossier.news:
+        body = {
+            "payment": render.payment(dossier),
+            "operation": render.operation(operation) if operation else None,
+        }
+        operation_id = operation.id if operation else ""
+        dossier.events.append(EventDraft(event_type, operation_id, dossier.payment.version, body))
+    dossier.news.clear()
+
+
+def _visible(dossier: Dossier) -> tuple[Any, ...]:
+    operations = [(vars(each)["status"], each.provider_reference) for each in dossier.operations]
+    return dict(vars(dossier.payment)), operations
+
+
+def _finish_what_needs_no_call(dossier: Dossier) -> None:
+    for operation in dossier.operations:
+        if not operation.is_open or operation.kind not in (Kind.CANCEL, Kind.AUTHENTICATE):
+            continue
+        attempt = dossier.get(operation.attempt_id)
+        if operation.kind == Kind.CANCEL:
+            nothing_held = attempt.failed and not (
+                attempt.notes.get("lingers") or attempt.notes.get("stray_hold")
+            )
+            if operation.unsent and (attempt.unsent or nothing_held):
+                attempts.end_attempt(dossier, attempt, operation, Code.CANCELED)
+        elif attempt.failed:
+            operation.fail(dossier.now, attempt.failure_code, attempt.failure_detail)
+        elif attempt.succeeded or "challenged_at" not in attempt.notes:
+            operation.succeed(dossier.now)
+        elif operation.unsent and dossier.on(attempt, Kind.CANCEL):
+            operation.fail(dossier.now, Code.CANCELED)
+
+
+def _replace_attempt(dossier: Dossier) -> None:
+    """A queued attempt starts once the last one is safely dead. If that one paid after all, it never does."""
+    queued = dossier.queued_attempt
+    if queued is None:
+        return
+    payment, last = dossier.payment, dossier.attempt
+    if dossier.captures_on(last):
+        queued.fail(dossier.now, Code.ALREADY_CAPTURED)
+    elif dossier.cancel_wanted(last):
+        queued.fail(dossier.now, Code.CANCELED)
+    elif last.failed or dossier.is_canceled(last):
+        queued.queued = False
+        payment.attempt_id, payment.account_id = queued.id, queued.account_id
+        payment.capture_before, payment.card_brand, payment.card_last4 = None, "", ""
+        payment.start_attempt()
+    elif not dossier.open_on(last, Kind.CANCEL):
+        queued.fail(dossier.now, Code.PROVIDER_REFUSED)
+
+
+def _derive(dossier: Dossier) -> None:
+    payment, attempt, totals = dossier.payment, dossier.attempt, money.totals(dossier)
+    status = _status(dossier, attempt, totals)
+    payment.authorized_amount = attempt.amount if attempt.succeeded else 0
+    payment.captured_amount = totals.captured
+    payment.refunded_amount = totals.refunded
+    payment.reversed_amount = totals.reversed
+    # A dashboard's refund can take the room that ours had reserved.
+    payment.pending_refund_amount = min(money.reserved(dossier), totals.captured - totals.refunded)
+    hold_is_over = totals.captured or status is Status.CANCELED
+    payment.released_amount = payment.authorized_amount - totals.captured if hold_is_over else 0
+    if hold_is_over:
+        payment.capture_before = None
+    expired = attempt.notes.get("ended") == Code.EXPIRED
+    payment.failure_code = (
+        attempt.failure_code if status is Status.FAILED else Code.EXPIRED if expired else ""
+    )
+
+    under_way = [each for each in dossier.operations if each.is_open and not _is_tidying(dossier, each)]
+    action = attempt.notes.get("action") if under_way == [attempt] else None
+    if action and action != payment.next_action:
+        dossier.tell(EventType.REQUIRES_ACTION, attempt)
+    payment.next_action = action
+    payment.processing = bool(under_way) and not action
+
+    if status != payment.status:
+        transition, news = _TRANSITIONS[status]
+        transition(payment)
+        if news:
+            cancels = dossier.on(attempt, Kind.CANCEL) if status is Status.CANCELED else []
+            dossier.tell(news, cancels[-1] if cancels else attempt)
+
+
+def _is_tidying(dossier: Dossier, operation: Operation) -> bool:
+    """Work on a dead attempt or on stray money is nothing that the shop waits for."""
+    attempt = dossier.get(operation.attempt_id)
+    return bool(attempt.failed or attempt.origin == Origin.PROVIDER or operation.notes.get("of_stray"))
+
+
+def _status(dossier: Dossier, attempt: Operation, totals: money.Totals) -> Payment.Status:
+    if totals.captured:
+        if totals.kept <= 0:
+            return Status.REVERSED if totals.reversed else Status.REFUNDED
+        return Status.PARTIALLY_REFUNDED if totals.refunded else Status.CAPTURED
+    if attempt.failed and "ended" not in attempt.notes and not dossier.cancel_wanted(attempt):
+        return Status.FAILED
+    if attempt.failed or "ended" in attempt.notes or dossier.captures_on(attempt):
+        return Status.CANCELED
+    if attempt.succeeded and not dossier.open_on(attempt, Kind.CANCEL):
+        return Status.AUTHORIZED
+    if attempt.is_open and attempt.notes.get("action"):
+        return Status.REQUIRES_ACTION
+    return Status(dossier.payment.status)
+
+
+def _hold_stray_money(dossier: Dossier) -> bool:
+    """Keep a hold and a case in step with stray money. Says whether the buyer may have paid twice."""
+    frozen = False
+    for (capture_id, currency), amount in money.suspense(dossier).items():
+        capture = dossier.get(capture_id)
+        frozen = frozen or amount > 0
+        key = f"stray:{capture_id}:{currency}"
+        if not _hold(dossier, capture, key, currency, abs(amount), "Stray money"):
+            continue
+        dossier.close_case(key, "The amount has changed." if amount else "The stray money has gone back.")
+        if amount:
+            told = format_money(abs(amount), currency)
+            summary = (
+                f"The provider holds {told} of the buyer's that does not pay for this order. It ships nothing."
+                if amount > 0
+                else f"The provider paid the buyer {told} more than this payment had left."
+            )
+            fields = {"amount": abs(amount), "currency": currency, "summary": summary, "recurs": True}
+            dossier.open_case(key, capture, reason=Reason.STRAY_MONEY, **fields)
+    for attempt in dossier.operations:
+        if "contested" in attempt.notes:
+            amount = attempt.amount if attempt.notes["contested"] else 0
+            frozen = frozen or amount > 0
+            _hold(
+                dossier,
+                attempt,
+                f"contested:{attempt.id}",
+                attempt.currency,
+                amount,
+                "Possible double charge",
+            )
+    return frozen
+
+
+def _hold(dossier: Dossier, operation: Operation, key: str, currency: str, amount: int, reason: str) -> bool:
+    held = operation.notes.get("held", {})
+    if held.get(currency, 0) == amount:
+        return False
+    operation.note(held=held | {currency: amount})
+    dossier.holds[key] = HoldDraft(key, operation.merchant_id, operation.account_id, currency, amount, reason)
+    return True
+
+
+def _announce(dossier: Dossier, *, frozen: bool) -> None:
+    """Tell the shop to ship, once, unless a person must look first."""
+    payment, capture = dossier.payment, dossier.capture
+    if payment.announced or capture is None:
+        return
+    key = f"withheld:{payment.id}"
+    short = capture.origin == Origin.PROVIDER and capture.booked_amount < payment.amount
+    if payment.is_closed:
+        if capture.notes.get("withheld"):
+            capture.note(withheld=False)
+            dossier.close_case(key, "The money has gone back, so there is nothing to ship.")
+    elif capture.notes.get("released") or not (short or frozen or payment.reversed_amount):
+        payment.announced = True
+        dossier.tell(EventType.CAPTURED, capture)
+        if capture.notes.get("withheld"):
+            capture.note(withheld=False)
+            dossier.close_case(key, "The shop was told to ship.")
+    elif not capture.notes.get("withheld"):
+        capture.note(withheld=True)
+        kept = format_money(payment.captured_amount - payment.reversed_amount, payment.currency)
+        why = (
+            "The buyer may have paid twice"
+            if frozen
+            else f"The provider took {kept} of {format_money(payment.amount, payment.currency)}"
+        )
+        dossier.open_case(
+            key,
+            capture,
+            reason=Reason.STRAY_MONEY if frozen else Reason.AMOUNT_CONFLICT,
+            summary=f"{why}, so the shop has not been told to ship.",
+            ours={"about": Kind.CAPTURE, "amount": payment.amount, "currency": payment.currency},
+            theirs={"about": Kind.CAPTURE, "amount": capture.amount, "currency": capture.currency},
+            recurs=True,
+        )
+
+
+def _close_answered_cases(dossier: Dossier) -> None:
+    for operation in dossier.operations:
+        if operation.notes.get("overdue") and not operation.is_open:
+            operation.note(overdue=False)
+            dossier.close_case(f"unresolved:{operation.id}", f"The {operation.kind} has {operation.status}.")
+        if operation.notes.get("hold_overdue") and dossier.payment.status != Status.AUTHORIZED:
+            operation.note(hold_overdue=False)
+            dossier.close_case(f"expired:{operation.id}", f"The payment is now {dossier.payment.status}.")

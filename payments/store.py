@@ -1,0 +1,186 @@
+"""Loads dossiers, and commits what the rules decided: state, journals, events, cases and work, together.
+
+Locks are always taken in this order: payments by id, then whatever hangs from them. Operations, events
+and a payment's jobs are written only under their payment's lock.
+"""
+
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import timedelta
+
+from django.conf import settings
+from django.db import transaction
+from django.utils import timezone
+
+from core import cases, db
+from core.models import Lane
+from core.outbox import queue
+from core.outbox.queue import NewJob
+from core.recent import recent
+from ledger.holds import set_holds
+from ledger.posting import post
+from payments import accounts
+from payments.events.publish import publish
+from payments.models import Kind, Operation, Payment
+from payments.models.payment import LIVE
+from payments.rules import schedule
+from payments.rules.dossier import Dossier, Provider
+
+PAYMENTS = db.Table(
+    Payment,
+    fixed=(
+        "merchant_id",
+        "order",
+        "amount",
+        "currency",
+        "automatic_capture",
+        "customer_email",
+        "metadata",
+        "created_at",
+    ),
+)
+OPERATIONS = db.Table(
+    Operation,
+    fixed=(
+        "payment_id",
+        "merchant_id",
+        "account_id",
+        "attempt_id",
+        "parent_id",
+        "kind",
+        "amount",
+        "currency",
+        "given",
+        "created_at",
+    ),
+)
+
+# The kinds of job that payments/calls.py handles.
+SEND, LOOK_UP, WATCH = "send", "look_up", "watch"
+# Where a refund or a cancel stands among captures, which go by their hold's end.
+UNHURRIED = timedelta(hours=6)
+
+
+@recent
+def provider_of(account_id: str) -> Provider:
+    gateway = accounts.get_gateway(account_id)
+    return Provider(gateway.adapter.name, gateway.capabilities)
+
+
+def read(payment_ids: Collection[str]) -> list[Dossier]:
+    """For showing, in the order given. One statement, so that totals and operations agree without a lock."""
+    rows = db.run(
+        f"SELECT {PAYMENTS.columns}, {OPERATIONS.columns} FROM payments_payment"
+        " JOIN payments_operation ON payment_id = payments_payment.id AND payment_id = ANY($1)"
+        " WHERE payments_payment.id = ANY($1) ORDER BY payments_operation.id",
+        list(payment_ids),
+    )
+    now, width = timezone.now(), len(Payment._meta.concrete_fields)
+    found: dict[str, Dossier] = {}
+    for row in rows:
+        if row[0] not in found:
+            found[row[0]] = Dossier(PAYMENTS.load(row), [], now, provider_of)
+        found[row[0]].operations.append(OPERATIONS.load(row[width:]))
+    return [found[payment_id] for payment_id in payment_ids if payment_id in found]
+
+
+@contextmanager
+def changing(
+    payment_ids: Collection[str], *, actor: str = "system", jobs_in_hand: Collection[str] = ()
+) -> Iterator[dict[str, Dossier]]:
+    """Lock payments, let the rules change their dossiers, and write the difference."""
+    with transaction.atomic(savepoint=False):
+        dossiers = _lock(sorted(set(payment_ids)), actor)
+        loaded = [_Loaded(dossier) for dossier in dossiers.values()]
+        yield dossiers
+        _save(loaded, jobs_in_hand)
+
+
+def _lock(payment_ids: list[str], actor: str) -> dict[str, Dossier]:
+    if not payment_ids:
+        return {}
+    payments = PAYMENTS.select("WHERE id = ANY($1) ORDER BY id FOR NO KEY UPDATE", payment_ids)
+    now = timezone.now()
+    dossiers = {payment.id: Dossier(payment, [], now, provider_of, actor=actor) for payment in payments}
+    # A statement of its own, so that it sees whatever the lock's last holder committed.
+    for operation in OPERATIONS.select("WHERE payment_id = ANY($1) ORDER BY payment_id, id", payment_ids):
+        dossiers[operation.payment_id].operations.append(operation)
+    # If an order is paid again after this read, its unique index fails the commit, and the retry sees it.
+    if paid_back := [each for each in payments if each.captured_amount and each.is_closed]:
+        live = Payment.objects.filter(LIVE, order__in=[each.order for each in paid_back])
+        taken = set(live.values_list("merchant_id", "order"))
+        for payment in paid_back:
+            dossiers[payment.id].order_taken = (payment.merchant_id, payment.order) in taken
+    return dossiers
+
+
+def send_job(dossier: Dossier, operation: Operation) -> NewJob:
+    if operation.kind in (Kind.AUTHORIZE, Kind.AUTHENTICATE):
+        rank = queue.ahead_of_backlog(dossier.now)
+    else:
+        hold_ends = dossier.payment.capture_before if operation.kind == Kind.CAPTURE else None
+        rank = queue.by_deadline(hold_ends or dossier.now + UNHURRIED)
+    at_once = operation.unsent and not schedule.is_blocked(dossier, operation)
+    later = None if at_once else schedule.next_check(dossier, operation, settings.CHALLENGE_LIMIT)
+    return NewJob(Lane.CALLS, SEND, operation.id, operation.account_id, rank, later)
+
+
+def look_up_job(operation: Operation) -> NewJob:
+    return NewJob(Lane.CALLS, LOOK_UP, operation.id, operation.account_id)
+
+
+class _Loaded:
+    """A dossier as it was loaded, to find what has changed."""
+
+    def __init__(self, dossier: Dossier) -> None:
+        self.dossier = dossier
+        self.payment = dict(vars(dossier.payment))
+        self.operations = {each.id: dict(vars(each)) for each in dossier.operations}
+        self.blocked = {
+            each.id for each in dossier.operations if each.unsent and schedule.is_blocked(dossier, each)
+        }
+        self.next_watch = schedule.next_watch(dossier)
+
+
+def _save(loaded: Sequence[_Loaded], jobs_in_hand: Collection[str]) -> None:
+    payments, added, changed, jobs, settled = [], [], [], [], []
+    for before in loaded:
+        dossier = before.dossier
+        if vars(dossier.payment) != before.payment:
+            payments.append(dossier.payment)
+        for operation in dossier.operations:
+            was = before.operations.get(operation.id)
+            if was is None:
+                added.append(operation)
+            elif vars(operation) != was:
+                changed.append(operation)
+            if not operation.is_open:
+                if was and was["resolved_at"] is None:
+                    settled.append(queue.job_id(SEND, operation.id))
+            elif was is None or (
+                operation.id in before.blocked and not schedule.is_blocked(dossier, operation)
+            ):
+                jobs.append(send_job(dossier, operation))
+        jobs += [look_up_job(operation) for operation in dossier.look_ups]
+        if (watch_at := schedule.next_watch(dossier)) != before.next_watch:
+            if watch_at:
+                jobs.append(NewJob(Lane.CALLS, WATCH, dossier.payment.id, not_before=watch_at))
+            else:
+                settled.append(queue.job_id(WATCH, dossier.payment.id))
+
+    dossiers = [before.dossier for before in loaded]
+    PAYMENTS.update(payments)
+    # Unique indexes are checked row by row, so what closes is written before what opens in its place.
+    OPERATIONS.update(each for each in changed if not each.is_open)
+    OPERATIONS.update(each for each in changed if each.is_open)
+    writes, effect_jobs = publish(dossiers)
+    queue.enqueue(jobs + effect_jobs, OPERATIONS.inserting(added), *writes)
+    queue.withdraw([job_id for job_id in settled if job_id not in jobs_in_hand])
+    if journals := [journal for dossier in dossiers for journal in dossier.journals]:
+        post(journals)
+    if holds := [hold for dossier in dossiers for hold in dossier.holds.values()]:
+        set_holds(holds)
+    for dossier in dossiers:
+        for key, resolution in dossier.closed_cases.items():
+            cases.close_cases([key], resolution, actor=dossier.actor)
+    cases.open_cases([case for dossier in dossiers for case in dossier.cases.values()])

@@ -1,0 +1,64 @@
+import zlib
+
+from django.db import models
+from django.db.models import Q
+
+from core import crypto
+from core.fields import KeyField, unchecked
+from core.models import ProviderAccount
+from core.triggers import never_deleted
+
+
+class Receipt(models.Model):
+    """One verified notice from a provider, stored before it is acknowledged."""
+
+    class Status(models.TextChoices):
+        RECEIVED = "received"
+        APPLIED = "applied"
+        OLD_NEWS = "old_news"
+        WAITING = "waiting"
+        FILED = "filed"
+        PARKED = "parked"
+
+    id = KeyField(primary_key=True)
+    account = models.ForeignKey(ProviderAccount, related_name="+", **unchecked())
+    event_id = KeyField(help_text="The key that duplicates share.")
+    type = KeyField(blank=True)
+    object_reference = KeyField(blank=True)
+    live = models.BooleanField(null=True)
+    received_at = models.DateTimeField()
+    verification = KeyField(
+        db_default="signature valid", help_text="What fails verification is never stored."
+    )
+    body = models.BinaryField(null=True, help_text="Compressed and encrypted. Empty once it is erased.")
+
+    status = KeyField(choices=Status, db_default=Status.RECEIVED)
+    reason = models.CharField(blank=True, db_default="", help_text="Why it was filed or parked.")
+    payment_id = KeyField(blank=True, db_default="")
+    read_at = models.DateTimeField(null=True)
+    code_version = KeyField(blank=True, db_default="", help_text="The release that read it.")
+
+    class Meta:
+        constraints = [models.UniqueConstraint(name="one_receipt_per_event", fields=["event_id", "account"])]
+        indexes = [
+            models.Index(name="receipt_by_payment", fields=["payment_id"], condition=~Q(payment_id="")),
+            models.Index(name="receipt_with_body", fields=["received_at"], condition=Q(body__isnull=False)),
+            models.Index(
+                name="receipt_set_aside",
+                fields=["status", "id"],
+                condition=Q(status__in=["waiting", "filed", "parked"]),
+            ),
+        ]
+        triggers = [never_deleted()]
+
+    def __str__(self) -> str:
+        return self.id
+
+
+def seal_body(receipt_id: str, body: bytes) -> bytes:
+    # Compressed first: PostgreSQL cannot compress ciphertext, and would move it to a second table.
+    return crypto.encrypt(zlib.compress(body, 1), owner=receipt_id)
+
+
+def open_body(receipt: Receipt) -> bytes | None:
+    return None if receipt.body is None else zlib.decompress(crypto.decrypt(receipt.body, owner=receipt.id))

@@ -1,0 +1,248 @@
+"""Reads stored receipts, and hands their facts to `apply`. Each ends applied, old news, filed or in a case."""
+
+from collections.abc import Callable, Sequence
+from datetime import timedelta
+from functools import partial
+from typing import Any
+
+from django.conf import settings
+from django.utils import timezone
+
+from core import db
+from core.cases import AgeLimit, CaseDraft, Reason, close_cases, open_cases
+from core.models import Lane
+from core.outbox import faults, queue
+from core.outbox.handlers import Call, Handler, back_off
+from core.outbox.queue import Claimed, NewJob
+from payments import accounts, tags
+from payments.accounts import Gateway
+from payments.apply import Evidence, Result, apply, oldest_unanswered_attempt
+from payments.providers.base import Reading
+from payments.providers.facts import About, Fact
+from payments.providers.transport import Line, ProviderError
+from payments.rules.dossier import Source, Verdict
+from webhooks import inbox
+from webhooks.models import Receipt, open_body
+
+Status = Receipt.Status
+
+RECEIPTS = db.Table(
+    Receipt,
+    fixed=(
+        "account_id",
+        "event_id",
+        "type",
+        "object_reference",
+        "live",
+        "received_at",
+        "verification",
+        "body",
+    ),
+)
+# Called, in the receipt's transaction, with an account's id and the URL of a report that its provider offers.
+REPORT_LISTENERS: list[Callable[[str, str], None]] = []
+
+# A notice that matches nothing may be about an attempt whose answer is still on its way.
+MATCH_GRACE = timedelta(minutes=2)
+# As long as providers retry a delivery themselves.
+RETRY_FOR = timedelta(days=3)
+LONGEST_RETRY = timedelta(minutes=30)
+
+
+def case_key(receipt_id: str) -> str:
+    return f"receipt:{receipt_id}"
+
+
+class _ReceiptHandler(Handler):
+    def park(self, subject: str, error: str) -> dict[str, Any]:
+        receipt = Receipt.objects.select_related("account").get(id=subject)
+        _mark(receipt, Status.PARKED, error)
+        RECEIPTS.update([receipt])
+        summary = f"A “{receipt.type or 'nameless'}” notice is stored, and could not be processed. Nothing was booked."
+        return {
+            "merchant_id": receipt.account.merchant_id,
+            "account_id": receipt.account_id,
+            "summary": summary,
+        }
+
+
+class ReadReceipts(_ReceiptHandler):
+    kind = inbox.READ
+    lane = Lane.RECEIPTS
+
+    def start(self, jobs: Sequence[Claimed]) -> Sequence[Call]:
+        read, to_confirm = [], []
+        for job, receipt in _load(jobs):
+            gateway = accounts.get_gateway(receipt.account_id)
+            try:
+                reading = _read(gateway, receipt)
+            except Exception as error:
+                # The same code will read the same bytes the same way, so retrying waits for a new release.
+                faults.park(job, faults.describe(error))
+                continue
+            if reading.unconfirmed:
+                to_confirm.append(NewJob(Lane.CALLS, ConfirmReceipts.kind, receipt.id, receipt.account_id))
+            else:
+                read.append((job, receipt, reading))
+        _conclude(read)
+        queue.enqueue(to_confirm)
+        return []
+
+
+class ConfirmReceipts(_ReceiptHandler):
+    """For a provider whose webhooks prove nothing themselves: ask it, and apply the answer."""
+
+    kind = "confirm_receipt"
+    lane = Lane.CALLS
+
+    def job_for(self, subject: str) -> NewJob:
+        return NewJob(self.lane, self.kind, subject, Receipt.objects.get(id=subject).account_id)
+
+    def start(self, jobs: Sequence[Claimed]) -> Sequence[Call]:
+        return [
+            Call(job, partial(_confirm, accounts.get_gateway(receipt.account_id), open_body(receipt) or b""))
+            for job, receipt in _load(jobs)
+        ]
+
+    def finish(self, results: Sequence[tuple[Claimed, Reading | ProviderError]]) -> None:
+        answers, read = {job.id: answer for job, answer in results}, []
+        for job, receipt in _load([job for job, _ in results]):
+            answer = answers[job.id]
+            if isinstance(answer, Reading):
+                read.append((job, receipt, answer))
+            elif not _try_again(job, receipt, error=str(answer), overloaded=answer.overloaded):
+                faults.park(job, str(answer))
+        _conclude(read)
+
+
+async def _confirm(gateway: Gateway, body: bytes) -> Reading | ProviderError:
+    try:
+        return await gateway.adapter.confirm(Line(), gateway.account, body)
+    except ProviderError as error:
+        return error
+
+
+def _load(jobs: Sequence[Claimed]) -> list[tuple[Claimed, Receipt]]:
+    by_subject = {job.subject: job for job in jobs}
+    receipts = RECEIPTS.select("WHERE id = ANY($1) ORDER BY id FOR NO KEY UPDATE", list(by_subject))
+    return [(by_subject[receipt.id], receipt) for receipt in receipts if receipt.body is not None]
+
+
+def _read(gateway: Gateway, receipt: Receipt) -> Reading:
+    if receipt.live is not None and receipt.live != gateway.account.live:
+        return Reading(
+            irrelevant=f"It is from {'live' if receipt.live else 'test'} mode, and the account is not."
+        )
+    return gateway.adapter.read(gateway.account, open_body(receipt) or b"")
+
+
+def _conclude(read: Sequence[tuple[Claimed, Receipt, Reading]]) -> None:
+    was_parked = [receipt for _, receipt, _ in read if receipt.status == Status.PARKED]
+    evidence = [
+        Evidence(receipt.account_id, Source.WEBHOOK, fact)
+        for _, receipt, reading in read
+        for fact in reading.facts
+    ]
+    results = iter(apply(evidence) if evidence else ())
+    for job, receipt, reading in read:
+        own = [next(results) for _ in reading.facts]
+        unmatched = [
+            fact
+            for fact, result in zip(reading.facts, own, strict=True)
+            if result.verdict is Verdict.UNMATCHED
+        ]
+        if unmatched:
+            _unmatched(job, receipt, unmatched)
+        elif own:
+            _matched(job, receipt, own)
+        elif reading.report_url:
+            for listener in REPORT_LISTENERS:
+                listener(receipt.account_id, reading.report_url)
+            _mark(receipt, Status.FILED, "It offers a report, which reconciliation fetches.")
+        elif reading.irrelevant:
+            _mark(receipt, Status.FILED, reading.irrelevant)
+        else:
+            summary = f"The provider sent a “{receipt.type}” notice, which this version does not know."
+            _open_case(
+                receipt, Reason.UNSUPPORTED_TYPE, summary, AgeLimit.NOTICE, theirs={"type": receipt.type}
+            )
+    RECEIPTS.update(receipt for _, receipt, _ in read)
+    if placed := [
+        case_key(each.id) for each in was_parked if each.status != Status.PARKED or each.payment_id
+    ]:
+        close_cases(placed, "It was read again, and found its place.")
+
+
+def _matched(job: Claimed, receipt: Receipt, results: Sequence[Result]) -> None:
+    receipt.payment_id = results[0].payment_id
+    verdicts = {result.verdict for result in results}
+    if Verdict.WAITING in verdicts:
+        # The payment keeps the fact and applies it when it can. Coming back only brings this status up to date.
+        _mark(receipt, Status.WAITING, "It came before the step that it follows.")
+        _try_again(job, receipt)
+    elif Verdict.PARKED in verdicts:
+        _mark(receipt, Status.PARKED, "It disagrees with our record. See the payment's case.")
+    elif verdicts == {Verdict.FILED}:
+        _mark(receipt, Status.FILED, results[0].reason)
+    elif Verdict.APPLIED in verdicts or receipt.status in (Status.WAITING, Status.APPLIED):
+        _mark(receipt, Status.APPLIED)
+    else:
+        _mark(receipt, Status.OLD_NEWS)
+
+
+def _unmatched(job: Claimed, receipt: Receipt, facts: Sequence[Fact]) -> None:
+    unanswered = oldest_unanswered_attempt(receipt.account_id)
+    in_doubt = unanswered is not None and unanswered <= receipt.received_at
+    # An answer may have been committed between the first match and that question.
+    again = apply([Evidence(receipt.account_id, Source.WEBHOOK, fact) for fact in facts])
+    if all(result.verdict is not Verdict.UNMATCHED for result in again):
+        _matched(job, receipt, again)
+        return
+    fact = facts[0]
+    if in_doubt:
+        _try_again(job, receipt)
+    if in_doubt and timezone.now() < receipt.received_at + MATCH_GRACE:
+        _mark(receipt, Status.WAITING, "It may be about an attempt that has no answer yet.")
+    elif accounts.get_gateway(receipt.account_id).row.shared and not tags.parse(fact.tag):
+        _mark(receipt, Status.FILED, "It is another checkout's, on a shared account.")
+    else:
+        summary = f"The provider reports “{fact.about} {fact.outcome}” for a payment that we do not have."
+        limit = AgeLimit.REFUND if fact.about is About.REFUND else AgeLimit.FULFILMENT
+        _open_case(
+            receipt,
+            Reason.UNKNOWN_ORDER,
+            summary,
+            limit,
+            theirs=fact.to_json(),
+            amount=fact.amount,
+            currency=fact.currency,
+        )
+
+
+def _try_again(job: Claimed, receipt: Receipt, **why: Any) -> bool:
+    now = timezone.now()
+    if now >= receipt.received_at + RETRY_FOR:
+        return False
+    job.postpone(now + back_off(job.claims, longest=LONGEST_RETRY), **why)
+    return True
+
+
+def _open_case(receipt: Receipt, reason: Reason, summary: str, limit: AgeLimit, **fields: Any) -> None:
+    _mark(receipt, Status.PARKED, str(reason.label))
+    draft = CaseDraft(
+        key=case_key(receipt.id),
+        reason=reason,
+        subject=receipt.id,
+        summary=summary,
+        limit=limit,
+        merchant_id=accounts.get_gateway(receipt.account_id).row.merchant_id,
+        account_id=receipt.account_id,
+        job=queue.job_id(inbox.READ, receipt.id),
+        **fields,
+    )
+    open_cases([draft])
+
+
+def _mark(receipt: Receipt, status: Receipt.Status, reason: str = "") -> None:
+    receipt.status, receipt.reason = status, reason
+    receipt.read_at, receipt.code_version = timezone.now(), settings.RELEASE
