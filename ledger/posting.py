@@ -1,0 +1,89 @@
+"""Posting only inserts. PostgreSQL checks the journals and queues them for the seal and the projection."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import orjson
+
+from core import db
+from ledger.drafts import JournalDraft
+
+# An id has the shape of core/ids.py: microseconds, then 28 random bits and a counter that keeps the order.
+# The colon makes PostgreSQL read a name such as CET as a zone, with its summer time, and not as an offset.
+_POST = """
+WITH given AS MATERIALIZED (SELECT * FROM ({journals}) given {condition}),
+books AS MATERIALIZED (
+    SELECT merchant_id, ledger_first_open_day(merchant_id) AS first_open,
+        coalesce((SELECT ':' || time_zone FROM core_merchant WHERE id = merchant_id), 'UTC') AS zone
+    FROM given GROUP BY merchant_id
+),
+dated AS MATERIALIZED (
+    SELECT given.*, first_open, (effective_at AT TIME ZONE zone)::date AS effective_date,
+        (
+            SELECT 'jrn_' || lpad(to_hex((extract(epoch FROM clock_timestamp()) * 1000000)::bigint), 13, '0')
+                || left(gen_random_uuid()::text, 7)
+        ) || lpad(to_hex(row_number() OVER ()), 7, '0') AS new_id
+    FROM given LEFT JOIN books USING (merchant_id)
+),
+journals AS (
+    INSERT INTO ledger_journal (id, source_key, kind, merchant_id, provider_account_id, operation_id, actor,
+        effective_date, book_date, compensates_id, memo)
+    SELECT new_id, source_key, kind, merchant_id, provider_account_id, operation_id, actor,
+        effective_date, greatest(effective_date, first_open), nullif(compensates, ''), memo
+    FROM dated
+),
+entries AS (
+    INSERT INTO ledger_entry (journal_id, merchant_id, provider_account_id, account, direction, amount, currency)
+    SELECT new_id, merchant_id, provider_account_id,
+        account, CASE WHEN amount > 0 THEN 'debit' ELSE 'credit' END, abs(amount), currency
+    FROM (
+        SELECT new_id, merchant_id, provider_account_id,
+            unnest(accounts) AS account, unnest(amounts) AS amount, unnest(currencies) AS currency
+        FROM dated
+    ) lines
+)
+SELECT count(*) FROM dated
+"""
+
+_DRAFTS = """
+SELECT * FROM json_to_recordset($1::json) AS draft(
+    source_key text, kind text, merchant_id text, provider_account_id text, operation_id text, actor text,
+    effective_at timestamptz, compensates text, memo text, accounts text[], amounts bigint[], currencies text[]
+)
+"""
+
+
+def post(drafts: Sequence[JournalDraft]) -> None:
+    """Post in the caller's transaction. A repeated source key or a broken rule raises IntegrityError."""
+    if drafts:
+        post_selected(_DRAFTS, orjson.dumps([_row(draft) for draft in drafts]).decode())
+
+
+def post_selected(select: str, *params: Any, skip_existing: bool = False) -> int:
+    """Post what a SELECT with $1-style parameters gives, and return the number of new journals.
+
+    It gives one row per journal, so that a row which a join repeats is a repeated source key and not
+    a doubled amount. The columns are the fields of JournalDraft, none of them NULL, with the lines
+    as three arrays of one length: `accounts`, `amounts` (signed, as in Line) and `currencies`.
+
+    `skip_existing` leaves out source keys that are posted already. Of two transactions that post the
+    same new key at once, one still raises IntegrityError, and skips the key when it is run again.
+    """
+    [(posted,)] = db.run(_statement(select, skip_existing), *params)
+    return posted
+
+
+@lru_cache
+def _statement(select: str, skip_existing: bool) -> str:
+    condition = "WHERE NOT ledger_is_posted(source_key)" if skip_existing else ""
+    return _POST.format(journals=select, condition=condition)
+
+
+def _row(draft: JournalDraft) -> dict[str, Any]:
+    if draft.effective_at.tzinfo is None:
+        raise ValueError(f"The effective time of {draft.source_key} has no time zone.")
+    row = draft._asdict()
+    lines = row.pop("lines")
+    row["accounts"], row["amounts"], row["currencies"] = zip(*lines, strict=True) if lines else ((), (), ())
+    return row
