@@ -24,5 +24,6 @@ def _every(seconds: float, task: str) -> dict[str, Any]:
 app.conf.beat_schedule = {
     "sweep": _every(1, "core.tasks.sweep"),
     "erase_receipt_bodies": _every(HOUR, "webhooks.tasks.erase_bodies"),
+    "seal": _every(2, "ledger.tasks.seal"),
     "vacuum_outbox": _every(20, "core.tasks.vacuum_outbox"),
 }
