@@ -1,0 +1,29 @@
+# Each target installs what it needs. ARGS goes to the command: make test ARGS="-k refund".
+PY := .venv/bin/python
+INSTALL := sh scripts/with-python.sh scripts/install.py
+
+.PHONY: demo install test lint bench drill
+
+demo: install
+	@exec .venv/bin/cuadre demo $(ARGS)
+
+install:
+	@$(INSTALL) servers
+
+test:
+	@$(INSTALL) dev servers browser
+	@exec $(PY) -m pytest $(ARGS)
+
+lint:
+	@$(INSTALL) dev
+	$(PY) -m ruff check .
+	$(PY) -m ruff format --check .
+	$(PY) -m mypy
+	$(PY) .venv/bin/lint-imports
+	$(PY) scripts/check_migrations.py
+
+bench: install
+	@exec $(PY) -m benchmarks $(ARGS)
+
+drill: install
+	@exec $(PY) -m sandbox.drill $(ARGS)
