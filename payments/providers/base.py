@@ -26,6 +26,14 @@ class Method(NamedTuple):
     partial_capture: bool
 
 
+class Activity(NamedTuple):
+    """The limits of `Adapter.fetch_activity`."""
+
+    # A movement may take this long to be listed, so a window is complete only once it is this old.
+    lag: timedelta
+    longest_window: timedelta
+
+
 @dataclass(frozen=True, kw_only=True)
 class Capabilities:
     methods: Mapping[str, Method]
@@ -42,6 +50,8 @@ class Capabilities:
     declines_linger: bool = False
     # The provider may make good a failed refund unasked, so its amount stays reserved until it is released.
     repairs_refunds: bool = False
+    # Set where the account's movements can be listed through the API.
+    activity: Activity | None = None
 
 
 class Request(NamedTuple):
@@ -164,6 +174,16 @@ class Adapter(ABC):
 
     async def confirm(self, line: Line, account: Account, body: bytes) -> Reading:
         """Read from the provider what an unconfirmed notice points at."""
+        raise NotImplementedError
+
+    async def fetch_activity(
+        self, line: Line, account: Account, start: datetime, end: datetime, cursor: str
+    ) -> tuple[bytes, str]:
+        """One page of the movements from `start` up to, but not including, `end`, and the next cursor.
+
+        The first cursor and the one after the last page are empty. A page is one line of JSON with its
+        newline, and a window's pages, joined, are one report. Raises ProviderError.
+        """
         raise NotImplementedError
 
     @abstractmethod

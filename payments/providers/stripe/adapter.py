@@ -5,6 +5,7 @@ from typing import Any
 
 from payments.providers.base import (
     Account,
+    Activity,
     Adapter,
     Capabilities,
     Method,
@@ -14,7 +15,7 @@ from payments.providers.base import (
     Unsupported,
 )
 from payments.providers.facts import About, Fact
-from payments.providers.stripe import calls, webhooks
+from payments.providers.stripe import activity, calls, webhooks
 from payments.providers.stripe.amounts import to_stripe
 from payments.providers.transport import Line, ProviderError
 
@@ -36,6 +37,8 @@ CAPABILITIES = Capabilities(
     # The shortest of the card networks' holds. A response names the real one, and a webhook does not.
     hold=timedelta(days=4, hours=18),
     declines_linger=True,
+    # A charge's balance transaction can follow it by an hour. Stripe sets no limit to a window.
+    activity=Activity(lag=timedelta(hours=1), longest_window=timedelta(days=31)),
 )
 
 
@@ -87,6 +90,11 @@ class StripeAdapter(Adapter):
 
     def read(self, account: Account, body: bytes) -> Reading:
         return webhooks.read(body)
+
+    async def fetch_activity(
+        self, line: Line, account: Account, start: datetime, end: datetime, cursor: str
+    ) -> tuple[bytes, str]:
+        return await activity.fetch(line, account, start, end, cursor)
 
     async def check_account(self, line: Line, account: Account, webhook_url: str) -> Sequence[str]:
         await calls.get(line, account, "payment_intents", {"limit": 1})
