@@ -1,0 +1,3 @@
+from payments.providers.paypal.adapter import PayPalAdapter
+
+adapter = PayPalAdapter()

@@ -1,0 +1,137 @@
+import re
+import time
+from collections.abc import Mapping, Sequence
+from datetime import datetime, timedelta
+from typing import Any
+
+from payments.providers.base import (
+    Account,
+    Activity,
+    Adapter,
+    Capabilities,
+    Method,
+    Notice,
+    Reading,
+    Request,
+    Unsupported,
+)
+from payments.providers.facts import About, Fact
+from payments.providers.paypal import activity, calls, client, webhooks
+from payments.providers.paypal.amounts import to_paypal
+from payments.providers.transport import Line, ProviderError
+
+# By whether the account is live.
+_API_BASES = {True: "https://api-m.paypal.com", False: "https://api-m.sandbox.paypal.com"}
+_SEARCH = Activity(lag=timedelta(hours=3), longest_window=timedelta(days=31))
+
+CAPABILITIES = Capabilities(
+    methods=dict.fromkeys(("card", "paypal"), Method(delayed_capture=True, partial_capture=True)),
+    look_up=True,
+    key_retention={
+        **dict.fromkeys(About, timedelta(days=45)),
+        # These go to the Orders API, and the others to the Payments API.
+        **dict.fromkeys((About.AUTHORIZE, About.AUTHENTICATE), timedelta(hours=6)),
+    },
+    # An eCheck takes up to about a week to clear, and an automatic capture waits as its authorization.
+    result_deadline=dict.fromkeys(About, timedelta(days=10)),
+    hold=timedelta(days=29),
+    activity=_SEARCH,
+)
+
+_CARD_OPTIONS = {
+    "token_type": ("vault_id", "single_use_token"),
+    "verification": ("SCA_WHEN_REQUIRED", "SCA_ALWAYS"),
+}
+_TOKEN = re.compile(r"[0-9a-zA-Z_-]{1,255}")
+
+
+class PayPalAdapter(Adapter):
+    name = "paypal"
+    label = "PayPal"
+    credentials = {"client_id": "The REST app's client id", "client_secret": "The REST app's secret"}
+    webhook_events = tuple(webhooks.SUBSCRIBED)
+    webhook_secret_label = "Webhook ID"
+
+    def api_base(self, *, live: bool, options: Mapping[str, Any]) -> str:
+        return _API_BASES[live]
+
+    def rate_limit(self, *, live: bool) -> int:
+        # PayPal publishes none.
+        return 50 if live else 25
+
+    def capabilities(self, account: Account) -> Capabilities:
+        return CAPABILITIES
+
+    def check_settings(self, account: Account) -> None:
+        # Nothing in the credentials shows their mode, so the address is all that keeps a test from charging.
+        if not account.live and re.match(r"https://api(-m)?\.paypal\.com\b", account.api_base, re.IGNORECASE):
+            raise Unsupported("api_base", "A test merchant cannot use PayPal's live address.")
+        for name in self.credentials:
+            if not re.fullmatch(r"[!-9;-~]+", account.credentials[name]):
+                raise Unsupported(name, "Copy it from the app's page. It has no spaces or colons.")
+
+    def check_amount(self, amount: int, currency: str) -> None:
+        to_paypal(amount, currency)
+
+    def check_attempt(self, account: Account, given: Mapping[str, Any]) -> None:
+        if not _TOKEN.fullmatch(given["payment_method"]):
+            raise Unsupported("payment_method", "A PayPal token has only letters, digits, _ and -.")
+        allowed = _CARD_OPTIONS if given["payment_method_type"] == "card" else {}
+        for name, value in given.get("provider_options", {}).items():
+            if name not in allowed:
+                message = f"PayPal's only options are {' and '.join(_CARD_OPTIONS)}, both for cards."
+                raise Unsupported(f"provider_options.{name}", message)
+            if value not in allowed[name]:
+                raise Unsupported(f"provider_options.{name}", f"Give {' or '.join(allowed[name])}.")
+
+    async def send(self, line: Line, account: Account, request: Request) -> Sequence[Fact]:
+        return await calls.SENDERS[request.about](line, account, request)
+
+    async def look_up(self, line: Line, account: Account, request: Request) -> Sequence[Fact]:
+        return await calls.look_up(line, account, request)
+
+    def verify(
+        self, account: Account, headers: Mapping[str, str], body: bytes, now: datetime
+    ) -> Sequence[Notice]:
+        return webhooks.verify(account, headers, body, now)
+
+    def read(self, account: Account, body: bytes) -> Reading:
+        return webhooks.read(body)
+
+    async def confirm(self, line: Line, account: Account, body: bytes) -> Reading:
+        return await webhooks.confirm(line, account, body)
+
+    async def fetch_activity(
+        self, line: Line, account: Account, start: datetime, end: datetime, cursor: str
+    ) -> tuple[bytes, str]:
+        return await activity.fetch(line, account, start, end, cursor)
+
+    async def check_account(self, line: Line, account: Account, webhook_url: str) -> Sequence[str]:
+        listed = client.content_of(
+            await client.request(line, account, "GET", "/v1/notifications/webhooks", {})
+        )
+        ours = next((each for each in listed.get("webhooks", ()) if each["url"] == webhook_url), None)
+        problems = (
+            self._check_webhook(account, ours) if ours else [f"The app has no webhook at {webhook_url}."]
+        )
+        settled = int(time.time() - _SEARCH.lag.total_seconds())
+        for feature, path in (
+            ("Transaction search", activity.search_path(settled - 1, settled, 1)),
+            ("Customer disputes", f"{client.DISPUTES}?page_size=1"),
+        ):
+            try:
+                await client.request(line, account, "GET", path, {})
+            except ProviderError as error:
+                if error.status != 403:
+                    raise
+                problems.append(f"The app's feature “{feature}” is off.")
+        return problems
+
+    def _check_webhook(self, account: Account, webhook: client.Json) -> list[str]:
+        problems = []
+        if account.webhook_secrets and webhook["id"] not in account.webhook_secrets:
+            problems.append("The webhook secret is not the Webhook ID of the app's webhook at that address.")
+        enabled = {event["name"] for event in webhook["event_types"]}
+        if "*" not in enabled and (missing := [name for name in self.webhook_events if name not in enabled]):
+            problems.append(f"The webhook is not subscribed to {', '.join(missing)}.")
+        return problems

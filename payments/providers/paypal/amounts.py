@@ -1,0 +1,34 @@
+"""PayPal's decimal strings, and its currencies."""
+
+import re
+from collections.abc import Mapping
+from decimal import Decimal
+
+from core.money import exponent, to_major, to_minor
+from payments.providers.base import Unsupported
+
+# ISO 4217 gives HUF and TWD two decimals, and PayPal none.
+_WHOLE = frozenset({"HUF", "JPY", "TWD"})
+CURRENCIES = _WHOLE | {
+    *("AUD", "BRL", "CAD", "CHF", "CNY", "CZK", "DKK", "EUR", "GBP", "HKD", "ILS"),
+    *("MXN", "MYR", "NOK", "NZD", "PHP", "PLN", "RUB", "SEK", "SGD", "THB", "USD"),
+}
+_VALUE = re.compile(r"[0-9]+|[0-9]*\.[0-9]+")
+
+
+def to_paypal(amount: int, currency: str) -> dict[str, str]:
+    if currency not in CURRENCIES:
+        raise Unsupported("currency", f"PayPal does not take {currency}.")
+    if currency not in _WHOLE:
+        return {"currency_code": currency, "value": f"{to_major(amount, currency):f}"}
+    whole, lost = divmod(amount, 10 ** exponent(currency))
+    if lost:
+        raise Unsupported("amount", f"PayPal takes only whole {currency}.")
+    return {"currency_code": currency, "value": str(whole)}
+
+
+def from_paypal(money: Mapping[str, str]) -> tuple[int, str]:
+    value, currency = money["value"], money["currency_code"]
+    if not _VALUE.fullmatch(value):
+        raise ValueError("an amount is not a decimal string")
+    return to_minor(Decimal(value), currency), currency

@@ -1,0 +1,256 @@
+"""PayPal's API calls, and what each kind of reply proves."""
+
+from dataclasses import replace
+
+from payments.providers.base import Account, Request
+from payments.providers.facts import About, Code, Fact, Outcome
+from payments.providers.paypal.amounts import from_paypal, to_paypal
+from payments.providers.paypal.client import (
+    AUTHORIZATIONS,
+    CAPTURES,
+    ORDERS,
+    REFUNDS,
+    Json,
+    find,
+    get,
+    path_of,
+    post,
+)
+from payments.providers.paypal.resources import (
+    authorization_fact,
+    capture_fact,
+    failure_of,
+    order_facts,
+    payments_in,
+    refund_fact,
+)
+from payments.providers.transport import Line, NoAnswer, NotRun, Reply
+
+_DONE = (200, 201)
+_REFUSALS = {400: "INVALID_REQUEST", 404: "RESOURCE_NOT_FOUND", 422: "UNPROCESSABLE_ENTITY"}
+# Refusals that an earlier try of this very operation may have caused. They fail it only when a read shows
+# who else did.
+_PERHAPS_OURS = frozenset(
+    {
+        *("ORDER_ALREADY_AUTHORIZED", "ORDER_ALREADY_CAPTURED", "ORDER_COMPLETED_OR_VOIDED"),
+        *("MAX_AUTHORIZATION_COUNT_EXCEEDED", "AUTHORIZATION_AMOUNT_EXCEEDED"),
+        *("AUTHORIZATION_ALREADY_CAPTURED", "PREVIOUSLY_CAPTURED"),
+        *("CAPTURE_FULLY_REFUNDED", "REFUND_AMOUNT_EXCEEDED", "DUPLICATE_INVOICE_ID"),
+    }
+)
+_AWAITS_PAYER = ("PAYER_ACTION_REQUIRED", "ORDER_NOT_APPROVED")
+_AUTHENTICATED = Fact(About.AUTHENTICATE, Outcome.SUCCEEDED)
+
+
+def _issue(reply: Reply) -> str:
+    """Why PayPal refused this try. Any other reply settles nothing."""
+    error = reply.json()
+    if reply.status not in _REFUSALS or error.get("name") != _REFUSALS[reply.status]:
+        raise NoAnswer(f"HTTP {reply.status} that settles nothing", status=reply.status)
+    issues = [detail["issue"] for detail in error.get("details", ())]
+    if any(issue.endswith("_IN_PROGRESS") for issue in issues) or (reply.status == 422 and not issues):
+        raise NoAnswer(f"HTTP {reply.status} that settles nothing", status=reply.status)
+    return next((issue for issue in issues if issue in _PERHAPS_OURS), issues[0] if issues else error["name"])
+
+
+def _unexplained(issue: str) -> NoAnswer:
+    return NoAnswer(f"{issue}, which may be this operation's own success", status=422)
+
+
+def _of_attempt(request: Request) -> Json:
+    return {"tag": request.attempt_tag, "attempt_reference": request.attempt_reference}
+
+
+async def _read_attempt(line: Line, account: Account, request: Request) -> list[Fact]:
+    """Empty when PayPal has forgotten the order, as it does with one that is not paid in time."""
+    if order := await find(line, account, ORDERS, request.attempt_reference):
+        return order_facts(order)
+    if not request.attempt_alias:
+        return []
+    authorization = await get(line, account, AUTHORIZATIONS, request.attempt_alias)
+    return [authorization_fact(authorization, **_of_attempt(request))]
+
+
+async def authorize(line: Line, account: Account, request: Request) -> list[Fact]:
+    given = request.given
+    options = given.get("provider_options", {})
+    source: Json = {options.get("token_type", "vault_id"): given["payment_method"]}
+    if url := given.get("return_url"):
+        # The browser's return proves nothing, so giving up can lead to the same page.
+        source["experience_context"] = {"return_url": url, "cancel_url": url}
+    if method := options.get("verification"):
+        source["attributes"] = {"verification": {"method": method}}
+    body = {
+        "intent": "CAPTURE" if request.automatic_capture else "AUTHORIZE",
+        "purchase_units": [{"amount": to_paypal(request.amount, request.currency), "custom_id": request.tag}],
+        "payment_source": {given["payment_method_type"]: source},
+    }
+    reply = await post(line, account, ORDERS, request.key, body)
+    if reply.status in _DONE:
+        return order_facts(reply.json())
+    if (issue := _issue(reply)) in _PERHAPS_OURS:
+        raise _unexplained(issue)
+    return [Fact(About.AUTHORIZE, Outcome.FAILED, **failure_of(issue))]
+
+
+def _is_approved(facts: list[Fact]) -> bool:
+    return any(fact.outcome is Outcome.APPROVED for fact in facts)
+
+
+def _authenticated(facts: list[Fact], request: Request) -> list[Fact]:
+    # Under this operation's tag, news of the challenge counts as newer than what the buyer was shown.
+    own = [replace(fact, tag=request.tag) if fact.about is About.AUTHORIZE else fact for fact in facts]
+    return [*(own or [Fact(About.AUTHORIZE, Outcome.EXPIRED)]), _AUTHENTICATED]
+
+
+async def authenticate(line: Line, account: Account, request: Request) -> list[Fact]:
+    """Pay an order that the payer has approved. Only PayPal's record of 3-D Secure is believed."""
+    facts = await _read_attempt(line, account, request)
+    if not _is_approved(facts):
+        return _authenticated(facts, request)
+    verb = "capture" if request.automatic_capture else "authorize"
+    reply = await post(line, account, f"{path_of(ORDERS, request.attempt_reference)}/{verb}", request.key, {})
+    if reply.status in _DONE:
+        return _authenticated(order_facts(reply.json()), request)
+    issue = _issue(reply)
+    facts = await _read_attempt(line, account, request)
+    if not _is_approved(facts):
+        return _authenticated(facts, request)
+    if issue in _PERHAPS_OURS:
+        raise _unexplained(issue)
+    if issue in _AWAITS_PAYER:
+        return [Fact(About.AUTHENTICATE, Outcome.FAILED, code=Code.AUTHENTICATION_REQUIRED, detail=issue)]
+    outcome = Outcome.EXPIRED if issue == "ORDER_EXPIRED" else Outcome.FAILED
+    return [Fact(About.AUTHORIZE, outcome, **failure_of(issue))]
+
+
+async def _authorization_id(line: Line, account: Account, request: Request) -> str:
+    """A report or an operator can settle an attempt without naming its authorization."""
+    if request.attempt_alias:
+        return request.attempt_alias
+    return payments_in(await get(line, account, ORDERS, request.attempt_reference), "authorizations")[0]["id"]
+
+
+async def capture(line: Line, account: Account, request: Request) -> list[Fact]:
+    body = {
+        "amount": to_paypal(request.amount, request.currency),
+        "final_capture": True,
+        "invoice_id": request.tag,
+    }
+    path = path_of(AUTHORIZATIONS, await _authorization_id(line, account, request))
+    reply = await post(line, account, f"{path}/capture", request.key, body)
+    if reply.status in _DONE:
+        # The reply is this operation's, whatever text it echoes.
+        return [replace(capture_fact(reply.json()), tag=request.tag)]
+    issue = _issue(reply)
+    facts = [] if reply.status == 404 else await _read_attempt(line, account, request)
+    captures = [fact for fact in facts if fact.about is About.CAPTURE]
+    if any(fact.tag == request.tag for fact in captures):
+        return facts
+    by_another = any(fact.outcome is not Outcome.FAILED for fact in captures)
+    if issue == "DUPLICATE_INVOICE_ID" or (issue in _PERHAPS_OURS and not by_another):
+        raise _unexplained(issue)
+    if issue == "AUTHORIZATION_EXPIRED":
+        facts.append(Fact(About.AUTHORIZE, Outcome.EXPIRED))
+    return [*facts, Fact(About.CAPTURE, Outcome.FAILED, **failure_of(issue))]
+
+
+async def cancel(line: Line, account: Account, request: Request) -> list[Fact]:
+    authorization_id = request.attempt_alias
+    if not authorization_id:
+        facts = await _read_attempt(line, account, request)
+        authorization_id = next((fact.alias for fact in facts if fact.alias), "")
+        if not authorization_id:
+            return _abandon(facts, request)
+    path = path_of(AUTHORIZATIONS, authorization_id)
+    reply = await post(line, account, f"{path}/void", request.key, {})
+    if reply.status == 200:
+        return [authorization_fact(reply.json(), **_of_attempt(request))]
+    if reply.status == 204:
+        return [Fact(About.CANCEL, Outcome.SUCCEEDED, reference=authorization_id)]
+    issue = _issue(reply)
+    facts = [] if reply.status == 404 else await _read_attempt(line, account, request)
+    if any(fact.about is About.CANCEL or fact.outcome is Outcome.EXPIRED for fact in facts):
+        return facts
+    if issue == "PREVIOUSLY_VOIDED":
+        raise _unexplained(issue)
+    hold = next((fact.outcome for fact in facts if fact.about is About.AUTHORIZE), None)
+    if hold is Outcome.PENDING:
+        raise NoAnswer("the authorization is still under review")
+    if hold is Outcome.FAILED:
+        return [*facts, Fact(About.CANCEL, Outcome.SUCCEEDED)]
+    return [*facts, Fact(About.CANCEL, Outcome.FAILED, **failure_of(issue))]
+
+
+def _abandon(facts: list[Fact], request: Request) -> list[Fact]:
+    """An order with no authorization cannot be voided, but it takes no money unless we ask."""
+    outcomes = {fact.outcome for fact in facts}
+    if Outcome.SUCCEEDED in outcomes:
+        return [*facts, Fact(About.CANCEL, Outcome.FAILED, code=Code.ALREADY_CAPTURED)]
+    if Outcome.PENDING in outcomes:
+        raise NotRun("the payment is still pending, and cannot be stopped")
+    if request.authenticating and outcomes & {Outcome.APPROVED, Outcome.ACTION_REQUIRED}:
+        # We have asked, so wait until that call has its answer or the order is gone.
+        raise NotRun("the order may still be paid by a call that has no answer yet")
+    return [Fact(About.CANCEL, Outcome.SUCCEEDED)]
+
+
+async def refund(line: Line, account: Account, request: Request) -> list[Fact]:
+    body = {"amount": to_paypal(request.amount, request.currency), "custom_id": request.tag}
+    path = path_of(CAPTURES, request.capture_reference)
+    reply = await post(line, account, f"{path}/refund", request.key, body)
+    if reply.status in _DONE:
+        # PayPal need not repeat the amount in this reply.
+        return [replace(refund_fact({"amount": body["amount"]} | reply.json()), tag=request.tag)]
+    if (issue := _issue(reply)) in _PERHAPS_OURS:
+        order = await get(line, account, ORDERS, request.attempt_reference)
+        if ours := await _own_refunds(line, account, request, order):
+            return ours
+        if request.amount <= _total(order, "captures") - _total(order, "refunds"):
+            raise _unexplained(issue)
+    return [Fact(About.REFUND, Outcome.FAILED, **failure_of(issue))]
+
+
+def _size(resource: Json) -> int:
+    return from_paypal(resource["amount"] | {"value": resource["amount"]["value"].removeprefix("-")})[0]
+
+
+def _total(order: Json, kind: str) -> int:
+    failed = ("DECLINED", "FAILED", "CANCELLED")
+    return sum(_size(each) for each in payments_in(order, kind) if each["status"] not in failed)
+
+
+async def _own_refunds(line: Line, account: Account, request: Request, order: Json) -> list[Fact]:
+    """The order only names the candidates. Whose each one is, its own resource says."""
+    candidates = [each["id"] for each in payments_in(order, "refunds") if _size(each) == request.amount]
+    for refund_id in reversed(candidates):
+        found = await get(line, account, REFUNDS, refund_id)
+        if found.get("custom_id") == request.tag:
+            return [refund_fact(found, **_of_attempt(request))]
+    return []
+
+
+async def look_up(line: Line, account: Account, request: Request) -> list[Fact]:
+    if request.about is About.REFUND and request.reference:
+        return [refund_fact(await get(line, account, REFUNDS, request.reference), **_of_attempt(request))]
+    if request.about is About.CAPTURE and request.reference:
+        return [capture_fact(await get(line, account, CAPTURES, request.reference), **_of_attempt(request))]
+    if not request.attempt_reference:
+        # PayPal finds nothing by our tag or key. A resend, a webhook or a report must name the order.
+        return []
+    if request.about is About.REFUND:
+        order = await get(line, account, ORDERS, request.attempt_reference)
+        return await _own_refunds(line, account, request, order)
+    facts = await _read_attempt(line, account, request)
+    if request.about is About.AUTHENTICATE and not _is_approved(facts):
+        return _authenticated(facts, request)
+    return facts
+
+
+SENDERS = {
+    About.AUTHORIZE: authorize,
+    About.AUTHENTICATE: authenticate,
+    About.CAPTURE: capture,
+    About.CANCEL: cancel,
+    About.REFUND: refund,
+}

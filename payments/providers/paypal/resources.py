@@ -1,0 +1,235 @@
+"""Translates PayPal's resources into facts, the same way for a response, a confirmed webhook and a look-up."""
+
+from datetime import datetime
+from typing import Any
+from urllib.parse import urlsplit
+
+from payments.providers.facts import About, Code, Fact, Outcome
+from payments.providers.paypal.amounts import from_paypal
+from payments.providers.paypal.client import CAPTURES, Json
+
+_TAG_PREFIX = "cuadre-"
+
+# By the issue of an error, or the card processor's response code.
+_CODES = {
+    name: code
+    for code, names in {
+        Code.CARD_DECLINED: "INSTRUMENT_DECLINED TRANSACTION_REFUSED PAYER_CANNOT_PAY AUTHORIZATION_DENIED "
+        "PAYMENT_SOURCE_DECLINED_BY_PROCESSOR PAYER_ACCOUNT_RESTRICTED PAYER_ACCOUNT_LOCKED_OR_CLOSED",
+        Code.INSUFFICIENT_FUNDS: "5120",
+        Code.EXPIRED_CARD: "CARD_EXPIRED REFERENCED_CARD_EXPIRED 5400",
+        Code.INCORRECT_DETAILS: "PAYMENT_SOURCE_INFO_CANNOT_BE_VERIFIED 00N7 5110",
+        Code.AUTHENTICATION_REQUIRED: "PAYER_ACTION_REQUIRED RETURN_URL_REQUIRED 5650",
+        Code.INVALID_PAYMENT_METHOD: "INVALID_RESOURCE_ID TOKEN_EXPIRED TOKEN_ID_NOT_FOUND "
+        "MISMATCHED_VAULT_ID_TO_PAYMENT_SOURCE PAYMENT_SOURCE_CANNOT_BE_USED",
+        Code.EXPIRED: "AUTHORIZATION_EXPIRED ORDER_EXPIRED",
+        Code.CANCELED: "AUTHORIZATION_VOIDED",
+        Code.ALREADY_CAPTURED: "AUTHORIZATION_ALREADY_CAPTURED PREVIOUSLY_CAPTURED",
+        Code.NOT_REFUNDABLE: "CAPTURE_FULLY_REFUNDED REFUND_AMOUNT_EXCEEDED REFUND_TIME_LIMIT_EXCEEDED "
+        "REFUND_NOT_ALLOWED REFUND_NOT_PERMITTED_DUE_TO_CHARGEBACK TRANSACTION_DISPUTED PENDING_CAPTURE",
+    }.items()
+    for name in names.split()
+}
+
+_CAPTURE_OUTCOMES = {
+    "PENDING": Outcome.PENDING,
+    **dict.fromkeys(("COMPLETED", "PARTIALLY_REFUNDED", "REFUNDED"), Outcome.SUCCEEDED),
+    **dict.fromkeys(("DECLINED", "DENIED", "FAILED"), Outcome.FAILED),
+}
+_REFUND_OUTCOMES = {
+    "PENDING": Outcome.PENDING,
+    "COMPLETED": Outcome.SUCCEEDED,
+    # The resource does not say whether it had succeeded first.
+    **dict.fromkeys(("FAILED", "CANCELLED"), Outcome.REVERSED),
+}
+_DISPUTE_OUTCOMES = {
+    # NONE closes a dispute that a newer one replaces, and that one stops refunds by itself.
+    **dict.fromkeys(("RESOLVED_SELLER_FAVOUR", "CANCELED_BY_BUYER", "DENIED", "NONE"), Outcome.WON),
+    # After a payout the buyer may have the money, whoever bore the cost, so it is not refunded again.
+    **dict.fromkeys(("RESOLVED_BUYER_FAVOUR", "ACCEPTED", "RESOLVED_WITH_PAYOUT"), Outcome.LOST),
+}
+
+
+def failure_of(detail: str, usual: Code = Code.PROVIDER_REFUSED) -> dict[str, Any]:
+    return {"code": _CODES.get(detail, usual), "detail": detail}
+
+
+def tag_in(resource: Json, *fields: str) -> str:
+    """A dashboard or another checkout can fill the same fields with its own text."""
+    return next((tag for name in fields if (tag := resource.get(name) or "").startswith(_TAG_PREFIX)), "")
+
+
+def payments_in(order: Json, kind: str) -> list[Json]:
+    """An order's `authorizations`, `captures` or `refunds`."""
+    return [each for unit in order["purchase_units"] for each in unit.get("payments", {}).get(kind, ())]
+
+
+def order_id_of(resource: Json) -> str:
+    return resource.get("supplementary_data", {}).get("related_ids", {}).get("order_id", "")
+
+
+def capture_id_of(refund: Json) -> str:
+    """Only the id is taken from the link, which is never followed."""
+    collection, _, capture_id = urlsplit(_link(refund, "up")).path.rpartition("/")
+    return capture_id if collection.endswith(CAPTURES) else ""
+
+
+def _link(resource: Json, *relations: str) -> str:
+    return next((link["href"] for link in resource.get("links", ()) if link["rel"] in relations), "")
+
+
+def _time(resource: Json, *fields: str) -> datetime | None:
+    return next((datetime.fromisoformat(resource[name]) for name in fields if resource.get(name)), None)
+
+
+def _money(money: Json) -> dict[str, Any]:
+    amount, currency = from_paypal(money)
+    return {"amount": amount, "currency": currency}
+
+
+def _decline(resource: Json) -> dict[str, Any]:
+    detail = resource.get("processor_response", {}).get("response_code") or resource["status"]
+    return failure_of(detail, Code.CARD_DECLINED)
+
+
+def order_facts(order: Json) -> list[Fact]:
+    """The state of the attempt and of its captures.
+
+    The order's refunds are left out: its list does not tell a refund from a reversal.
+    """
+    card = order.get("payment_source", {}).get("card", {})
+    known: dict[str, Any] = {
+        "tag": tag_in(order["purchase_units"][0], "custom_id"),
+        "attempt_reference": order["id"],
+        "card_brand": card.get("brand", "").lower(),
+        "card_last4": card.get("last_digits", "")[-4:],
+    }
+    # COMPLETED says only that a payment resource exists. It may be a decline.
+    authorizations = payments_in(order, "authorizations")
+    captures = [capture_fact(capture, **known) for capture in payments_in(order, "captures")]
+    outcomes = {fact.outcome for fact in captures}
+    if Outcome.SUCCEEDED in outcomes:
+        # What became of the rest of the hold is no news.
+        return captures
+    if authorizations:
+        # A reauthorization in the dashboard adds one, and the first stays the one that can be voided.
+        first = min(authorizations, key=lambda each: each.get("create_time", ""))
+        hold = authorization_fact(first, **known)
+        rest_released = Outcome.PENDING in outcomes and hold.outcome is not Outcome.FAILED
+        return captures if rest_released and first["status"] == "VOIDED" else [hold, *captures]
+    if Outcome.PENDING in outcomes:
+        return [Fact(About.AUTHORIZE, Outcome.PENDING, **known)]
+    return captures or [_before_payment(order, card, known)]
+
+
+def _before_payment(order: Json, card: Json, known: dict[str, Any]) -> Fact:
+    status, result = order["status"], card.get("authentication_result") or {}
+    if status == "VOIDED":
+        return Fact(About.AUTHORIZE, Outcome.EXPIRED, **known)
+    if status not in ("CREATED", "SAVED", "PAYER_ACTION_REQUIRED", "APPROVED"):
+        raise ValueError("an order has no payment, and a status that does not explain it")
+    answer = result.get("three_d_secure", {}).get("authentication_status", "")
+    if _passed(result) or (status == "APPROVED" and not card):
+        return Fact(About.AUTHORIZE, Outcome.APPROVED, **known)
+    if status == "APPROVED" or answer in ("N", "R", "U"):
+        # PayPal would let us go on at our own risk. Only our call can take money, so not making it is final.
+        detail = f"liability_shift={result.get('liability_shift', '')} authentication_status={answer}"
+        return Fact(About.AUTHORIZE, Outcome.FAILED, code=Code.AUTHENTICATION_FAILED, detail=detail, **known)
+    if url := _link(order, "payer-action", "approve"):
+        action = {"type": "redirect", "url": url, "method": "GET", "data": None}
+        return Fact(About.AUTHORIZE, Outcome.ACTION_REQUIRED, next_action=action, **known)
+    return Fact(About.AUTHORIZE, Outcome.PENDING, **known)
+
+
+def _passed(result: Json) -> bool:
+    """The issuer vouches for the buyer, or the card cannot do 3-D Secure at all."""
+    shift, enrolled = result.get("liability_shift"), result.get("three_d_secure", {}).get("enrollment_status")
+    return shift in ("POSSIBLE", "YES") or (shift == "NO" and enrolled in ("N", "U", "B"))
+
+
+def _with_own(resource: Json, known: dict[str, Any], *tag_fields: str) -> dict[str, Any]:
+    """What is known of the attempt, completed by what the resource says itself."""
+    return known | {
+        "tag": tag_in(resource, *tag_fields) or known.get("tag", ""),
+        "attempt_reference": known.get("attempt_reference") or order_id_of(resource),
+    }
+
+
+def authorization_fact(authorization: Json, **known: Any) -> Fact:
+    known = _with_own(authorization, known, "custom_id") | {"alias": authorization["id"]}
+    deadline = _time(authorization, "expiration_time")
+    match authorization["status"]:
+        case "CREATED" | "PARTIALLY_CAPTURED" | "CAPTURED":
+            known |= _money(authorization["amount"])
+            return Fact(About.AUTHORIZE, Outcome.SUCCEEDED, capture_before=deadline, **known)
+        case "PENDING":
+            return Fact(About.AUTHORIZE, Outcome.PENDING, **known)
+        case "DENIED":
+            return Fact(About.AUTHORIZE, Outcome.FAILED, **_decline(authorization), **known)
+        case "EXPIRED":
+            return Fact(About.AUTHORIZE, Outcome.EXPIRED, **known)
+        case "VOIDED":
+            # One status for a void and for expiry, which only the time tells apart.
+            ended = _time(authorization, "update_time")
+            if deadline and ended and ended >= deadline:
+                return Fact(About.AUTHORIZE, Outcome.EXPIRED, **known)
+            return Fact(About.CANCEL, Outcome.SUCCEEDED, reference=authorization["id"], **known)
+    raise ValueError("an authorization has a status that is not known")
+
+
+def capture_fact(capture: Json, **known: Any) -> Fact:
+    outcome = _CAPTURE_OUTCOMES[capture["status"]]
+    known = _with_own(capture, known, "invoice_id", "custom_id")
+    if outcome is Outcome.FAILED:
+        known |= _decline(capture)
+    else:
+        known |= _money(capture["amount"])
+    # A refund moves `update_time` too, so only until then is it the time at which the money came.
+    times = ("update_time", "create_time") if capture["status"] == "COMPLETED" else ("create_time",)
+    return Fact(About.CAPTURE, outcome, reference=capture["id"], occurred_at=_time(capture, *times), **known)
+
+
+def refund_fact(refund: Json, **known: Any) -> Fact:
+    outcome = _REFUND_OUTCOMES[refund["status"]]
+    return Fact(
+        About.REFUND,
+        outcome,
+        reference=refund["id"],
+        capture_reference=capture_id_of(refund),
+        detail=refund["status"] if outcome is Outcome.REVERSED else "",
+        occurred_at=_time(refund, "update_time", "create_time"),
+        **_money(refund["amount"]),
+        **_with_own(refund, known, "custom_id"),
+    )
+
+
+def reversal_fact(reversal: Json, capture: Fact) -> Fact:
+    """PayPal records a reversal as a refund that nobody asked for, and may give its amount a sign."""
+    money = reversal["amount"]
+    return Fact(
+        About.CAPTURE,
+        Outcome.REVERSED,
+        tag=capture.tag,
+        attempt_reference=capture.attempt_reference,
+        reference=capture.reference,
+        occurred_at=_time(reversal, "create_time"),
+        **_money(money | {"value": money["value"].removeprefix("-")}),
+    )
+
+
+def dispute_fact(dispute: Json, **known: Any) -> Fact:
+    result, updated = dispute.get("dispute_outcome", {}), datetime.fromisoformat(dispute["update_time"])
+    outcome = (
+        _DISPUTE_OUTCOMES[result["outcome_code"]] if dispute["status"] == "RESOLVED" else Outcome.PENDING
+    )
+    return Fact(
+        About.DISPUTE,
+        outcome,
+        reference=dispute["dispute_id"],
+        detail=dispute.get("reason", ""),
+        occurred_at=updated,
+        # An appeal can reopen a dispute, so the latest word stands.
+        rank=int(updated.timestamp() * 1000),
+        **_money(dispute["dispute_amount"]),
+        **known,
+    )

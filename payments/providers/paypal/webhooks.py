@@ -1,0 +1,174 @@
+"""PayPal's webhook signatures and events.
+
+The signature covers only a CRC-32 of the body, so whoever has seen one delivery can put any body under its
+headers. A body is therefore only a hint: it names a resource, and the facts come from reading that.
+"""
+
+import hashlib
+import re
+import zlib
+from base64 import b64decode
+from collections.abc import Mapping
+from datetime import datetime, timedelta
+
+import orjson
+from cryptography.exceptions import InvalidSignature
+from cryptography.hazmat.primitives.asymmetric.padding import PKCS1v15
+from cryptography.hazmat.primitives.hashes import SHA256
+
+from payments.providers.base import Account, BadSignature, Notice, Reading
+from payments.providers.facts import Fact
+from payments.providers.paypal import resources
+from payments.providers.paypal.certificates import signing_key
+from payments.providers.paypal.client import (
+    AUTHORIZATIONS,
+    CAPTURES,
+    DISPUTES,
+    EVENTS,
+    ORDERS,
+    REFUNDS,
+    Json,
+    find,
+    get,
+)
+from payments.providers.transport import Line
+
+# PayPal publishes no tolerance, and may not sign a retry or a manual resend afresh.
+MAX_AGE = timedelta(days=30)
+REVERSED = "PAYMENT.CAPTURE.REVERSED"
+
+# Where the resource of each event is read.
+SUBSCRIBED = {
+    "CHECKOUT.ORDER.APPROVED": ORDERS,
+    "CHECKOUT.PAYMENT-APPROVAL.REVERSED": ORDERS,
+    "PAYMENT.AUTHORIZATION.CREATED": AUTHORIZATIONS,
+    "PAYMENT.AUTHORIZATION.VOIDED": AUTHORIZATIONS,
+    "PAYMENT.CAPTURE.COMPLETED": CAPTURES,
+    "PAYMENT.CAPTURE.PENDING": CAPTURES,
+    "PAYMENT.CAPTURE.DECLINED": CAPTURES,
+    "PAYMENT.CAPTURE.REFUNDED": REFUNDS,
+    REVERSED: REFUNDS,
+    "PAYMENT.REFUND.PENDING": REFUNDS,
+    "PAYMENT.REFUND.FAILED": REFUNDS,
+    "CUSTOMER.DISPUTE.CREATED": DISPUTES,
+    "CUSTOMER.DISPUTE.UPDATED": DISPUTES,
+    "CUSTOMER.DISPUTE.RESOLVED": DISPUTES,
+}
+# The others are not worth subscribing to, but read if they come.
+_COLLECTIONS = SUBSCRIBED | {
+    "PAYMENT.CAPTURE.DENIED": CAPTURES,
+    **{f"CHECKOUT.ORDER.{verb}": ORDERS for verb in ("COMPLETED", "DECLINED", "VOIDED")},
+}
+_NO_MONEY = ("VAULT.", "CATALOG.", "IDENTITY.", "MERCHANT.", "BILLING.PLAN.", "CHECKOUT.ORDER.SAVED")
+
+_ID = re.compile(r"[A-Za-z0-9-]{1,64}")
+_TYPE = re.compile(r"[A-Z0-9._-]{1,80}")
+
+
+def verify(account: Account, headers: Mapping[str, str], body: bytes, now: datetime) -> list[Notice]:
+    if headers.get("Paypal-Auth-Algo") != "SHA256withRSA":
+        raise BadSignature("PAYPAL-AUTH-ALGO is missing or is not SHA256withRSA.")
+    try:
+        transmission, stamp = headers["Paypal-Transmission-Id"], headers["Paypal-Transmission-Time"]
+        signature = b64decode(headers["Paypal-Transmission-Sig"], validate=True)
+        age = now - datetime.fromisoformat(stamp)
+    except (KeyError, ValueError, TypeError):
+        raise BadSignature("A PAYPAL-TRANSMISSION header is missing or malformed.") from None
+    if abs(age) > MAX_AGE:
+        raise BadSignature(f"The transmission time is more than {MAX_AGE.days} days from now.")
+    key, crc = signing_key(account, headers.get("Paypal-Cert-Url", ""), now), zlib.crc32(body)
+    for webhook_id in account.webhook_secrets:
+        try:
+            key.verify(signature, f"{transmission}|{stamp}|{webhook_id}|{crc}".encode(), PKCS1v15(), SHA256())
+        except InvalidSignature:
+            continue
+        return [_notice(body)]
+    raise BadSignature("The signature matches none of this account's webhook ids.")
+
+
+def _text(value: object, shape: re.Pattern[str] = _ID) -> str:
+    return value if isinstance(value, str) and shape.fullmatch(value) else ""
+
+
+def _resource_id(event: Json) -> str:
+    resource = event.get("resource")
+    if not isinstance(resource, dict):
+        return ""
+    return _text(resource.get("id") or resource.get("dispute_id") or resource.get("order_id"))
+
+
+def _notice(body: bytes) -> Notice:
+    try:
+        event = orjson.loads(body)
+    except orjson.JSONDecodeError:
+        event = None
+    event = event if isinstance(event, dict) else {}
+    # With the digest in the key, a forged body cannot pass for a real event and have that taken as a repeat.
+    key = f"{_text(event.get('id'))}:{hashlib.sha256(body).hexdigest()[:32]}"
+    return Notice(key, _text(event.get("event_type"), _TYPE), _resource_id(event), None, body)
+
+
+def read(body: bytes) -> Reading:
+    event = orjson.loads(body)
+    kind = event["event_type"]
+    if kind not in _COLLECTIONS:
+        return Reading(irrelevant="It moves no money." if kind.startswith(_NO_MONEY) else "")
+    if not _resource_id(event):
+        raise ValueError("an event does not name its resource")
+    return Reading(unconfirmed=True)
+
+
+async def confirm(line: Line, account: Account, body: bytes) -> Reading:
+    event = orjson.loads(body)
+    collection, resource_id = _COLLECTIONS[event["event_type"]], _resource_id(event)
+    if collection == ORDERS:
+        if order := await find(line, account, ORDERS, resource_id):
+            return Reading(resources.order_facts(order))
+        return Reading(irrelevant="PayPal has no such order. It forgets one that is not paid in time.")
+    # Anything else that PayPal does not show yet is an error, so the receipt is tried again.
+    resource = await get(line, account, collection, resource_id)
+    if collection == CAPTURES:
+        return Reading([resources.capture_fact(resource)])
+    if collection == AUTHORIZATIONS:
+        return Reading(await _authorization_facts(line, account, resource))
+    if collection == REFUNDS:
+        return Reading(await _refund_facts(line, account, resource, _text(event.get("id"))))
+    return Reading(await _dispute_facts(line, account, resource))
+
+
+async def _authorization_facts(line: Line, account: Account, authorization: Json) -> list[Fact]:
+    # It may be only the rest of a partial capture that was voided, and only the order shows that.
+    order_id = resources.order_id_of(authorization) if authorization["status"] == "VOIDED" else ""
+    if order_id and (order := await find(line, account, ORDERS, order_id)):
+        return resources.order_facts(order)
+    return [resources.authorization_fact(authorization)]
+
+
+async def _refund_facts(line: Line, account: Account, refund: Json, event_id: str) -> list[Fact]:
+    captured = await get(line, account, CAPTURES, resources.capture_id_of(refund))
+    capture, attempt_tag = resources.capture_fact(captured), resources.tag_in(captured, "custom_id")
+    if resources.tag_in(refund, "custom_id") in ("", attempt_tag, capture.tag):
+        # Not a refund of ours. Only the event's type tells a dashboard's refund from a reversal, and a
+        # forger could choose it, so it is taken from PayPal's own copy of the event.
+        event = await get(line, account, EVENTS, event_id)
+        if _resource_id(event) != refund["id"]:
+            raise ValueError("the body is not that of PayPal's event")
+        if event["event_type"] == REVERSED:
+            return [capture, resources.reversal_fact(refund, capture)]
+    return [
+        capture,
+        resources.refund_fact(refund, tag=attempt_tag, attempt_reference=capture.attempt_reference),
+    ]
+
+
+async def _dispute_facts(line: Line, account: Account, dispute: Json) -> list[Fact]:
+    facts = []
+    for transaction in dispute["disputed_transactions"]:
+        capture_id = transaction["seller_transaction_id"]
+        captured = await find(line, account, CAPTURES, capture_id) or {}
+        known = {
+            "tag": resources.tag_in(captured, "custom_id"),
+            "attempt_reference": resources.order_id_of(captured),
+        }
+        facts.append(resources.dispute_fact(dispute, capture_reference=capture_id, **known))
+    return facts
