@@ -50,6 +50,8 @@ class Capabilities:
     declines_linger: bool = False
     # The provider may make good a failed refund unasked, so its amount stays reserved until it is released.
     repairs_refunds: bool = False
+    # An automatic capture is reported only as its authorization, in words that fit a mere hold as well.
+    captures_unannounced: bool = False
     # Set where the account's movements can be listed through the API.
     activity: Activity | None = None
 

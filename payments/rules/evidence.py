@@ -1,5 +1,7 @@
 """The pure part of `apply`: find which attempt a fact is about, and let that kind's rules decide."""
 
+from dataclasses import replace
+
 from payments import tags
 from payments.models import Kind, Operation, Origin
 from payments.providers.facts import About, Fact, Outcome
@@ -53,11 +55,24 @@ def _decide(dossier: Dossier, fact: Fact, source: Source) -> Verdict:
             return Verdict.WAITING if fact.about in (About.REFUND, About.DISPUTE) else Verdict.OLD_NEWS
         if source.confirms and attempt.notes.get("contested"):
             attempt.note(contested=False)
+        fact = _as_capture_if_implied(dossier, attempt, fact)
         if fact.about is About.AUTHORIZE:
             attempt.alias = attempt.alias or fact.alias
         if fact.card_last4 and attempt is dossier.attempt:
             dossier.payment.card_brand, dossier.payment.card_last4 = fact.card_brand, fact.card_last4
         return _RULES[fact.about](dossier, attempt, own, fact, source)
+
+
+def _as_capture_if_implied(dossier: Dossier, attempt: Operation, fact: Fact) -> Fact:
+    """Our own record says whether we asked for the money at once, so no word of the provider's has to."""
+    authorized = fact.about is About.AUTHORIZE and fact.outcome is Outcome.SUCCEEDED
+    if (
+        authorized
+        and dossier.payment.automatic_capture
+        and dossier.capabilities(attempt).captures_unannounced
+    ):
+        return replace(fact, about=About.CAPTURE)
+    return fact
 
 
 def _attempt_meant(dossier: Dossier, own: Operation | None, fact: Fact) -> Operation | None:

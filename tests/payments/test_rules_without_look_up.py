@@ -1,0 +1,68 @@
+"""The rules that a provider needs when it cannot be asked, and tells everything by webhook in any order."""
+
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from payments.models import Kind, Origin, Payment
+from payments.providers.base import Capabilities, Method
+from payments.providers.facts import About, Fact, Outcome
+from payments.rules import schedule
+from payments.rules.dossier import Dossier, Provider, Source
+from payments.rules.evidence import decide
+
+NOW = datetime(2026, 3, 2, tzinfo=UTC)
+DAY = timedelta(days=1)
+CAPABILITIES = Capabilities(
+    methods={"card": Method(delayed_capture=True, partial_capture=True)},
+    look_up=False,
+    key_retention=dict.fromkeys(About, DAY),
+    result_deadline=dict.fromkeys(About, DAY),
+    hold=DAY,
+    cancel_by_tag=True,
+    repairs_refunds=True,
+    captures_unannounced=True,
+)
+AUTHORIZED = Fact(About.AUTHORIZE, Outcome.SUCCEEDED, attempt_reference="P1", amount=1000, currency="EUR")
+
+
+def sent(*, automatic=False, capabilities=CAPABILITIES):
+    """A payment whose authorization has left, and has no answer."""
+    payment = Payment(
+        id="pay_1",
+        merchant_id="mer_1",
+        account_id="acct_1",
+        amount=1000,
+        currency="EUR",
+        automatic_capture=automatic,
+        created_at=NOW,
+    )
+    dossier = Dossier(payment, [], NOW, lambda _: Provider("any", capabilities))
+    given = {"payment_method_type": "card"}
+    attempt = dossier.add(Kind.AUTHORIZE, Origin.API, None, account_id="acct_1", given=given)
+    payment.attempt_id = attempt.id
+    schedule.begin(dossier, attempt, DAY)
+    return dossier
+
+
+def hear(dossier, *facts, of=None, source=Source.WEBHOOK):
+    for fact in facts:
+        decide(dossier, replace(fact, tag=f"cuadre-00000000-{(of or dossier.attempt).id}"), source)
+
+
+def told(dossier):
+    return [event.type for event in dossier.events]
+
+
+@pytest.mark.parametrize(
+    ("automatic", "unannounced", "status", "journals"),
+    [(True, True, "captured", 1), (False, True, "authorized", 0), (True, False, "authorized", 0)],
+)
+def test_an_authorization_is_a_capture_only_if_we_asked_and_none_is_announced(
+    automatic, unannounced, status, journals
+):
+    dossier = sent(automatic=automatic, capabilities=replace(CAPABILITIES, captures_unannounced=unannounced))
+    hear(dossier, AUTHORIZED, AUTHORIZED)
+    assert (dossier.payment.status, len(dossier.journals)) == (status, journals)
+    assert told(dossier) == [f"payment.{status}"]
