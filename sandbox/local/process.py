@@ -98,8 +98,10 @@ class Process:
                 return
             time.sleep(POLL_SECONDS)
         problem = f"was not ready after {START_SECONDS} seconds" if self.pid else "exited as it started"
-        last = self.log.read_text(errors="replace").splitlines()[-SHOWN_LOG_LINES:] if self.log else []
-        raise CannotStart("\n".join([f"The {self.role} process {problem}.", *last]))
+        raise CannotStart("\n".join([f"The {self.role} process {problem}.", *self.last_logged()]))
+
+    def last_logged(self) -> list[str]:
+        return self.log.read_text(errors="replace").splitlines()[-SHOWN_LOG_LINES:] if self.log else []
 
     def stop(self) -> None:
         stop_together([self])

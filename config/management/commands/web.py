@@ -1,0 +1,59 @@
+import os
+from argparse import ArgumentParser
+from typing import Any
+
+from django.core.management.base import BaseCommand, CommandError
+from granian import Granian
+from granian.constants import HTTPModes, Interfaces
+from granian.log import LogLevels
+
+from config.environment import count
+
+# A few processes serve the peak of 500 payments a second, and each costs memory and connections.
+MOST_WORKERS = 4
+# A request waits only for PostgreSQL, so a few threads fill a core. Each keeps one connection.
+THREADS = 4
+# About a second of one worker's work. Past it a request waits a second more, and then gets a 503.
+BACKPRESSURE = 512
+# Granian's longest. A thread that ends takes its connection and prepared statements with it.
+IDLE_THREAD_SECONDS = 600
+STOP_SECONDS = 10
+
+
+class Command(BaseCommand):
+    help = "Serve the API, the providers' webhooks and the console."
+    requires_system_checks = []
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        parser.add_argument("--host", default="127.0.0.1", help="The IP address to listen on (%(default)s).")
+        for name, default, meaning in (
+            ("--port", 8000, "The port to listen on"),
+            ("--workers", min(cores, MOST_WORKERS), "Processes"),
+            ("--threads", THREADS, "Threads in each process, each with a database connection"),
+            ("--backpressure", BACKPRESSURE, "Requests that a process queues before it answers 503"),
+        ):
+            parser.add_argument(name, type=count, default=default, help=f"{meaning} (%(default)s).")
+
+    def handle(self, *args: Any, **options: Any) -> None:
+        server = Granian(
+            "config.wsgi:application",
+            interface=Interfaces.WSGI,
+            address=options["host"],
+            port=options["port"],
+            http=HTTPModes.http1,
+            websockets=False,
+            workers=options["workers"],
+            blocking_threads=options["threads"],
+            blocking_threads_idle_timeout=IDLE_THREAD_SECONDS,
+            backpressure=options["backpressure"],
+            respawn_failed_workers=True,
+            workers_kill_timeout=STOP_SECONDS,
+            log_level=LogLevels.warning,
+        )
+        try:
+            server.serve()
+        except (OSError, OverflowError, RuntimeError, ValueError) as error:
+            raise CommandError(
+                f"Cannot serve on port {options['port']} of {options['host']}: {error}"
+            ) from None

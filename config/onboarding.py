@@ -1,0 +1,181 @@
+"""Makes what a merchant needs for its first payment. Whatever already exists is found, not made again."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from django.contrib.auth.models import User
+from django.contrib.auth.password_validation import validate_password
+from django.core.exceptions import ValidationError
+from django.db import transaction
+from django.db.models import Q
+
+from core import audit_log
+from core.keys import issue_key
+from core.merchants import save_merchant
+from core.models import Merchant, Mode, ProviderAccount, Scope
+from core.recent import forget
+from payments.accounts import get_gateway, rotate_webhook_secret, save_account
+from payments.events.endpoints import save_endpoint
+from payments.models import Endpoint
+from payments.providers import get_adapter
+
+ACTOR = "setup"
+
+
+@dataclass(kw_only=True)
+class Plan:
+    """An empty field asks for nothing. `merchant` and `account` are each a name or an id."""
+
+    operator: str = ""
+    operator_password: str = field(default="", repr=False)
+    merchant: str = ""
+    mode: str = ""
+    time_zone: str = ""
+    new_key: bool = False
+    provider: str = ""
+    account: str = ""
+    credentials: Mapping[str, str] = field(default_factory=dict, repr=False)
+    options: Mapping[str, str] = field(default_factory=dict)
+    public_key: str = ""
+    api_base: str = ""
+    rate_limit: int = 0
+    webhook_secret: str = field(default="", repr=False)
+    endpoint: str = ""
+
+
+@dataclass
+class Outcome:
+    """The key and the secret are set only when they are new, since they cannot be shown again."""
+
+    merchant: Merchant | None = None
+    account: ProviderAccount | None = None
+    api_key: str | None = field(default=None, repr=False)
+    endpoint_secret: str | None = field(default=None, repr=False)
+
+
+@transaction.atomic
+def carry_out(plan: Plan) -> Outcome:
+    """All of the plan or none of it. Raises ValidationError."""
+    if plan.operator and not User.objects.filter(username=plan.operator).exists():
+        _create_operator(plan.operator, plan.operator_password)
+    merchant = _settle_merchant(plan)
+    outcome = Outcome(merchant)
+    if merchant is None:
+        return outcome
+    if plan.new_key or not merchant.keys.exists():
+        _, outcome.api_key = issue_key(merchant, name="Storefront", scopes=Scope.values, actor=ACTOR)
+    if _concerns_an_account(plan):
+        outcome.account = _settle_account(merchant, plan)
+        if plan.webhook_secret:
+            add_webhook_secret(outcome.account, plan.webhook_secret)
+    if plan.endpoint and not Endpoint.objects.filter(merchant=merchant, url=plan.endpoint).exists():
+        _, outcome.endpoint_secret = save_endpoint(
+            Endpoint(merchant=merchant, url=plan.endpoint), actor=ACTOR
+        )
+    return outcome
+
+
+def find_merchant(plan: Plan) -> Merchant | None:
+    """The one that the plan names, or the owner of the account that it names, or the only one."""
+    merchants = Merchant.objects.filter(mode=plan.mode) if plan.mode else Merchant.objects.all()
+    if plan.merchant:
+        merchants = merchants.filter(Q(id=plan.merchant) | Q(name=plan.merchant))
+    elif ProviderAccount.objects.filter(id=plan.account).exists():
+        merchants = merchants.filter(accounts__id=plan.account)
+    if len(found := list(merchants)) > 1:
+        listed = ", ".join(f"{merchant.id} for {merchant}" for merchant in found)
+        raise ValidationError({"merchant": f"Say which one: {listed}."})
+    return found[0] if found else None
+
+
+def find_account(merchant: Merchant, plan: Plan) -> ProviderAccount | None:
+    """The one that the plan names, or the merchant's only one at the plan's provider."""
+    accounts = merchant.accounts.all()
+    if plan.account:
+        accounts = accounts.filter(Q(id=plan.account) | Q(name=plan.account))
+    elif plan.provider:
+        accounts = accounts.filter(provider=plan.provider)
+    if len(found := list(accounts)) > 1:
+        listed = ", ".join(f"{account.id} for {account}" for account in found)
+        raise ValidationError({"account": f"Say which one: {listed}."})
+    return found[0] if found else None
+
+
+def add_webhook_secret(account: ProviderAccount, secret: str) -> None:
+    forget()
+    if get_gateway(account.id).account.webhook_secrets[:1] != (secret.strip(),):
+        rotate_webhook_secret(account, secret, actor=ACTOR)
+
+
+def _concerns_an_account(plan: Plan) -> bool:
+    return bool(plan.provider or plan.account or plan.webhook_secret or _changes_an_account(plan))
+
+
+def _changes_an_account(plan: Plan) -> bool:
+    return bool(plan.credentials or plan.options or plan.public_key or plan.api_base or plan.rate_limit)
+
+
+def _create_operator(name: str, password: str) -> None:
+    operator = User(username=name, is_staff=True, is_superuser=True)
+    try:
+        validate_password(password, operator)
+    except ValidationError as error:
+        raise ValidationError({"operator_password": error.messages}) from None
+    operator.set_password(password)
+    operator.full_clean()
+    operator.save()
+    audit_log.record(actor=ACTOR, action="operator.create", subject=name)
+
+
+def _settle_merchant(plan: Plan) -> Merchant | None:
+    if plan.operator and plan == Plan(operator=plan.operator, operator_password=plan.operator_password):
+        return None
+    merchant = find_merchant(plan)
+    if merchant is None:
+        if not plan.merchant or plan.merchant.startswith("mer_"):
+            raise ValidationError({"merchant": "There is no such merchant. Give a name to create one."})
+        merchant = Merchant(name=plan.merchant, mode=plan.mode or Mode.TEST)
+    elif plan.time_zone in ("", merchant.time_zone):
+        return merchant
+    merchant.time_zone = plan.time_zone or merchant.time_zone
+    return save_merchant(merchant, actor=ACTOR)
+
+
+def _settle_account(merchant: Merchant, plan: Plan) -> ProviderAccount:
+    account = find_account(merchant, plan)
+    if account is None:
+        if plan.account.startswith("acct_"):
+            raise ValidationError({"account": f"{merchant} has no account {plan.account}."})
+        if not plan.provider:
+            raise ValidationError(
+                {"provider": f"{merchant} has no such account. Name a provider to add one."}
+            )
+        account, kept = ProviderAccount(merchant=merchant, provider=plan.provider, name=plan.account), {}
+    else:
+        kept = dict(get_gateway(account.id).account.credentials)
+        _refuse_a_mix_up(account, kept, plan)
+        if not _changes_an_account(plan):
+            return account
+    adapter = get_adapter(account.provider)
+    if unknown := [name for name in plan.credentials if name not in adapter.credentials]:
+        problem = f"{adapter.label} has no {', '.join(unknown)}. It needs {', '.join(adapter.credentials)}."
+        raise ValidationError({"credentials": problem})
+    account.options = {**account.options, **plan.options}
+    account.public_key = plan.public_key or account.public_key
+    account.api_base = plan.api_base or account.api_base
+    account.rate_limit = plan.rate_limit or account.rate_limit
+    return save_account(account, credentials={**kept, **plan.credentials}, actor=ACTOR)
+
+
+def _refuse_a_mix_up(account: ProviderAccount, kept: Mapping[str, str], plan: Plan) -> None:
+    if plan.provider not in ("", account.provider):
+        raise ValidationError({"provider": f"{account.id} is at {account.provider}, not {plan.provider}."})
+    # Another provider account's key would strand this one's payments, so replacing takes the id.
+    differs = any(kept.get(name, value.strip()) != value.strip() for name, value in plan.credentials.items())
+    if differs and plan.account != account.id:
+        raise ValidationError(
+            {
+                "account": f"{account} has other credentials. "
+                f"Give its id, {account.id}, to replace them, or a new name to add an account."
+            }
+        )

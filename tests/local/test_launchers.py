@@ -1,0 +1,98 @@
+"""`cuadre up` and `cuadre demo`, run as a user runs them."""
+
+import json
+import signal
+import socket
+from contextlib import suppress
+
+import psutil
+import pytest
+import urllib3
+
+from sandbox.local.ports import LOOPBACK, Ports
+from sandbox.local.storefront import eventually
+
+
+def finish(process):
+    output = process.communicate(timeout=300)[0]
+    return process.returncode, output
+
+
+def wait_until_up(launcher):
+    output = ""
+    while "Cuadre is up" not in output:
+        line = launcher.stdout.readline()
+        assert line, output
+        output += line
+
+
+def children(launcher):
+    return psutil.Process(launcher.pid).children(recursive=True)
+
+
+def living(processes, role=None):
+    found = []
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            if process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                found += [process] if role is None or role in process.cmdline() else []
+    return found
+
+
+def test_the_demo_tells_its_stories_on_its_own_data_and_leaves_nothing_behind(cuadre, home):
+    status, output = finish(cuadre("demo", "--check", DATABASE_URL="postgres://127.0.0.1:1/real"))
+
+    assert status == 0, output
+    assert "Order M-418" in output
+    assert "Every story ended as it should." in output
+    assert [path.name for path in home.iterdir()] == ["demo.lock"]
+
+
+def test_up_restarts_a_dead_child_keeps_its_data_through_a_kill_and_stops_everything(cuadre, home):
+    spare = Ports.free()
+    spare.release()
+    first = cuadre("up", "--port", spare.first)
+    wait_until_up(first)
+    second, setup = cuadre("up"), cuadre("setup", "--merchant", "Shop", "--json")
+    assert "already running" in finish(second)[1]
+    key = json.loads(finish(setup)[1])["api_key"]
+    for secret in ("up.env", "up/secret.key", "up/encryption.key", "up/postgres/password"):
+        assert (home / secret).stat().st_mode & 0o777 == 0o600
+    encryption_key = (home / "up" / "encryption.key").read_text()
+
+    [beat] = living(children(first), "beat")
+    beat.kill()
+    eventually("a new beat", lambda: set(living(children(first), "beat")) - {beat})
+
+    orphans = children(first)
+    first.kill()
+    sourced = dict(line.split("=", 1) for line in (home / "up.env").read_text().splitlines())
+    again = cuadre("up", "--port", spare.first, **sourced)
+    wait_until_up(again)
+    eventually("orphans", lambda: living(orphans), lambda left: not left)
+    url = f"http://{LOOPBACK}:{spare.first}/v1/payments"
+    assert urllib3.request("GET", url, headers={"Authorization": f"Bearer {key}"}).status == 200
+    assert (home / "up" / "encryption.key").read_text() == encryption_key
+
+    started = children(again)
+    again.send_signal(signal.SIGTERM)
+    assert finish(again)[0] == 0
+    assert not living(started)
+    assert not (home / "up.env").exists()
+
+
+@pytest.mark.parametrize("command", ["up", "demo"])
+def test_a_port_in_use_is_named(cuadre, command):
+    with socket.create_server((LOOPBACK, 0)) as taken:
+        port = taken.getsockname()[1]
+        status, output = finish(cuadre(command, "--port", port))
+    assert status == 1
+    assert f"Cannot listen on port {port}" in output
+
+
+def test_up_names_a_wrong_setting(cuadre):
+    spare = Ports.free()
+    spare.release()
+    status, output = finish(cuadre("up", "--port", spare.first, DATABASE_URL="mysql://127.0.0.1:1/shop"))
+    assert status == 1
+    assert "DATABASE_URL is not valid" in output

@@ -1,0 +1,101 @@
+"""Real processes are killed, frozen and emptied while payments are under way."""
+
+import shutil
+
+import psycopg
+import pytest
+
+from sandbox.local.playground import Playground
+from sandbox.local.storefront import Storefront, eventually
+
+
+@pytest.fixture(scope="module")
+def playground(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("playground")
+    with Playground(folder, web_arguments=["--workers", "1"]) as running:
+        yield running
+    shutil.rmtree(folder)
+
+
+@pytest.fixture
+def shop(playground):
+    return Storefront(playground)
+
+
+def sql(playground, statement):
+    with psycopg.connect(playground.settings["DATABASE_URL"], autocommit=True) as connection:
+        return connection.execute(statement).fetchall()
+
+
+def assert_each_paid_once(shop, payments):
+    for payment in payments:
+        paid = shop.expect_paid_once(payment)
+        assert {operation["status"] for operation in paid["operations"]} == {"succeeded"}
+    assert sql(shop.playground, "SELECT reason FROM core_case") == []
+
+
+def test_queued_captures_each_complete_once_after_the_worker_is_killed_and_redis_emptied(playground, shop):
+    provider = playground.sandbox_account("stripe")
+    payments = [shop.pay(f"B17-{n}", 1000 + n) for n in range(100)]
+    for payment in payments:
+        shop.wait_for(payment, "authorized")
+    # Half are killed with the money taken and the answer on its way, and half before they are sent.
+    provider.add_fault("slow", "capture", times=50, seconds=60)
+    provider.hold_webhooks()
+    for payment in payments[:50]:
+        shop.ask(payment, "capture")
+    eventually(
+        "captures in flight", lambda: sum(bool(charge["captured"]) for charge in provider.books()) >= 50
+    )
+    playground["worker"].kill()
+    for payment in payments[50:]:
+        shop.ask(payment, "capture")
+    playground["redis"].empty()
+
+    expired = sql(playground, "UPDATE core_job SET due = now() WHERE leased RETURNING lane")
+    assert expired.count(("calls",)) == 50
+    playground["worker"].start()
+    for payment in payments:
+        shop.wait_for(payment, "captured")
+    provider.hold_webhooks(False)
+
+    assert_each_paid_once(shop, payments)
+    assert len({request["idempotency_key"] for request in provider.requests("capture")}) == 100
+
+
+@pytest.mark.parametrize(("outage", "recovery"), [("stop", "start"), ("freeze", "thaw")])
+def test_the_api_accepts_payments_without_redis_and_the_backlog_drains_afterwards(
+    playground, shop, outage, recovery
+):
+    # A drain that is already running needs no Redis, and would leave no backlog to see.
+    playground["worker"].freeze()
+    getattr(playground["redis"], outage)()
+    payments = [shop.pay(f"A19-{outage}-{n}", 2000, capture="automatic") for n in range(20)]
+    assert all(shop.get(f"/v1/payments/{payment['id']}")["processing"] for payment in payments)
+    playground["worker"].thaw()
+
+    getattr(playground["redis"], recovery)()
+
+    assert_each_paid_once(shop, payments)
+
+
+def test_every_process_recovers_from_a_crash_of_postgres(playground, shop):
+    playground["worker"].freeze()
+    # This job has only the sweep to wake it, and so proves that upkeep has reconnected too.
+    playground["redis"].freeze()
+    accepted = shop.pay("crash-before", 3000, capture="automatic")
+    playground["postgres"].kill()
+    playground["redis"].kill()
+
+    playground.revive()
+    playground.wait_until_ready()
+    playground["worker"].thaw()
+
+    # Each web thread finds its connection broken once, and answers 503.
+    path = f"/v1/payments/{accepted['id']}"
+    headers = {"Authorization": f"Bearer {playground.settings['CUADRE_API_KEY']}"}
+    statuses = [shop.http.request("GET", playground.url + path, headers=headers).status for _ in range(40)]
+    assert set(statuses) <= {200, 503}
+    assert_each_paid_once(shop, [accepted])
+    woken = "SELECT count(*) FROM core_lanestate WHERE heartbeat_at > pg_postmaster_start_time()"
+    eventually("lanes woken by the sweep", lambda: sql(playground, woken) == [(4,)])

@@ -1,0 +1,145 @@
+import io
+import json
+
+import pytest
+from django.contrib.auth.models import User
+from django.core.management import CommandError, call_command
+
+from core import keys, recent
+from core.models import ApiKey, Merchant, ProviderAccount, WebhookSecret
+from core.outbox import lanes
+from payments.accounts import get_gateway
+from payments.models import Endpoint
+from sandbox.controls import Controls
+from sandbox.server import running
+
+pytestmark = pytest.mark.usefixtures("db")
+
+PASSWORD = "a long enough password"
+EVERYTHING = (
+    *("--operator", "ana", "--operator-password", PASSWORD, "--merchant", "Café Sol"),
+    *("--provider", "stripe", "--credential", "secret_key=sk_test_one"),
+    *("--webhook-secret", "whsec_one", "--endpoint", "http://127.0.0.1:1/events"),
+)
+
+
+def run(*arguments):
+    output = io.StringIO()
+    call_command(*arguments, stdout=output)
+    recent.forget()
+    return output.getvalue()
+
+
+def setup(*arguments):
+    return json.loads(run("setup", "--json", *arguments))
+
+
+def counts():
+    return [
+        model.objects.count() for model in (User, Merchant, ApiKey, ProviderAccount, WebhookSecret, Endpoint)
+    ]
+
+
+def test_one_run_makes_everything_and_a_second_makes_nothing():
+    made = setup(*EVERYTHING)
+
+    assert User.objects.get(username="ana", is_superuser=True).check_password(PASSWORD)
+    assert keys.authenticate(made["api_key"]).merchant_id == made["merchant"]
+    assert made["webhook_url"].endswith(f"/provider/webhooks/{made['account']}")
+    assert "payment_intent.succeeded" in made["webhook_events"]
+    assert made["endpoint_secret"].startswith("whsec_")
+
+    assert setup(*EVERYTHING) == made | {"api_key": None, "endpoint_secret": None}
+    assert counts() == [1] * 6
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (("--operator-password", "short"), "operator_password: This password is too short"),
+        (("--time-zone", "Madrid"), "time_zone"),
+        (("--mode", "live"), "sk_live_"),
+        (("--credential", "secret_key="), "Stripe needs secret_key"),
+        (("--credential", "secret=x"), "Stripe has no secret"),
+        (("--option", "colour=red"), "no option colour"),
+        (("--account", "acct_typo"), "has no account acct_typo"),
+        (("--merchant", "mer_typo"), "no such merchant"),
+        (("--endpoint", "ftp://127.0.0.1/events"), "url"),
+    ],
+)
+def test_a_mistake_is_named_and_nothing_is_half_made(mistake, message):
+    with pytest.raises(CommandError, match=message):
+        setup(*EVERYTHING, *mistake)
+    assert counts() == [0] * 6
+
+
+def test_secrets_come_from_the_environment_and_from_standard_input(monkeypatch):
+    monkeypatch.setenv("CUADRE_SETUP_SECRET_KEY", "sk_test_hidden")
+    account = setup("--merchant", "Shop", "--provider", "stripe")["account"]
+    setup("--merchant", "Another shop")
+
+    monkeypatch.setattr("sys.stdin", io.StringIO("whsec_piped\r\n"))
+    setup("--account", account, "--webhook-secret", "-")
+
+    opened = get_gateway(account).account
+    assert (opened.credentials, opened.webhook_secrets) == (
+        {"secret_key": "sk_test_hidden"},
+        ("whsec_piped",),
+    )
+
+
+def test_other_credentials_replace_an_accounts_only_when_it_is_named_by_its_id():
+    first = setup(*EVERYTHING)["account"]
+    other = ("--provider", "stripe", "--credential", "secret_key=sk_test_two")
+
+    with pytest.raises(CommandError, match="has other credentials"):
+        setup(*other)
+    assert setup(*other, "--account", "Stripe UK")["account"] != first
+    assert get_gateway(first).account.credentials["secret_key"] == "sk_test_one"
+
+    setup(*other, "--account", first)
+    assert get_gateway(first).account.credentials["secret_key"] == "sk_test_two"
+
+
+def test_at_a_terminal_it_asks_and_takes_the_webhook_secret_after_showing_the_url(monkeypatch):
+    answers = iter(["", "Café Sol", "", "Europe/Madrid", "strip", "stripe", "pk_test_1", ""])
+    hidden = iter([PASSWORD, PASSWORD, "sk_test_typed", "whsec_typed"])
+    monkeypatch.setattr("sys.stdin.isatty", lambda: True)
+    monkeypatch.setattr("builtins.input", lambda prompt: next(answers))
+    monkeypatch.setattr("config.management.interview.getpass", lambda prompt: next(hidden))
+
+    output = run("setup")
+
+    account = ProviderAccount.objects.get(merchant__time_zone="Europe/Madrid", public_key="pk_test_1")
+    assert get_gateway(account.id).account.webhook_secrets == ("whsec_typed",)
+    assert f"/provider/webhooks/{account.id}" in output
+    assert "typed" not in output
+    assert User.objects.get().username == "admin"
+
+
+def test_check_account_names_what_is_missing_until_nothing_is():
+    with running() as url:
+        theirs = Controls(url).create_account("stripe")
+        key, secret = theirs.credentials["secret_key"], theirs.credentials["webhook_secret"]
+        made = setup(
+            "--merchant=Shop",
+            "--provider=stripe",
+            f"--credential=secret_key={key}",
+            f"--api-base={theirs.api_base}",
+        )
+        with pytest.raises(CommandError, match=r"(?s)No webhook secret.*no enabled webhook endpoint"):
+            run("check_account", made["account"])
+
+        theirs.configure_webhooks(made["webhook_url"], events=made["webhook_events"])
+        setup("--webhook-secret", secret)
+        assert "nothing is misconfigured" in run("check_account", made["account"])
+
+    with pytest.raises(CommandError, match="There is no account 'acct_typo'"):
+        run("check_account", "acct_typo")
+
+
+def test_check_workers_names_the_lanes_that_nobody_serves():
+    lanes.beat("calls")
+    run("check_workers", "--lane", "calls")
+    with pytest.raises(CommandError, match="served receipts, effects, imports in"):
+        run("check_workers")
