@@ -138,15 +138,26 @@ def cancellation(
     )
     cancel = next(named, None)
     if cancel is None:
-        return Verdict.OLD_NEWS
+        # Only the reply to our cancel, still on its way, can tell whether this reference is that cancel's.
+        unanswered = any(each.is_open and not each.unsent and not each.provider_reference for each in cancels)
+        return Verdict.WAITING if unanswered else Verdict.OLD_NEWS
     if fact.outcome is not Outcome.FAILED:
         return accept(dossier, cancel, fact.reference)
     if not cancel.is_open:
         # A refusal to cancel what is already canceled, or was never there, contradicts nothing.
         return Verdict.OLD_NEWS
     cancel.fail(dossier.now, fact.code or Code.PROVIDER_REFUSED, fact.detail)
-    if cancel.origin != Origin.SYSTEM and not attempt.failed:
+    by_tag = cancel.notes.get("by_tag")
+    if by_tag and (attempt.succeeded or attempt.notes.get("stray_hold")):
+        # It may have overtaken the authorization, whose reference is known by now.
+        dossier.add(Kind.CANCEL, Origin.SYSTEM, attempt)
+    elif cancel.origin != Origin.SYSTEM and not attempt.failed:
+        # The attempt can no longer pay, so its challenge is not offered again.
+        attempt.note(action=None)
         dossier.tell(EventType.CANCEL_FAILED, cancel)
+    elif by_tag:
+        # Nothing is known to be held. The attempt's own result, or its deadline, comes next.
+        pass
     elif attempt.notes.get("stray_hold") or not attempt.failed:
         summary = (
             "The provider refused to cancel an attempt that must not be paid, so it may still hold money."

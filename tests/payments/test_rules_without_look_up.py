@@ -2,15 +2,17 @@
 
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
+from itertools import permutations
 
 import pytest
 
 from payments.models import Kind, Origin, Payment
 from payments.providers.base import Capabilities, Method
 from payments.providers.facts import About, Fact, Outcome
-from payments.rules import schedule
+from payments.rules import requests, schedule
 from payments.rules.dossier import Dossier, Provider, Source
 from payments.rules.evidence import decide
+from payments.rules.settle import settling
 
 NOW = datetime(2026, 3, 2, tzinfo=UTC)
 DAY = timedelta(days=1)
@@ -66,3 +68,38 @@ def test_an_authorization_is_a_capture_only_if_we_asked_and_none_is_announced(
     hear(dossier, AUTHORIZED, AUTHORIZED)
     assert (dossier.payment.status, len(dossier.journals)) == (status, journals)
     assert told(dossier) == [f"payment.{status}"]
+
+
+ACCEPTED = Fact(About.CANCEL, Outcome.PENDING, reference="C1")
+NOT_FOUND = Fact(About.CANCEL, Outcome.FAILED, reference="C1")
+
+
+def cancel_by_tag(dossier):
+    with settling(dossier):
+        cancel = requests.cancel(dossier, Origin.API)
+    schedule.begin(dossier, cancel, DAY)
+    return cancel
+
+
+@pytest.mark.parametrize("order", permutations([ACCEPTED, NOT_FOUND, AUTHORIZED]))
+def test_a_cancel_by_tag_that_overtook_the_authorization_is_followed_by_one_by_reference(order):
+    dossier = sent()
+    first = cancel_by_tag(dossier)
+    for fact in order:
+        hear(dossier, fact, of=first if fact is ACCEPTED else None)
+    second = dossier.open_on(dossier.attempt, Kind.CANCEL)
+    assert first.failed and second.origin == Origin.SYSTEM
+    schedule.begin(dossier, second, DAY)
+    assert not second.notes["by_tag"]
+
+    hear(dossier, Fact(About.CANCEL, Outcome.SUCCEEDED, reference="C2", attempt_reference="P1"))
+    assert (dossier.payment.status, dossier.cases) == ("canceled", {})
+    assert "payment.authorized" not in told(dossier)
+
+
+def test_a_refused_cancel_does_not_offer_the_challenge_again():
+    dossier = sent()
+    hear(dossier, Fact(About.AUTHORIZE, Outcome.ACTION_REQUIRED, next_action={"type": "redirect"}))
+    hear(dossier, ACCEPTED, NOT_FOUND, of=cancel_by_tag(dossier))
+    assert (dossier.payment.next_action, dossier.payment.processing) == (None, True)
+    assert told(dossier) == ["payment.requires_action", "payment.cancel_failed"]
