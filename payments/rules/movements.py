@@ -17,6 +17,10 @@ def movement(
     dossier: Dossier, attempt: Operation, own: Operation | None, fact: Fact, source: Source
 ) -> Verdict:
     operation = _operation_meant(dossier, attempt, own, fact)
+    if fact.outcome is Outcome.RESTORED:
+        # It may bear a new reference, so it neither names an operation nor proves one that we lack.
+        operation = operation or _only_one_reversed(dossier, attempt, own, fact)
+        return _restored(dossier, operation, fact) if operation else Verdict.WAITING
     if operation is None:
         found = (_unknown_capture if fact.about is About.CAPTURE else _unknown_refund)(
             dossier, attempt, fact, source
@@ -36,8 +40,6 @@ def movement(
             return _succeeded(dossier, operation, fact, source)
         case Outcome.REVERSED:
             return _reversed(dossier, operation, fact, source)
-        case Outcome.RESTORED:
-            return _restored(dossier, operation, fact)
     raise ValueError(f"a {fact.about} cannot be {fact.outcome}")
 
 
@@ -62,6 +64,22 @@ def _operation_meant(
         if fact.anonymous and (sent := _sent_unanswered(candidates, fact)):
             named.append(sent)
     return next((each for each in named if each.succeeded), None) or tagged or next(iter(named), None)
+
+
+def _only_one_reversed(
+    dossier: Dossier, attempt: Operation, own: Operation | None, fact: Fact
+) -> Operation | None:
+    """What a restoration under a new reference makes good, if nothing else could be meant."""
+    candidates = dossier.on(attempt, fact.about)
+    if own in candidates:
+        return own
+    rounds = {each.id: _rounds(dossier, each) for each in candidates}
+    fitting = [
+        operation_id
+        for operation_id, (reversals, recoveries) in rounds.items()
+        if len(reversals) > len(recoveries) and not conflicts.differs(fact, reversals[-1])
+    ]
+    return dossier.get(fitting[0]) if len(fitting) == 1 else None
 
 
 def _sent_unanswered(candidates: list[Operation], fact: Fact) -> Operation | None:
@@ -279,6 +297,9 @@ def _restored(dossier: Dossier, operation: Operation, fact: Fact) -> Verdict:
     if conflicts.differs(fact, reversal):
         return conflicts.amount_conflict(dossier, reversal, fact)
     reversal.note(reserved=False)
+    if fact.reference != operation.provider_reference:
+        # Later news, a report's above all, uses the new reference and must not pass for a second movement.
+        operation.alias = operation.alias or fact.reference
     restored = replace(fact, amount=reversal.amount, currency=reversal.currency)
     _follow(dossier, operation, _RECOVERY, restored, compensates=reversal)
     dossier.close_case(f"reversal:{reversal.id}", "The provider has made it good.")

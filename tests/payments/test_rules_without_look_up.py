@@ -103,3 +103,30 @@ def test_a_refused_cancel_does_not_offer_the_challenge_again():
     hear(dossier, ACCEPTED, NOT_FOUND, of=cancel_by_tag(dossier))
     assert (dossier.payment.next_action, dossier.payment.processing) == (None, True)
     assert told(dossier) == ["payment.requires_action", "payment.cancel_failed"]
+
+
+CAPTURED = replace(AUTHORIZED, about=About.CAPTURE, reference="M1")
+REVERSED = replace(CAPTURED, outcome=Outcome.REVERSED)
+RESTORED = replace(CAPTURED, outcome=Outcome.RESTORED)
+
+
+def kinds_booked(dossier):
+    return [journal.kind for journal in dossier.journals]
+
+
+@pytest.mark.parametrize("order", permutations([AUTHORIZED, REVERSED, replace(RESTORED, reference="M2")]))
+def test_a_restoration_under_a_new_reference_is_no_second_capture(order):
+    dossier = sent(automatic=True)
+    hear(dossier, *order, *order)
+    hear(dossier, replace(CAPTURED, reference="M2"), source=Source.REPORT)
+    assert kinds_booked(dossier) == ["capture", "capture_reversal", "capture_recovery"]
+    assert (dossier.payment.status, dossier.payment.waiting, dossier.cases) == ("captured", [], {})
+
+
+def test_a_restoration_that_fits_two_refunds_waits():
+    dossier = sent(automatic=True)
+    failed = replace(REVERSED, about=About.REFUND, amount=300)
+    hear(dossier, AUTHORIZED, replace(failed, reference="R1"), replace(failed, reference="R2"))
+    hear(dossier, replace(failed, outcome=Outcome.RESTORED, reference="R3"))
+    assert "refund_recovery" not in kinds_booked(dossier)
+    assert len(dossier.payment.waiting) == 1
