@@ -89,6 +89,9 @@ class Fact:
     card_last4: str = ""
     # When the money moved, if the provider says. It picks the journal's month.
     occurred_at: datetime | None = None
+    # When the provider says that it happened, in a field that it does not vouch for. It moves no money: it
+    # can only send to a person what would otherwise pass for a duplicate.
+    claimed_at: datetime | None = None
     # Orders news that can alternate. The nth reversal and its restoration have rank n, and of a dispute's
     # outcomes the highest rank stands.
     rank: int = 1
@@ -109,4 +112,5 @@ _PARSERS: dict[str, Any] = {
     "code": Code,
     "capture_before": datetime.fromisoformat,
     "occurred_at": datetime.fromisoformat,
+    "claimed_at": datetime.fromisoformat,
 }

@@ -51,6 +51,14 @@ def contradiction(dossier: Dossier, operation: Operation, fact: Fact) -> Verdict
     return _park(dossier, operation, fact, Reason.CONTRADICTION, summary)
 
 
+def further_round(dossier: Dossier, operation: Operation, fact: Fact) -> Verdict:
+    summary = (
+        f"By its date, the provider's latest notice has this {operation.kind} {fact.outcome}. "
+        "It may only repeat an earlier one, so nothing was booked. Check it at the provider."
+    )
+    return _park(dossier, operation, fact, Reason.CONTRADICTION, summary)
+
+
 def _park(dossier: Dossier, operation: Operation, fact: Fact, reason: Reason, summary: str) -> Verdict:
     amount, currency = figure_of(fact, operation)
     key = f"{reason}:{operation.id}:{fact.about}:{fact.outcome}:{amount}:{currency}"

@@ -20,7 +20,9 @@ def movement(
     if fact.outcome is Outcome.RESTORED:
         # It may bear a new reference, so it neither names an operation nor proves one that we lack.
         operation = operation or _only_one_reversed(dossier, attempt, own, fact)
-        return _restored(dossier, operation, fact) if operation else Verdict.WAITING
+        if operation is None:
+            return Verdict.WAITING
+        return _check_last_word(dossier, operation, fact, _restored(dossier, operation, fact))
     if operation is None:
         found = (_unknown_capture if fact.about is About.CAPTURE else _unknown_refund)(
             dossier, attempt, fact, source
@@ -37,9 +39,9 @@ def movement(
         case Outcome.FAILED:
             return _failed(dossier, operation, fact, source)
         case Outcome.SUCCEEDED:
-            return _succeeded(dossier, operation, fact, source)
+            return _check_last_word(dossier, operation, fact, _succeeded(dossier, operation, fact, source))
         case Outcome.REVERSED:
-            return _reversed(dossier, operation, fact, source)
+            return _check_last_word(dossier, operation, fact, _reversed(dossier, operation, fact, source))
     raise ValueError(f"a {fact.about} cannot be {fact.outcome}")
 
 
@@ -304,6 +306,31 @@ def _restored(dossier: Dossier, operation: Operation, fact: Fact) -> Verdict:
     _follow(dossier, operation, _RECOVERY, restored, compensates=reversal)
     dossier.close_case(f"reversal:{reversal.id}", "The provider has made it good.")
     return Verdict.APPLIED
+
+
+def _check_last_word(dossier: Dossier, operation: Operation, fact: Fact, verdict: Verdict) -> Verdict:
+    """Where only a date tells a further round from a duplicate, the books stay and a person decides."""
+    if fact.claimed_at is None or verdict not in (Verdict.APPLIED, Verdict.OLD_NEWS):
+        return verdict
+    reversals, recoveries = _rounds(dossier, operation)
+    if not reversals:
+        return verdict
+    last = Fact.from_json(operation.notes["last_word"]) if "last_word" in operation.notes else fact
+    assert last.claimed_at
+    if fact.claimed_at > last.claimed_at or (
+        fact.claimed_at == last.claimed_at and verdict is Verdict.APPLIED
+    ):
+        last = fact
+    operation.note(last_word=last.to_json())
+    stands_reversed = len(reversals) > len(recoveries)
+    if stands_reversed == (last.outcome is Outcome.REVERSED):
+        return verdict
+    # The case holds the fact that an operator would confirm.
+    outcome = Outcome.RESTORED if stands_reversed else Outcome.REVERSED
+    parked = conflicts.further_round(
+        dossier, operation, replace(last, outcome=outcome, rank=len(recoveries) + 1)
+    )
+    return verdict if verdict is Verdict.APPLIED else parked
 
 
 _NEWS: dict[str, EventType] = {

@@ -6,6 +6,7 @@ from itertools import permutations
 
 import pytest
 
+from core.cases import Reason
 from payments.models import Kind, Origin, Payment
 from payments.providers.base import Capabilities, Method
 from payments.providers.facts import About, Fact, Outcome
@@ -130,3 +131,36 @@ def test_a_restoration_that_fits_two_refunds_waits():
     hear(dossier, replace(failed, outcome=Outcome.RESTORED, reference="R3"))
     assert "refund_recovery" not in kinds_booked(dossier)
     assert len(dossier.payment.waiting) == 1
+
+
+def dated(*facts):
+    return [replace(fact, claimed_at=NOW + day * DAY) for day, fact in enumerate(facts)]
+
+
+def doubts(dossier):
+    return [case.theirs for case in dossier.cases.values() if case.reason == Reason.CONTRADICTION]
+
+
+@pytest.mark.parametrize("order", permutations(dated(CAPTURED, REVERSED, RESTORED)))
+def test_late_copies_of_earlier_rounds_raise_no_doubt(order):
+    dossier = sent()
+    hear(dossier, *order, *order)
+    assert (dossier.payment.status, dossier.cases) == ("captured", {})
+
+
+@pytest.mark.parametrize(
+    ("news", "status", "once_confirmed"),
+    [
+        (dated(CAPTURED, REVERSED, CAPTURED), "reversed", "captured"),
+        (dated(CAPTURED, REVERSED, RESTORED, REVERSED), "captured", "reversed"),
+        (dated(CAPTURED, REVERSED, RESTORED, REVERSED)[::-1], "captured", "reversed"),
+    ],
+)
+def test_a_further_round_that_only_its_date_shows_goes_to_a_person(news, status, once_confirmed):
+    dossier = sent()
+    hear(dossier, *news)
+    [doubt] = doubts(dossier)
+    assert dossier.payment.status == status
+
+    hear(dossier, Fact.from_json(doubt), source=Source.OPERATOR)
+    assert dossier.payment.status == once_confirmed
