@@ -188,6 +188,13 @@ class Adapter(ABC):
         """
         raise NotImplementedError
 
+    async def download_report(self, line: Line, account: Account, url: str) -> bytes:
+        """Fetch a `Reading.report_url` with the account's report credentials.
+
+        Raises ValueError, and sends nothing, if the URL is not the provider's. Otherwise ProviderError.
+        """
+        raise NotImplementedError
+
     @abstractmethod
     async def check_account(self, line: Line, account: Account, webhook_url: str) -> Sequence[str]:
         """Try the credentials without moving money, and say what is misconfigured."""
