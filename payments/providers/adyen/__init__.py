@@ -1,0 +1,3 @@
+from payments.providers.adyen.adapter import AdyenAdapter
+
+adapter = AdyenAdapter()

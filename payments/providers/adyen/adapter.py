@@ -1,0 +1,127 @@
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from datetime import datetime, timedelta
+from typing import Any
+
+from payments.providers.adyen import attempts, calls, reports, webhooks
+from payments.providers.adyen.amounts import to_adyen
+from payments.providers.adyen.signatures import HMAC_KEY
+from payments.providers.base import (
+    Account,
+    Adapter,
+    Capabilities,
+    Method,
+    Notice,
+    Reading,
+    Request,
+    Unsupported,
+)
+from payments.providers.facts import About, Fact
+from payments.providers.transport import Line
+
+# Adyen expires a card authorization after this long, whatever the scheme allows.
+MAX_HOLD_DAYS = 28
+
+CAPABILITIES = Capabilities(
+    methods={"card": Method(delayed_capture=True, partial_capture=True)},
+    look_up=False,
+    key_retention=dict.fromkeys(About, timedelta(days=7)),
+    # Twice the time after which Adyen closes an abandoned challenge.
+    result_deadline=dict.fromkeys(About, timedelta(hours=24)),
+    # Adyen names no deadline, and the schemes release a hold long before Adyen says that it has expired.
+    hold=timedelta(days=7),
+    cancel_by_tag=True,
+    repairs_refunds=True,
+    captures_unannounced=True,
+)
+
+# What each option must look like, and how to say so.
+_SETTINGS = {
+    "merchant_account": (r"[\w.-]{1,80}", "Give the merchant account's name, as the Customer Area has it."),
+    # It becomes part of the host that the live key is sent to.
+    "live_url_prefix": (r"[A-Za-z0-9-]{1,49}", "Give only the prefix, like 1797a841fbb37ca7-AdyenDemo."),
+    "default_shopper_reference": (r".{3,256}", "Give 3 to 256 characters."),
+    "default_return_url": (r"https?://\S{1,1000}", "Give an http or https URL."),
+}
+
+
+class AdyenAdapter(Adapter):
+    name = "adyen"
+    label = "Adyen"
+    credentials = {
+        "api_key": "The API key of a credential with the Checkout webservice role",
+        "report_api_key": "The API key of a credential with the Merchant Report Download role",
+        "webhook_username": "The user name that you give the webhook for Basic authentication",
+        "webhook_password": "The password that you give the webhook for Basic authentication",
+    }
+    options = {
+        "merchant_account": "The merchant account's name (required)",
+        "live_url_prefix": "The prefix of your live endpoints (required for a live account)",
+        "default_shopper_reference": "For payments that name no shopper; only if all tokens are stored under it",
+        "default_return_url": "Where the buyer returns from 3DS, for payments that give no return_url",
+        "hold_days": f"How long to count on an authorization: 1 to {MAX_HOLD_DAYS} days, by default 7",
+    }
+    webhook_events = webhooks.EVENTS
+    webhook_secret_label = "HMAC key (hexadecimal)"
+
+    def api_base(self, *, live: bool, options: Mapping[str, Any]) -> str:
+        if live:
+            return f"https://{options.get('live_url_prefix')}-checkout-live.adyenpayments.com/checkout"
+        return "https://checkout-test.adyen.com"
+
+    def rate_limit(self, *, live: bool) -> int:
+        # Adyen publishes no number. These are cautious, and an account's own can be raised.
+        return 100 if live else 25
+
+    def capabilities(self, account: Account) -> Capabilities:
+        days = str(account.options.get("hold_days", CAPABILITIES.hold.days))
+        if not (re.fullmatch(r"[1-9][0-9]?", days) and int(days) <= MAX_HOLD_DAYS):
+            raise Unsupported("hold_days", f"Give a whole number from 1 to {MAX_HOLD_DAYS}.")
+        return replace(CAPABILITIES, hold=timedelta(days=int(days)))
+
+    def check_settings(self, account: Account) -> None:
+        required = {"merchant_account", "live_url_prefix"} if account.live else {"merchant_account"}
+        for name, (pattern, advice) in _SETTINGS.items():
+            value = account.options.get(name)
+            is_due = name in required or name in account.options
+            if is_due and not (isinstance(value, str) and re.fullmatch(pattern, value, re.ASCII)):
+                raise Unsupported(name, advice)
+        for name in ("api_key", "report_api_key"):
+            if not re.fullmatch(r"[!-~]+", account.credentials[name]):
+                raise Unsupported(name, "An API key has no spaces, line breaks or accents.")
+        if ":" in account.credentials["webhook_username"]:
+            raise Unsupported("webhook_username", "Basic authentication allows no colon in a user name.")
+
+    def check_amount(self, amount: int, currency: str) -> None:
+        to_adyen(amount, currency)
+
+    def check_attempt(self, account: Account, given: Mapping[str, Any]) -> None:
+        attempts.check(account, given)
+
+    async def send(self, line: Line, account: Account, request: Request) -> Sequence[Fact]:
+        return await calls.SENDERS[request.about](line, account, request)
+
+    def verify(
+        self, account: Account, headers: Mapping[str, str], body: bytes, now: datetime
+    ) -> Sequence[Notice]:
+        # Adyen signs no time, so there is no window to check.
+        return webhooks.verify(account, headers, body)
+
+    def read(self, account: Account, body: bytes) -> Reading:
+        return webhooks.read(account, body)
+
+    async def download_report(self, line: Line, account: Account, url: str) -> bytes:
+        return await reports.download(line, account, url)
+
+    async def check_account(self, line: Line, account: Account, webhook_url: str) -> Sequence[str]:
+        problems = []
+        if not all(map(HMAC_KEY.fullmatch, account.webhook_secrets)):
+            problems.append("The HMAC key is not hexadecimal, so no webhook can match it.")
+        body = {"merchantAccount": account.options["merchant_account"]}
+        reply = await calls.post(line, account, "paymentMethods", body)
+        if reply.status != 200:
+            problems.append(f"Adyen answers HTTP {reply.status} when asked for the payment methods.")
+        elif not any(method.get("type") == "scheme" for method in reply.json().get("paymentMethods", ())):
+            problems.append("The merchant account takes no cards.")
+        return problems

@@ -1,0 +1,108 @@
+"""What Adyen needs to know about an attempt: checked when it is accepted, and sent as its /payments body."""
+
+import re
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from payments.providers.adyen.amounts import to_adyen
+from payments.providers.base import Account, Request, Unsupported
+
+Json = dict[str, Any]
+
+MAX_RETURN_URL_CHARS = 1024
+# Adyen's browser library marks what it encrypts, and its test cards, with these prefixes.
+_STORED_ID = re.compile(r"(?!adyenjs_|test_)[\w-]{1,64}", re.ASCII)
+_NO_CARD_DATA = "Encrypted card fields are refused, since they would be stored. Use a stored payment method."
+_MODELS = ("CardOnFile", "Subscription", "UnscheduledCardOnFile")
+_BROWSER = {
+    "acceptHeader": str,
+    "colorDepth": int,
+    "javaEnabled": bool,
+    "language": str,
+    "screenHeight": int,
+    "screenWidth": int,
+    "timeZoneOffset": int,
+    "userAgent": str,
+}
+
+
+def is_text(value: object, shortest: int, longest: int) -> bool:
+    return isinstance(value, str) and shortest <= len(value) <= longest
+
+
+def _is_browser(value: object) -> bool:
+    if not isinstance(value, dict):
+        return False
+    types = {name: type(each) for name, each in value.items()}
+    return types in (_BROWSER, _BROWSER | {"javaScriptEnabled": bool})
+
+
+class Option(NamedTuple):
+    field: str
+    accepts: Callable[[Any], bool]
+    expected: str
+
+
+OPTIONS = {
+    "shopper_reference": Option(
+        "shopperReference", lambda text: is_text(text, 3, 256), "3 to 256 characters"
+    ),
+    "shopper_email": Option("shopperEmail", lambda text: is_text(text, 3, 256), "an email address"),
+    "shopper_ip": Option("shopperIP", lambda text: is_text(text, 2, 50), "an IP address"),
+    "origin": Option("origin", lambda text: is_text(text, 1, 80), "the checkout page's origin"),
+    "browser_info": Option("browserInfo", _is_browser, f"an object with {', '.join(_BROWSER)}"),
+    "recurring_processing_model": Option(
+        "recurringProcessingModel", _MODELS.__contains__, " or ".join(_MODELS)
+    ),
+    "native_three_ds": Option("", lambda flag: isinstance(flag, bool), "true or false"),
+}
+
+
+def check(account: Account, given: Mapping[str, Any]) -> None:
+    if not _STORED_ID.fullmatch(given["payment_method"]):
+        raise Unsupported("payment_method", f"Give Adyen's storedPaymentMethodId. {_NO_CARD_DATA}")
+    options = given.get("provider_options", {})
+    for name, value in options.items():
+        field = f"provider_options.{name}"
+        if name.lower().startswith("encrypted"):
+            raise Unsupported(field, _NO_CARD_DATA)
+        if name not in OPTIONS:
+            raise Unsupported(field, f"Adyen's options are {', '.join(OPTIONS)}.")
+        if not OPTIONS[name].accepts(value):
+            raise Unsupported(field, f"Give {OPTIONS[name].expected}.")
+    if "shopper_reference" not in options and "default_shopper_reference" not in account.options:
+        problem = "Adyen finds a stored payment method only under the shopper that it was stored for."
+        raise Unsupported("provider_options.shopper_reference", problem)
+    if options.get("native_three_ds") and not {"origin", "browser_info"} <= options.keys():
+        raise Unsupported("provider_options.native_three_ds", "It also needs `origin` and `browser_info`.")
+    if not is_text(_return_url(account, given), 1, MAX_RETURN_URL_CHARS):
+        problem = f"Adyen needs one with every payment, of at most {MAX_RETURN_URL_CHARS} characters."
+        raise Unsupported("return_url", problem)
+
+
+def _return_url(account: Account, given: Mapping[str, Any]) -> str | None:
+    return given.get("return_url") or account.options.get("default_return_url")
+
+
+def payment_body(account: Account, request: Request) -> Json:
+    options = dict(request.given.get("provider_options", {}))
+    body = {
+        "merchantAccount": account.options["merchant_account"],
+        "amount": to_adyen(request.amount, request.currency),
+        "reference": request.tag,
+        "returnUrl": _return_url(account, request.given),
+        "paymentMethod": {"type": "scheme", "storedPaymentMethodId": request.given["payment_method"]},
+        "shopperReference": account.options.get("default_shopper_reference"),
+        "shopperInteraction": "ContAuth",
+        "recurringProcessingModel": "CardOnFile",
+    }
+    # Either way is spelled out, so that the account's own capture delay does not decide.
+    if request.automatic_capture:
+        body["captureDelayHours"] = 0
+    else:
+        body["additionalData"] = {"manualCapture": "true"}
+    if options.pop("native_three_ds", False):
+        body["authenticationData"] = {"threeDSRequestData": {"nativeThreeDS": "preferred"}}
+    if "browser_info" in options:
+        body["channel"] = "Web"
+    return body | {OPTIONS[name].field: value for name, value in options.items()}

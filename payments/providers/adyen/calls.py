@@ -1,0 +1,161 @@
+"""Adyen's Checkout API calls, and what each kind of reply proves."""
+
+from typing import Any
+from urllib.parse import quote
+
+import orjson
+
+from payments.providers.adyen.amounts import from_adyen, to_adyen
+from payments.providers.adyen.attempts import Json, payment_body
+from payments.providers.adyen.refusals import failure_of
+from payments.providers.base import Account, Request
+from payments.providers.facts import About, Code, Fact, Outcome
+from payments.providers.transport import Line, NoAnswer, Reply
+
+API_VERSION = "v72"
+# The key belongs to a request that is in progress or already done, whose outcome stands.
+_KEY_IN_USE = "704"
+# "Contract not found" and "PaymentDetail not found".
+_NO_SUCH_TOKEN = ("800", "803")
+_DETAILS = ("redirectResult", "threeDSResult")
+_REFUND_REASONS = {
+    "duplicate": "DUPLICATE",
+    "fraudulent": "FRAUD",
+    "requested_by_customer": "CUSTOMER REQUEST",
+}
+
+
+async def post(line: Line, account: Account, path: str, body: Json, key: str = "") -> Reply:
+    """Only a call that moves no money may go without a key."""
+    headers = {"X-API-Key": account.credentials["api_key"], "Content-Type": "application/json"}
+    if key:
+        headers["Idempotency-Key"] = key
+    url = f"{account.api_base}/{API_VERSION}/{path}"
+    return await line.request("POST", url, headers, orjson.dumps(body), harmless=not key)
+
+
+def _refusal(reply: Reply, about: About) -> list[Fact]:
+    """The failure that a reply proves, if it refuses the request for good."""
+    number = reply.json().get("errorCode")
+    if (
+        reply.status not in (400, 422)
+        or not isinstance(number, str)
+        or number == _KEY_IN_USE
+        or reply.headers.get("transient-error") == "true"
+    ):
+        raise NoAnswer(f"HTTP {reply.status} that settles nothing", status=reply.status)
+    usual = Code.INVALID_PAYMENT_METHOD if number in _NO_SUCH_TOKEN else Code.PROVIDER_REFUSED
+    return [Fact(about, Outcome.FAILED, **failure_of(number, usual))]
+
+
+def _reference(result: Json) -> str:
+    reference = result.get("pspReference")
+    if not (isinstance(reference, str) and reference):
+        raise NoAnswer("a reply without a pspReference")
+    return reference
+
+
+def _authorization(result: Json) -> Fact:
+    known: dict[str, Any] = {"attempt_reference": _reference(result) if "pspReference" in result else ""}
+    if last4 := result.get("additionalData", {}).get("cardSummary"):
+        known.update(card_last4=last4, card_brand=result.get("paymentMethod", {}).get("brand", ""))
+    match result.get("resultCode"):
+        case "Authorised" if "amount" not in result:
+            return Fact(
+                About.AUTHORIZE, Outcome.SUCCEEDED, **known | {"attempt_reference": _reference(result)}
+            )
+        case "Authorised" | "PartiallyAuthorised":
+            known.update(from_adyen(**result["amount"]), attempt_reference=_reference(result))
+            return Fact(About.AUTHORIZE, Outcome.SUCCEEDED, **known)
+        case "Refused" | "Cancelled" | "Error" as word:
+            usual = Code.PROCESSING_ERROR if word == "Error" else Code.CARD_DECLINED
+            failure = failure_of(result.get("refusalReason", word), usual)
+            return Fact(About.AUTHORIZE, Outcome.FAILED, **failure, **known)
+        case "RedirectShopper" | "IdentifyShopper" | "ChallengeShopper" | "PresentToShopper":
+            action = _next_action(result["action"])
+            return Fact(About.AUTHORIZE, Outcome.ACTION_REQUIRED, next_action=action, **known)
+        case "Pending" | "Received":
+            return Fact(About.AUTHORIZE, Outcome.PENDING, **known)
+    raise NoAnswer("a resultCode that settles nothing")
+
+
+def _next_action(action: Json) -> Json:
+    if action["type"] == "redirect":
+        method = action.get("method", "GET")
+        return {"type": "redirect", "url": action["url"], "method": method, "data": action.get("data")}
+    # Adyen's browser library takes it whole: `checkout.createFromAction(data)`.
+    return {"type": "component", "url": None, "method": None, "data": action}
+
+
+async def authorize(line: Line, account: Account, request: Request) -> list[Fact]:
+    reply = await post(line, account, "payments", payment_body(account, request), request.key)
+    return [_authorization(reply.json())] if reply.status == 200 else _refusal(reply, About.AUTHORIZE)
+
+
+async def authenticate(line: Line, account: Account, request: Request) -> list[Fact]:
+    """Whatever is wrong with the details fails only this operation. The challenge stays open."""
+    brought = request.given["details"]
+    details = {
+        name: brought[name] for name in _DETAILS if isinstance(brought.get(name), str) and brought[name]
+    }
+    if not details:
+        return [Fact(About.AUTHENTICATE, Outcome.FAILED, detail=f"no {' or '.join(_DETAILS)}")]
+    reply = await post(line, account, "payments/details", {"details": details}, request.key)
+    if reply.status != 200:
+        return _refusal(reply, About.AUTHENTICATE)
+    result = reply.json()
+    fact, done = _authorization(result), Fact(About.AUTHENTICATE, Outcome.SUCCEEDED)
+    # The details alone pick the payment, and the buyer could bring those of another one.
+    if "merchantReference" in result:
+        is_ours = result["merchantReference"] == request.attempt_tag
+    elif fact.attempt_reference and request.attempt_reference:
+        is_ours = fact.attempt_reference == request.attempt_reference
+    elif fact.next_action:
+        return [Fact(About.AUTHORIZE, Outcome.ACTION_REQUIRED, next_action=fact.next_action), done]
+    else:
+        # Nothing says whose result this is. Its webhook will.
+        return [done]
+    return [fact, done] if is_ours else [Fact(About.AUTHENTICATE, Outcome.FAILED, detail="another payment's")]
+
+
+async def capture(line: Line, account: Account, request: Request) -> list[Fact]:
+    body = {"amount": to_adyen(request.amount, request.currency)}
+    return await _modify(line, account, request, _payment_path(request, "captures"), body)
+
+
+async def cancel(line: Line, account: Account, request: Request) -> list[Fact]:
+    if request.attempt_reference:
+        return await _modify(line, account, request, _payment_path(request, "cancels"), {})
+    return await _modify(line, account, request, "cancels", {"paymentReference": request.attempt_tag})
+
+
+async def refund(line: Line, account: Account, request: Request) -> list[Fact]:
+    body: Json = {"amount": to_adyen(request.amount, request.currency)}
+    if reason := _REFUND_REASONS.get(request.given.get("reason", "")):
+        body["merchantRefundReason"] = reason
+    return await _modify(line, account, request, _payment_path(request, "refunds"), body)
+
+
+def _payment_path(request: Request, modification: str) -> str:
+    return f"payments/{quote(request.attempt_reference, safe='')}/{modification}"
+
+
+async def _modify(line: Line, account: Account, request: Request, path: str, body: Json) -> list[Fact]:
+    """Adyen only acknowledges a modification, even an impossible one. Its result comes by webhook."""
+    body = body | {"merchantAccount": account.options["merchant_account"], "reference": request.tag}
+    reply = await post(line, account, path, body, request.key)
+    if reply.status != 201:
+        return _refusal(reply, request.about)
+    result = reply.json()
+    if result.get("status") != "received":
+        raise NoAnswer("a status that settles nothing")
+    return [Fact(request.about, Outcome.PENDING, reference=_reference(result))]
+
+
+SENDERS = {
+    About.AUTHORIZE: authorize,
+    About.AUTHENTICATE: authenticate,
+    About.CAPTURE: capture,
+    About.CANCEL: cancel,
+    About.REFUND: refund,
+}

@@ -1,0 +1,169 @@
+"""Adyen's Standard webhooks. Which payment, what happened and how much are read from signed fields only."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from datetime import datetime
+from typing import Any
+
+import orjson
+
+from payments.providers.adyen import reports
+from payments.providers.adyen.amounts import from_adyen
+from payments.providers.adyen.attempts import Json
+from payments.providers.adyen.refusals import failure_of
+from payments.providers.adyen.signatures import Signed, check_item, check_sender, signed_fields
+from payments.providers.base import Account, BadSignature, Notice, Reading
+from payments.providers.facts import About, Code, Fact, Outcome
+
+_MOVEMENTS = {"CAPTURE": About.CAPTURE, "REFUND": About.REFUND}
+_REVERSALS = {
+    "CAPTURE_FAILED": About.CAPTURE,
+    "REFUND_FAILED": About.REFUND,
+    "REFUNDED_REVERSED": About.REFUND,
+}
+_CANCELS = ("CANCELLATION", "TECHNICAL_CANCEL")
+_EXPIRIES = ("EXPIRE", "OFFER_CLOSED")
+_RECAPTURED = ("Transaction Recaptured", "Transaction Auto-recaptured")
+# Each with its rank: the stage of the dispute at which it can come.
+_DISPUTES = {
+    "NOTIFICATION_OF_CHARGEBACK": (Outcome.PENDING, 1),
+    "CHARGEBACK": (Outcome.PENDING, 1),
+    "DISPUTE_DEFENSE_PERIOD_ENDED": (Outcome.LOST, 2),
+    # The money is back, but the issuer may still take it again.
+    "CHARGEBACK_REVERSED": (Outcome.PENDING, 3),
+    "PREARBITRATION_OPEN": (Outcome.PENDING, 3),
+    "ISSUER_RESPONSE_TIMEFRAME_EXPIRED": (Outcome.WON, 4),
+    "PREARBITRATION_WON": (Outcome.WON, 4),
+    "SECOND_CHARGEBACK": (Outcome.LOST, 4),
+    "PREARBITRATION_LOST": (Outcome.LOST, 4),
+    "SCHEME_ARBITRATION_WON": (Outcome.WON, 5),
+    "SCHEME_ARBITRATION_LOST": (Outcome.LOST, 5),
+}
+EVENTS = ("AUTHORISATION", *_MOVEMENTS, *_CANCELS, *_REVERSALS, *_EXPIRIES, *_DISPUTES, "REPORT_AVAILABLE")
+_IRRELEVANT = {
+    **dict.fromkeys(
+        ("AUTHENTICATION", "NOTIFICATION_OF_FRAUD", "RECURRING_CONTRACT", "REQUEST_FOR_INFORMATION"),
+        "It moves no money.",
+    ),
+    **dict.fromkeys(
+        (
+            "INFORMATION_SUPPLIED",
+            "ISSUER_COMMENTS",
+            "PREARBITRATION_ACCEPTED",
+            "PREARBITRATION_DECLINED",
+            "SCHEME_ARBITRATION",
+        ),
+        "It is a step of a dispute that decides nothing.",
+    ),
+}
+
+
+def verify(account: Account, headers: Mapping[str, str], body: bytes) -> list[Notice]:
+    """One bad item refuses the delivery, since Adyen signs them all with one key."""
+    check_sender(account, headers)
+    try:
+        envelope = orjson.loads(body)
+    except orjson.JSONDecodeError:
+        raise BadSignature("The body is not JSON, so it holds no signature.") from None
+    match envelope:
+        case {"notificationItems": [_, *_] as entries}:
+            return [_notice(account, envelope.get("live"), entry) for entry in entries]
+    raise BadSignature("The body has no notificationItems, so it holds no signature.")
+
+
+def _notice(account: Account, mode: object, entry: object) -> Notice:
+    item = entry.get("NotificationRequestItem") if isinstance(entry, dict) else None
+    if not isinstance(item, dict):
+        raise BadSignature("An entry has no NotificationRequestItem.")
+    signed = check_item(account, item)
+    live = mode == "true" if mode in ("true", "false") else None
+    # There is no event id. Every unsigned field that we act on is part of this one, so a copy in which
+    # such a field was altered cannot pass for the real item and have that dropped as its duplicate.
+    parts = [signed.event, signed.reference, signed.original_reference, signed.success, str(live).lower()]
+    if signed.event in _MOVEMENTS or signed.event in _REVERSALS:
+        # These can alternate under one pspReference, and only their dates tell the rounds apart.
+        claimed_at = _claimed_at(item)
+        parts += [f"{claimed_at.timestamp():.0f}" if claimed_at else "", "again" * _is_recapture(item)]
+    elif signed.event == "REPORT_AVAILABLE":
+        parts.append(reports.fingerprint(item.get("reason")))
+    kept = orjson.dumps({"live": mode, "notificationItems": [entry]})
+    return Notice(":".join(parts), signed.event, signed.original_reference or signed.reference, live, kept)
+
+
+def _claimed_at(item: Json) -> datetime | None:
+    try:
+        moment = datetime.fromisoformat(item["eventDate"])
+    except (KeyError, TypeError, ValueError):
+        return None
+    return moment if moment.tzinfo else None
+
+
+def _is_recapture(item: Json) -> bool:
+    return item.get("reason") in _RECAPTURED
+
+
+def read(account: Account, body: bytes) -> Reading:
+    [entry] = orjson.loads(body)["notificationItems"]
+    item = entry["NotificationRequestItem"]
+    signed = signed_fields(item)
+    if not (signed.merchant_account and signed.reference and signed.success in ("true", "false")):
+        raise ValueError("an item lacks its merchant account, its pspReference or its `success`")
+    if signed.merchant_account != account.options["merchant_account"]:
+        return Reading(irrelevant="It belongs to another merchant account at Adyen.")
+    if signed.event == "REPORT_AVAILABLE":
+        return reports.offered(account, item["reason"])
+    if signed.event == "AUTHORISATION" and signed.value == "0":
+        return Reading(irrelevant="It only verifies a card.")
+    if fact := _fact(signed, item):
+        return Reading([replace(fact, tag=signed.merchant_reference)])
+    return Reading(irrelevant=_IRRELEVANT.get(signed.event, ""))
+
+
+def _fact(signed: Signed, item: Json) -> Fact | None:
+    event, payment = signed.event, signed.original_reference or signed.reference
+    if signed.success == "false":
+        return _failure(signed, item.get("reason"))
+    if event == "AUTHORISATION":
+        return Fact(About.AUTHORIZE, Outcome.SUCCEEDED, attempt_reference=signed.reference, **_money(signed))
+    if event in _EXPIRIES:
+        return Fact(About.AUTHORIZE, Outcome.EXPIRED, attempt_reference=payment)
+    if event in _DISPUTES:
+        outcome, rank = _DISPUTES[event]
+        known = {"reference": signed.reference, "attempt_reference": payment, **_money(signed)}
+        detail = failure_of(item.get("reason"), Code.PROVIDER_REFUSED)["detail"]
+        return Fact(About.DISPUTE, outcome, rank=rank, detail=detail, **known)
+    known = {"reference": signed.reference, "attempt_reference": signed.original_reference}
+    if event in _CANCELS:
+        if not signed.original_reference:
+            # The authorization may still be on its way, and this would hide its hold.
+            raise ValueError("a cancel succeeded without naming a payment")
+        return Fact(About.CANCEL, Outcome.SUCCEEDED, **known)
+    if event in _MOVEMENTS:
+        # The reason is unsigned, and Basic authentication vouches for it. All that it can do is restore,
+        # once, the very amount that a signed failure took back.
+        outcome = Outcome.RESTORED if _is_recapture(item) else Outcome.SUCCEEDED
+        return Fact(_MOVEMENTS[event], outcome, claimed_at=_claimed_at(item), **known, **_money(signed))
+    if event in _REVERSALS:
+        # It may bear the payment's merchantReference, and not the modification's.
+        known |= {"anonymous": True, "claimed_at": _claimed_at(item), **_money(signed)}
+        return Fact(_REVERSALS[event], Outcome.REVERSED, **known)
+    return None
+
+
+def _failure(signed: Signed, reason: object) -> Fact | None:
+    if signed.event == "AUTHORISATION":
+        failure = failure_of(reason, Code.CARD_DECLINED)
+        return Fact(About.AUTHORIZE, Outcome.FAILED, attempt_reference=signed.reference, **failure)
+    known = {"reference": signed.reference, **failure_of(reason, Code.PROVIDER_REFUSED)}
+    if signed.event != "TECHNICAL_CANCEL":
+        # One that found no payment cannot be relied on to name one.
+        known["attempt_reference"] = signed.original_reference
+    if signed.event in _CANCELS:
+        return Fact(About.CANCEL, Outcome.FAILED, **known)
+    if signed.event in _MOVEMENTS:
+        return Fact(_MOVEMENTS[signed.event], Outcome.FAILED, **known, **_money(signed))
+    return None
+
+
+def _money(signed: Signed) -> dict[str, Any]:
+    return from_adyen(int(signed.value), signed.currency)
