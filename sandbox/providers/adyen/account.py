@@ -1,0 +1,321 @@
+"""An Adyen merchant account: what happens to its payments, and the webhook items that tell of it."""
+
+import secrets
+from collections.abc import Callable
+from datetime import UTC, datetime
+from urllib.parse import urlencode, urlsplit
+
+from sandbox.providers.account import Account, Sandbox, control
+from sandbox.providers.adyen.batches import Batches
+from sandbox.providers.adyen.objects import Json, Modification, Payment, Refund
+from sandbox.providers.calls import to_json
+from sandbox.providers.clock import DAY_SECONDS, HOUR_SECONDS
+from sandbox.providers.stories import REFUND_FAILS_AFTER_SECONDS
+from sandbox.providers.webhooks import Event
+
+OFFER_SECONDS = 12 * HOUR_SECONDS
+DECLINED = ("2", "Refused")
+NOT_AUTHENTICATED = ("11", "3D Not Authenticated")
+NOT_FOUND = "Transaction not found"
+NO_BALANCE = "Insufficient balance on payment"
+UNAVAILABLE = "Operation not available"
+RECAPTURED = "Transaction Recaptured"
+
+
+class AdyenAccount(Account):
+    provider = "adyen"
+    hold_seconds = 28 * DAY_SECONDS
+
+    def __init__(self, sandbox: Sandbox, live: bool) -> None:
+        super().__init__(sandbox, live)
+        self.merchant_account = f"Sandbox{secrets.token_hex(4)}ECOM"
+        self.credentials = {
+            "api_key": f"AQE{secrets.token_hex(24)}",
+            "report_api_key": f"AQE{secrets.token_hex(24)}",
+            "public_key": f"{'live' if live else 'test'}_{secrets.token_hex(16).upper()}",
+            "webhook_secret": secrets.token_hex(32).upper(),
+            "webhook_username": "adyen",
+            "webhook_password": secrets.token_hex(16),
+            "merchant_account": self.merchant_account,
+            "live_url_prefix": f"{secrets.token_hex(8)}-Sandbox",
+            # Every story token is stored for every shopper, so any reference serves.
+            "default_shopper_reference": "sandbox-shopper",
+            "default_return_url": f"{self.api_base}/returned",
+        }
+        for name in ("api_key", "report_api_key"):
+            sandbox.by_credential[self.credentials[name]] = self
+        self.webhooks.secrets = [self.credentials["webhook_secret"]]
+        self.batches = Batches()
+        self.payments: dict[str, Payment] = {}
+        self.refunds: dict[str, Refund] = {}
+        # By the caller's reference: the newest payment, and until when it can be canceled that way.
+        self.by_reference: dict[str, tuple[Payment, float]] = {}
+        # By what the browser brings back from a challenge.
+        self.answered: dict[str, Payment] = {}
+        # By the payment's pspReference: a capture or cancel that the `pending` fault holds up.
+        self.held_up: dict[str, Callable[[], None]] = {}
+        self._last_event_at = 0
+
+    def notify(self, event: str, payment: Payment | None, fields: Json, *, success: bool = True) -> None:
+        # Dates have whole seconds. A late failure or a repair never shares one with what it follows.
+        now = int(self.clock.now())
+        follows = event.endswith("_FAILED") or fields.get("reason") == RECAPTURED
+        self._last_event_at = max(now, self._last_event_at + follows)
+        item = {
+            "eventCode": event,
+            "eventDate": datetime.fromtimestamp(self._last_event_at, UTC).isoformat(),
+            "merchantAccountCode": self.merchant_account,
+            "reason": "",
+            "success": "true" if success else "false",
+        }
+        if payment:
+            item |= {
+                "amount": {"currency": payment.currency, "value": payment.amount},  # type: ignore[dict-item]
+                "merchantReference": payment.reference,
+                "paymentMethod": payment.story.brand,
+                "pspReference": payment.id,
+            }
+        item |= fields
+        body = {"live": str(self.live).lower(), "notificationItems": [{"NotificationRequestItem": item}]}
+        self.webhooks.emit(Event(f"{event}:{item['pspReference']}", event, to_json(body)), payment)
+
+    def notify_of(self, event: str, payment: Payment, change: Modification, reason: str = "") -> None:
+        self.notify(event, payment, _about(change, payment.id, reason))
+
+    def refuse(self, event: str, payment_id: str, change: Modification, reason: str) -> None:
+        self.notify(event, self.payments.get(payment_id), _about(change, payment_id, reason), success=False)
+
+    def _payment_in(self, state: str, reference: str) -> Payment:
+        payment = self.payments[reference]
+        if payment.state != state:
+            raise ValueError(f"{reference} is {payment.state}, not {state}.")
+        return payment
+
+    # Authorizations
+
+    def start(self, payment: Payment, fault: str | None) -> None:
+        self.payments[payment.id] = self.charges[payment.id] = payment
+        self.by_reference[payment.reference] = payment, self.clock.now() + DAY_SECONDS
+        if fault == "pending":
+            return
+        if payment.story.declined or fault == "decline":
+            self.decline(payment, DECLINED)
+        elif payment.story.challenged:
+            payment.state = "requires_action"
+            self.clock.after(OFFER_SECONDS, self._close_offer, payment)
+        else:
+            self.authorize(payment)
+
+    def decline(self, payment: Payment, refusal: tuple[str, str]) -> None:
+        payment.state, payment.refusal = "declined", refusal
+        self.notify("AUTHORISATION", payment, {"reason": refusal[1]}, success=False)
+
+    def authorize(self, payment: Payment) -> None:
+        payment.state, payment.authorized, payment.refusal = "authorized", payment.amount, None
+        self.notify("AUTHORISATION", payment, {"reason": f"012345:{payment.story.last4}:03/2030"})
+        if payment.manual:
+            self.clock.after(self.hold_seconds, self._hold_ran_out, payment)
+        else:
+            # Adyen sends no CAPTURE for this.
+            self._take(payment, payment.modification())
+
+    @control
+    def finish_processing(self, reference: str, approved: bool = True) -> None:
+        """Decide a payment that the `pending` fault left undecided, or go on with its capture or cancel."""
+        if go_on := self.held_up.pop(reference, None):
+            go_on()
+        elif approved:
+            self.authorize(self._payment_in("pending", reference))
+        else:
+            self.decline(self._payment_in("pending", reference), DECLINED)
+
+    def _answer(self, reference: str, passed: bool) -> tuple[Payment, str]:
+        """Nothing is authorized until the merchant's server submits what this returns."""
+        payment, token = self._payment_in("requires_action", reference), secrets.token_urlsafe(24)
+        if payment.challenge_passed is not None:
+            raise ValueError(f"The challenge of {reference} has been answered.")
+        payment.challenge_passed, self.answered[token] = passed, payment
+        return payment, token
+
+    def finish_challenge(self, reference: str, passed: bool) -> str | None:
+        if self.payments[reference].native:
+            raise ValueError(f"{reference} is challenged in the component: use finish_component.")
+        payment, token = self._answer(reference, passed)
+        url = urlsplit(payment.return_url)
+        return url._replace(
+            query="&".join(filter(None, [url.query, urlencode({"redirectResult": token})]))
+        ).geturl()
+
+    @control
+    def finish_component(self, reference: str, passed: bool = True) -> Json:
+        """Play Adyen's browser component, and return the details that it gives the page."""
+        if not self.payments[reference].native:
+            raise ValueError(f"{reference} is challenged by redirect: use finish_challenge.")
+        return {"threeDSResult": self._answer(reference, passed)[1]}
+
+    def _close_offer(self, payment: Payment) -> None:
+        if payment.state == "requires_action":
+            payment.state = "expired"
+            self.notify("OFFER_CLOSED", payment, {})
+
+    def _hold_ran_out(self, payment: Payment) -> None:
+        if payment.state == "authorized":
+            self.expire_hold(payment.id, self.announces_expiry)
+
+    def expire_hold(self, reference: str, webhook: bool) -> None:
+        payment = self._payment_in("authorized", reference)
+        payment.state = "expired"
+        if webhook:
+            self.notify("EXPIRE", payment, {})
+
+    def cancel(self, event: str, payment: Payment, change: Modification) -> None:
+        if payment.state in ("authorized", "requires_action"):
+            payment.state = "canceled"
+            self.notify_of(event, payment, change)
+        else:
+            self.refuse(event, payment.id, change, _why_not(payment))
+
+    # Captures
+
+    def capture(self, payment: Payment, change: Modification) -> None:
+        if payment.state != "authorized":
+            self.refuse("CAPTURE", payment.id, change, _why_not(payment))
+        elif change.amount > payment.authorized or change.currency != payment.currency:
+            self.refuse("CAPTURE", payment.id, change, NO_BALANCE)
+        else:
+            self._take(payment, change)
+            self.notify_of("CAPTURE", payment, change)
+
+    def _take(self, payment: Payment, change: Modification) -> None:
+        payment.state, payment.captured, payment.capture = "captured", change.amount, change
+        self.batches.book("Settled", payment, change, self.clock.now())
+
+    def force_capture(self, reference: str, amount: int | None) -> None:
+        payment = self.payments[reference]
+        if payment.capture:
+            raise ValueError(f"{reference} is already captured.")
+        change = payment.modification(amount)
+        payment.authorized = max(payment.amount, change.amount)
+        self._take(payment, change)
+        self.notify_of("CAPTURE", payment, change)
+
+    @control
+    def fail_capture(self, reference: str) -> None:
+        """The card scheme rejects a capture that had succeeded. `reference` names the payment."""
+        payment = self._payment_in("captured", reference)
+        assert payment.capture
+        payment.state, payment.captured = "reversed", 0
+        self.batches.book("SettledReversed", payment, payment.capture, self.clock.now())
+        self.notify_of("CAPTURE_FAILED", payment, payment.capture, "Capture Failed")
+
+    @control
+    def recapture(self, reference: str, new_reference: bool = False) -> None:
+        """Adyen makes good a failed capture, under its pspReference or a new one."""
+        payment = self._payment_in("reversed", reference)
+        assert payment.capture
+        change = _again(payment, payment.capture, new_reference)
+        self._take(payment, change)
+        self.notify_of("CAPTURE", payment, change, RECAPTURED)
+
+    # Refunds
+
+    def refund(self, payment: Payment, change: Modification, *, pending: bool = False) -> None:
+        if not payment.captured:
+            self.refuse("REFUND", payment.id, change, "Transaction hasn't been captured, refund not possible")
+        elif change.amount > payment.refundable - payment.charged_back or change.currency != payment.currency:
+            self.refuse("REFUND", payment.id, change, NO_BALANCE)
+        else:
+            tagged = {"reference": change.reference}
+            refund = Refund(
+                id=change.id,
+                amount=change.amount,
+                state="pending",
+                metadata=tagged,
+                payment=payment,
+                request=change,
+            )
+            payment.refunds.append(refund)
+            self.refunds[refund.id] = refund
+            if not pending:
+                self.settle_refund(refund.id)
+
+    def _refund_in(self, states: tuple[str, ...], reference: str) -> Refund:
+        refund = self.refunds[reference]
+        if refund.state not in states:
+            raise ValueError(f"The refund {reference} is in the state {refund.state}.")
+        return refund
+
+    def _pay_back(self, refund: Refund, reason: str = "") -> None:
+        refund.state = "succeeded"
+        self.batches.book("Refunded", refund.payment, refund.request, self.clock.now())
+        self.notify_of("REFUND", refund.payment, refund.request, reason)
+
+    def settle_refund(self, reference: str) -> None:
+        refund = self._refund_in(("pending",), reference)
+        self._pay_back(refund)
+        if refund.payment.story.refund_fails_later:
+            self.clock.after(REFUND_FAILS_AFTER_SECONDS, self._scheme_rejects, refund)
+
+    def _scheme_rejects(self, refund: Refund) -> None:
+        if refund.state == "succeeded":
+            self.fail_refund(refund.id)
+
+    def fail_refund(self, reference: str) -> None:
+        refund = self._refund_in(("pending", "succeeded"), reference)
+        if refund.state == "pending":
+            self.refuse("REFUND", refund.payment.id, refund.request, UNAVAILABLE)
+        else:
+            self.batches.book("RefundedReversed", refund.payment, refund.request, self.clock.now())
+            self.notify_of("REFUND_FAILED", refund.payment, refund.request, "Refund Failed")
+        refund.state = "failed"
+
+    @control
+    def repair_refund(self, reference: str, new_reference: bool = False) -> None:
+        """Adyen makes good a failed refund, unasked."""
+        refund = self._refund_in(("failed",), reference)
+        refund.request = _again(refund.payment, refund.request, new_reference)
+        self._pay_back(refund, RECAPTURED)
+
+    # Disputes
+
+    def open_dispute(self, reference: str, amount: int | None) -> str:
+        payment = self._payment_in("captured", reference)
+        if payment.dispute in ("open", "lost"):
+            raise ValueError(f"{reference} already has a dispute that is {payment.dispute}.")
+        chargeback = payment.modification(payment.captured if amount is None else amount)
+        payment.dispute, payment.chargeback, payment.charged_back = "open", chargeback, chargeback.amount
+        self.batches.book("Chargeback", payment, chargeback, self.clock.now())
+        for event in ("NOTIFICATION_OF_CHARGEBACK", "CHARGEBACK"):
+            self.notify_of(event, payment, chargeback, "Other Fraud-Card Absent Environment")
+        return chargeback.id
+
+    def close_dispute(self, reference: str, won: bool) -> None:
+        payment = self.payments[reference]
+        if payment.dispute != "open" or not payment.chargeback:
+            raise ValueError(f"{reference} has no open dispute.")
+        payment.dispute = "won" if won else "lost"
+        events = ["DISPUTE_DEFENSE_PERIOD_ENDED"]
+        if won:
+            events, payment.charged_back = ["CHARGEBACK_REVERSED", "ISSUER_RESPONSE_TIMEFRAME_EXPIRED"], 0
+            self.batches.book("ChargebackReversed", payment, payment.chargeback, self.clock.now())
+        for event in events:
+            self.notify_of(event, payment, payment.chargeback)
+
+
+def _about(change: Modification, payment_id: str, reason: str) -> Json:
+    return {
+        "amount": {"currency": change.currency, "value": change.amount},
+        "merchantReference": change.reference,
+        "originalReference": payment_id,
+        "pspReference": change.id,
+        "reason": reason,
+    }
+
+
+def _again(payment: Payment, change: Modification, new_reference: bool) -> Modification:
+    return payment.modification(change.amount) if new_reference else change
+
+
+def _why_not(payment: Payment) -> str:
+    reasons = {"expired": "Transaction is expired", "captured": NO_BALANCE, "canceled": NO_BALANCE}
+    return reasons.get(payment.state, UNAVAILABLE)

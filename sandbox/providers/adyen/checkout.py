@@ -1,0 +1,211 @@
+"""The Checkout API's calls: what each accepts, and what it answers."""
+
+from base64 import b64encode
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import orjson
+
+from sandbox.providers.adyen.account import (
+    DECLINED,
+    NOT_AUTHENTICATED,
+    NOT_FOUND,
+    UNAVAILABLE,
+    AdyenAccount,
+)
+from sandbox.providers.adyen.objects import DECIMALS, Json, Modification, Payment, new_reference
+from sandbox.providers.calls import Call, Refusal, Reply
+from sandbox.providers.stories import STORIES
+
+MAX_REFERENCE_CHARS = 80
+
+
+def error_reply(status: int, number: str, message: str, kind: str = "validation") -> Reply:
+    return Reply.json({"status": status, "errorCode": number, "message": message, "errorType": kind}, status)
+
+
+def _invalid(number: str, message: str) -> Refusal:
+    return Refusal(error_reply(422, number, message))
+
+
+def _body(account: AdyenAccount, call: Call, *, names_merchant: bool = True) -> Json:
+    if call.headers.get("X-API-Key") != account.credentials["api_key"]:
+        raise Refusal(error_reply(403, "010", "Not allowed", "security"))
+    try:
+        body = orjson.loads(call.body)
+    except orjson.JSONDecodeError:
+        body = None
+    if not isinstance(body, dict):
+        raise Refusal(error_reply(400, "702", "Unable to parse the request"))
+    if names_merchant and body.get("merchantAccount") != account.merchant_account:
+        raise Refusal(error_reply(403, "901", "Invalid Merchant Account", "security"))
+    return body
+
+
+def _field(body: Json, *path: str) -> Any:
+    found: Any = body
+    for name in path:
+        found = found.get(name) if isinstance(found, dict) else None
+    return found
+
+
+def _text(body: Json, *path: str, longest: int = 1024) -> str:
+    value = _field(body, *path)
+    if not (isinstance(value, str) and 0 < len(value) <= longest):
+        raise _invalid("14_030", f"Required field '{'.'.join(path)}' is missing or not valid.")
+    return value
+
+
+def _amount(body: Json) -> tuple[int, str]:
+    value, currency = _field(body, "amount", "value"), _text(body, "amount", "currency")
+    if type(value) is not int or value < 1:
+        raise _invalid("137", "Invalid amount specified")
+    if currency not in DECIMALS:
+        raise _invalid("138", "Unsupported currency specified")
+    return value, currency
+
+
+def payment_methods(account: AdyenAccount, call: Call) -> Reply:
+    _body(account, call)
+    return Reply.json({"paymentMethods": [{"type": "scheme", "name": "Cards", "brands": ["visa"]}]})
+
+
+def pay(account: AdyenAccount, call: Call) -> Reply:
+    body = _body(account, call)
+    amount, currency = _amount(body)
+    reference = _text(body, "reference", longest=MAX_REFERENCE_CHARS)
+    for name in ("shopperReference", "shopperInteraction", "recurringProcessingModel"):
+        _text(body, name)
+    story = STORIES.get(_text(body, "paymentMethod", "storedPaymentMethodId"))
+    if story is None:
+        raise _invalid("800", "Contract not found")
+    payment = Payment(
+        id=new_reference(),
+        story=story,
+        amount=amount,
+        currency=currency,
+        metadata={"reference": reference},
+        reference=reference,
+        return_url=_text(body, "returnUrl"),
+        # Only the string counts.
+        manual=_field(body, "additionalData", "manualCapture") == "true",
+        native=_field(body, "authenticationData", "threeDSRequestData", "nativeThreeDS") == "preferred",
+    )
+    call.story = story
+    account.start(payment, call.fault)
+    return _result(account, payment)
+
+
+def details(account: AdyenAccount, call: Call) -> Reply:
+    body = _body(account, call, names_merchant=False)
+    name = "threeDSResult" if _field(body, "details", "threeDSResult") else "redirectResult"
+    payment = account.answered.get(_text(body, "details", name))
+    if payment is None or payment.native != (name == "threeDSResult"):
+        raise _invalid("14_018", "Invalid payload provided")
+    call.story = payment.story
+    if payment.state == "requires_action":
+        if not payment.challenge_passed:
+            account.decline(payment, NOT_AUTHENTICATED)
+        elif call.fault == "decline":
+            account.decline(payment, DECLINED)
+        elif call.fault == "pending":
+            payment.state = "pending"
+        else:
+            account.authorize(payment)
+    return _result(account, payment)
+
+
+def _result(account: AdyenAccount, payment: Payment) -> Reply:
+    if payment.state == "requires_action":
+        return Reply.json(_challenge(account, payment))
+    result: Json = {"pspReference": payment.id, "merchantReference": payment.reference}
+    if payment.refusal:
+        result.update(
+            resultCode="Refused", refusalReasonCode=payment.refusal[0], refusalReason=payment.refusal[1]
+        )
+    elif payment.authorized:
+        result.update(resultCode="Authorised", amount={"currency": payment.currency, "value": payment.amount})
+    else:
+        result["resultCode"] = "Received" if payment.state == "pending" else "Cancelled"
+    result["additionalData"] = {"cardSummary": payment.story.last4}
+    result["paymentMethod"] = {"brand": payment.story.brand, "type": "scheme"}
+    return Reply.json(result)
+
+
+def _challenge(account: AdyenAccount, payment: Payment) -> Json:
+    if payment.native:
+        token = b64encode(orjson.dumps({"threeDSServerTransID": payment.id})).decode()
+        action = {"type": "threeDS2", "subtype": "challenge", "paymentMethodType": "scheme", "token": token}
+        return {"resultCode": "ChallengeShopper", "pspReference": payment.id, "action": action}
+    action = {"type": "redirect", "method": "GET", "paymentMethodType": "scheme"}
+    # With no pspReference, as Adyen may answer.
+    return {"resultCode": "RedirectShopper", "action": action | {"url": account.challenge_url(payment)}}
+
+
+def capture(account: AdyenAccount, call: Call) -> Reply:
+    return _modify(account, call, "CAPTURE", account.capture)
+
+
+def cancel(account: AdyenAccount, call: Call) -> Reply:
+    return _modify(account, call, "CANCELLATION", partial(account.cancel, "CANCELLATION"))
+
+
+def refund(account: AdyenAccount, call: Call) -> Reply:
+    return _modify(account, call, "REFUND", partial(account.refund, pending=call.fault == "pending"))
+
+
+Act = Callable[[Payment, Modification], None]
+
+
+def _modify(account: AdyenAccount, call: Call, event: str, act: Act) -> Reply:
+    body, payment_id = _body(account, call), call.path_args["id"]
+    payment = account.payments.get(payment_id)
+    figure = _figure_of(payment) if event == "CANCELLATION" else _amount(body)
+    inherited = payment.reference if payment else ""
+    change = Modification(new_reference(), _own_reference(body) or inherited, *figure)
+    _process(account, call, event, payment_id, change, act)
+    amount = {} if event == "CANCELLATION" else {"amount": body["amount"]}
+    return _received(body, change, paymentPspReference=payment_id, **amount)
+
+
+def cancel_by_reference(account: AdyenAccount, call: Call) -> Reply:
+    body, event = _body(account, call), "TECHNICAL_CANCEL"
+    reference = _text(body, "paymentReference", longest=MAX_REFERENCE_CHARS)
+    _own_reference(body)
+    found, until = account.by_reference.get(reference, (None, 0))
+    payment = found if account.clock.now() < until else None
+    # Unlike the other modifications' webhooks, this one bears the payment's reference.
+    change = Modification(new_reference(), reference, *_figure_of(payment))
+    _process(account, call, event, payment.id if payment else "", change, partial(account.cancel, event))
+    return _received(body, change, paymentReference=reference)
+
+
+def _figure_of(payment: Payment | None) -> tuple[int, str]:
+    return (payment.amount, payment.currency) if payment else (0, "EUR")
+
+
+def _own_reference(body: Json) -> str:
+    return _text(body, "reference", longest=MAX_REFERENCE_CHARS) if "reference" in body else ""
+
+
+def _process(
+    account: AdyenAccount, call: Call, event: str, payment_id: str, change: Modification, act: Act
+) -> None:
+    """Whatever is wrong with a well-formed modification is told by webhook only."""
+    payment = account.payments.get(payment_id)
+    if payment is None:
+        account.refuse(event, payment_id, change, NOT_FOUND)
+        return
+    call.story = payment.story
+    if call.fault == "decline":
+        account.refuse(event, payment_id, change, UNAVAILABLE)
+    elif call.fault == "pending" and event != "REFUND":
+        account.held_up[payment_id] = partial(act, payment, change)
+    else:
+        act(payment, change)
+
+
+def _received(body: Json, change: Modification, **fields: Any) -> Reply:
+    echoed = {name: body[name] for name in ("merchantAccount", "reference") if name in body}
+    return Reply.json({"pspReference": change.id, "status": "received", **echoed, **fields}, 201)

@@ -1,0 +1,61 @@
+"""Adyen's records, references and scales."""
+
+import random
+import string
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
+
+from iso4217 import Currency
+
+from sandbox.providers import books
+
+Json = dict[str, Any]
+
+ISO_DECIMALS = {currency.code: currency.exponent for currency in Currency if currency.exponent is not None}
+DECIMALS = ISO_DECIMALS | {"CLP": 2, "ISK": 2, "CVE": 0, "IDR": 0}
+_ALPHABET = string.ascii_uppercase + string.digits
+
+
+def new_reference() -> str:
+    return "".join(random.choices(_ALPHABET, k=16))
+
+
+def in_major_units(value: int, currency: str) -> Decimal:
+    return Decimal(value).scaleb(-DECIMALS[currency])
+
+
+@dataclass(slots=True)
+class Modification:
+    """A capture, cancel, refund or dispute: its own pspReference, and the caller's reference for it."""
+
+    id: str
+    reference: str
+    amount: int
+    currency: str
+
+
+@dataclass(slots=True, kw_only=True, eq=False)
+class Payment(books.Charge):
+    reference: str
+    return_url: str
+    manual: bool
+    native: bool
+    refusal: tuple[str, str] | None = None
+    challenge_passed: bool | None = None
+    capture: Modification | None = None
+    chargeback: Modification | None = None
+    charged_back: int = 0
+
+    def modification(self, amount: int | None = None) -> Modification:
+        """One that is made at Adyen, and so inherits the payment's reference."""
+        amount = self.amount if amount is None else amount
+        if type(amount) is not int or amount < 1:
+            raise ValueError(f"The amount must be a positive integer, not {amount!r}.")
+        return Modification(new_reference(), self.reference, amount, self.currency)
+
+
+@dataclass(slots=True, kw_only=True, eq=False)
+class Refund(books.Refund):
+    payment: Payment
+    request: Modification
