@@ -9,8 +9,6 @@ from datetime import date
 from itertools import chain
 from pathlib import Path
 
-import pgtrigger
-
 from core import db
 from ledger import canonical, projection, seal
 from ledger.models import ClosedMonth
@@ -63,12 +61,7 @@ def problems() -> Iterator[str]:
 
 
 def missing_triggers() -> Iterator[str]:
-    declared = [
-        (trigger.get_pgid(model), model._meta.db_table)
-        for model, trigger in pgtrigger.registered()
-        if model._meta.app_label == "ledger"
-    ]
-    for name, table in declared + re.findall(r"TRIGGER (\w+) AFTER INSERT ON (\w+)", _RULES.read_text()):
+    for name, table in re.findall(r"TRIGGER (\w+) [A-Z ]+ ON (\w+)", _RULES.read_text()):
         if not db.run(_ENABLED_TRIGGERS, table, name):
             yield f"The trigger {name} on {table} is missing or disabled."
 

@@ -1,4 +1,4 @@
-"""The ledger's tables. The rules that span rows are triggers, in migrations/0001_rules.sql."""
+"""The ledger's tables. Their triggers are in migrations/0001_rules.sql."""
 
 from django.contrib.postgres.fields import ArrayField
 from django.contrib.postgres.functions import TransactionNow
@@ -7,7 +7,6 @@ from django.db import models
 from core.fields import KeyField, unchecked
 from core.models import Merchant, ProviderAccount
 from core.money import MAX_AMOUNT
-from core.triggers import append_only, never_deleted
 from ledger.drafts import Account
 
 
@@ -48,7 +47,6 @@ class Journal(OfProviderAccount):
             models.Index(name="journal_posted", fields=["merchant", "posted_at"]),
             models.Index(name="journal_booked", fields=["merchant", "book_date"]),
         ]
-        triggers = [append_only()]
 
     def __str__(self) -> str:
         return self.id
@@ -68,7 +66,6 @@ class Entry(OfProviderAccount):
             models.CheckConstraint(name="entry_amount", condition=models.Q(amount__range=(1, MAX_AMOUNT))),
             models.CheckConstraint(name="entry_side", condition=models.Q(direction__in=Direction.values)),
         ]
-        triggers = [append_only()]
 
 
 class Hold(OfProviderAccount):
@@ -90,7 +87,6 @@ class Hold(OfProviderAccount):
             models.CheckConstraint(name="hold_currency", condition=models.Q(currency__regex="^[A-Z]{3}$")),
         ]
         indexes = [models.Index(name="hold_released", fields=["merchant", "released_at"])]
-        triggers = [never_deleted()]
 
 
 class Sums(OfProviderAccount):
@@ -169,7 +165,6 @@ class Seal(OfMonth):
         constraints = [
             models.UniqueConstraint(name="chain_has_no_fork", fields=["merchant", "month", "number"])
         ]
-        triggers = [append_only()]
 
 
 class ClosedMonth(OfMonth):
@@ -185,4 +180,3 @@ class ClosedMonth(OfMonth):
             models.UniqueConstraint(name="month_closes_once", fields=["merchant", "month"]),
             models.CheckConstraint(name="month_is_its_first_day", condition=models.Q(month__day=1)),
         ]
-        triggers = [append_only()]

@@ -3,8 +3,6 @@ from pathlib import Path
 import django.contrib.postgres.fields
 import django.contrib.postgres.functions
 import django.db.models.deletion
-import pgtrigger.compiler
-import pgtrigger.migrations
 from django.db import migrations, models
 
 import core.fields
@@ -18,46 +16,6 @@ class Migration(migrations.Migration):
     ]
 
     operations = [
-        migrations.CreateModel(
-            name="Hold",
-            fields=[
-                (
-                    "id",
-                    models.BigAutoField(
-                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
-                    ),
-                ),
-                ("key", core.fields.KeyField(db_collation="C")),
-                ("currency", core.fields.KeyField(db_collation="C")),
-                ("amount", models.BigIntegerField()),
-                ("reason", models.TextField()),
-                (
-                    "placed_at",
-                    models.DateTimeField(db_default=django.contrib.postgres.functions.TransactionNow()),
-                ),
-                ("released_at", models.DateTimeField(null=True)),
-                (
-                    "merchant",
-                    models.ForeignKey(
-                        db_constraint=False,
-                        db_index=False,
-                        on_delete=django.db.models.deletion.DO_NOTHING,
-                        related_name="+",
-                        to="core.merchant",
-                    ),
-                ),
-                (
-                    "provider_account",
-                    models.ForeignKey(
-                        db_constraint=False,
-                        db_index=False,
-                        on_delete=django.db.models.deletion.DO_NOTHING,
-                        related_name="+",
-                        to="core.provideraccount",
-                    ),
-                ),
-            ],
-        ),
         migrations.CreateModel(
             name="Journal",
             fields=[
@@ -436,55 +394,57 @@ class Migration(migrations.Migration):
                 ],
             },
         ),
-        pgtrigger.migrations.AddTrigger(
-            model_name="closedmonth",
-            trigger=pgtrigger.compiler.Trigger(
-                name="append_only",
-                sql=pgtrigger.compiler.UpsertTriggerSql(
-                    func="RAISE EXCEPTION '% refuses %', TG_TABLE_NAME, TG_OP USING ERRCODE = 'integrity_constraint_violation';",
-                    hash="6660ceabe190ffe902f1e4ff1d60d251d9ec5b18",
-                    level="STATEMENT",
-                    operation="UPDATE OR DELETE OR TRUNCATE",
-                    pgid="pgtrigger_append_only_682e6",
-                    table="ledger_closedmonth",
-                    when="BEFORE",
+        migrations.CreateModel(
+            name="Hold",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
                 ),
-            ),
-        ),
-        migrations.AddIndex(
-            model_name="hold",
-            index=models.Index(fields=["merchant", "released_at"], name="hold_released"),
-        ),
-        migrations.AddConstraint(
-            model_name="hold",
-            constraint=models.UniqueConstraint(
-                condition=models.Q(("released_at", None)), fields=("key",), name="one_open_hold"
-            ),
-        ),
-        migrations.AddConstraint(
-            model_name="hold",
-            constraint=models.CheckConstraint(condition=models.Q(("amount__gt", 0)), name="hold_amount"),
-        ),
-        migrations.AddConstraint(
-            model_name="hold",
-            constraint=models.CheckConstraint(
-                condition=models.Q(("currency__regex", "^[A-Z]{3}$")), name="hold_currency"
-            ),
-        ),
-        pgtrigger.migrations.AddTrigger(
-            model_name="hold",
-            trigger=pgtrigger.compiler.Trigger(
-                name="never_deleted",
-                sql=pgtrigger.compiler.UpsertTriggerSql(
-                    func="RAISE EXCEPTION '% refuses %', TG_TABLE_NAME, TG_OP USING ERRCODE = 'integrity_constraint_violation';",
-                    hash="c8b738438476d9d104ed6a03835ce1d59482d3d1",
-                    level="STATEMENT",
-                    operation="DELETE OR TRUNCATE",
-                    pgid="pgtrigger_never_deleted_2b538",
-                    table="ledger_hold",
-                    when="BEFORE",
+                ("key", core.fields.KeyField(db_collation="C")),
+                ("currency", core.fields.KeyField(db_collation="C")),
+                ("amount", models.BigIntegerField()),
+                ("reason", models.TextField()),
+                (
+                    "placed_at",
+                    models.DateTimeField(db_default=django.contrib.postgres.functions.TransactionNow()),
                 ),
-            ),
+                ("released_at", models.DateTimeField(null=True)),
+                (
+                    "merchant",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="+",
+                        to="core.merchant",
+                    ),
+                ),
+                (
+                    "provider_account",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="+",
+                        to="core.provideraccount",
+                    ),
+                ),
+            ],
+            options={
+                "indexes": [models.Index(fields=["merchant", "released_at"], name="hold_released")],
+                "constraints": [
+                    models.UniqueConstraint(
+                        condition=models.Q(("released_at", None)), fields=("key",), name="one_open_hold"
+                    ),
+                    models.CheckConstraint(condition=models.Q(("amount__gt", 0)), name="hold_amount"),
+                    models.CheckConstraint(
+                        condition=models.Q(("currency__regex", "^[A-Z]{3}$")), name="hold_currency"
+                    ),
+                ],
+            },
         ),
         migrations.AddIndex(
             model_name="journal",
@@ -493,21 +453,6 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="journal",
             index=models.Index(fields=["merchant", "book_date"], name="journal_booked"),
-        ),
-        pgtrigger.migrations.AddTrigger(
-            model_name="journal",
-            trigger=pgtrigger.compiler.Trigger(
-                name="append_only",
-                sql=pgtrigger.compiler.UpsertTriggerSql(
-                    func="RAISE EXCEPTION '% refuses %', TG_TABLE_NAME, TG_OP USING ERRCODE = 'integrity_constraint_violation';",
-                    hash="80749b5372326c47d29b65421e624e90af4e32a7",
-                    level="STATEMENT",
-                    operation="UPDATE OR DELETE OR TRUNCATE",
-                    pgid="pgtrigger_append_only_4d2c8",
-                    table="ledger_journal",
-                    when="BEFORE",
-                ),
-            ),
         ),
         migrations.AddConstraint(
             model_name="entry",
@@ -521,40 +466,10 @@ class Migration(migrations.Migration):
                 condition=models.Q(("direction__in", ["debit", "credit"])), name="entry_side"
             ),
         ),
-        pgtrigger.migrations.AddTrigger(
-            model_name="entry",
-            trigger=pgtrigger.compiler.Trigger(
-                name="append_only",
-                sql=pgtrigger.compiler.UpsertTriggerSql(
-                    func="RAISE EXCEPTION '% refuses %', TG_TABLE_NAME, TG_OP USING ERRCODE = 'integrity_constraint_violation';",
-                    hash="a18fd0099fb7303cb6929e6ff82641a3321c8224",
-                    level="STATEMENT",
-                    operation="UPDATE OR DELETE OR TRUNCATE",
-                    pgid="pgtrigger_append_only_af900",
-                    table="ledger_entry",
-                    when="BEFORE",
-                ),
-            ),
-        ),
         migrations.AddConstraint(
             model_name="seal",
             constraint=models.UniqueConstraint(
                 fields=("merchant", "month", "number"), name="chain_has_no_fork"
-            ),
-        ),
-        pgtrigger.migrations.AddTrigger(
-            model_name="seal",
-            trigger=pgtrigger.compiler.Trigger(
-                name="append_only",
-                sql=pgtrigger.compiler.UpsertTriggerSql(
-                    func="RAISE EXCEPTION '% refuses %', TG_TABLE_NAME, TG_OP USING ERRCODE = 'integrity_constraint_violation';",
-                    hash="3b606eba6fdc31691145b20ee9452c04c49def4c",
-                    level="STATEMENT",
-                    operation="UPDATE OR DELETE OR TRUNCATE",
-                    pgid="pgtrigger_append_only_addd1",
-                    table="ledger_seal",
-                    when="BEFORE",
-                ),
             ),
         ),
         migrations.AddIndex(

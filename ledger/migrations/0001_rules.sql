@@ -2,13 +2,30 @@
 -- trigger per row. PostgreSQL defers only row triggers, so the checks that wait for the commit hang on the
 -- few rows that each statement adds to ledger_unsealed and ledger_tail.
 --
--- Each function pins its settings. A plan cached while the tables were tiny would stay a sequential scan,
+-- Functions that read tables pin their settings. A plan cached while they were tiny would stay a full scan,
 -- and a temporary table could otherwise stand in for a real one.
 
 CREATE FUNCTION ledger_refuse(reason text) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     RAISE integrity_constraint_violation USING MESSAGE = reason;
 END $$;
+
+-- Not django-pgtrigger's, which any session can switch off by setting pgtrigger.ignore.
+CREATE FUNCTION ledger_refuse_change() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    RAISE integrity_constraint_violation USING MESSAGE = format('%s refuses %s', TG_TABLE_NAME, TG_OP);
+END $$;
+
+CREATE TRIGGER ledger_append_only BEFORE UPDATE OR DELETE OR TRUNCATE ON ledger_journal
+EXECUTE FUNCTION ledger_refuse_change();
+CREATE TRIGGER ledger_append_only BEFORE UPDATE OR DELETE OR TRUNCATE ON ledger_entry
+EXECUTE FUNCTION ledger_refuse_change();
+CREATE TRIGGER ledger_append_only BEFORE UPDATE OR DELETE OR TRUNCATE ON ledger_seal
+EXECUTE FUNCTION ledger_refuse_change();
+CREATE TRIGGER ledger_append_only BEFORE UPDATE OR DELETE OR TRUNCATE ON ledger_closedmonth
+EXECUTE FUNCTION ledger_refuse_change();
+CREATE TRIGGER ledger_never_deleted BEFORE DELETE OR TRUNCATE ON ledger_hold
+EXECUTE FUNCTION ledger_refuse_change();
 
 -- Postings share this lock until they commit, and closing a month takes it alone.
 CREATE FUNCTION ledger_period_lock(merchant text) RETURNS bigint LANGUAGE sql IMMUTABLE

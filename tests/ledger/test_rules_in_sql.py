@@ -156,6 +156,7 @@ def test_what_is_posted_never_changes(raw, table, change):
     raw.balanced()
     raw.commit()
     catch_up()
+    raw.execute("SELECT set_config('pgtrigger.ignore', array_agg(tgname)::text, true) FROM pg_trigger")
     with refused(f"{table} refuses"):
         raw.execute(change.format(table))
 
