@@ -1,0 +1,307 @@
+"""A PayPal account: what happens to its orders and their payments, and the events that tell of it."""
+
+import secrets
+from urllib.parse import urlencode, urlsplit
+
+from sandbox.providers import webhooks
+from sandbox.providers.account import Account, Sandbox, control
+from sandbox.providers.calls import to_json
+from sandbox.providers.clock import DAY_SECONDS, HOUR_SECONDS
+from sandbox.providers.paypal import balance
+from sandbox.providers.paypal.resources import Authorization, Capture, Json, Order, Refund, new_id, stamp
+from sandbox.providers.stories import REFUND_FAILS_AFTER_SECONDS
+
+DEFAULT_EVENTS = frozenset(
+    {
+        *("CHECKOUT.ORDER.APPROVED", "CHECKOUT.PAYMENT-APPROVAL.REVERSED"),
+        *(f"PAYMENT.AUTHORIZATION.{verb}" for verb in ("CREATED", "VOIDED")),
+        *(f"PAYMENT.CAPTURE.{verb}" for verb in ("COMPLETED", "PENDING", "DECLINED", "REFUNDED", "REVERSED")),
+        *(f"PAYMENT.REFUND.{verb}" for verb in ("PENDING", "FAILED")),
+        *(f"CUSTOMER.DISPUTE.{verb}" for verb in ("CREATED", "UPDATED", "RESOLVED")),
+    }
+)
+# Three hours to send the payer to PayPal, and three more to approve and pay.
+UNPAID_ORDER_SECONDS = 6 * HOUR_SECONDS
+
+
+class PayPalAccount(Account):
+    provider = "paypal"
+    hold_seconds = 29 * DAY_SECONDS
+
+    def __init__(self, sandbox: Sandbox, live: bool) -> None:
+        super().__init__(sandbox, live)
+        self.credentials = {
+            "client_id": f"sandbox{secrets.token_hex(16)}",
+            "client_secret": secrets.token_hex(24),
+            "webhook_secret": new_id(),
+        }
+        self.webhooks.secrets = [self.credentials["webhook_secret"]]
+        self.webhooks.subscribed = DEFAULT_EVENTS
+        # Those that the API still shows. `charges` also keeps the ones that ran out unpaid.
+        self.orders: dict[str, Order] = {}
+        self.authorizations: dict[str, Authorization] = {}
+        self.captures: dict[str, Capture] = {}
+        self.refunds: dict[str, Refund] = {}
+        self.events: dict[str, bytes] = {}
+        self.invoice_ids: set[str] = set()
+        self.balance = balance.Balance()
+
+    def announce(
+        self, kind: str, resource_type: str, resource: Json, order: Order, send: bool = True
+    ) -> None:
+        event_id = f"WH-{new_id()}-{new_id()}"
+        event = {
+            "id": event_id,
+            "event_version": "1.0",
+            "create_time": stamp(self.clock.now()),
+            "resource_type": resource_type,
+            "resource_version": "2.0",
+            "event_type": kind,
+            "resource": resource,
+        }
+        self.events[event_id] = body = to_json(event)
+        if send:
+            self.webhooks.emit(webhooks.Event(event_id, kind, body), order)
+
+    def order_named(self, reference: str) -> Order:
+        """A control takes the order's id, or that of its authorization or capture."""
+        payment = self.authorizations.get(reference) or self.captures.get(reference)
+        order = payment.order if payment else self.charges[reference]
+        assert isinstance(order, Order)
+        return order
+
+    # Orders
+
+    def challenge(self, order: Order) -> None:
+        order.state, order.status = "requires_action", "PAYER_ACTION_REQUIRED"
+        order.action_url = self.challenge_url(order)
+        self.clock.after(UNPAID_ORDER_SECONDS, self._order_ran_out, order)
+
+    def finish_challenge(self, reference: str, passed: bool) -> str | None:
+        """A card's order is approved even when 3-D Secure fails. It is for the merchant to look."""
+        order = self.order_named(reference)
+        if order.state != "requires_action":
+            raise ValueError(f"{reference} does not wait for the payer.")
+        approved = passed or order.source == "card"
+        if order.source == "card":
+            order.authentication = {
+                "liability_shift": "POSSIBLE" if passed else "NO",
+                "three_d_secure": {"enrollment_status": "Y", "authentication_status": "Y" if passed else "N"},
+            }
+        if approved:
+            order.state, order.status = "pending" if passed else "declined", "APPROVED"
+            self.announce("CHECKOUT.ORDER.APPROVED", "checkout-order", order.json(), order)
+        if not (back := order.return_url if approved else order.cancel_url):
+            return None
+        url, ours = urlsplit(back), urlencode({"token": order.id})
+        return url._replace(query=f"{url.query}&{ours}" if url.query else ours).geturl()
+
+    def _order_ran_out(self, order: Order) -> None:
+        if order.status == "COMPLETED":
+            return
+        del self.orders[order.id]
+        order.state = "declined" if order.state == "declined" else "expired"
+        if order.status == "APPROVED":
+            self.announce(
+                "CHECKOUT.PAYMENT-APPROVAL.REVERSED", "checkout-order", {"order_id": order.id}, order
+            )
+
+    def pay(self, order: Order, fault: str | None) -> None:
+        """The order is COMPLETED whatever the card's issuer says."""
+        order.status, order.state, now = "COMPLETED", "pending", self.clock.now()
+        fault = "decline" if order.story.declined else fault
+        if order.intent == "CAPTURE":
+            self.capture(order, order.amount, fault)
+            return
+        order.authorization = authorization = Authorization(
+            order=order, amount=order.amount, created=now, updated=now, expires=now + self.hold_seconds
+        )
+        self.authorizations[authorization.id] = authorization
+        self.clock.after(self.hold_seconds, self._hold_ran_out, authorization)
+        if fault != "pending":
+            self._decide_authorization(authorization, fault != "decline")
+        self._announce_authorization("CREATED", authorization)
+
+    # Authorizations
+
+    def _announce_authorization(self, verb: str, authorization: Authorization, send: bool = True) -> None:
+        kind = f"PAYMENT.AUTHORIZATION.{verb}"
+        self.announce(kind, "authorization", authorization.json(), authorization.order, send)
+
+    def _decide_authorization(self, authorization: Authorization, approved: bool) -> None:
+        order = authorization.order
+        authorization.status, authorization.updated = "CREATED" if approved else "DENIED", self.clock.now()
+        order.state, order.authorized = ("authorized", order.amount) if approved else ("declined", 0)
+
+    def void(self, authorization: Authorization, send: bool = True) -> None:
+        authorization.status, authorization.updated = "VOIDED", self.clock.now()
+        if not authorization.order.captured:
+            expired = authorization.expires <= authorization.updated
+            authorization.order.state = "expired" if expired else "canceled"
+        self._announce_authorization("VOIDED", authorization, send)
+
+    def _hold_ran_out(self, authorization: Authorization) -> None:
+        if authorization.status in ("CREATED", "PARTIALLY_CAPTURED"):
+            self.void(authorization, self.announces_expiry)
+
+    def expire_hold(self, reference: str, webhook: bool) -> None:
+        authorization = self.order_named(reference).authorization
+        if authorization is None or authorization.status != "CREATED":
+            raise ValueError(f"{reference} holds no money.")
+        authorization.expires = self.clock.now()
+        self.void(authorization, webhook)
+
+    # Captures
+
+    def capture(
+        self, order: Order, amount: int, fault: str | None, invoice_id: str = "", final: bool = True
+    ) -> Capture:
+        now = self.clock.now()
+        capture = Capture(
+            order=order, amount=amount, invoice_id=invoice_id, final=final, created=now, updated=now
+        )
+        self.captures[capture.id] = capture
+        order.captures.append(capture)
+        if invoice_id:
+            self.invoice_ids.add(invoice_id)
+            order.metadata = order.metadata | {"invoice_id": invoice_id}
+        # The noisy story always has old news to deliver late, even with automatic capture.
+        if fault == "pending" or order.story.noisy:
+            self._capture_changed(capture)
+        if fault != "pending":
+            self._decide_capture(capture, fault != "decline")
+        return capture
+
+    def _decide_capture(self, capture: Capture, approved: bool) -> None:
+        order, now = capture.order, self.clock.now()
+        capture.status, capture.updated = "COMPLETED" if approved else "DECLINED", now
+        if approved:
+            order.state, order.captured = "captured", order.captured + capture.amount
+            order.authorized = order.authorized or order.amount
+            code = balance.CARD_PAYMENT if order.source == "card" else balance.WALLET_PAYMENT
+            self.balance.book(
+                balance.Transaction(
+                    id=capture.id,
+                    code=code,
+                    at=now,
+                    amount=capture.amount,
+                    fee=self.balance.fee_on(capture.amount),
+                    currency=order.currency,
+                    parent=order.authorization.id if order.authorization else "",
+                    invoice_id=capture.invoice_id,
+                    custom_id=order.custom_id,
+                )
+            )
+        elif order.authorization is None:
+            order.state = "declined"
+        self._capture_changed(capture)
+
+    def _capture_changed(self, capture: Capture) -> None:
+        order = capture.order
+        if (authorization := order.authorization) and authorization.status not in ("VOIDED", "DENIED"):
+            taken = [each for each in order.captures if each.counts]
+            over = any(each.final for each in taken) or sum(each.amount for each in taken) >= order.amount
+            authorization.status = "CAPTURED" if over else "PARTIALLY_CAPTURED" if taken else "CREATED"
+        self.announce(f"PAYMENT.CAPTURE.{capture.status}", "capture", capture.json(), order)
+
+    @control
+    def finish_processing(self, reference: str, approved: bool = True) -> None:
+        """Decide the authorization or capture that the `pending` fault left under review."""
+        order = self.order_named(reference)
+        if capture := next((each for each in order.captures if each.status == "PENDING"), None):
+            self._decide_capture(capture, approved)
+        elif order.authorization and order.authorization.status == "PENDING":
+            # PayPal has no event for the end of an authorization's review.
+            self._decide_authorization(order.authorization, approved)
+        else:
+            raise ValueError(f"{reference} has nothing pending.")
+
+    def force_capture(self, reference: str, amount: int | None) -> None:
+        order = self.order_named(reference)
+        if order.captured:
+            raise ValueError(f"{reference} is already captured.")
+        amount = amount_up_to(amount, float("inf")) or order.amount
+        self.orders[order.id], order.status = order, "COMPLETED"
+        self.capture(order, amount, None)
+
+    def completed_capture(self, reference: str) -> Capture:
+        captures = self.order_named(reference).captures
+        if not (capture := next((each for each in captures if each.status == "COMPLETED"), None)):
+            raise ValueError(f"{reference} is not captured.")
+        return capture
+
+    @control
+    def reverse_capture(self, reference: str, amount: int | None = None) -> None:
+        """PayPal takes the money back, and shows that as a refund."""
+        capture = self.completed_capture(reference)
+        if not capture.left:
+            raise ValueError(f"Nothing is left of {reference}.")
+        reversal = self._new_return(capture, amount_up_to(amount, capture.left) or capture.left, {})
+        reversal.state = "succeeded"
+        capture.order.state = capture.order.state if capture.left else "reversed"
+        self.balance.book_on(capture, reversal.id, balance.REVERSAL, -reversal.amount, self.clock.now())
+        self._announce_refund("PAYMENT.CAPTURE.REVERSED", reversal)
+
+    # Refunds
+
+    def _new_return(self, capture: Capture, amount: int, metadata: dict[str, str]) -> Refund:
+        now = self.clock.now()
+        refund = Refund(
+            id=new_id(),
+            amount=amount,
+            state="pending",
+            metadata=metadata,
+            capture=capture,
+            created=now,
+            updated=now,
+        )
+        self.refunds[refund.id] = refund
+        capture.returns.append(refund)
+        return refund
+
+    def _announce_refund(self, kind: str, refund: Refund) -> None:
+        refund.updated = self.clock.now()
+        self.announce(kind, "refund", refund.json(), refund.order)
+
+    def refund(self, capture: Capture, amount: int, custom_id: str, fault: str | None) -> Refund:
+        refund = self._new_return(capture, amount, {"custom_id": custom_id} if custom_id else {})
+        capture.order.refunds.append(refund)
+        if fault == "pending":
+            self._announce_refund("PAYMENT.REFUND.PENDING", refund)
+        else:
+            (self.fail_refund if fault == "decline" else self.settle_refund)(refund.id)
+        return refund
+
+    def _book_refund(self, refund: Refund, own_id: str, code: str, amount: int) -> balance.Transaction:
+        transaction = self.balance.book_on(refund.capture, own_id, code, amount, self.clock.now())
+        transaction.custom_id = refund.custom_id
+        return transaction
+
+    def settle_refund(self, reference: str) -> None:
+        refund = self.refunds[reference]
+        if refund.state != "pending":
+            raise ValueError(f"{reference} is not pending: it has {refund.state}.")
+        refund.state = "succeeded"
+        self._book_refund(refund, refund.id, balance.REFUND, -refund.amount)
+        self._announce_refund("PAYMENT.CAPTURE.REFUNDED", refund)
+        if refund.order.story.refund_fails_later:
+            self.clock.after(REFUND_FAILS_AFTER_SECONDS, self._bank_returned, refund)
+
+    def _bank_returned(self, refund: Refund) -> None:
+        if refund.state == "succeeded":
+            self.fail_refund(refund.id)
+
+    def fail_refund(self, reference: str) -> None:
+        refund = self.refunds[reference]
+        if refund.state == "failed":
+            raise ValueError(f"{reference} has already failed.")
+        if refund.state == "succeeded":
+            self._book_refund(refund, new_id(), balance.REFUND_RETURNED, refund.amount).parent = refund.id
+        refund.state = "failed"
+        self._announce_refund("PAYMENT.REFUND.FAILED", refund)
+
+
+def amount_up_to(amount: int | None, most: float) -> int | None:
+    if amount is not None and not (isinstance(amount, int) and 0 < amount <= most):
+        raise ValueError(f"The amount must be a whole number from 1 to {most}, not {amount!r}.")
+    return amount
