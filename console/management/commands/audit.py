@@ -1,0 +1,19 @@
+from typing import Any
+
+from django.core.management.base import BaseCommand, CommandError
+
+from console import audit
+
+
+class Command(BaseCommand):
+    help = "Check every rule of money across the database. Exits with 1 if one is broken."
+    requires_system_checks = []
+
+    def handle(self, *args: Any, **options: Any) -> None:
+        found = 0
+        for problem in audit.problems():
+            self.stdout.write(problem)
+            found += 1
+        if found:
+            raise CommandError(f"the audit found {found} broken {'rule' if found == 1 else 'rules'}.")
+        self.stdout.write("Every rule of money holds.")
