@@ -1,10 +1,9 @@
-import pgtrigger
 from django.contrib.postgres.fields import ArrayField
 from django.db import models
 from django.utils import timezone
 
 from core.fields import KeyField
-from core.triggers import never_deleted
+from core.triggers import fixed, never_deleted
 
 
 class Mode(models.TextChoices):
@@ -44,7 +43,7 @@ class Merchant(models.Model):
 
     class Meta:
         constraints = [models.UniqueConstraint(name="merchant_name_per_mode", fields=["name", "mode"])]
-        triggers = [never_deleted(), pgtrigger.ReadOnly(name="mode_is_fixed", fields=["mode"])]
+        triggers = [never_deleted(), fixed("mode")]
 
     def __str__(self) -> str:
         return f"{self.name} ({self.mode})"
@@ -94,10 +93,7 @@ class ProviderAccount(models.Model):
             ),
             models.CheckConstraint(name="rate_limit_above_zero", condition=models.Q(rate_limit__gt=0)),
         ]
-        triggers = [
-            never_deleted(),
-            pgtrigger.ReadOnly(name="owner_is_fixed", fields=["merchant", "provider"]),
-        ]
+        triggers = [never_deleted(), fixed("merchant_id", "provider")]
 
     def __str__(self) -> str:
         return self.name

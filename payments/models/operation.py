@@ -7,7 +7,7 @@ from django_fsm import FSMField, transition
 
 from core.fields import KeyField, unchecked
 from core.models import Merchant, ProviderAccount
-from core.triggers import never_deleted
+from core.triggers import fixed, never_deleted
 from payments.models.payment import Payment
 
 
@@ -113,7 +113,7 @@ class Operation(models.Model):
             models.Index(name="operation_by_alias", fields=["alias"], condition=~Q(alias="")),
             models.Index(name="operation_unknown", fields=["id"], condition=Q(status=Status.UNKNOWN)),
         ]
-        triggers = [never_deleted()]
+        triggers = [never_deleted(), fixed("payment_id", "kind", "amount", "currency")]
 
     def __str__(self) -> str:
         return self.id

@@ -1,4 +1,3 @@
-import pgtrigger
 from django.db import models
 from django.db.models import F, Q
 from django.db.models.functions import Lower
@@ -6,7 +5,7 @@ from django_fsm import FSMField, transition
 
 from core.fields import KeyField, unchecked
 from core.models import Merchant, ProviderAccount
-from core.triggers import never_deleted
+from core.triggers import fixed, never_deleted
 
 
 class Status(models.TextChoices):
@@ -95,14 +94,7 @@ class Payment(models.Model):
                 condition=Q(pending_refund_amount__gt=0),
             ),
         ]
-        triggers = [
-            never_deleted(),
-            pgtrigger.Protect(
-                name="terms_are_fixed",
-                operation=pgtrigger.UpdateOf("merchant_id", "order", "amount", "currency"),
-                condition=pgtrigger.AnyChange("merchant", "order", "amount", "currency"),
-            ),
-        ]
+        triggers = [never_deleted(), fixed("merchant_id", "order", "amount", "currency")]
 
     def __str__(self) -> str:
         return self.id
