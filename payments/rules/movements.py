@@ -131,6 +131,10 @@ def _unknown_refund(dossier: Dossier, attempt: Operation, fact: Fact, source: So
     ]
     if not captures or (fact.anonymous and _sent_unanswered(dossier.on(attempt, Kind.REFUND), fact)):
         return Verdict.WAITING
+    alike = (each for each in dossier.on(attempt, Kind.REFUND) if not conflicts.differs(fact, each))
+    if fact.anonymous and fact.outcome is Outcome.REVERSED and any(each.succeeded for each in alike):
+        # It may undo a refund that we know by another reference, so it does not prove a second one.
+        return Verdict.WAITING
     capture = (named or captures)[0]
     amount, currency = conflicts.figure_of(fact, capture)
     refund = dossier.add(

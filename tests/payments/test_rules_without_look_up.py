@@ -82,7 +82,7 @@ def cancel_by_tag(dossier):
     return cancel
 
 
-@pytest.mark.parametrize("order", permutations([ACCEPTED, NOT_FOUND, AUTHORIZED]))
+@pytest.mark.parametrize("order", list(permutations([ACCEPTED, NOT_FOUND, AUTHORIZED])))
 def test_a_cancel_by_tag_that_overtook_the_authorization_is_followed_by_one_by_reference(order):
     dossier = sent()
     first = cancel_by_tag(dossier)
@@ -115,7 +115,9 @@ def kinds_booked(dossier):
     return [journal.kind for journal in dossier.journals]
 
 
-@pytest.mark.parametrize("order", permutations([AUTHORIZED, REVERSED, replace(RESTORED, reference="M2")]))
+@pytest.mark.parametrize(
+    "order", list(permutations([AUTHORIZED, REVERSED, replace(RESTORED, reference="M2")]))
+)
 def test_a_restoration_under_a_new_reference_is_no_second_capture(order):
     dossier = sent(automatic=True)
     hear(dossier, *order, *order)
@@ -141,7 +143,7 @@ def doubts(dossier):
     return [case.theirs for case in dossier.cases.values() if case.reason == Reason.CONTRADICTION]
 
 
-@pytest.mark.parametrize("order", permutations(dated(CAPTURED, REVERSED, RESTORED)))
+@pytest.mark.parametrize("order", list(permutations(dated(CAPTURED, REVERSED, RESTORED))))
 def test_late_copies_of_earlier_rounds_raise_no_doubt(order):
     dossier = sent()
     hear(dossier, *order, *order)
@@ -164,3 +166,18 @@ def test_a_further_round_that_only_its_date_shows_goes_to_a_person(news, status,
 
     hear(dossier, Fact.from_json(doubt), source=Source.OPERATOR)
     assert dossier.payment.status == once_confirmed
+
+
+def test_a_reversal_under_an_unknown_reference_does_not_invent_a_second_refund():
+    dossier = sent(automatic=True)
+    refunded = replace(CAPTURED, about=About.REFUND, amount=300, reference="R1")
+    hear(
+        dossier,
+        AUTHORIZED,
+        refunded,
+        replace(refunded, outcome=Outcome.REVERSED, reference="R2", anonymous=True),
+    )
+    assert (kinds_booked(dossier), len(dossier.payment.waiting)) == (["capture", "refund"], 1)
+
+    hear(dossier, replace(refunded, reference="R2"))
+    assert kinds_booked(dossier) == ["capture", "refund", "refund", "refund_reversal"]
