@@ -60,12 +60,10 @@ def _authorization(result: Json) -> Fact:
     if last4 := result.get("additionalData", {}).get("cardSummary"):
         known.update(card_last4=last4, card_brand=result.get("paymentMethod", {}).get("brand", ""))
     match result.get("resultCode"):
-        case "Authorised" if "amount" not in result:
-            return Fact(
-                About.AUTHORIZE, Outcome.SUCCEEDED, **known | {"attempt_reference": _reference(result)}
-            )
-        case "Authorised" | "PartiallyAuthorised":
-            known.update(from_adyen(**result["amount"]), attempt_reference=_reference(result))
+        case "Authorised" | "PartiallyAuthorised" as word:
+            known["attempt_reference"] = _reference(result)
+            if "amount" in result or word == "PartiallyAuthorised":
+                known.update(from_adyen(result["amount"]["value"], result["amount"]["currency"]))
             return Fact(About.AUTHORIZE, Outcome.SUCCEEDED, **known)
         case "Refused" | "Cancelled" | "Error" as word:
             usual = Code.PROCESSING_ERROR if word == "Error" else Code.CARD_DECLINED

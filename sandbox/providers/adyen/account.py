@@ -61,7 +61,7 @@ class AdyenAccount(Account):
         now = int(self.clock.now())
         follows = event.endswith("_FAILED") or fields.get("reason") == RECAPTURED
         self._last_event_at = max(now, self._last_event_at + follows)
-        item = {
+        item: Json = {
             "eventCode": event,
             "eventDate": datetime.fromtimestamp(self._last_event_at, UTC).isoformat(),
             "merchantAccountCode": self.merchant_account,
@@ -70,7 +70,7 @@ class AdyenAccount(Account):
         }
         if payment:
             item |= {
-                "amount": {"currency": payment.currency, "value": payment.amount},  # type: ignore[dict-item]
+                "amount": {"currency": payment.currency, "value": payment.amount},
                 "merchantReference": payment.reference,
                 "paymentMethod": payment.story.brand,
                 "pspReference": payment.id,

@@ -96,6 +96,13 @@ class AdyenApi(SettlingAccount):
             call.replayed = True
         return use.reply._replace(headers={"Idempotency-Key": call.key})
 
+    def configure_webhooks(
+        self, url: str | None = None, events: list[str] | None = None, secrets: list[str] | None = None
+    ) -> None:
+        if secrets is not None and not (secrets and all(map(bytes.fromhex, secrets))):
+            raise ValueError("Give at least one HMAC key, in hexadecimal.")
+        super().configure_webhooks(url, events, secrets)
+
     def sign(self, body: bytes) -> tuple[dict[str, str], bytes]:
         login = f"{self.credentials['webhook_username']}:{self.credentials['webhook_password']}"
         headers = {

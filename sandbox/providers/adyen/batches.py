@@ -2,7 +2,7 @@
 
 import csv
 import io
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -58,10 +58,10 @@ class Batches:
         self.open.append(Entry(kind, at, currency, net, "", payment, modification, fee, rate))
 
     def balances(self) -> dict[str, Decimal]:
-        found: Counter[str] = Counter()
+        found: defaultdict[str, Decimal] = defaultdict(Decimal)
         for entry in self.open:
-            found[entry.currency] += entry.net  # type: ignore[assignment]
-        return {currency: Decimal(balance) for currency, balance in found.items() if balance}
+            found[entry.currency] += entry.net
+        return {currency: balance for currency, balance in found.items() if balance}
 
     def close(self, at: float) -> None:
         """Every batch sums to zero: what was not paid out is carried into the next."""

@@ -165,7 +165,7 @@ def _modify(account: AdyenAccount, call: Call, event: str, act: Act) -> Reply:
     inherited = payment.reference if payment else ""
     change = Modification(new_reference(), _own_reference(body) or inherited, *figure)
     _process(account, call, event, payment_id, change, act)
-    amount = {} if event == "CANCELLATION" else {"amount": body["amount"]}
+    amount: Json = {} if event == "CANCELLATION" else {"amount": body["amount"]}
     return _received(body, change, paymentPspReference=payment_id, **amount)
 
 
@@ -207,5 +207,5 @@ def _process(
 
 
 def _received(body: Json, change: Modification, **fields: Any) -> Reply:
-    echoed = {name: body[name] for name in ("merchantAccount", "reference") if name in body}
+    echoed: Json = {name: body[name] for name in ("merchantAccount", "reference") if name in body}
     return Reply.json({"pspReference": change.id, "status": "received", **echoed, **fields}, 201)
