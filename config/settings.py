@@ -47,14 +47,16 @@ USE_I18N = False
 APPEND_SLASH = True
 
 INSTALLED_APPS = [
-    "unfold",
-    "django.contrib.admin",
+    "unfold.apps.BasicAppConfig",
+    "django.contrib.admin.apps.SimpleAdminConfig",
     "django.contrib.auth",
     "django.contrib.contenttypes",
     "django.contrib.sessions",
     "django.contrib.messages",
     "django.contrib.postgres",
     "django.contrib.staticfiles",
+    "django_otp",
+    "django_otp.plugins.otp_totp",
     "pgtrigger",
     "rest_framework",
     "drf_spectacular",
@@ -76,6 +78,7 @@ MIDDLEWARE = [
     "django.middleware.common.CommonMiddleware",
     "django.middleware.csrf.CsrfViewMiddleware",
     "django.contrib.auth.middleware.AuthenticationMiddleware",
+    "django_otp.middleware.OTPMiddleware",
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
 ]
@@ -137,6 +140,27 @@ LOGGING = {
     "root": {"handlers": ["stderr"], "level": "WARNING"},
     "loggers": {"django": {"level": "ERROR"}},
 }
+
+# The console
+
+_BLUES = "eff6ff dbeafe bfdbfe 93c5fd 60a5fa 3b82f6 2563eb 1d4ed8 1e40af 1e3a8a 172554"
+UNFOLD = {
+    "SITE_TITLE": "Cuadre",
+    "SITE_HEADER": "Cuadre",
+    "SITE_SUBHEADER": "Demo" if DEMO else urlsplit(PUBLIC_URL).netloc,
+    "SITE_SYMBOL": "balance",
+    "SITE_URL": None,
+    "STYLES": [f"{STATIC_URL}console/console.css"],
+    "SCRIPTS": [f"{STATIC_URL}console/console.js"],
+    "COLORS": {
+        "primary": {
+            str(weight): f"#{blue}"
+            for weight, blue in zip([50, *range(100, 1000, 100), 950], _BLUES.split(), strict=True)
+        }
+    },
+}
+LOGIN_REDIRECT_URL = "admin:index"
+LOGOUT_REDIRECT_URL = "admin:login"
 
 # The API
 

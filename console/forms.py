@@ -1,0 +1,91 @@
+"""Fields that the console's forms share, and the one way in which a form is shown and carried out."""
+
+import re
+import secrets
+from collections.abc import Callable
+from decimal import Decimal
+from typing import Any
+
+from django import forms
+from django.core.exceptions import NON_FIELD_ERRORS, ValidationError
+from django.http import HttpRequest, HttpResponse
+
+from console.pages import show
+from core import money
+from payments.providers.base import Unsupported
+from payments.rules.requests import Refused
+
+
+class AmountField(forms.CharField):
+    """Typed in major units, as on a receipt. Its initial and cleaned values are in minor units."""
+
+    def __init__(self, currency: str, *, signed: bool = False, **options: Any) -> None:
+        self.currency, self.signed = currency, signed
+        options.setdefault("label", f"Amount in {currency}")
+        widget = forms.TextInput({"inputmode": "decimal", "autocomplete": "off", "class": "c-amount"})
+        super().__init__(widget=widget, **options)
+
+    def prepare_value(self, value: Any) -> Any:
+        return f"{money.to_major(value, self.currency):f}" if isinstance(value, int) else value
+
+    def to_python(self, value: Any) -> Any:
+        text = "".join((super().to_python(value) or "").split())
+        if not text:
+            return None
+        # A comma is refused: 1,250 is a thousand times more to one reader than to another.
+        if not re.fullmatch(r"-?[0-9]{1,20}(\.[0-9]{1,20})?", text):
+            example = self.prepare_value(1250)
+            raise ValidationError(f"Write digits with no comma or symbol, such as {example}.")
+        try:
+            minor = money.to_minor(Decimal(text), self.currency)
+        except money.MoneyError as error:
+            raise ValidationError(f"{error}.") from None
+        if minor == 0 or (minor < 0 and not self.signed):
+            raise ValidationError(
+                "The amount must not be zero." if self.signed else "The amount must be above zero."
+            )
+        return minor
+
+
+class ReasonField(forms.CharField):
+    def __init__(self, **options: Any) -> None:
+        options.setdefault("help_text", "Kept in the audit log, with your name.")
+        super().__init__(max_length=500, widget=forms.Textarea({"rows": 2}), **options)
+
+
+class OnceField(forms.RegexField):
+    """A key that is new each time a form is opened, and the same however often that form is sent."""
+
+    def __init__(self) -> None:
+        super().__init__(r"^[0-9a-f]{32}\Z", widget=forms.HiddenInput, initial=lambda: secrets.token_hex(16))
+
+
+class ReasonForm(forms.Form):
+    reason = ReasonField()
+
+
+def posted(request: HttpRequest) -> Any:
+    """A form's `data`: None unless this is a POST."""
+    return request.POST if request.method == "POST" else None
+
+
+def carry_out(
+    request: HttpRequest,
+    form: forms.BaseForm,
+    do: Callable[[dict[str, Any]], HttpResponse],
+    template: str = "console/form.html",
+    **context: Any,
+) -> HttpResponse:
+    """Show the form, or call `do` with its cleaned data. What the domain refuses appears on the form.
+
+    console/form.html reads `title`, `lead`, `facts` [(label, value)], `button`, `danger` and `back`.
+    """
+    if form.is_valid():
+        try:
+            return do(form.cleaned_data)
+        except (Refused, Unsupported) as error:
+            form.add_error(None, str(error))
+        except ValidationError as error:
+            for field, messages in error.update_error_dict({}).items():
+                form.add_error(field if field in form.fields else NON_FIELD_ERRORS, messages)
+    return show(request, template, form=form, **context)

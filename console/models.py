@@ -1,0 +1,48 @@
+from django.conf import settings
+from django.contrib.postgres.fields import ArrayField
+from django.db import models
+
+from core.fields import KeyField
+
+
+class Can(models.TextChoices):
+    """The console's permissions, by their full names."""
+
+    VIEW_PAYMENTS = "console.view_payments", "View payments, receipts and cases"
+    CAPTURE_CANCEL = "console.capture_cancel", "Capture and cancel"
+    REFUND = "console.refund", "Refund"
+    READ_LEDGER = "console.read_ledger", "Read the ledger"
+    REPAIR = "console.repair", "Repair: work cases, resend, pause and resume"
+    APPROVE = "console.approve", "Approve what another person asked for"
+    RECONCILE = "console.reconcile", "Import reports, reconcile and close months"
+    READ_PAYLOADS = "console.read_payloads", "Read raw payloads"
+    CONFIGURE = "console.configure", "Configure merchants, keys, accounts, endpoints and staff"
+    READ_AUDIT_LOG = "console.read_audit_log", "Read the audit log"
+
+
+class Reach(models.Model):
+    """Limits a member of staff to some merchants. Staff without a row reach the whole installation."""
+
+    user = models.OneToOneField(
+        settings.AUTH_USER_MODEL, models.CASCADE, primary_key=True, related_name="reach"
+    )
+    merchant_ids = ArrayField(KeyField())
+
+    class Meta:
+        default_permissions = ()
+        permissions = [(can.removeprefix("console."), label) for can, label in Can.choices]
+
+
+class Tally(models.Model):
+    """How many operations of one kind, begun in one hour, stand one way. console/tallies.py keeps it."""
+
+    hour = models.DateTimeField()
+    merchant_id = KeyField()
+    account_id = KeyField()
+    currency = KeyField()
+    measure = KeyField()
+    count = models.BigIntegerField()
+
+    class Meta:
+        default_permissions = ()
+        indexes = [models.Index(name="tally_by_hour", fields=["hour"])]

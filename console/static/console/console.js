@@ -1,0 +1,18 @@
+// "/" goes to the search box, a filter applies when it changes, and a button with data-copy copies it.
+document.addEventListener("keydown", (event) => {
+  const search = document.getElementById("search");
+  if (event.key === "/" && search && !event.target.closest("input, textarea, select")) {
+    event.preventDefault();
+    search.select();
+  }
+});
+document.addEventListener("change", (event) => {
+  if (event.target.matches(".c-filters select")) event.target.form.requestSubmit();
+});
+document.addEventListener("click", async (event) => {
+  const button = event.target.closest("[data-copy]");
+  if (button) {
+    await navigator.clipboard.writeText(button.dataset.copy);
+    button.textContent = "Copied";
+  }
+});
