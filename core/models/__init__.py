@@ -1,12 +1,17 @@
+from core.models.approvals import Approval, ApprovalPolicy
 from core.models.audit import AuditEntry
 from core.models.cases import Case
+from core.models.comments import CaseComment
 from core.models.jobs import Job, Lane, LaneState
 from core.models.merchants import ApiKey, Installation, Merchant, Mode, ProviderAccount, Scope, WebhookSecret
 
 __all__ = [
     "ApiKey",
+    "Approval",
+    "ApprovalPolicy",
     "AuditEntry",
     "Case",
+    "CaseComment",
     "Installation",
     "Job",
     "Lane",

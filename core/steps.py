@@ -1,0 +1,54 @@
+"""The steps of a case, each done with its proof, missing or uncertain. They are derived, and never stored."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from datetime import datetime
+from enum import IntEnum, StrEnum
+
+from core.models import Case
+
+
+class Stage(IntEnum):
+    RECEIVE = 1
+    READ = 2
+    MATCH = 3
+    CALL = 4
+    BOOK = 5
+    PUBLISH = 6
+    EFFECT = 7
+
+
+class State(StrEnum):
+    DONE = "done"
+    MISSING = "missing"
+    UNCERTAIN = "uncertain"
+    # Queued or running, so there is nothing to press.
+    UNDER_WAY = "under way"
+    # It follows by itself once an earlier step is done.
+    WAITING = "waiting"
+    SKIPPED = "skipped"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Step:
+    stage: Stage
+    title: str
+    state: State
+    # What happened, or why not.
+    detail: str = ""
+    at: datetime | None = None
+    # The id of the receipt, journal, event or effect that shows it.
+    proof: str = ""
+    code_version: str = ""
+    # Of a step that is done: what stops it from happening again.
+    guard: str = ""
+    # The names of the remedies that would complete it. Each gets a button if it applies and is permitted.
+    remedies: tuple[str, ...] = ()
+
+
+# Each is asked about every case, and answers nothing about those that are not its own.
+SOURCES: list[Callable[[Case], Iterable[Step]]] = []
+
+
+def steps_of(case: Case) -> list[Step]:
+    return sorted((step for source in SOURCES for step in source(case)), key=lambda step: step.stage)
