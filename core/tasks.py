@@ -2,7 +2,7 @@ import multiprocessing
 from typing import Any
 
 from celery import shared_task
-from celery.signals import worker_shutting_down
+from celery.signals import task_failure, worker_shutting_down
 from django.conf import settings
 from django.db import connection
 from django.utils import timezone
@@ -18,6 +18,12 @@ _stopping = multiprocessing.RawValue("b", 0)
 @worker_shutting_down.connect
 def _stop_draining(**_: Any) -> None:
     _stopping.value = 1
+
+
+@task_failure.connect
+def _drop_connection(**_: Any) -> None:
+    # Connections are kept between tasks, so one that broke would fail every later sweep and seal.
+    connection.close()
 
 
 @recent
