@@ -163,7 +163,7 @@ async def cancel(line: Line, account: Account, request: Request) -> list[Fact]:
         if not authorization_id:
             return _abandon(facts, request)
     path = path_of(AUTHORIZATIONS, authorization_id)
-    reply = await post(line, account, f"{path}/void", request.key, {})
+    reply = await post(line, account, f"{path}/void", request.key)
     if reply.status == 200:
         return [authorization_fact(reply.json(), **_of_attempt(request))]
     if reply.status == 204:

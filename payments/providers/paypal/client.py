@@ -25,6 +25,8 @@ EVENTS = "/v1/notifications/webhooks-events"
 TOKEN_LIFE_USED = 0.9
 # It leaves the call that waits for a token most of its own time limit.
 TOKEN_SECONDS = 8.0
+# A token keeps the permissions that it was issued with, so after a 403 a newer one may have what it lacks.
+DENIED_TOKEN_SECONDS = 60.0
 
 
 class _Token(NamedTuple):
@@ -43,14 +45,14 @@ def path_of(collection: str, resource_id: str) -> str:
     return f"{collection}/{quote(resource_id, safe='')}"
 
 
-async def post(line: Line, account: Account, path: str, key: str, body: Json) -> Reply:
+async def post(line: Line, account: Account, path: str, key: str, body: Json | None = None) -> Reply:
     headers = {
         "Content-Type": "application/json",
         "PayPal-Request-Id": key,
         # The default reply has only an id and a status.
         "Prefer": "return=representation",
     }
-    return await request(line, account, "POST", path, headers, orjson.dumps(body))
+    return await request(line, account, "POST", path, headers, None if body is None else orjson.dumps(body))
 
 
 async def find(line: Line, account: Account, collection: str, resource_id: str) -> Json | None:
@@ -78,10 +80,13 @@ async def request(
     try:
         return await line.request(method, url, {**headers, "Authorization": token.header}, body)
     except ProviderError as error:
+        if error.status == 403 and _tokens.get(account.id) is token:
+            soon = min(token.renew_at, time.monotonic() + DENIED_TOKEN_SECONDS)
+            _tokens[account.id] = token._replace(renew_at=soon)
         if error.status != 401:
             raise
     # Another call may have renewed it already, and its new token must stay.
-    if _tokens.get(account.id) is token:
+    if (kept := _tokens.get(account.id)) and kept.header == token.header:
         del _tokens[account.id]
     token = await _token(account)
     return await line.request(method, url, {**headers, "Authorization": token.header}, body)
