@@ -1,0 +1,67 @@
+"""Source files in PostgreSQL: compressed, encrypted chunks that read back as one seekable file."""
+
+import hashlib
+import io
+import zlib
+from typing import IO, Any
+
+from core import crypto
+from reconciliation.models import Chunk, Import
+
+CHUNK_BYTES = 1024 * 1024
+# Reports shrink about fourfold at this level, and higher ones cost more time than they save space.
+COMPRESSION = 1
+
+
+def append(file: Import, data: bytes) -> None:
+    """Store the next piece. The caller saves the new `size`."""
+    key = f"{file.id}:{file.size}"
+    sealed = crypto.encrypt(zlib.compress(data, COMPRESSION), owner=key)
+    Chunk.objects.create(id=key, file=file, start=file.size, data=sealed)
+    file.size += len(data)
+
+
+def open_stored(file: Import) -> IO[bytes]:
+    """The file as it was given. It holds one chunk in memory, and no transaction."""
+    return io.BufferedReader(_Stored(file.id, file.size), CHUNK_BYTES // 16)
+
+
+def digest(content: IO[bytes]) -> str:
+    content.seek(0)
+    found = hashlib.sha256()
+    while piece := content.read(CHUNK_BYTES):
+        found.update(piece)
+    return found.hexdigest()
+
+
+class _Stored(io.RawIOBase):
+    def __init__(self, import_id: str, size: int) -> None:
+        self._import_id, self._size = import_id, size
+        self._position = self._start = 0
+        self._data = b""
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        position = offset + (0, self._position, self._size)[whence]
+        if position < 0:
+            # As a file on disk does. zipfile relies on it.
+            raise OSError("cannot seek before the start")
+        self._position = position
+        return position
+
+    def readinto(self, buffer: Any) -> int:
+        if self._position >= self._size:
+            return 0
+        if not 0 <= self._position - self._start < len(self._data):
+            chunk = Chunk.objects.filter(file_id=self._import_id, start__lte=self._position).latest("start")
+            self._start, self._data = chunk.start, zlib.decompress(crypto.decrypt(chunk.data, owner=chunk.id))
+        offset = self._position - self._start
+        piece = self._data[offset : offset + len(buffer)]
+        buffer[: len(piece)] = piece
+        self._position += len(piece)
+        return len(piece)

@@ -1,0 +1,128 @@
+from django.db import models
+from django.utils import timezone
+
+from core.fields import KeyField, unchecked
+from core.models import Merchant, ProviderAccount
+from core.triggers import never_deleted
+from reconciliation.formats import Format
+
+
+class Import(models.Model):
+    """One source file and how far it has come. Write it through reconciliation/imports.py."""
+
+    class Status(models.TextChoices):
+        STORING = "storing", "Being stored"
+        READING = "reading", "Being read"
+        NUMBERING = "numbering", "Being checked"
+        MATCHING = "matching", "Being matched"
+        REVIEWING = "reviewing", "Looking for mismatches"
+        DONE = "done", "Done"
+        REFUSED = "refused", "Refused"
+
+    class Origin(models.TextChoices):
+        UPLOAD = "upload"
+        COMMAND = "command"
+        FETCH = "fetch", "Fetched from the provider"
+        DOWNLOAD = "download", "Offered by the provider"
+
+    id = KeyField(primary_key=True)
+    merchant = models.ForeignKey(Merchant, models.PROTECT, related_name="+")
+    account = models.ForeignKey(
+        ProviderAccount,
+        models.PROTECT,
+        related_name="+",
+        help_text="A bank statement serves all the merchant's.",
+    )
+    name = models.CharField()
+    origin = KeyField(choices=Origin)
+    actor = KeyField()
+    created_at = models.DateTimeField(default=timezone.now)
+    size = models.BigIntegerField(default=0)
+    sha256 = KeyField(blank=True, db_index=True)
+    options = models.JSONField(default=dict, help_text="How it is read: `Options.to_json`.")
+    bank_account = KeyField(blank=True, help_text="For the lines of a statement that names none.")
+    insisted = models.BooleanField(
+        default=False, help_text="Import it even if it looks like another account's."
+    )
+
+    status = KeyField(choices=Status, default=Status.STORING)
+    error = models.TextField(blank=True, help_text="Why it was refused.")
+    needs = KeyField(
+        blank=True, help_text="The option, such as `mapping`, or `insisted`, that would let it in."
+    )
+    finished_at = models.DateTimeField(null=True)
+    bytes_read = models.BigIntegerField(default=0)
+    rows_read = models.BigIntegerField(default=0)
+    slices_numbered = models.IntegerField(default=0)
+    rows_taken = models.BigIntegerField(default=0, help_text="Added, or found to be stored already.")
+    rows_added = models.BigIntegerField(default=0)
+    rows_disputed = models.BigIntegerField(default=0, help_text="Stored already, with other amounts.")
+    journals = models.IntegerField(default=0, help_text="Posted for its rows, payouts and deposits.")
+
+    # What the file says of itself (formats/controls.py), once it has been read.
+    format = KeyField(blank=True)
+    first_day = models.DateField(null=True)
+    last_day = models.DateField(null=True)
+    failed_checks = models.JSONField(default=list)
+    warnings = models.JSONField(default=list)
+    batches = models.JSONField(default=list, help_text="Pairs of the provider's account name and a number.")
+    statements = models.JSONField(default=list)
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def is_finished(self) -> bool:
+        return self.status in (self.Status.DONE, self.Status.REFUSED)
+
+    @property
+    def is_statement(self) -> bool:
+        return bool(self.format) and Format(self.format).source == "bank"
+
+
+class Chunk(models.Model):
+    """A piece of a source file, compressed and then encrypted (reconciliation/files.py)."""
+
+    id = KeyField(
+        primary_key=True, help_text="The import's id and the offset, which the ciphertext is bound to."
+    )
+    file = models.ForeignKey(Import, models.CASCADE, related_name="chunks", db_index=False)
+    start = models.BigIntegerField()
+    data = models.BinaryField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(name="chunk_in_order", fields=["file", "start"])]
+
+
+class BankAccount(models.Model):
+    """Where a merchant's payouts arrive, and how its statements are read."""
+
+    merchant = models.ForeignKey(Merchant, models.PROTECT, related_name="+", db_index=False)
+    number = KeyField(
+        help_text="As its statements give it, in capitals and without spaces, or else any name."
+    )
+    options = models.JSONField(default=dict, help_text="The column mapping and the like: `Options.to_json`.")
+
+    class Meta:
+        constraints = [models.UniqueConstraint(name="bank_account_once", fields=["merchant", "number"])]
+
+    def __str__(self) -> str:
+        return self.number
+
+
+class AccountState(models.Model):
+    """Where a provider account's recurring work stands, so that any process can take its next step."""
+
+    account = models.OneToOneField(ProviderAccount, models.PROTECT, primary_key=True, related_name="+")
+    review_stage = KeyField(blank=True, help_text="Empty when no review is under way.")
+    reviewed_row = models.BigIntegerField(default=0)
+    reviewed_at = models.DateTimeField(null=True)
+    checked_operation = KeyField(blank=True, help_text="Up to this id, each is reported or in Unreported.")
+    fetched_until = models.DateTimeField(null=True)
+    fetching = models.ForeignKey(Import, null=True, related_name="+", **unchecked())
+    fetch_start = models.DateTimeField(null=True)
+    fetch_end = models.DateTimeField(null=True)
+    fetch_cursor = models.TextField(blank=True)
+
+    class Meta:
+        triggers = [never_deleted()]

@@ -1,0 +1,30 @@
+from django.db import models
+from django.utils import timezone
+
+from core.fields import KeyField
+from core.models import Case, ProviderAccount
+from core.triggers import append_only
+
+
+class Repair(models.Model):
+    """What a person did about a mismatch. It commits with its effects, so it is done once or not at all."""
+
+    class Type(models.TextChoices):
+        IMPORT = "import_operation", "Import the provider's operation"
+        CORRECT = "post_correction", "Post a compensating journal"
+        OUTSIDE = "book_outside", "Book as outside activity"
+        MATCH = "match_by_hand", "Match by hand"
+        ACCEPT = "accept_mismatch", "Accept with a reason"
+
+    source_key = KeyField(help_text="What it repairs, such as `row:ID`, `operation:ID` or `payout:ID`.")
+    type = KeyField(choices=Type)
+    account = models.ForeignKey(ProviderAccount, models.PROTECT, related_name="+")
+    case = models.ForeignKey(Case, models.PROTECT, related_name="+")
+    actor = KeyField()
+    reason = models.TextField()
+    target = KeyField(blank=True, help_text="The operation or bank line that was matched by hand.")
+    made_at = models.DateTimeField(default=timezone.now)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(name="repair_happens_once", fields=["source_key", "type"])]
+        triggers = [append_only()]

@@ -1,0 +1,19 @@
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from django.db import transaction
+
+from core import db
+
+
+@contextmanager
+def turn(merchant_id: str) -> Iterator[None]:
+    """One short transaction, alone among the merchant's reconciliation work.
+
+    Every step and repair reads its state inside a turn and commits its progress with its effects. So any
+    number of processes may try the same work, and one that is killed leaves a whole step or none. The lock
+    is the merchant's because one bank statement serves all its provider accounts. Payments never take it.
+    """
+    with transaction.atomic():
+        db.run("SELECT pg_advisory_xact_lock(hashtextextended('reconciliation ' || $1, 0))", merchant_id)
+        yield
