@@ -22,6 +22,7 @@ ISSUER = "Cuadre sandbox"
 KEY_BITS = 1024
 # Wide, since tests travel in time.
 VALID_FROM, VALID_UNTIL = datetime(2020, 1, 1, tzinfo=UTC), datetime(2049, 1, 1, tzinfo=UTC)
+_SIGNS_CERTIFICATES = x509.KeyUsage(False, False, False, False, False, True, True, False, False)
 
 
 class Signer:
@@ -34,7 +35,7 @@ class Signer:
         issuer = (
             _certificate(ISSUER, authority.public_key(), VALID_UNTIL)
             .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
-            .add_extension(x509.KeyUsage(*[False] * 5, True, True, False, False), critical=True)
+            .add_extension(_SIGNS_CERTIFICATES, critical=True)
         )
         published = x509.AccessDescription(
             AuthorityInformationAccessOID.CA_ISSUERS, x509.UniformResourceIdentifier(f"{self.url}-ISSUER")
