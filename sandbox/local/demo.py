@@ -44,10 +44,9 @@ def run_demo(home: Path, *, port: int | None, check: bool) -> int:
 @contextmanager
 def _throwaway_folder(home: Path) -> Iterator[tuple[Path, bool]]:
     """An empty folder, and whether a killed demo was using it. Each further demo gets a home of its own."""
-    for number in itertools.count(1):
-        own_home = home if number == 1 else home / f"demo-{number}"
-        if lock := try_lock(own_home / "demo.lock"):
-            break
+    own_home, numbers = home, itertools.count(2)
+    while (lock := try_lock(own_home / "demo.lock")) is None:
+        own_home = home / f"demo-{next(numbers)}"
     env_file, killed = own_home / "demo.env", list(own_home.glob("demo-data-*"))
     # Never the same name twice, so that what a killed demo still writes or removes is not ours.
     folder = own_home / f"demo-data-{time.time_ns():x}"

@@ -4,6 +4,7 @@ import shutil
 
 import psycopg
 import pytest
+import redis
 
 from sandbox.local.playground import Playground
 from sandbox.local.storefront import Storefront, eventually
@@ -79,23 +80,20 @@ def test_the_api_accepts_payments_without_redis_and_the_backlog_drains_afterward
     assert_each_paid_once(shop, payments)
 
 
-def test_every_process_recovers_from_a_crash_of_postgres(playground, shop):
-    playground["worker"].freeze()
-    # This job has only the sweep to wake it, and so proves that upkeep has reconnected too.
-    playground["redis"].freeze()
-    accepted = shop.pay("crash-before", 3000, capture="automatic")
+def test_every_process_reconnects_after_a_crash_of_postgres(playground, shop):
+    # A drain that fails drops its own connection, which would hide a sweep that never does.
+    wake_ups = redis.Redis.from_url(playground.settings["REDIS_URL"])
+    eventually("running drains", lambda: wake_ups.keys("cuadre:*"), lambda keys: not keys)
     playground["postgres"].kill()
-    playground["redis"].kill()
 
     playground.revive()
     playground.wait_until_ready()
-    playground["worker"].thaw()
 
-    # Each web thread finds its connection broken once, and answers 503.
-    path = f"/v1/payments/{accepted['id']}"
-    headers = {"Authorization": f"Bearer {playground.settings['CUADRE_API_KEY']}"}
-    statuses = [shop.http.request("GET", playground.url + path, headers=headers).status for _ in range(40)]
-    assert set(statuses) <= {200, 503}
-    assert_each_paid_once(shop, [accepted])
-    woken = "SELECT count(*) FROM core_lanestate WHERE heartbeat_at > pg_postmaster_start_time()"
-    eventually("lanes woken by the sweep", lambda: sql(playground, woken) == [(4,)])
+    sql(playground, "UPDATE core_lanestate SET heartbeat_at = NULL RETURNING lane")
+    unserved = "SELECT lane FROM core_lanestate WHERE heartbeat_at IS NULL"
+    eventually(
+        "lanes that the sweep has not woken", lambda: sql(playground, unserved), lambda lanes: not lanes
+    )
+    # Each web thread may find its connection broken once.
+    assert {shop.http.request("GET", f"{playground.url}/readyz").status for _ in range(40)} <= {200, 503}
+    assert_each_paid_once(shop, [shop.pay("after-the-crash", 3000, capture="automatic")])
