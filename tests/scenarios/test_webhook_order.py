@@ -24,7 +24,9 @@ def test_a_webhook_that_beats_the_response_makes_one_transition_and_one_journal(
             pass
         for delivery in deliveries:
             world.post_webhook(delivery)
-        world.work(Lane.RECEIPTS, Lane.CALLS)
+        # Where a webhook is confirmed by a read, the other worker may be the one that makes it.
+        while Receipt.objects.filter(status=Receipt.Status.RECEIVED).exists():
+            world.work(Lane.RECEIPTS, Lane.CALLS)
         return order.status, order["version"]
 
     _, early = at_once(lambda: world.work(Lane.CALLS), overtake)
