@@ -80,6 +80,8 @@ def suspense(dossier: Dossier) -> Counter[tuple[str, str]]:
         if operation.stray_amount:
             key = dossier.capture_behind(operation).id, operation.currency
             found[key] += DIRECTION[operation.kind] * operation.stray_amount
+        for currency, amount in operation.notes.get("written_off", ()):
+            found[operation.id, currency] -= amount
     return found
 
 
@@ -123,28 +125,35 @@ def _part_in_bounds(dossier: Dossier, operation: Operation) -> int:
     capture = dossier.capture_behind(operation)
     if capture is not dossier.capture:
         return 0
-    now, stray = totals(dossier), suspense(dossier)[capture.id, operation.currency]
+    now, stray = totals(dossier), _stray_by_kind(dossier, capture)
+    # Reversals and refunds each settle with suspense by themselves, so their order does not matter.
+    restored = stray[Kind.CAPTURE_RECOVERY] - stray[Kind.CAPTURE_REVERSAL]
     if operation.kind == Kind.CAPTURE_REVERSAL:
-        first, room = max(stray, 0), now.captured - now.reversed
+        first, room = capture.stray_amount + restored, now.captured - now.reversed
     elif operation.kind == Kind.CAPTURE_RECOVERY:
-        first, room = max(-stray, 0), now.reversed
-    elif operation.kind == Kind.REFUND_REVERSAL:
-        first, room = (
-            max(-stray, dossier.get(operation.parent_id).notes.get("from_suspense", 0)),
-            now.refunded,
-        )
+        first, room = -capture.stray_amount - restored, now.reversed
     else:
-        for_the_order = operation.origin != Origin.PROVIDER and not operation.notes.get("of_stray")
-        first, room = (
-            0 if for_the_order else min(max(stray, 0), operation.amount),
-            now.captured - now.refunded,
-        )
-        if first:
-            operation.note(from_suspense=first)
+        given_back = stray[Kind.REFUND] + stray[Kind.REFUND_RECOVERY] - stray[Kind.REFUND_REVERSAL]
+        owed = capture.stray_amount + max(restored, 0) - given_back
+        refund = operation if operation.kind == Kind.REFUND else dossier.get(operation.parent_id)
+        if refund.notes.get("of_stray"):
+            return 0
+        if operation.kind == Kind.REFUND_REVERSAL:
+            first, room = -owed, now.refunded
+        else:
+            first, room = owed if refund.origin == Origin.PROVIDER else 0, now.captured - now.refunded
     # What is in suspense is settled first.
-    part = min(max(operation.amount - first, 0), room)
+    part = min(max(operation.amount - max(first, 0), 0), room)
     would_reopen = DIRECTION[operation.kind] > 0 and now.kept + part > 0
     return 0 if would_reopen and dossier.order_taken else part
+
+
+def _stray_by_kind(dossier: Dossier, capture: Operation) -> Counter[str]:
+    found: Counter[str] = Counter()
+    for operation in dossier.operations:
+        if operation.currency == capture.currency and dossier.capture_behind(operation) is capture:
+            found[operation.kind] += operation.stray_amount
+    return found
 
 
 def stray_refundable(

@@ -1,0 +1,175 @@
+"""The outbox, with handlers made for the test."""
+
+import json
+from datetime import timedelta
+from io import StringIO
+
+import pytest
+from django.core.management import call_command
+from django.db import connection, transaction
+from django.utils import timezone
+
+from core.models import Case, Job, Lane
+from core.outbox import faults, handlers, lanes, queue
+from core.outbox.drain import Drain
+from core.outbox.handlers import Handler, Limits
+from core.outbox.pacing import Pace
+from core.outbox.queue import NewJob
+from tests.fixtures.world import at_once
+
+LANE = Lane.IMPORTS
+
+
+class Noting(Handler):
+    kind, lane = "note", LANE
+
+    def __init__(self):
+        self.poison, self.done = set(), []
+
+    def start(self, jobs):
+        subjects = [job.subject for job in jobs]
+        transaction.on_commit(lambda: self.done.extend(subjects))
+        if self.poison & set(subjects):
+            # Refused only at the commit, like an unbalanced journal.
+            connection.cursor().execute(
+                "CREATE TEMP TABLE late (n int UNIQUE DEFERRABLE INITIALLY DEFERRED); INSERT INTO late VALUES (1), (1)"
+            )
+        return []
+
+
+@pytest.fixture
+def handler(db, clock, monkeypatch):
+    monkeypatch.setitem(handlers.HANDLERS, "note", Noting())
+    return handlers.HANDLERS["note"]
+
+
+def add(*subjects, **options):
+    queue.enqueue([NewJob(LANE, "note", subject, **options) for subject in subjects])
+
+
+def drain():
+    Drain(LANE).run(linger=timedelta(0))
+
+
+def claim(count=1, **options):
+    return queue.claim(LANE, {"": count}, timezone.now(), **options)
+
+
+def test_a_job_exists_only_if_its_transaction_commits(handler):
+    with transaction.atomic():
+        add("a")
+        transaction.set_rollback(True)
+    assert not Job.objects.exists()
+
+
+def test_racing_workers_run_each_job_once(handler, monkeypatch):
+    monkeypatch.setattr("core.outbox.drain.BATCH", 7)
+    add(*map(str, range(300)))
+    at_once(*[drain] * 4)
+    assert (sorted(map(int, handler.done)), Job.objects.count()) == (list(range(300)), 0)
+
+
+def test_a_batch_that_fails_at_commit_loses_only_the_job_at_fault_which_is_parked_and_replayed(
+    handler, clock
+):
+    handler.poison = {"b"}
+    add("a", "b", "c")
+    drain()
+    assert (handler.done, Case.objects.count()) == (["a", "c"], 0)
+
+    for _ in range(faults.MAX_FAULTS):
+        clock.shift(timedelta(minutes=1))
+        drain()
+    case = Case.objects.get()
+    assert (case.reason, case.job, case.error.split()[0]) == ("technical_error", "note:b", "IntegrityError")
+
+    faults.replay(case.job)
+    drain()
+    assert (Case.objects.get().resolved_at, Job.objects.count()) == (None, 0)
+    handler.poison = set()
+    faults.replay(case.job)
+    drain()
+    assert handler.done == ["a", "c", "b"] and Case.objects.get().resolved_at
+
+
+def test_a_worker_whose_lease_ran_out_cannot_release_the_job(handler, clock):
+    add("a")
+    stale = claim()
+    assert claim() == []
+    clock.shift(queue.LEASE)
+    queue.promote(LANE, timezone.now())
+    current = claim()
+
+    queue.release(stale)
+    assert Job.objects.get().leased
+    queue.release(current)
+    assert not Job.objects.exists()
+
+
+def test_a_job_that_is_queued_while_it_runs_runs_again_afterwards(handler):
+    add("a")
+    running = claim()
+    add("a")
+    assert claim() == []
+    queue.release(running)
+    drain()
+    assert handler.done == ["a"]
+
+
+def test_new_checkouts_go_first_and_then_the_nearest_deadline(handler):
+    now = timezone.now()
+    for name, hours in (("late", 9), ("soon", 1)):
+        add(name, rank=queue.by_deadline(now + timedelta(hours=hours)))
+    for name, hours in (("old checkout", 1), ("new checkout", 0)):
+        add(name, rank=queue.ahead_of_backlog(now - timedelta(hours=hours)))
+
+    assert claim(backlog_only=True)[0].subject == "soon"
+    assert [claim()[0].subject for _ in range(3)] == ["new checkout", "old checkout", "late"]
+
+
+def test_a_paused_lane_or_channel_keeps_its_jobs_and_others_go_on(handler, monkeypatch):
+    monkeypatch.setitem(handlers.LIMITS, LANE, lambda channel: Limits(0 if channel == "paused" else 100))
+    add("a", channel="paused")
+    add("b", channel="open")
+    lanes.set_paused(LANE, True, actor="test")
+    drain()
+    assert handler.done == [] and LANE not in lanes.needing_a_worker()
+
+    lanes.set_paused(LANE, False, actor="test")
+    drain()
+    assert handler.done == ["b"] and LANE in lanes.needing_a_worker()
+
+
+def test_a_pace_keeps_to_its_rate_slows_under_refusals_and_recovers(monkeypatch):
+    now = [0.0]
+    monkeypatch.setattr("core.outbox.pacing.time.monotonic", lambda: now[0])
+    pace = Pace()
+
+    def calls_in(seconds, overloaded=False):
+        made = 0
+        for _ in range(seconds * 10):
+            now[0] += 0.1
+            for _ in range(pace.allowance(Limits(100))):
+                pace.started()
+                pace.finished(overloaded=overloaded)
+                made += 1
+        return made
+
+    assert 990 <= calls_in(10) <= 1025
+    calls_in(10, overloaded=True)
+    assert 15 <= calls_in(10, overloaded=True) <= 21
+    calls_in(6)
+    assert 990 <= calls_in(10) <= 1025
+
+
+def test_status_counts_backlog_and_not_timers(handler, clock):
+    drain()
+    add("ready")
+    add("timer", not_before=timezone.now() + timedelta(days=1))
+    clock.shift(timedelta(minutes=1))
+    call_command("status", "--json", stdout=(out := StringIO()))
+
+    status = json.loads(out.getvalue())
+    lane = status["lanes"][LANE]
+    assert (lane["depth"], round(lane["oldest_age_seconds"] / 60), status["open_cases"]) == (1, 1, {})
+    assert lane["last_heartbeat"] and status["lanes"]["calls"]["last_heartbeat"] is None
