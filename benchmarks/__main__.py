@@ -1,0 +1,61 @@
+"""Starts the whole service on this machine, measures it, and audits its books. Exits with 1 on a miss."""
+
+import argparse
+import sys
+
+import uvloop
+
+from benchmarks import interfaces, payments
+from benchmarks.bench import Bench, running
+from sandbox.local.playground import Playground
+
+PARTS = {
+    part.__name__: part
+    for part in (
+        payments.payments,
+        payments.providers,
+        payments.lifecycle,
+        payments.burst,
+        interfaces.api,
+        interfaces.webhooks,
+        interfaces.lists,
+        interfaces.idle,
+    )
+}
+
+
+async def measure(service: Playground, options: argparse.Namespace) -> list[str]:
+    bench = Bench(service)
+    for name in PARTS if "all" in options.parts else options.parts:
+        print(f"\n{PARTS[name].__doc__}")
+        await PARTS[name](bench, options)
+    print()
+    bench.expect(service.cuadre("audit").returncode == 0, "the audit is clean")
+    bench.expect(
+        not bench.sql("SELECT count(*) FROM core_case WHERE opened_at > pg_postmaster_start_time()"),
+        "no case was opened",
+    )
+    return bench.misses
+
+
+def main() -> None:
+    listed = "\n".join(f"  {name:<11}{part.__doc__}" for name, part in PARTS.items())
+    parser = argparse.ArgumentParser(
+        "make bench ARGS=",
+        description=f"{__doc__}\n\n{listed}",
+        formatter_class=argparse.RawTextHelpFormatter,
+    )
+    parser.add_argument("parts", nargs="*", default=["payments"], help="Any of the above, or `all`.")
+    parser.add_argument("--rate", type=float, help="Requests a second, in place of each part's own.")
+    parser.add_argument("--seconds", type=float, default=30)
+    options = parser.parse_args()
+    if unknown := set(options.parts) - {*PARTS, "all"}:
+        parser.error(f"there is no part named {', '.join(unknown)}")
+    sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+    with running() as service:
+        misses = uvloop.run(measure(service, options))
+    sys.exit(1 if misses else 0)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,126 @@
+"""The running service as a benchmark sees it: its CPU, its backlog and its verdicts."""
+
+import asyncio
+import secrets
+import tempfile
+import time
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import orjson
+import psutil
+import psycopg
+
+from benchmarks.load import Client, request
+from sandbox.local.playground import Playground
+
+# What a payment costs is the CPU of these. The sandbox, the shop and the load share the cores, uncounted.
+COUNTED = ("web", "worker", "beat", "postgres", "redis")
+DRAIN_SECONDS = 900
+
+
+class Cpu(dict[str, float]):
+    """Seconds by process group."""
+
+    def each(self, count: int) -> float:
+        return sum(self.values()) * 1000 / count
+
+    def describe(self, count: int) -> str:
+        parts = ", ".join(f"{role} {seconds * 1000 / count:.2f}" for role, seconds in self.items() if seconds)
+        return f"{self.each(count):.2f} ms CPU each ({parts})"
+
+
+class Bench:
+    def __init__(self, service: Playground) -> None:
+        self.service = service
+        self.client = Client(service.port)
+        self.misses: list[str] = []
+        self._database = psycopg.connect(service.settings["DATABASE_URL"], autocommit=True)
+        self._auth = {"Authorization": f"Bearer {service.settings['CUADRE_API_KEY']}"}
+
+    def sql(self, query: Any, *params: Any) -> Any:
+        cursor = self._database.execute(query, params or None)
+        return cursor.fetchone()[0] if cursor.description else None  # type: ignore[index]
+
+    def get(self, path: str) -> bytes:
+        return request("GET", path, self._auth)
+
+    def post(self, path: str, body: dict[str, Any] | None = None) -> bytes:
+        return request("POST", path, {**self._auth, "Idempotency-Key": secrets.token_hex(16)}, body or {})
+
+    def create(
+        self, provider: str = "stripe", capture: str = "automatic", token: str = "pm_card_visa"
+    ) -> bytes:
+        body = {
+            "order": f"B-{secrets.token_hex(8)}",
+            "amount": 100 + secrets.randbelow(50_000),
+            "currency": "EUR",
+            "payment_method": token,
+            "capture": capture,
+            "provider_account": self.service.settings[f"{provider.upper()}_ACCOUNT"],
+        }
+        return self.post("/v1/payments", body)
+
+    async def create_many(self, count: int, rate: float = 500, **options: str) -> list[dict[str, Any]]:
+        made: list[dict[str, Any]] = []
+        await self.client.at_rate(
+            rate, count, lambda _: self.create(**options), lambda body: made.append(orjson.loads(body))
+        )
+        return made
+
+    def backlog(self) -> int:
+        jobs = self.sql("SELECT count(*) FROM core_job WHERE due IS NULL OR leased OR error <> ''")
+        return int(jobs) + sum(
+            account.webhook_stats()["pending"] for account in self.service.sandbox.accounts()
+        )
+
+    async def drained(self) -> float:
+        began, quiet = time.monotonic(), 0
+        while quiet < 2:
+            if time.monotonic() > began + DRAIN_SECONDS:
+                raise TimeoutError("the backlog did not drain")
+            quiet = 0 if await asyncio.to_thread(self.backlog) else quiet + 1
+            await asyncio.sleep(0.25)
+        return time.monotonic() - began
+
+    def _processes(self, role: str) -> Iterator[psutil.Process]:
+        for pid in self.service[role].pids():
+            with suppress(psutil.NoSuchProcess):
+                yield psutil.Process(pid)
+
+    def _cpu(self) -> dict[str, float]:
+        # With the time of children that have ended, such as autovacuum's.
+        return {role: sum(sum(each.cpu_times()[:4]) for each in self._processes(role)) for role in COUNTED}
+
+    def memory_mb(self) -> float:
+        return (
+            sum(each.memory_full_info().pss for role in ("web", "worker") for each in self._processes(role))
+            / 2**20
+        )
+
+    @contextmanager
+    def counting_cpu(self) -> Iterator[Cpu]:
+        cpu, before = Cpu(), self._cpu()
+        yield cpu
+        cpu.update({role: seconds - before[role] for role, seconds in self._cpu().items()})
+
+    @asynccontextmanager
+    async def paused(self, *lanes: str) -> AsyncIterator[None]:
+        for paused in (True, False):
+            self.sql("UPDATE core_lanestate SET paused = %s WHERE lane = ANY(%s)", paused, list(lanes))
+            if paused:
+                await asyncio.sleep(1.5)
+                yield
+
+    def expect(self, holds: bool, target: str) -> None:
+        print(f"  {'ok  ' if holds else 'MISS'} {target}")
+        if not holds:
+            self.misses.append(target)
+
+
+@contextmanager
+def running() -> Iterator[Playground]:
+    with tempfile.TemporaryDirectory(prefix="cuadre-bench-") as folder, Playground(Path(folder)) as service:
+        yield service

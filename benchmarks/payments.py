@@ -1,0 +1,113 @@
+"""Whole payments through every process: create, provider call, journal, webhook and delivery."""
+
+import asyncio
+import random
+import statistics
+from argparse import Namespace
+
+import orjson
+
+from benchmarks.bench import Bench, Cpu
+from benchmarks.load import request
+
+PROVIDER_SECONDS = 0.4
+READS_PER_SECOND = 20
+WARM_UP = 200
+
+_SIZE = "SELECT pg_database_size(current_database())"
+_WAL = "SELECT pg_current_wal_lsn() - '0/0'"
+_DELIVERED = "SELECT count(*) FROM payments_effect WHERE status = 'done' AND id > %s"
+
+
+async def _steady(bench: Bench, provider: str, rate: float, seconds: float) -> tuple[Cpu, bool]:
+    """Says what it cost, and whether the backlog stayed flat."""
+    bench.service.sandbox_account(provider).set_latency(PROVIDER_SECONDS)
+    watched = await bench.create_many(WARM_UP, 100, provider=provider)
+    await bench.drained()
+    count, backlog, memory = int(rate * seconds), [], []
+
+    def read(_: int) -> bytes:
+        payment = random.choice(watched)
+        return request(
+            "GET",
+            f"/v1/payments/{payment['id']}/status",
+            {"Authorization": f"Bearer {payment['client_token']}"},
+        )
+
+    async def sample() -> None:
+        for _ in range(20):
+            await asyncio.sleep(seconds / 20)
+            backlog.append(await asyncio.to_thread(bench.backlog))
+            if seconds >= 300:
+                memory.append(await asyncio.to_thread(bench.memory_mb))
+
+    size, wal = bench.sql(_SIZE), bench.sql(_WAL)
+    last_effect = bench.sql("SELECT max(id) FROM payments_effect")
+    with bench.counting_cpu() as cpu:
+        creates, reads, _ = await asyncio.gather(
+            bench.client.at_rate(rate, count, lambda _: bench.create(provider)),
+            bench.client.at_rate(READS_PER_SECOND, int(READS_PER_SECOND * seconds), read),
+            sample(),
+        )
+        drained_in = await bench.drained()
+    early, late = statistics.median(backlog[2:10]), statistics.median(backlog[-6:])
+    print(f"{provider}: {count} payments, {cpu.describe(count)}")
+    print(f"  creates {creates}\n  status reads {reads}")
+    print(
+        f"  backlog {early:.0f} early and {late:.0f} late; drained {drained_in:.1f} s after the last create"
+    )
+    print(
+        f"  {(bench.sql(_SIZE) - size) / count:.0f} bytes and {(bench.sql(_WAL) - wal) / count:.0f} of WAL each"
+    )
+    if memory:
+        print(f"  web and workers hold {memory[2]:.0f} MB early and {memory[-1]:.0f} MB late")
+    bench.expect(
+        creates.all_succeeded and bench.sql(_DELIVERED, last_effect) == count, "each was delivered once"
+    )
+    bench.expect(creates.percentile(99) < 300, "create p99 under 300 ms")
+    bench.expect(reads.all_succeeded and reads.percentile(99) < 200, "read p99 under 200 ms")
+    # A quarter of a second's payments is noise. A rate that cannot be held passes that within seconds.
+    return cpu, late <= early + rate / 4 and drained_in < 5
+
+
+async def payments(bench: Bench, options: Namespace) -> None:
+    """Whole payments at a steady rate, with automatic capture. With --seconds 1200 it is the soak."""
+    _, flat = await _steady(bench, "stripe", options.rate or 300, options.seconds)
+    bench.expect(flat, "the backlog is flat")
+
+
+async def burst(bench: Bench, options: Namespace) -> None:
+    """500 creates a second for a minute, with the workers running."""
+    await _steady(bench, "stripe", options.rate or 500, 60)
+
+
+async def providers(bench: Bench, options: Namespace) -> None:
+    """A whole payment at each provider, and its cost per provider call."""
+    rate, per_call = options.rate or 150, {}
+    for provider in bench.service.providers:
+        cpu, _ = await _steady(bench, provider, rate, options.seconds)
+        account = bench.service.sandbox_account(provider)
+        calls = round(len(account.requests()) / len(account.requests("authorize")))
+        per_call[provider] = cpu.each(int(rate * options.seconds)) / calls
+        print(f"  {calls} provider calls each, so {per_call[provider]:.2f} ms CPU per call")
+    bench.expect(max(per_call.values()) <= 1.5 * per_call["stripe"], "no call costs over 1.5 times Stripe's")
+
+
+async def lifecycle(bench: Bench, options: Namespace) -> None:
+    """Manual capture and a refund, step by step."""
+    bench.service.sandbox_account("stripe").set_latency(PROVIDER_SECONDS)
+    rate = options.rate or 200
+    count, ids = int(rate * options.seconds), []
+    steps = {
+        "authorize": lambda _: bench.create(capture="manual"),
+        "capture": lambda n: bench.post(f"/v1/payments/{ids[n]}/capture"),
+        "refund": lambda n: bench.post(f"/v1/payments/{ids[n]}/refunds", {"amount": 50}),
+    }
+    for name, make in steps.items():
+        with bench.counting_cpu() as cpu:
+            timings = await bench.client.at_rate(
+                rate, count, make, lambda body: ids.append(orjson.loads(body)["id"])
+            )
+            await bench.drained()
+        print(f"{name}: {cpu.describe(count)}\n  requests {timings}")
+        bench.expect(timings.all_succeeded and timings.percentile(99) < 300, f"{name} p99 under 300 ms")
