@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 from typing import TypedDict
 
 from django.db import transaction
-from django.db.models import Count, Min, Q
+from django.db.models import Count, Min, Q, QuerySet
 from django.utils import timezone
 
 from core import audit_log, db
@@ -63,12 +63,15 @@ def set_paused(lane: str, paused: bool, *, actor: str, reason: str = "") -> None
     transaction.on_commit(lambda: wake(lane))
 
 
+def backlog() -> QuerySet[Job]:
+    """What is ready, running or being retried. A timer that is not yet due is not."""
+    return Job.objects.filter(Q(due=None) | Q(due__lte=timezone.now()) | Q(leased=True) | ~Q(error=""))
+
+
 def statuses() -> dict[str, LaneStatus]:
-    """Backlog is what is ready, running or being retried. A timer that is not yet due is not."""
     now = timezone.now()
-    backlog = Job.objects.filter(Q(due=None) | Q(due__lte=now) | Q(leased=True) | ~Q(error=""))
     with db.scanning():
-        groups = list(backlog.values("lane", "error").annotate(jobs=Count("*"), oldest=Min("since")))
+        groups = list(backlog().values("lane", "error").annotate(jobs=Count("*"), oldest=Min("since")))
     states = LaneState.objects.in_bulk()
     found = {}
     for lane in Lane.values:
