@@ -24,6 +24,10 @@ def _every(seconds: float, task: str) -> dict[str, Any]:
 app.conf.beat_schedule = {
     "sweep": _every(1, "core.tasks.sweep"),
     "erase_receipt_bodies": _every(HOUR, "webhooks.tasks.erase_bodies"),
+    "tally": _every(30, "console.tasks.tally"),
     "seal": _every(2, "ledger.tasks.seal"),
     "vacuum_outbox": _every(20, "core.tasks.vacuum_outbox"),
+    # Each account is fetched daily. Beat forgets its timers when it restarts, so it asks more often.
+    "fetch_activity": _every(HOUR, "reconciliation.tasks.fetch_activity"),
+    "review_accounts": _every(HOUR / 4, "reconciliation.tasks.review_accounts"),
 }

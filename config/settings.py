@@ -57,6 +57,8 @@ INSTALLED_APPS = [
     "django.contrib.staticfiles",
     "django_otp",
     "django_otp.plugins.otp_totp",
+    "django_otp.plugins.otp_static",
+    "axes",
     "pgtrigger",
     "rest_framework",
     "drf_spectacular",
@@ -81,6 +83,7 @@ MIDDLEWARE = [
     "django_otp.middleware.OTPMiddleware",
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
+    "axes.middleware.AxesMiddleware",
 ]
 
 TEMPLATES = [
@@ -152,6 +155,12 @@ UNFOLD = {
     "SITE_URL": None,
     "STYLES": [f"{STATIC_URL}console/console.css"],
     "SCRIPTS": [f"{STATIC_URL}console/console.js"],
+    "ACCOUNT": {
+        "navigation": [
+            {"title": "Change password", "link": "/admin/password/"},
+            *([] if DEMO else [{"title": "Recovery codes", "link": "/admin/recovery-codes/"}]),
+        ]
+    },
     "COLORS": {
         "primary": {
             str(weight): f"#{blue}"
@@ -161,6 +170,22 @@ UNFOLD = {
 }
 LOGIN_REDIRECT_URL = "admin:index"
 LOGOUT_REDIRECT_URL = "admin:login"
+# One shift.
+SESSION_COOKIE_AGE = 12 * 3600
+OTP_TOTP_ISSUER = f"Cuadre {ALLOWED_HOSTS[0]}"
+
+# How many proxies of ours append to X-Forwarded-For. HTTPS needs at least the one that ends TLS.
+PROXIES = setting("CUADRE_PROXIES", lambda text: 0 if text == "0" else env.count(text), int(_https))
+AUTHENTICATION_BACKENDS = ["axes.backends.AxesStandaloneBackend", "django.contrib.auth.backends.ModelBackend"]
+AXES_ENABLED = not DEMO
+# One name from one address, so that a stranger can lock out neither a person nor an office.
+AXES_LOCKOUT_PARAMETERS = [["username", "ip_address"]]
+AXES_CLIENT_IP_CALLABLE = "console.lockout.client_address"
+AXES_FAILURE_LIMIT = 5
+AXES_COOLOFF_TIME = timedelta(minutes=15)
+AXES_RESET_COOL_OFF_ON_FAILURE_DURING_LOCKOUT = False
+AXES_RESET_ON_SUCCESS = True
+AXES_LOCKOUT_TEMPLATE = "console/login/locked.html"
 
 # The API
 

@@ -6,7 +6,9 @@ class ConsoleConfig(AppConfig):
     name = "console"
 
     def ready(self) -> None:
-        from console.access import keep_roles
+        from console.access import keep_roles, reaches
+        from core import operators
 
+        operators.MERCHANT_CHECKS.append(reaches)
         # django.contrib.auth connected first, so the permissions exist by then.
         post_migrate.connect(keep_roles, sender=self)

@@ -2,16 +2,21 @@
 
 import re
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from decimal import Decimal
 from typing import Any
 
 from django import forms
 from django.core.exceptions import NON_FIELD_ERRORS, ValidationError
+from django.db import transaction
 from django.http import HttpRequest, HttpResponse
 
+from console.access import scoped
+from console.models import SentForm
 from console.pages import show
-from core import money
+from core import money, operators
+from core.models import Merchant
 from payments.providers.base import Unsupported
 from payments.rules.requests import Refused
 
@@ -19,8 +24,10 @@ from payments.rules.requests import Refused
 class AmountField(forms.CharField):
     """Typed in major units, as on a receipt. Its initial and cleaned values are in minor units."""
 
-    def __init__(self, currency: str, *, signed: bool = False, **options: Any) -> None:
-        self.currency, self.signed = currency, signed
+    def __init__(
+        self, currency: str, *, signed: bool = False, may_be_zero: bool = False, **options: Any
+    ) -> None:
+        self.currency, self.signed, self.may_be_zero = currency, signed, may_be_zero
         options.setdefault("label", f"Amount in {currency}")
         widget = forms.TextInput({"inputmode": "decimal", "autocomplete": "off", "class": "c-amount"})
         super().__init__(widget=widget, **options)
@@ -40,7 +47,7 @@ class AmountField(forms.CharField):
             minor = money.to_minor(Decimal(text), self.currency)
         except money.MoneyError as error:
             raise ValidationError(f"{error}.") from None
-        if minor == 0 or (minor < 0 and not self.signed):
+        if (minor == 0 and not self.may_be_zero) or (minor < 0 and not self.signed):
             raise ValidationError(
                 "The amount must not be zero." if self.signed else "The amount must be above zero."
             )
@@ -58,6 +65,48 @@ class OnceField(forms.RegexField):
 
     def __init__(self) -> None:
         super().__init__(r"^[0-9a-f]{32}\Z", widget=forms.HiddenInput, initial=lambda: secrets.token_hex(16))
+
+
+@contextmanager
+def only_once(key: str) -> Iterator[None]:
+    """A transaction that runs once per OnceField key, for an action that has no idempotency of its own."""
+    with transaction.atomic():
+        if not SentForm.objects.get_or_create(key=key)[1]:
+            raise ValidationError("This form was already sent, and nothing was done twice.")
+        yield
+
+
+class Filters(forms.Form):
+    """A list's filters, for console/parts/filters.html. It starts with a choice among the user's merchants."""
+
+    # Whether the list makes sense only for one merchant at a time.
+    one_merchant = False
+
+    merchant = forms.ChoiceField(required=False)
+
+    def __init__(self, request: HttpRequest) -> None:
+        super().__init__(request.GET)
+        self.merchants = list(scoped(request.user, Merchant).order_by("mode", "name"))
+        choices = [(each.id, str(each)) for each in self.merchants]
+        self.fields["merchant"] = forms.ChoiceField(
+            required=False, choices=choices if self.one_merchant else [("", "All merchants"), *choices]
+        )
+        self.full_clean()
+
+    def chosen(self, name: str) -> Any:
+        return self.cleaned_data.get(name)
+
+    @property
+    def has_typed_fields(self) -> bool:
+        """A choice applies as soon as it is made, so only these need a button."""
+        return not all(isinstance(field, forms.ChoiceField) for field in self.fields.values())
+
+    @property
+    def merchant_ids(self) -> list[str]:
+        if "merchant" in self.errors:
+            return []
+        ids = [self.chosen("merchant")] if self.chosen("merchant") else [each.id for each in self.merchants]
+        return ids[:1] if self.one_merchant else ids
 
 
 class ReasonForm(forms.Form):
@@ -83,7 +132,7 @@ def carry_out(
     if form.is_valid():
         try:
             return do(form.cleaned_data)
-        except (Refused, Unsupported) as error:
+        except (Refused, Unsupported, operators.Refused) as error:
             form.add_error(None, str(error))
         except ValidationError as error:
             for field, messages in error.update_error_dict({}).items():

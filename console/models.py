@@ -33,16 +33,37 @@ class Reach(models.Model):
         permissions = [(can.removeprefix("console."), label) for can, label in Can.choices]
 
 
-class Tally(models.Model):
-    """How many operations of one kind, begun in one hour, stand one way. console/tallies.py keeps it."""
+class SentForm(models.Model):
+    """The key of a form that has been carried out, and must not be again."""
 
-    hour = models.DateTimeField()
+    key = KeyField(primary_key=True)
+
+    class Meta:
+        default_permissions = ()
+
+
+class Tally(models.Model):
+    """How often one thing happened on one of a merchant's days. console/tallies.py keeps it."""
+
+    pk = models.CompositePrimaryKey("day", "merchant_id", "account_id", "currency", "measure")
+    day = models.DateField()
     merchant_id = KeyField()
     account_id = KeyField()
     currency = KeyField()
     measure = KeyField()
     count = models.BigIntegerField()
+    amount = models.DecimalField(
+        max_digits=38, decimal_places=0, help_text="Only of stages that book nothing."
+    )
 
     class Meta:
         default_permissions = ()
-        indexes = [models.Index(name="tally_by_hour", fields=["hour"])]
+
+
+class TallyMark(models.Model):
+    """One row: everything before this time is in the tallies."""
+
+    counted_to = models.DateTimeField()
+
+    class Meta:
+        default_permissions = ()

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from django.contrib.auth.models import User
 from django.core.exceptions import PermissionDenied
 from django.http import HttpRequest, HttpResponse
 from django.template.response import TemplateResponse
@@ -20,6 +21,12 @@ from console import access
 View = TypeVar("View", bound=Callable[..., HttpResponse])
 
 MENU_GROUPS = ("Operations", "Finance", "Settings")
+
+
+class StaffRequest(HttpRequest):
+    """The type of a page's request: somebody is logged in."""
+
+    user: User
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
 
 from django.core.exceptions import BadRequest, ValidationError
@@ -9,6 +10,8 @@ from django.db.models import QuerySet
 from django.http import HttpRequest
 
 PAGE_SIZE = 50
+# How many rows one page reads for a condition that has no index: some tens of milliseconds.
+SIFTED_ROWS = 20_000
 
 
 @dataclass(frozen=True)
@@ -39,3 +42,19 @@ def paged(request: HttpRequest, queryset: QuerySet[Any], order: str = "-id") -> 
 def cut(rows: Sequence[Any], key: str = "id") -> Rows:
     """A page from rows that were fetched with a limit of PAGE_SIZE + 1."""
     return Rows(rows[:PAGE_SIZE], getattr(rows[PAGE_SIZE - 1], key) if len(rows) > PAGE_SIZE else None)
+
+
+def sifted(request: HttpRequest, queryset: QuerySet[Any], **wanted: Any) -> Rows:
+    """Newest first, for a condition with no index. A page can be short, or empty, and still have a next one."""
+    if after := request.GET.get("after"):
+        queryset = queryset.filter(id__lt=after)
+    newest = queryset.order_by("-id")
+    edge = next(iter(newest.values_list("id", flat=True)[SIFTED_ROWS : SIFTED_ROWS + 1]), None)
+    found = cut(list(newest.filter(id__gte=edge or "", **wanted)[: PAGE_SIZE + 1]))
+    return Rows(found.rows, found.after or edge)
+
+
+def first_id_at(prefix: str, moment: datetime) -> str:
+    """Sorts before every id made from that moment on, and after every earlier one (core/ids.py)."""
+    microseconds = min(max(int(moment.timestamp() * 1_000_000), 0), 16**13 - 1)
+    return f"{prefix}_{microseconds:013x}"

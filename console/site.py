@@ -8,12 +8,22 @@ from typing import Any
 from django.conf import settings
 from django.core.exceptions import BadRequest, PermissionDenied
 from django.http import Http404, HttpRequest, HttpResponse, HttpResponseNotAllowed
+from django.shortcuts import redirect
 from django.template.response import TemplateResponse
 from django.urls import path, reverse
+from django.views.decorators.cache import never_cache
 from unfold.sites import UnfoldAdminSite
 
 import console
 from console.pages import MENU_GROUPS, PAGES, Page, show
+from console.screens.login import second_factor
+
+# No inline script runs, and nothing is loaded from or sent to another site. Unfold's Alpine.js needs
+# `unsafe-eval`, and its theme an inline style.
+POLICY = (
+    "default-src 'self'; script-src 'self' 'unsafe-eval'; style-src 'self' 'unsafe-inline'; img-src 'self' data:; "
+    "object-src 'none'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'"
+)
 
 
 class Console(UnfoldAdminSite):
@@ -26,13 +36,36 @@ class Console(UnfoldAdminSite):
                 import_module(module.name)
         # A fixed word such as `new` goes before a parameter in the same place.
         pages = sorted(PAGES.values(), key=lambda page: page.route.count("<"))
-        return [
-            path("login/", self.login, name="login"),
-            path("logout/", self.logout, name="logout"),
-            path("password/", self.admin_view(self.password_change), name="password_change"),
-            path("password/done/", self.admin_view(self.password_change_done), name="password_change_done"),
-            *[path(page.route, self.admin_view(self._serving(page)), name=page.name) for page in pages],
+        routes = [
+            ("login/", self.login, "login"),
+            ("login/second-factor/", never_cache(self.second_factor), "second_factor"),
+            ("logout/", self.logout, "logout"),
+            ("password/", self.admin_view(self.password_change), "password_change"),
+            ("password/done/", self.admin_view(self.password_change_done), "password_change_done"),
+            *[(page.route, self.admin_view(self._serving(page)), page.name) for page in pages],
         ]
+        return [path(route, self._finishing(view), name=name) for route, view, name in routes]
+
+    def _is_half_way(self, request: Any) -> bool:
+        return super().has_permission(request) and not self.has_permission(request)
+
+    def login(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
+        if self._is_half_way(request):
+            return redirect(reverse("admin:second_factor", query={"next": request.GET.get("next", "")}))
+        return super().login(request, extra_context)
+
+    def second_factor(self, request: Any) -> HttpResponse:
+        return second_factor(request) if self._is_half_way(request) else redirect("admin:index")
+
+    def _finishing(self, view: Callable[..., HttpResponse]) -> Callable[..., HttpResponse]:
+        def finish(request: HttpRequest, **arguments: Any) -> HttpResponse:
+            response = view(request, **arguments)
+            if isinstance(response, TemplateResponse):
+                response.context_data = self.each_context(request) | (response.context_data or {})
+            response.headers["Content-Security-Policy"] = POLICY
+            return response
+
+        return finish
 
     def _serving(self, page: Page) -> Callable[..., HttpResponse]:
         methods = ["GET", "HEAD", "POST"] if page.takes_post else ["GET", "HEAD"]
@@ -51,8 +84,6 @@ class Console(UnfoldAdminSite):
                 response = _refusal(request, 404, "Not found", "There is no such thing among your merchants.")
             except BadRequest as error:
                 response = _refusal(request, 400, "Not understood", str(error))
-            if isinstance(response, TemplateResponse):
-                response.context_data = self.each_context(request) | (response.context_data or {})
             return response
 
         return serve

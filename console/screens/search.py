@@ -1,9 +1,51 @@
-from django.http import HttpRequest, HttpResponse
+"""The one search box."""
 
-from console.access import Can
-from console.pages import page, show
+from django.db.models import Model
+from django.http import HttpResponse
+from django.shortcuts import redirect
+
+from console import finding
+from console.access import Can, reach, scoped
+from console.pages import StaffRequest, page, show
+from console.paging import PAGE_SIZE, cut
+from console.templatetags.console import PAGE_OF_PREFIX
+from core.ids import ID_PATTERN
+from core.models import Case
+from ledger.models import Journal
+from payments.models import Effect, Event, Operation, Payment
+from webhooks.models import Receipt
+
+_MODEL_OF_PREFIX: dict[str, type[Model]] = {
+    "pay": Payment,
+    "op": Operation,
+    "evt": Event,
+    "eff": Effect,
+    "rcp": Receipt,
+    "jrn": Journal,
+    "case": Case,
+}
 
 
 @page("search/", needs=Can.VIEW_PAYMENTS)
-def search(request: HttpRequest) -> HttpResponse:
-    return show(request, "console/base.html", title="Search")
+def search(request: StaffRequest) -> HttpResponse:
+    query, after = request.GET.get("q", "").strip(), request.GET.get("after")
+    prefix = query.partition("_")[0]
+    is_an_id = ID_PATTERN.fullmatch(query) and prefix in _MODEL_OF_PREFIX
+    if is_an_id and scoped(request.user, _MODEL_OF_PREFIX[prefix]).filter(pk=query).exists():
+        return redirect(f"admin:{PAGE_OF_PREFIX[prefix]}", query)
+
+    ids = finding.matching(query, reach(request.user))
+    receipts = list(scoped(request.user, Receipt).filter(event_id=query).defer("body"))
+    if len(ids) == 1 and not receipts:
+        return redirect("admin:payment", ids[0])
+    start = ids.index(after) + 1 if after in ids else 0
+    return show(
+        request,
+        "console/payments/search.html",
+        title="Search",
+        query=query,
+        page=cut(finding.load(ids[start : start + PAGE_SIZE + 1])),
+        found=len(ids),
+        capped=len(ids) >= finding.MOST_MATCHES,
+        receipts=receipts,
+    )

@@ -3,6 +3,7 @@
 import json
 from datetime import UTC, datetime, timedelta
 from typing import Any
+from urllib.parse import urlsplit
 from zoneinfo import ZoneInfo
 
 from django import template
@@ -15,6 +16,7 @@ from core.money import EXPONENTS, to_major
 
 register = template.Library()
 
+_THIN_SPACE = "\N{NARROW NO-BREAK SPACE}"
 _UNITS = (("d", 86400), ("h", 3600), ("min", 60), ("s", 1))
 _TONES = {
     "good": "captured succeeded done applied active live resolved approved won",
@@ -27,9 +29,12 @@ _TONE_OF = {state: tone for tone, states in _TONES.items() for state in states.s
 PAGE_OF_PREFIX = {
     "pay": "payment",
     "op": "operation",
+    "evt": "event",
+    "eff": "effect",
     "rcp": "receipt",
     "jrn": "journal",
     "case": "case",
+    "apr": "approval",
     "mer": "merchant",
     "acct": "account",
 }
@@ -42,7 +47,7 @@ def money(minor: int | None, currency: str) -> str:
         return "—"
     if currency not in EXPONENTS:
         return f"{minor} minor units of {currency or 'no known currency'}"
-    return f"{to_major(minor, currency):,f} {currency}".replace(",", "\N{NARROW NO-BREAK SPACE}")
+    return f"{to_major(minor, currency):,f} {currency}".replace(",", _THIN_SPACE)
 
 
 @register.filter
@@ -79,23 +84,45 @@ def words(code: str) -> str:
 @register.filter
 def badge(state: str, tone: str = "") -> str:
     """A state as a coloured label. The tones are good, info, warn, bad and plain."""
-    return format_html(
-        '<span class="c-badge c-{}">{}</span>', tone or _TONE_OF.get(state, "plain"), words(state)
-    )
+    return format_html('<span class="c-badge c-{}">{}</span>', tone or tone_of(state), words(state))
+
+
+@register.filter
+def address(identifier: str) -> str:
+    """The page of an id, or of the id in a key such as `stray:pay_…`. Empty if it has none."""
+    found = ID_PATTERN.search(identifier)
+    name = found and PAGE_OF_PREFIX.get(found[0].partition("_")[0])
+    try:
+        return reverse(f"admin:{name}", args=[found[0]]) if found and name else ""
+    except NoReverseMatch:
+        return ""
 
 
 @register.filter
 def link(identifier: str) -> str:
     """An id, linked to its page if it has one."""
-    name = PAGE_OF_PREFIX.get(identifier.partition("_")[0]) if ID_PATTERN.fullmatch(identifier) else None
-    try:
-        address = reverse(f"admin:{name}", args=[identifier])
-    except NoReverseMatch:
-        return format_html('<span class="c-id">{}</span>', identifier)
-    return format_html('<a class="c-id" href="{}">{}</a>', address, identifier)
+    if page := address(identifier):
+        return format_html('<a class="c-id" href="{}">{}</a>', page, identifier)
+    return format_html('<span class="c-id">{}</span>', identifier)
 
 
 @register.filter
 def pretty(value: Any) -> str:
     """Indented JSON, for a `<pre class="c-code">`."""
     return json.dumps(value, indent=2, ensure_ascii=False, default=str)
+
+
+@register.filter
+def host(url: str) -> str:
+    """An endpoint's host alone, since its path or user part can hold a secret."""
+    return urlsplit(url).netloc.rpartition("@")[2]
+
+
+@register.filter
+def number(count: int) -> str:
+    return f"{count:,}".replace(",", _THIN_SPACE)
+
+
+@register.filter(name="tone")
+def tone_of(state: str) -> str:
+    return _TONE_OF.get(state, "plain")

@@ -16,3 +16,9 @@ document.addEventListener("click", async (event) => {
     button.textContent = "Copied";
   }
 });
+// The server refuses a repeat anyway, but the second answer would replace a secret that is shown only once.
+document.addEventListener("submit", (event) => {
+  const form = event.target;
+  if (form.method === "post" && event.timeStamp - form.sentAt < 2000) event.preventDefault();
+  else form.sentAt = event.timeStamp;
+});

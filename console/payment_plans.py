@@ -1,0 +1,142 @@
+"""An operator's capture, cancel and refund, as plans for core/approvals.py.
+
+The arguments are `payment`, `amount` and `once`, the form's idempotency key.
+"""
+
+from collections.abc import Callable
+from functools import partial
+
+from console.models import Can
+from core import approvals, operators
+from core.approvals import Arguments, Mandate, Plan, Preview
+from core.money import format_money
+from payments import accounts, commands, store
+from payments.models import Kind, Operation, Origin, Payment
+from payments.providers.base import Unsupported
+from payments.rules import requests
+from payments.rules.dossier import Dossier
+
+
+class AlreadySent(operators.Stale):
+    pass
+
+
+def _key(arguments: Arguments) -> str:
+    return f"console:{arguments['once']}"
+
+
+def _try_out(arguments: Arguments, rule: Callable[[Dossier, Origin], Operation]) -> Dossier:
+    """Lock the payment, and put a copy of it through the rule that the command will use."""
+    payment = Payment.objects.select_for_update(no_key=True).get(id=arguments["payment"])
+    [dossier] = store.read([payment.id])
+    if any(each.idempotency_key == _key(arguments) for each in dossier.operations):
+        raise AlreadySent("This form was already sent, and nothing was done twice.")
+    try:
+        operation = rule(dossier, Origin.OPERATOR)
+        if operation.kind != Kind.CANCEL:
+            accounts.get_gateway(operation.account_id).adapter.check_amount(
+                operation.amount, operation.currency
+            )
+    except (requests.Refused, Unsupported) as error:
+        raise operators.Refused(str(error)) from None
+    return dossier
+
+
+def _plan(
+    payment: Payment,
+    arguments: Arguments,
+    *,
+    kind: Kind,
+    title: str,
+    permission: Can,
+    preview: Preview,
+    command: Callable[[commands.Ask, str], commands.Accepted],
+) -> Plan:
+    def run(mandate: Mandate) -> str:
+        # The operator's reason stays in the audit log. A provider could show it to the buyer.
+        command(
+            commands.Ask(payment.merchant_id, _key(arguments), mandate.actor, Origin.OPERATOR), payment.id
+        )
+        return f"The {kind} is on its way to the provider."
+
+    return Plan(
+        action=f"payment.{kind}",
+        title=f"{title} of order {payment.order}",
+        permission=permission.value,
+        subject=payment.id,
+        merchant_id=payment.merchant_id,
+        preview=preview,
+        run=run,
+    )
+
+
+@approvals.action("payment.capture")
+def plan_capture(arguments: Arguments) -> Plan:
+    amount = arguments["amount"]
+    payment = _try_out(arguments, partial(requests.capture, amount=amount)).payment
+    shown, rest = format_money(amount, payment.currency), payment.authorized_amount - amount
+    preview = Preview(
+        will=[f"Charge the buyer {shown}.", "Tell the shop to ship, once the provider confirms it."],
+        warnings=[
+            f"The other {format_money(rest, payment.currency)} is released, and cannot be captured later."
+        ]
+        if rest
+        else [],
+        facts=_key(arguments),
+    )
+    return _plan(
+        payment,
+        arguments,
+        kind=Kind.CAPTURE,
+        title=f"Capture {shown}",
+        permission=Can.CAPTURE_CANCEL,
+        preview=preview,
+        command=partial(commands.capture, amount=amount),
+    )
+
+
+@approvals.action("payment.cancel")
+def plan_cancel(arguments: Arguments) -> Plan:
+    payment = _try_out(arguments, requests.cancel).payment
+    preview = Preview(
+        will=[f"Release any hold of {format_money(payment.amount, payment.currency)}.", "Tell the shop."],
+        will_not=["Charge the buyer or ship the order."],
+        warnings=["This cannot be undone. The buyer would have to pay again."],
+        facts=_key(arguments),
+    )
+    return _plan(
+        payment,
+        arguments,
+        kind=Kind.CANCEL,
+        title="Cancel the payment",
+        permission=Can.CAPTURE_CANCEL,
+        preview=preview,
+        command=commands.cancel,
+    )
+
+
+@approvals.action("payment.refund")
+def plan_refund(arguments: Arguments) -> Plan:
+    amount = arguments["amount"]
+    payment = _try_out(arguments, partial(requests.refund, amount=amount, reason="")).payment
+    show = partial(format_money, currency=payment.currency)
+    # Read under the payment's lock, so refunds in parts add up even when they race.
+    in_all = payment.refunded_amount + payment.pending_refund_amount + amount
+    preview = Preview(
+        will=[
+            f"Return {show(amount)} to the buyer.",
+            f"Bring this payment's refunds to {show(in_all)} of the {show(payment.captured_amount)} charged.",
+        ],
+        warnings=["A refund cannot be taken back."],
+        needs_approval=approvals.above_refund_limit(payment.merchant_id, in_all, payment.currency),
+        facts=_key(arguments),
+    )
+    return _plan(
+        payment,
+        arguments,
+        kind=Kind.REFUND,
+        title=f"Refund {show(amount)}",
+        permission=Can.REFUND,
+        preview=preview,
+        command=partial(commands.refund, amount=amount),
+    )

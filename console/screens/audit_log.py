@@ -1,0 +1,36 @@
+from django import forms
+from django.http import HttpResponse
+
+from console.access import Can, scoped
+from console.forms import Filters
+from console.pages import Menu, StaffRequest, page, show
+from console.paging import paged
+from core.models import AuditEntry
+
+
+class AuditFilters(Filters):
+    actor = forms.CharField(required=False, label="Who", widget=forms.TextInput({"size": 12}))
+    action = forms.CharField(
+        required=False, widget=forms.TextInput({"size": 16, "placeholder": "payment.refund"})
+    )
+    subject = forms.CharField(required=False, widget=forms.TextInput({"placeholder": "An id or a user name"}))
+
+
+@page("audit-log/", needs=Can.READ_AUDIT_LOG, menu=Menu("Settings", "Audit log", "history", order=90))
+def audit_log(request: StaffRequest) -> HttpResponse:
+    filters = AuditFilters(request)
+    lookups = {
+        "merchant": "merchant_id",
+        "actor": "actor",
+        "action": "action__startswith",
+        "subject": "subject",
+    }
+    wanted = {lookup: value for name, lookup in lookups.items() if (value := filters.chosen(name))}
+    return show(
+        request,
+        "console/audit_log.html",
+        title="Audit log",
+        lead="Who did what, and why. The database refuses to change or delete an entry.",
+        filters=filters,
+        page=paged(request, scoped(request.user, AuditEntry).filter(**wanted).prefetch_related("merchant")),
+    )

@@ -1,0 +1,183 @@
+"""Merchants, their approval policy and their API keys."""
+
+from typing import Any
+from zoneinfo import available_timezones
+
+from django import forms
+from django.contrib import messages
+from django.core.exceptions import ValidationError
+from django.db.models import Count, Q
+from django.http import HttpResponse
+from django.shortcuts import redirect
+from django.urls import reverse
+
+from console.access import Can, find, scoped
+from console.forms import AmountField, OnceField, ReasonField, ReasonForm, carry_out, only_once, posted
+from console.pages import Menu, StaffRequest, action, page, show
+from core import approvals, keys, money
+from core.merchants import save_merchant
+from core.models import ApiKey, Merchant, Scope
+from payments.providers import get_adapter, provider_names
+
+
+def under(merchant: Merchant) -> dict[str, Any]:
+    """The breadcrumbs and the way back, for a page below a merchant's."""
+    back = reverse("admin:merchant", args=[merchant.id])
+    return {"crumbs": [("Merchants", reverse("admin:merchants")), (merchant.name, back)], "back": back}
+
+
+@page("merchants/", needs=Can.CONFIGURE, menu=Menu("Settings", "Merchants", "storefront", order=10))
+def merchants(request: StaffRequest) -> HttpResponse:
+    rows = scoped(request.user, Merchant).annotate(live_keys=Count("keys", filter=Q(keys__revoked_at=None)))
+    return show(
+        request,
+        "console/settings/merchants.html",
+        title="Merchants",
+        lead="Each has its own keys, provider accounts, endpoints and books.",
+        merchants=rows.prefetch_related("accounts").order_by("name", "mode"),
+    )
+
+
+@page("merchants/<merchant_id>/", needs=Can.CONFIGURE)
+def merchant(request: StaffRequest, merchant_id: str) -> HttpResponse:
+    row = find(request.user, Merchant, merchant_id)
+    return show(
+        request,
+        "console/settings/merchant.html",
+        title=row.name,
+        crumbs=[("Merchants", reverse("admin:merchants"))],
+        merchant=row,
+        policy=approvals.policy_of(row.id),
+        keys=row.keys.order_by("-revoked_at", "-id"),
+        accounts=row.accounts.order_by("id"),
+        endpoints=row.endpoints.order_by("id"),
+        providers=[(name, get_adapter(name).label) for name in provider_names()],
+    )
+
+
+class MerchantForm(forms.ModelForm):
+    time_zone = forms.ChoiceField(
+        choices=lambda: [(zone, zone) for zone in sorted(available_timezones())],
+        help_text="Decides which day and month a journal is in.",
+    )
+
+    class Meta:
+        model = Merchant
+        fields = ["name", "mode", "time_zone", "sends_mail", "mail_from"]
+        help_texts = {"mode": "It can never be changed."}
+
+
+@action("merchants/new/", needs=Can.CONFIGURE, installation_wide=True)
+def new_merchant(request: StaffRequest) -> HttpResponse:
+    form = MerchantForm(posted(request))
+    return _save(request, form, title="New merchant", back=reverse("admin:merchants"))
+
+
+@action("merchants/<merchant_id>/edit/", needs=Can.CONFIGURE)
+def edit_merchant(request: StaffRequest, merchant_id: str) -> HttpResponse:
+    form = MerchantForm(posted(request), instance=find(request.user, Merchant, merchant_id))
+    del form.fields["mode"]
+    return _save(request, form, title="Edit the merchant", **under(form.instance))
+
+
+def _save(request: StaffRequest, form: MerchantForm, **context: Any) -> HttpResponse:
+    def do(_: dict[str, Any]) -> HttpResponse:
+        saved = save_merchant(form.instance, actor=request.user.username)
+        messages.success(request, "The merchant is saved.")
+        return redirect("admin:merchant", saved.id)
+
+    return carry_out(request, form, do, **context)
+
+
+class PolicyForm(forms.Form):
+    required = forms.BooleanField(
+        required=False,
+        label="Require a second person",
+        help_text="For changes to the books, and refunds above a limit. Turn it off only if you work alone.",
+    )
+    refund_limits = forms.CharField(
+        required=False,
+        widget=forms.Textarea({"rows": 4, "placeholder": "200.00 EUR\n30000 JPY"}),
+        help_text="One a line: the most that one person may refund of a payment. Other currencies have no limit.",
+    )
+    reason = ReasonField()
+
+    def clean_refund_limits(self) -> dict[str, int]:
+        limits: dict[str, int] = {}
+        for line in filter(None, map(str.strip, self.cleaned_data["refund_limits"].splitlines())):
+            amount, currency = line[:-3].strip(), line[-3:].upper()
+            if currency not in money.EXPONENTS or currency in limits or not amount:
+                raise ValidationError(
+                    f"{line}: write each currency once, after its amount, as in 200.00 EUR."
+                )
+            try:
+                limits[currency] = AmountField(currency, may_be_zero=True).clean(amount)
+            except ValidationError as error:
+                raise ValidationError(f"{line}: {error.messages[0]}") from None
+        return limits
+
+
+@action("merchants/<merchant_id>/approvals/", needs=Can.CONFIGURE)
+def edit_policy(request: StaffRequest, merchant_id: str) -> HttpResponse:
+    row = find(request.user, Merchant, merchant_id)
+    policy = approvals.policy_of(row.id)
+    limits = "\n".join(money.format_money(limit, code) for code, limit in policy.refund_limits.items())
+    form = PolicyForm(posted(request), initial={"required": policy.required, "refund_limits": limits})
+
+    def do(given: dict[str, Any]) -> HttpResponse:
+        approvals.set_policy(row.id, actor=request.user.username, **given)
+        messages.success(request, "The approval policy is saved.")
+        return redirect("admin:merchant", row.id)
+
+    return carry_out(request, form, do, title="Approval policy", **under(row))
+
+
+class KeyForm(forms.Form):
+    name = forms.CharField(max_length=100, help_text="What will use it, such as the storefront.")
+    scopes = forms.MultipleChoiceField(choices=Scope.choices, widget=forms.CheckboxSelectMultiple)
+    once = OnceField()
+
+
+@action("merchants/<merchant_id>/keys/new/", needs=Can.CONFIGURE)
+def new_key(request: StaffRequest, merchant_id: str) -> HttpResponse:
+    row = find(request.user, Merchant, merchant_id)
+
+    def do(given: dict[str, Any]) -> HttpResponse:
+        with only_once(given["once"]):
+            _, token = keys.issue_key(
+                row, name=given["name"], scopes=given["scopes"], actor=request.user.username
+            )
+        lead = "Send it as a bearer token. Only its digest is stored."
+        return show(
+            request,
+            "console/settings/secret.html",
+            title="New API key",
+            lead=lead,
+            secret=token,
+            **under(row),
+        )
+
+    form = KeyForm(posted(request), initial={"scopes": [Scope.READ, Scope.WRITE]})
+    return carry_out(request, form, do, title="New API key", button="Issue the key", **under(row))
+
+
+@action("merchants/keys/<key_id>/revoke/", needs=Can.CONFIGURE)
+def revoke_key(request: StaffRequest, key_id: str) -> HttpResponse:
+    key = find(request.user, ApiKey, key_id)
+
+    def do(given: dict[str, Any]) -> HttpResponse:
+        keys.revoke_key(key, actor=request.user.username, reason=given["reason"])
+        messages.success(request, "The key is revoked.")
+        return redirect("admin:merchant", key.merchant_id)
+
+    return carry_out(
+        request,
+        ReasonForm(posted(request)),
+        do,
+        title="Revoke a key",
+        lead="Whatever uses it is refused from now on. This cannot be undone.",
+        facts=[("Key", key)],
+        button="Revoke",
+        danger=True,
+        **under(key.merchant),
+    )

@@ -1,0 +1,93 @@
+"""Who manages whom. Nobody can give what they do not have, or change their own access."""
+
+from collections.abc import Sequence
+
+from django.contrib.auth.models import Group, Permission, User
+from django.contrib.auth.password_validation import validate_password
+from django.core.exceptions import PermissionDenied, ValidationError
+from django.db import transaction
+from django.db.models import QuerySet
+
+from console.access import ROLES, Can, may, reach, reaches
+from console.models import Reach
+from core import audit_log
+
+
+def visible_to(manager: User) -> QuerySet[User]:
+    """A limited manager sees only those who are limited to some of the same merchants."""
+    limit, staff = reach(manager), User.objects.filter(is_staff=True)
+    return staff if limit is None else staff.filter(reach__merchant_ids__contained_by=limit)
+
+
+def require_manageable(manager: User, user: User) -> None:
+    if user.pk == manager.pk:
+        raise PermissionDenied("Your own access is changed by another administrator.")
+    # Asked of the rows and not of has_perm, which says no for anyone who is switched off.
+    held = set(Can) if user.is_superuser else _granted(roles_of(user), extras_of(user))
+    if not all(may(manager, each) for each in held):
+        raise PermissionDenied(f"{user.username} has permissions that you do not.")
+
+
+def roles_of(user: User) -> list[str]:
+    # The first operator is a superuser, which in the console is the same thing.
+    return ["administrator"] if user.is_superuser else [each.name for each in user.groups.all()]
+
+
+def extras_of(user: User) -> list[str]:
+    return [
+        name for each in user.user_permissions.all() if (name := f"console.{each.codename}") in Can.values
+    ]
+
+
+def _granted(roles: Sequence[str], extras: Sequence[str]) -> set[str]:
+    return {*extras, *(can for role in roles for can in ROLES.get(role, ()))}
+
+
+@transaction.atomic
+def save_member(
+    user: User,
+    *,
+    roles: Sequence[str],
+    extras: Sequence[str],
+    merchant_ids: list[str] | None,
+    password: str,
+    manager: User,
+    reason: str,
+) -> None:
+    """Create or change a member of staff. No `merchant_ids` means all of them. Raises ValidationError."""
+    if user.pk:
+        require_manageable(manager, user)
+    if not all(may(manager, each) for each in _granted(roles, extras)):
+        raise ValidationError({"roles": "You can give only permissions that you have."})
+    if not all(reaches(manager, each) for each in ([None] if merchant_ids is None else merchant_ids)):
+        raise ValidationError({"merchants": "You can give only merchants that you have."})
+    if password:
+        try:
+            validate_password(password, user)
+        except ValidationError as error:
+            raise ValidationError({"new_password": error.messages}) from None
+        user.set_password(password)
+    action = "staff.change" if user.pk else "staff.create"
+    user.is_staff, user.is_superuser = True, False
+    user.full_clean()
+    user.save()
+    user.groups.set(Group.objects.filter(name__in=roles))
+    codenames = [each.removeprefix("console.") for each in extras]
+    user.user_permissions.set(
+        Permission.objects.filter(content_type__app_label="console", codename__in=codenames)
+    )
+    if merchant_ids is None:
+        Reach.objects.filter(user=user).delete()
+    else:
+        Reach.objects.update_or_create(user=user, defaults={"merchant_ids": merchant_ids})
+    audit_log.record(
+        actor=manager.username,
+        action=action,
+        subject=user.username,
+        reason=reason,
+        roles=roles,
+        extras=extras,
+        merchants=merchant_ids,
+        active=user.is_active,
+        new_password=bool(password),
+    )

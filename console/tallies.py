@@ -1,0 +1,90 @@
+"""The dashboard's daily counts. A beat task adds up each stretch of time once, so no page reads the big tables.
+
+Ids sort by time, so a stretch is a range of each primary key. The counts are for charts: the books are the ledger.
+"""
+
+import time
+from datetime import datetime, timedelta
+
+from django.db import connection, transaction
+from django.utils import timezone
+
+from console.models import Tally, TallyMark
+from console.paging import first_id_at
+
+# Ids do not commit in order. A row is counted once its transaction has long ended.
+LAG = timedelta(minutes=1)
+# At the peak of 500 payments a second, this is 150,000 payments in a transaction.
+STRETCH = timedelta(minutes=5)
+KEPT = timedelta(days=31)
+
+_ADD = """
+WITH events AS MATERIALIZED (
+    SELECT payment_id, type, created_at FROM payments_event WHERE id >= %(evt_from)s AND id < %(evt_to)s
+        AND type IN ('payment.authorized', 'payment.captured', 'refund.succeeded')
+),
+told AS MATERIALIZED (
+    SELECT events.*, merchant_id, account_id, currency, authorized_amount FROM events,
+    LATERAL (SELECT * FROM payments_payment WHERE id = payment_id OFFSET 0) payment
+),
+counted (at, merchant_id, account_id, currency, measure, amount) AS (
+    SELECT created_at, merchant_id, account_id, currency, 'accepted', amount FROM payments_payment
+    WHERE id >= %(pay_from)s AND id < %(pay_to)s
+    UNION ALL
+    -- A payment that is captured at once has no event for its authorization.
+    SELECT created_at, merchant_id, account_id, currency, 'authorized', authorized_amount FROM told
+    WHERE type = 'payment.authorized' OR type = 'payment.captured' AND (
+        SELECT true FROM payments_event WHERE payment_id = told.payment_id AND type = 'payment.authorized' LIMIT 1
+    ) IS NULL
+    UNION ALL
+    SELECT created_at, merchant_id, account_id, currency,
+        CASE type WHEN 'payment.captured' THEN 'captured' ELSE 'refunded' END, 0
+    FROM told WHERE type <> 'payment.authorized'
+    UNION ALL
+    SELECT created_at, merchant_id, account_id, '',
+        CASE WHEN http IN (0, 401, 403, 429) OR http >= 500 THEN 'failed_calls' ELSE 'answered_calls' END, 0
+    FROM payments_operation, LATERAL (
+        SELECT coalesce((call ->> 'http')::int, 0) AS http FROM jsonb_array_elements(calls) call) made
+    WHERE id >= %(op_from)s AND id < %(op_to)s
+)
+INSERT INTO console_tally AS tally (day, merchant_id, account_id, currency, measure, count, amount)
+SELECT (at AT TIME ZONE (':' || time_zone))::date, merchant_id, account_id, currency, measure, count(*), sum(amount)
+FROM counted JOIN core_merchant ON core_merchant.id = merchant_id GROUP BY 1, 2, 3, 4, 5
+ON CONFLICT (day, merchant_id, account_id, currency, measure)
+DO UPDATE SET count = tally.count + excluded.count, amount = tally.amount + excluded.amount
+"""
+
+# When the next thing to count was made, so that quiet weeks cost one step.
+_NEXT = """
+SELECT least(
+    (SELECT created_at FROM payments_operation WHERE id >= %(op_from)s ORDER BY id LIMIT 1),
+    (SELECT created_at FROM payments_event WHERE id >= %(evt_from)s ORDER BY id LIMIT 1))
+"""
+
+
+def catch_up(*, seconds: float = float("inf")) -> None:
+    deadline, now = time.monotonic() + seconds, timezone.now()
+    TallyMark.objects.get_or_create(id=1, defaults={"counted_to": now - KEPT})
+    while _count_a_stretch(now - LAG) and time.monotonic() < deadline:
+        pass
+    Tally.objects.filter(day__lt=(now - KEPT).date()).delete()
+
+
+def _ids(edge: str, moment: datetime) -> dict[str, str]:
+    return {f"{prefix}_{edge}": first_id_at(prefix, moment) for prefix in ("pay", "op", "evt")}
+
+
+@transaction.atomic
+def _count_a_stretch(limit: datetime) -> bool:
+    """The mark moves with the counts, under its lock, so a rival or a crash counts nothing twice."""
+    mark = TallyMark.objects.select_for_update().get()
+    start = mark.counted_to
+    if start >= limit:
+        return False
+    with connection.cursor() as cursor:
+        cursor.execute(_NEXT, _ids("from", start))
+        [upcoming] = cursor.fetchone()
+        mark.counted_to = min(max(upcoming or limit, start) + STRETCH, limit)
+        cursor.execute(_ADD, _ids("from", start) | _ids("to", mark.counted_to))
+    mark.save()
+    return True

@@ -1,0 +1,93 @@
+"""The second factor: an authenticator app, and recovery codes for when it is lost."""
+
+import re
+
+from django.contrib.auth import SESSION_KEY
+from django.contrib.auth.models import User
+from django.contrib.sessions.models import Session
+from django.core.exceptions import ValidationError
+from django.db import transaction
+from django.utils import timezone
+from django_otp.models import Device
+from django_otp.oath import TOTP
+from django_otp.plugins.otp_static.models import StaticDevice, StaticToken
+from django_otp.plugins.otp_totp.models import TOTPDevice
+
+from core import audit_log
+
+RECOVERY_CODES = 10
+_APP_CODE = re.compile(r"[0-9]{6}")
+
+
+def is_enrolled(user: User) -> bool:
+    return TOTPDevice.objects.filter(user=user).exists()
+
+
+def _tidy(code: str) -> str:
+    return "".join(code.split()).lower()
+
+
+@transaction.atomic
+def enrol(user: User, key: str, code: str) -> tuple[Device, list[str]]:
+    """Keep the app's key, if the code is its own. Returns the device and the recovery codes."""
+    User.objects.select_for_update(no_key=True).get(pk=user.pk)
+    if is_enrolled(user):
+        raise ValidationError("A device is already enrolled. Log in again.")
+    device, code = TOTPDevice(user=user, name="Authenticator app", key=key), _tidy(code)
+    generator = TOTP(device.bin_key)
+    if not (_APP_CODE.fullmatch(code) and generator.verify(int(code), device.tolerance)):
+        raise ValidationError({"code": "That is not the app's code. Check that the phone's clock is right."})
+    device.last_t = generator.t()
+    device.save()
+    audit_log.record(actor=user.username, action="two_factor.enrol", subject=user.username)
+    return device, _new_codes(user)
+
+
+def verify(user: User, code: str) -> Device:
+    """The app's device, if this is its code or a recovery code. Each works once. Raises ValidationError."""
+    code = _tidy(code)
+    from_app = bool(_APP_CODE.fullmatch(code))
+    # The refusal is raised after the commit, or it would undo the count of wrong codes.
+    with transaction.atomic():
+        app = TOTPDevice.objects.select_for_update().filter(user=user).first()
+        device = app if from_app else StaticDevice.objects.filter(user=user).first()
+        may_try = device is None or device.verify_is_allowed()[0]
+        if app and device and device.verify_token(code):
+            if not from_app:
+                audit_log.record(actor=user.username, action="two_factor.recover", subject=user.username)
+            return app
+    problem = (
+        "That code is wrong, or was already used."
+        if may_try
+        else "Too many wrong codes. Wait, and try again."
+    )
+    raise ValidationError({"code": problem})
+
+
+def codes_left(user: User) -> int:
+    return StaticToken.objects.filter(device__user=user).count()
+
+
+@transaction.atomic
+def replace_codes(user: User) -> list[str]:
+    audit_log.record(actor=user.username, action="two_factor.replace_codes", subject=user.username)
+    return _new_codes(user)
+
+
+def _new_codes(user: User) -> list[str]:
+    StaticDevice.objects.filter(user=user).delete()
+    device = StaticDevice.objects.create(user=user, name="Recovery codes")
+    codes = [StaticToken.random_token() for _ in range(RECOVERY_CODES)]
+    StaticToken.objects.bulk_create(StaticToken(device=device, token=code) for code in codes)
+    return codes
+
+
+@transaction.atomic
+def reset(user: User, *, actor: str, reason: str) -> None:
+    """Forget a lost device. The sessions end too, or one on that device could enrol its own."""
+    TOTPDevice.objects.filter(user=user).delete()
+    StaticDevice.objects.filter(user=user).delete()
+    for session in Session.objects.filter(expire_date__gt=timezone.now()):
+        if session.get_decoded().get(SESSION_KEY) == str(user.pk):
+            session.delete()
+    audit_log.record(actor=actor, action="two_factor.reset", subject=user.username, reason=reason)
