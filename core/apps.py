@@ -6,6 +6,7 @@ class CoreConfig(AppConfig):
     name = "core"
 
     def ready(self) -> None:
-        from core import db
+        from core import db, remedies, replay
 
         connection_created.connect(db.prepare_connection)
+        remedies.register(replay.RunAgain())

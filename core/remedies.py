@@ -103,6 +103,13 @@ def _applies(remedy: Remedy, case: Case) -> bool:
     return case.resolved_at is None and case.reason in remedy.reasons and remedy.applies(case)
 
 
+def require_applies(remedy: Remedy, case: Case) -> None:
+    if case.resolved_at:
+        raise Stale(f"This case was already closed by {case.resolved_by}.")
+    if not _applies(remedy, case):
+        raise Stale(f"“{remedy.label}” does not apply to this case as it now stands.")
+
+
 def offered(case: Case) -> list[Remedy]:
     found = [remedy for remedy in REMEDIES.values() if _applies(remedy, case)]
     return sorted(found, key=lambda remedy: remedy.last_resort)
@@ -133,10 +140,7 @@ def _plan(arguments: Arguments) -> Plan:
     if case.reason in remedy.reasons:
         remedy.lock(case)
     case = Case.objects.select_for_update(no_key=True).get(id=case.id)
-    if case.resolved_at:
-        raise Stale(f"This case was already closed by {case.resolved_by}.")
-    if not _applies(remedy, case):
-        raise Stale(f"“{remedy.label}” does not apply to this case as it now stands.")
+    require_applies(remedy, case)
     form = form_for(remedy, case, arguments["given"])
     if not form.is_valid():
         raise Refused(" ".join(f"{form[name].label}: {errors[0]}" for name, errors in form.errors.items()))

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from datetime import datetime
 from enum import IntEnum, StrEnum
 
-from core.models import Case
+from core.cases import Reason
+from core.models import Case, Job
+from core.remedies import per_case
 
 
 class Stage(IntEnum):
@@ -50,5 +52,24 @@ class Step:
 SOURCES: list[Callable[[Case], Iterable[Step]]] = []
 
 
+@per_case
+def queued(case: Case) -> bool:
+    """Whether the job of its missing step is in the outbox."""
+    return bool(case.job) and Job.objects.filter(id=case.job).exists()
+
+
 def steps_of(case: Case) -> list[Step]:
-    return sorted((step for source in SOURCES for step in source(case)), key=lambda step: step.stage)
+    found = sorted((step for source in SOURCES for step in source(case)), key=lambda step: step.stage)
+    parked = case.reason == Reason.TECHNICAL_ERROR and case.job and case.resolved_at is None
+    if parked and not any("run_again" in step.remedies for step in found):
+        found.append(
+            Step(
+                stage=Stage.EFFECT,
+                title=f"Run the step “{case.job.partition(':')[0]}”",
+                state=State.UNDER_WAY if queued(case) else State.MISSING,
+                detail=case.error,
+                code_version=case.code_version,
+                remedies=("run_again",),
+            )
+        )
+    return found

@@ -7,9 +7,10 @@ class PaymentsConfig(AppConfig):
     def ready(self) -> None:
         from core.models import Lane
         from core.outbox import handlers
-        from payments import accounts, calls
+        from payments import accounts, calls, remedies
         from payments.events import deliver, mail, publish
 
         handlers.register(calls.Send(), calls.LookUp(), calls.Watch(), deliver.Deliver(), mail.Mail())
         handlers.LIMITS[Lane.CALLS] = accounts.call_limits
         handlers.LIMITS[Lane.EFFECTS] = publish.effect_limits
+        remedies.register()

@@ -15,6 +15,7 @@ from django.db.models import F
 from core import db
 from core.cases import Reason
 from core.models import Case, Lane
+from core.money import format_money
 from core.outbox import faults
 from core.outbox.handlers import Call, Handler, back_off
 from core.outbox.queue import Claimed, NewJob
@@ -98,10 +99,13 @@ def _tag_for(fact: Fact, request: Request, step: Step) -> str:
     return request.attempt_tag if found_by_the_way else request.tag
 
 
+def _in_words(fact: Fact) -> str:
+    figure = f" for {format_money(fact.amount, fact.currency)}" if fact.amount and fact.currency else ""
+    return f"{fact.about} {fact.outcome}{figure}"
+
+
 def _take(dossier: Dossier, operation: Operation, answer: Answer) -> None:
-    result = str(
-        answer.error or ", ".join(f"{fact.about} {fact.outcome}" for fact in answer.facts) or "nothing found"
-    )
+    result = str(answer.error or ", ".join(map(_in_words, answer.facts)) or "nothing found")
     entry = {
         "at": dossier.now.isoformat(),
         "step": answer.step,

@@ -84,6 +84,13 @@ def read(payment_ids: Collection[str]) -> list[Dossier]:
     return [found[payment_id] for payment_id in payment_ids if payment_id in found]
 
 
+def read_for_rehearsal(payment_id: str) -> Dossier:
+    """All that the rules would see, without a lock. What they make of it is never saved."""
+    [dossier] = read([payment_id])
+    _note_taken_orders({payment_id: dossier})
+    return dossier
+
+
 @contextmanager
 def changing(
     payment_ids: Collection[str], *, actor: str = "system", jobs_in_hand: Collection[str] = ()
@@ -105,13 +112,18 @@ def _lock(payment_ids: list[str], actor: str) -> dict[str, Dossier]:
     # A statement of its own, so that it sees whatever the lock's last holder committed.
     for operation in OPERATIONS.select("WHERE payment_id = ANY($1) ORDER BY payment_id, id", payment_ids):
         dossiers[operation.payment_id].operations.append(operation)
+    _note_taken_orders(dossiers)
+    return dossiers
+
+
+def _note_taken_orders(dossiers: dict[str, Dossier]) -> None:
+    payments = [dossier.payment for dossier in dossiers.values()]
     # If an order is paid again after this read, its unique index fails the commit, and the retry sees it.
     if paid_back := [each for each in payments if each.captured_amount and each.is_closed]:
         live = Payment.objects.filter(LIVE, order__in=[each.order for each in paid_back])
         taken = set(live.values_list("merchant_id", "order"))
         for payment in paid_back:
             dossiers[payment.id].order_taken = (payment.merchant_id, payment.order) in taken
-    return dossiers
 
 
 def send_job(dossier: Dossier, operation: Operation) -> NewJob:

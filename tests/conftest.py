@@ -1,1 +1,1 @@
-pytest_plugins = ["tests.fixtures.database", "tests.fixtures.world", "tests.fixtures.console"]
+pytest_plugins = ["tests.fixtures.database", "tests.fixtures.world", "tests.fixtures.console", "tests.fixtures.cases"]

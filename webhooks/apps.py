@@ -6,6 +6,7 @@ class WebhooksConfig(AppConfig):
 
     def ready(self) -> None:
         from core.outbox import handlers
-        from webhooks import receipts
+        from webhooks import receipts, remedies
 
         handlers.register(receipts.ReadReceipts(), receipts.ConfirmReceipts())
+        remedies.register()

@@ -9,7 +9,7 @@ from django.conf import settings
 from django.utils import timezone
 
 from core import db
-from core.cases import AgeLimit, CaseDraft, Reason, close_cases, open_cases
+from core.cases import AgeLimit, CaseDraft, Reason, close_cases, restate
 from core.models import Lane
 from core.outbox import faults, queue
 from core.outbox.handlers import Call, Handler, back_off
@@ -47,6 +47,7 @@ MATCH_GRACE = timedelta(minutes=2)
 # As long as providers retry a delivery themselves.
 RETRY_FOR = timedelta(days=3)
 LONGEST_RETRY = timedelta(minutes=30)
+DISMISSED = "An operator dismissed its case."
 
 
 def case_key(receipt_id: str) -> str:
@@ -56,7 +57,7 @@ def case_key(receipt_id: str) -> str:
 class _ReceiptHandler(Handler):
     def park(self, subject: str, error: str) -> dict[str, Any]:
         receipt = Receipt.objects.select_related("account").get(id=subject)
-        _mark(receipt, Status.PARKED, error)
+        mark(receipt, Status.PARKED, error)
         RECEIPTS.update([receipt])
         summary = f"A “{receipt.type or 'nameless'}” notice is stored, and could not be processed. Nothing was booked."
         return {
@@ -158,9 +159,9 @@ def _conclude(read: Sequence[tuple[Claimed, Receipt, Reading]]) -> None:
         elif reading.report_url:
             for listener in REPORT_LISTENERS:
                 listener(receipt.account_id, reading.report_url)
-            _mark(receipt, Status.FILED, "It offers a report, which reconciliation fetches.")
+            mark(receipt, Status.FILED, "It offers a report, which reconciliation fetches.")
         elif reading.irrelevant:
-            _mark(receipt, Status.FILED, reading.irrelevant)
+            mark(receipt, Status.FILED, reading.irrelevant)
         else:
             summary = f"The provider sent a “{receipt.type}” notice, which this version does not know."
             _open_case(
@@ -178,16 +179,16 @@ def _matched(job: Claimed, receipt: Receipt, results: Sequence[Result]) -> None:
     verdicts = {result.verdict for result in results}
     if Verdict.WAITING in verdicts:
         # The payment keeps the fact and applies it when it can. Coming back only brings this status up to date.
-        _mark(receipt, Status.WAITING, "It came before the step that it follows.")
+        mark(receipt, Status.WAITING, "It came before the step that it follows.")
         _try_again(job, receipt)
     elif Verdict.PARKED in verdicts:
-        _mark(receipt, Status.PARKED, "It disagrees with our record. See the payment's case.")
+        mark(receipt, Status.PARKED, "It disagrees with our record. See the payment's case.")
     elif verdicts == {Verdict.FILED}:
-        _mark(receipt, Status.FILED, results[0].reason)
+        mark(receipt, Status.FILED, results[0].reason)
     elif Verdict.APPLIED in verdicts or receipt.status in (Status.WAITING, Status.APPLIED):
-        _mark(receipt, Status.APPLIED)
+        mark(receipt, Status.APPLIED)
     else:
-        _mark(receipt, Status.OLD_NEWS)
+        mark(receipt, Status.OLD_NEWS)
 
 
 def _unmatched(job: Claimed, receipt: Receipt, facts: Sequence[Fact]) -> None:
@@ -202,9 +203,9 @@ def _unmatched(job: Claimed, receipt: Receipt, facts: Sequence[Fact]) -> None:
     if in_doubt:
         _try_again(job, receipt)
     if in_doubt and timezone.now() < receipt.received_at + MATCH_GRACE:
-        _mark(receipt, Status.WAITING, "It may be about an attempt that has no answer yet.")
+        mark(receipt, Status.WAITING, "It may be about an attempt that has no answer yet.")
     elif accounts.get_gateway(receipt.account_id).row.shared and not tags.parse(fact.tag):
-        _mark(receipt, Status.FILED, "It is another checkout's, on a shared account.")
+        mark(receipt, Status.FILED, "It is another checkout's, on a shared account.")
     else:
         summary = f"The provider reports “{fact.about} {fact.outcome}” for a payment that we do not have."
         limit = AgeLimit.REFUND if fact.about is About.REFUND else AgeLimit.FULFILMENT
@@ -228,7 +229,7 @@ def _try_again(job: Claimed, receipt: Receipt, **why: Any) -> bool:
 
 
 def _open_case(receipt: Receipt, reason: Reason, summary: str, limit: AgeLimit, **fields: Any) -> None:
-    _mark(receipt, Status.PARKED, str(reason.label))
+    mark(receipt, Status.PARKED, str(reason.label))
     draft = CaseDraft(
         key=case_key(receipt.id),
         reason=reason,
@@ -238,11 +239,12 @@ def _open_case(receipt: Receipt, reason: Reason, summary: str, limit: AgeLimit, 
         merchant_id=accounts.get_gateway(receipt.account_id).row.merchant_id,
         account_id=receipt.account_id,
         job=queue.job_id(inbox.READ, receipt.id),
+        recurs=True,
         **fields,
     )
-    open_cases([draft])
+    restate(draft)
 
 
-def _mark(receipt: Receipt, status: Receipt.Status, reason: str = "") -> None:
+def mark(receipt: Receipt, status: Receipt.Status, reason: str = "") -> None:
     receipt.status, receipt.reason = status, reason
     receipt.read_at, receipt.code_version = timezone.now(), settings.RELEASE

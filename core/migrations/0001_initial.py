@@ -675,14 +675,14 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="case",
             index=models.Index(
-                condition=models.Q(("resolved_at", None)), fields=["queue", "opened_at"], name="case_queue"
+                condition=models.Q(("resolved_at", None)), fields=["queue", "id"], name="case_queue"
             ),
         ),
         migrations.AddIndex(
             model_name="case",
             index=models.Index(
                 condition=models.Q(("resolved_at", None), _negated=True),
-                fields=["queue", "resolved_at"],
+                fields=["queue", "id"],
                 name="case_closed",
             ),
         ),

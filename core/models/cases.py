@@ -38,8 +38,8 @@ class Case(models.Model):
     class Meta:
         constraints = [models.UniqueConstraint(name="one_open_case_per_key", fields=["key"], condition=OPEN)]
         indexes = [
-            models.Index(name="case_queue", fields=["queue", "opened_at"], condition=OPEN),
-            models.Index(name="case_closed", fields=["queue", "resolved_at"], condition=~OPEN),
+            models.Index(name="case_queue", fields=["queue", "id"], condition=OPEN),
+            models.Index(name="case_closed", fields=["queue", "id"], condition=~OPEN),
         ]
         triggers = [never_deleted()]
 

@@ -4,6 +4,7 @@ import logging
 import traceback
 from collections.abc import Sequence
 from datetime import datetime, timedelta
+from itertools import zip_longest
 
 from django.conf import settings
 from django.db import transaction
@@ -67,11 +68,14 @@ def park(job: Claimed, error: str) -> None:
 
 
 @transaction.atomic
-def replay(job_id: str, *, not_before: datetime | None = None) -> None:
-    """Run a parked job once more. Its case closes when it works, and shows the new error when it does not."""
-    kind, subject = job_id.split(":", 1)
-    queue.enqueue([HANDLERS[kind].job_for(subject)._replace(not_before=not_before)])
-    Job.objects.filter(id=job_id).update(faults=MAX_FAULTS - 1)
+def replay(*job_ids: str, starts: Sequence[datetime | None] = ()) -> None:
+    """Run parked jobs once more. A case closes when its job works, and shows the new error when it does not."""
+    jobs = []
+    for job_id, start in zip_longest(job_ids, starts):
+        kind, subject = job_id.split(":", 1)
+        jobs.append(HANDLERS[kind].job_for(subject)._replace(not_before=start))
+    queue.enqueue(jobs)
+    Job.objects.filter(id__in=job_ids).update(faults=MAX_FAULTS - 1)
 
 
 def clear(jobs: Sequence[Claimed]) -> None:

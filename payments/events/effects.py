@@ -2,14 +2,14 @@
 
 import random
 from collections.abc import Sequence
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
 from django.conf import settings
 from django.db import transaction
 from django.utils import timezone
 
-from core.cases import AgeLimit, CaseDraft, Reason, close_cases, open_cases
+from core.cases import AgeLimit, CaseDraft, Reason, close_cases, restate
 from core.models import Lane
 from core.outbox import queue
 from core.outbox.handlers import Handler
@@ -49,8 +49,7 @@ def record(results: Sequence[tuple[Claimed, Attempt]]) -> None:
     effects, now = lock([job.subject for job, _ in results]), timezone.now()
     for job, attempt in results:
         effect = effects[job.subject]
-        entry = {"at": now.isoformat(), "result": attempt.result, "release": settings.RELEASE}
-        effect.attempts = [*effect.attempts[1 - ATTEMPTS_KEPT :], entry]
+        _log(effect, attempt.result, now)
         effect.tries += 1
         if effect.status == Status.DONE:
             continue
@@ -59,12 +58,19 @@ def record(results: Sequence[tuple[Claimed, Attempt]]) -> None:
             effect.done_at = now
             if was_given_up:
                 close_cases([case_key(effect.id)], "The earlier try got through after all.")
+            elif len(effect.attempts) > effect.tries:
+                close_cases([case_key(effect.id)], "It was sent again, and got through.")
         elif attempt.status == Status.PENDING and effect.tries <= len(RETRY_WAITS):
             wait = RETRY_WAITS[effect.tries - 1] * random.uniform(0.9, 1.1)
             job.postpone(now + wait, error=attempt.result, overloaded=attempt.overloaded)
         elif attempt.status != Status.SKIPPED:
             _give_up(effect, attempt.result)
     EFFECTS.update(effects.values())
+
+
+def _log(effect: Effect, result: str, now: datetime) -> None:
+    entry = {"at": now.isoformat(), "result": result, "release": settings.RELEASE}
+    effect.attempts = [*effect.attempts[1 - ATTEMPTS_KEPT :], entry]
 
 
 def _give_up(effect: Effect, result: str) -> None:
@@ -77,9 +83,7 @@ def _give_up(effect: Effect, result: str) -> None:
         reason, summary = Reason.FAILED_EFFECT, f"{what} did not get through: {result}."
     job = effect_job(effect)
     fields = {"job": queue.job_id(job.kind, job.subject), "error": result, "recurs": True, **about}
-    open_cases(
-        [CaseDraft(key=case_key(effect.id), reason=reason, subject=effect.id, summary=summary, **fields)]
-    )
+    restate(CaseDraft(key=case_key(effect.id), reason=reason, subject=effect.id, summary=summary, **fields))
 
 
 def _about(effect_id: str) -> dict[str, Any]:
@@ -113,6 +117,14 @@ def send_again(effect_id: str) -> bool:
     EFFECTS.update([effect])
     queue.enqueue([effect_job(effect)])
     return True
+
+
+def conclude(effect_id: str, status: Effect.Status, result: str) -> None:
+    """A person has the last word on an effect that was given up."""
+    effect, now = lock([effect_id])[effect_id], timezone.now()
+    _log(effect, result, now)
+    effect.status, effect.done_at = status, now if status == Status.DONE else None
+    EFFECTS.update([effect])
 
 
 class EffectHandler(Handler):

@@ -100,9 +100,12 @@ def _unknown_capture(dossier: Dossier, attempt: Operation, fact: Fact, source: S
     if fact.outcome is Outcome.FAILED:
         return attempts.declined(dossier, attempt, fact, source) if automatic else Verdict.OLD_NEWS
     if attempt is dossier.attempt and dossier.payment.status == dossier.payment.Status.FAILED:
+        known = attempt.notes.get("conflicts")
         verdict = conflicts.contradiction(dossier, attempt, fact)
         if not source.confirms:
-            attempt.note(contested=True)
+            # A repeat gets no second case or look-up, so nothing would ever lift a hold that it placed.
+            if attempt.notes["conflicts"] != known:
+                attempt.note(contested=True)
             return verdict
     as_asked = automatic and not conflicts.differs(fact, attempt)
     if automatic and not as_asked and fact.outcome is Outcome.SUCCEEDED:

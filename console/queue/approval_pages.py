@@ -1,0 +1,83 @@
+"""What waits for a second person, and what was decided."""
+
+from typing import Any
+
+from django import forms
+from django.contrib import messages
+from django.db.models import QuerySet
+from django.http import HttpResponse
+from django.shortcuts import redirect
+from django.urls import reverse
+
+from console.access import Can, find, may, scoped
+from console.pages import Menu, StaffRequest, action, page, show
+from console.paging import paged
+from console.queue.queues import ACTORS
+from core.approvals import approve, decline
+from core.models import Approval
+from core.models.approvals import WAITING
+from core.operators import Refused
+
+
+class NoteForm(forms.Form):
+    note = forms.CharField(max_length=500, required=False)
+
+
+def _visible(user: Any) -> QuerySet[Approval]:
+    """Whoever cannot approve sees their own requests."""
+    rows = scoped(user, Approval).select_related("case", "merchant", "requested_by", "decided_by")
+    return rows if may(user, Can.APPROVE) else rows.filter(requested_by=user)
+
+
+def _badge(request: Any) -> int:
+    if not may(request.user, Can.APPROVE):
+        return 0
+    return _visible(request.user).filter(WAITING).exclude(requested_by=request.user).count()
+
+
+@page("approvals/", needs=ACTORS, menu=Menu("Operations", "Approvals", "approval", 24, _badge))
+def approvals(request: StaffRequest) -> HttpResponse:
+    rows, past = _visible(request.user), request.GET.get("show") == "past"
+    return show(
+        request,
+        "console/queue/approvals.html",
+        title="Approvals",
+        lead="Changes that one person asked for and another must agree to. Each runs exactly as it is written here.",
+        past=past,
+        page=paged(request, rows.exclude(WAITING)) if past else paged(request, rows.filter(WAITING), "id"),
+    )
+
+
+@page("approvals/<approval_id>/", needs=ACTORS)
+def approval(request: StaffRequest, approval_id: str) -> HttpResponse:
+    row = find(request.user, _visible(request.user), approval_id)
+    crumbs = [("Approvals", reverse("admin:approvals"))]
+    return show(
+        request, "console/queue/approval.html", title="Request for approval", crumbs=crumbs, approval=row
+    )
+
+
+@action("approvals/<approval_id>/approve/", needs=Can.APPROVE)
+def approve_request(request: StaffRequest, approval_id: str) -> HttpResponse:
+    return _decide(request, approval_id, agreed=True)
+
+
+@action("approvals/<approval_id>/decline/", needs=ACTORS)
+def decline_request(request: StaffRequest, approval_id: str) -> HttpResponse:
+    return _decide(request, approval_id, agreed=False)
+
+
+def _decide(request: StaffRequest, approval_id: str, *, agreed: bool) -> HttpResponse:
+    row, form = find(request.user, _visible(request.user), approval_id), NoteForm(request.POST)
+    if request.method == "POST":
+        try:
+            if not form.is_valid():
+                raise Refused(f"Your note: {form.errors['note'][0]}")
+            if agreed:
+                messages.success(request, approve(row.id, operator=request.user, **form.cleaned_data).message)
+            else:
+                decline(row.id, operator=request.user, **form.cleaned_data)
+                messages.success(request, "The request is closed, and nothing was done.")
+        except Refused as refusal:
+            messages.warning(request, str(refusal))
+    return redirect("admin:approval", row.id)

@@ -1,0 +1,77 @@
+"""The queues, and who may read and work each."""
+
+from typing import NamedTuple
+
+from django.contrib.auth.models import User
+from django.db.models import Q, QuerySet
+from django.urls import reverse
+
+from console.access import Can, find, require
+from core.cases import REASONS, ReasonText
+from core.models import Case
+
+
+class Queue(NamedTuple):
+    name: str
+    title: str
+    lead: str
+    page: str
+    read: tuple[Can, ...]
+    # To own a case. Each remedy names its own permission.
+    work: Can
+
+    @property
+    def crumb(self) -> tuple[str, str]:
+        return self.title, reverse(f"admin:{self.page}")
+
+
+RED = Queue(
+    "red",
+    "Red queue",
+    "Everything that needs a person, oldest first.",
+    "cases",
+    (Can.VIEW_PAYMENTS,),
+    Can.REPAIR,
+)
+MISMATCH = Queue(
+    "mismatch",
+    "Mismatches",
+    "Where our books, the providers' reports and the bank disagree, oldest first.",
+    "mismatch_cases",
+    (Can.READ_LEDGER, Can.RECONCILE),
+    Can.RECONCILE,
+)
+QUEUES = {queue.name: queue for queue in (RED, MISMATCH)}
+
+READERS = RED.read + MISMATCH.read
+WORKERS = (RED.work, MISMATCH.work)
+# Whoever can be part of a remedy.
+ACTORS = (*WORKERS, Can.REFUND, Can.APPROVE)
+
+
+def find_case(user: User, case_id: str) -> tuple[Case, Queue]:
+    case = find(user, Case.objects.select_related("merchant", "account", "owner"), case_id)
+    queue = QUEUES[case.queue]
+    require(user, *queue.read)
+    return case, queue
+
+
+def reason_text(queue: str, reason: str) -> ReasonText:
+    return REASONS.get(reason) or ReasonText(queue, reason.replace("_", " ").capitalize(), "")
+
+
+def possible_owners(case: Case) -> QuerySet[User]:
+    codename = QUEUES[case.queue].work.removeprefix("console.")
+    permitted = (
+        Q(is_superuser=True)
+        | Q(groups__permissions__codename=codename)
+        | Q(user_permissions__codename=codename)
+    )
+    in_reach = Q(reach=None)
+    if case.merchant_id:
+        in_reach |= Q(reach__merchant_ids__contains=[case.merchant_id])
+    return (
+        User.objects.filter(permitted, in_reach, is_active=True, is_staff=True)
+        .distinct()
+        .order_by("username")
+    )

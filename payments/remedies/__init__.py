@@ -1,0 +1,37 @@
+"""The ways out of the cases that payments open, and the steps that such a case shows.
+
+rehearsal.py previews a repair by running it on a copy. conflicts.py, unknowns.py, strays.py, aftermath.py
+and effects.py hold the remedies, and steps.py tells what is already done.
+"""
+
+from core import remedies
+from core.steps import SOURCES
+from payments.remedies import aftermath, conflicts, effects, strays, unknowns
+from payments.remedies.steps import steps_of_payment
+
+
+def register() -> None:
+    remedies.register(
+        unknowns.AskProvider(),
+        unknowns.SettleUnknown(),
+        unknowns.ConfirmExpired(),
+        unknowns.DismissLookUp(),
+        unknowns.CredentialsFixed(),
+        conflicts.AcceptTheirs(),
+        conflicts.KeepOurs(),
+        conflicts.DismissConflict(),
+        conflicts.Ship(),
+        strays.RefundStray(),
+        strays.WriteOff(),
+        strays.CancelAgain(),
+        strays.DismissHold(),
+        aftermath.RecordRestored(),
+        aftermath.ReleaseReserve(),
+        aftermath.DismissReversal(),
+        aftermath.RecordDispute(),
+        aftermath.DismissLostDispute(),
+        effects.ConfirmMail(),
+        effects.Resend(),
+        effects.DismissEffect(),
+    )
+    SOURCES.append(steps_of_payment)

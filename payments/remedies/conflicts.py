@@ -1,0 +1,111 @@
+"""Two versions of one thing, and payments that are held back from the shop until someone has looked."""
+
+from core.cases import Reason
+from core.models import Case
+from core.money import format_money
+from core.remedies import Dismiss, Inputs, per_case
+from payments.providers.facts import Fact
+from payments.remedies.rehearsal import OnPayment, Repair, copy_of, dossier_of, kind_of, named, subject_of
+from payments.rules import money, repairs
+from payments.rules.dossier import Dossier, Verdict
+from payments.rules.schedule import Step
+
+CONFLICTS = (Reason.AMOUNT_CONFLICT, Reason.CONTRADICTION)
+
+
+@per_case
+def if_accepted(case: Case) -> Verdict | None:
+    """What would become of the provider's version today. OLD_NEWS means that the books already agree."""
+    if kind_of(case) == "waiting":
+        return Verdict.WAITING
+    if kind_of(case) not in CONFLICTS:
+        return None
+    dossier = copy_of(case)
+    verdict = repairs.accept(dossier, dossier.get(case.subject), Fact.from_json(case.theirs))
+    # Lifting a hold is a decision too.
+    return Verdict.APPLIED if verdict is Verdict.OLD_NEWS and dossier.holds else verdict
+
+
+class AcceptTheirs(Repair):
+    name = "accept_theirs"
+    label = "Accept the provider's version"
+    hint = "The provider's own records agree with its notice."
+    done = "The provider's version was accepted."
+    reasons = CONFLICTS
+
+    def applies(self, case: Case) -> bool:
+        return if_accepted(case) is Verdict.APPLIED
+
+    def repair(self, dossier: Dossier, case: Case, inputs: Inputs) -> object:
+        return repairs.accept(dossier, dossier.get(case.subject), Fact.from_json(case.theirs))
+
+    def warnings(self, case: Case, inputs: Inputs) -> list[str]:
+        answers = [
+            call["result"]
+            for call in subject_of(case).calls
+            if call["step"] == Step.LOOK_UP
+            and call["http"] == 200
+            and call["at"] >= case.opened_at.isoformat()
+        ]
+        if not answers:
+            return ["Only the notice says so. Check it in the provider's own records first."]
+        return [f"Asked since, the provider answered “{answers[-1]}”, and the books already follow that."]
+
+
+class KeepOurs(Repair):
+    name = "keep_ours"
+    label = "Keep our version"
+    hint = "The notice is wrong or out of date."
+    done = "Our version was kept."
+    reasons = CONFLICTS
+
+    def applies(self, case: Case) -> bool:
+        return if_accepted(case) not in (None, Verdict.OLD_NEWS)
+
+    def repair(self, dossier: Dossier, case: Case, inputs: Inputs) -> object:
+        return repairs.keep_ours(dossier, dossier.get(case.subject), case.key)
+
+    def warnings(self, case: Case, inputs: Inputs) -> list[str]:
+        warnings = ["If the notice is right, the books stay wrong until the provider's report is reconciled."]
+        if (operation := subject_of(case)).is_open:
+            warnings.append(
+                f"The {named(operation)} still has no result. If none comes, it gets a case of its own."
+            )
+        return warnings
+
+
+class DismissConflict(OnPayment, Dismiss):
+    name = "dismiss_conflict"
+    hint = "The books have since come to agree with the provider. Nothing is left to decide."
+    reasons = CONFLICTS
+
+    def applies(self, case: Case) -> bool:
+        return if_accepted(case) is Verdict.OLD_NEWS
+
+    def warnings(self, case: Case) -> list[str]:
+        return []
+
+
+class Ship(Repair):
+    """The other way out is to give the money back, which closes the case by itself. It cannot be dismissed."""
+
+    name = "ship"
+    label = "Tell the shop to ship"
+    hint = "The order should go out. If it should not, refund it from the payment's page."
+    done = "The shop was told to ship."
+    reasons = (Reason.AMOUNT_CONFLICT, Reason.STRAY_MONEY)
+
+    def applies(self, case: Case) -> bool:
+        return kind_of(case) == "withheld"
+
+    def repair(self, dossier: Dossier, case: Case, inputs: Inputs) -> object:
+        return repairs.ship(dossier, dossier.get(case.subject))
+
+    def warnings(self, case: Case, inputs: Inputs) -> list[str]:
+        dossier = dossier_of(case)
+        payment, warnings = dossier.payment, []
+        if short := payment.amount - money.totals(dossier).kept:
+            warnings.append(f"The order ships {format_money(short, payment.currency)} short of its price.")
+        if case.reason == Reason.STRAY_MONEY:
+            warnings.append("The buyer may still have paid twice. That stays held, in a case of its own.")
+        return warnings

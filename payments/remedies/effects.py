@@ -1,0 +1,100 @@
+"""A delivery or a mail that did not get through, or may not have. Each remedy touches that one effect."""
+
+from collections.abc import Collection
+from typing import ClassVar
+from urllib.parse import urlsplit
+
+from core.approvals import Mandate, Preview
+from core.cases import Reason
+from core.models import Case
+from core.remedies import Dismiss, Inputs, Remedy, per_case
+from payments.events import effects, publish
+from payments.models import Effect, Endpoint, EventType
+from payments.remedies.rehearsal import is_parked
+
+Status = Effect.Status
+
+_LEFT_ALONE = [
+    "Charge the buyer or book anything again.",
+    "Publish a new event, or repeat any other delivery or mail.",
+]
+
+
+@per_case
+def _effect(case: Case) -> Effect:
+    return Effect.objects.select_related("event__payment").get(id=case.subject)
+
+
+class _OnEffect(Remedy):
+    reasons: ClassVar[Collection[str]] = (Reason.FAILED_EFFECT, Reason.UNCERTAIN_EFFECT)
+
+    def lock(self, case: Case) -> None:
+        effects.lock([case.subject])
+
+    def applies(self, case: Case) -> bool:
+        return _effect(case).status in (Status.FAILED, Status.UNCERTAIN, Status.SKIPPED)
+
+
+class Resend(_OnEffect):
+    name = "resend"
+    label = "Send it again"
+    hint = "Only this one message. The case closes when it gets through."
+    closes = False
+
+    def preview(self, case: Case, inputs: Inputs) -> Preview:
+        effect, warnings = _effect(case), []
+        event = effect.event
+        if effect.target == Effect.MAIL:
+            will = f"Mail the customer about {event.type} for order {event.payment.order}."
+            if effect.status == Status.UNCERTAIN:
+                warnings.append("The first mail may have arrived, and the customer would then have two.")
+        else:
+            endpoint = Endpoint.objects.get(id=effect.target)
+            will = f"Deliver {event.type} to {urlsplit(endpoint.url).hostname} under the same id, {event.id}."
+            if not endpoint.active:
+                warnings.append("The endpoint is switched off, so the delivery will be skipped.")
+        return Preview(will=[will], will_not=_LEFT_ALONE, warnings=warnings)
+
+    def run(self, case: Case, inputs: Inputs, mandate: Mandate) -> str:
+        effects.send_again(case.subject)
+        return "It is being sent again. The case closes when it gets through."
+
+
+class ConfirmMail(_OnEffect):
+    name = "confirm_mail"
+    label = "It was sent"
+    hint = "The mail server's log has a Message-ID that starts with this effect's id."
+
+    def applies(self, case: Case) -> bool:
+        return _effect(case).status == Status.UNCERTAIN
+
+    def preview(self, case: Case, inputs: Inputs) -> Preview:
+        return Preview(will=["Record the mail as sent."], will_not=["Send it again.", *_LEFT_ALONE])
+
+    def run(self, case: Case, inputs: Inputs, mandate: Mandate) -> str:
+        effects.conclude(case.subject, Status.DONE, f"{mandate.actor} found that it was sent")
+        return "The mail was found to have been sent."
+
+
+class DismissEffect(_OnEffect, Dismiss):
+    name = "dismiss_effect"
+    hint = "Give up on this message."
+    reasons = (*_OnEffect.reasons, Reason.TECHNICAL_ERROR)
+
+    def applies(self, case: Case) -> bool:
+        if case.reason != Reason.TECHNICAL_ERROR:
+            return super().applies(case)
+        return is_parked(case, publish.DELIVER, publish.MAIL) and _effect(case).status != Status.DONE
+
+    def warnings(self, case: Case) -> list[str]:
+        effect = _effect(case)
+        if effect.target == Effect.MAIL:
+            return ["The customer may never get this mail."]
+        missed = f"The shop learns of {effect.event.type} only if it reads the event feed."
+        if effect.event.type == EventType.CAPTURED:
+            return [f"Order {effect.event.payment.order} is paid, and may never ship.", missed]
+        return [missed]
+
+    def run(self, case: Case, inputs: Inputs, mandate: Mandate) -> str:
+        effects.conclude(case.subject, Status.SKIPPED, f"{mandate.actor} gave up on it")
+        return super().run(case, inputs, mandate)

@@ -1,0 +1,157 @@
+"""What has and has not been done about a case's payment, with the proof and what stops each from repeating."""
+
+from collections.abc import Iterator
+from datetime import datetime
+from functools import partial
+from urllib.parse import urlsplit
+
+from core.models import Case
+from core.money import format_money
+from core.steps import Stage, State, Step
+from ledger.models import Journal
+from payments import store
+from payments.events.publish import DELIVER, MAIL
+from payments.models import Effect, Endpoint, Event, EventType, Kind, Operation
+from payments.remedies import conflicts, strays
+from payments.remedies.aftermath import dispute_of
+from payments.remedies.rehearsal import dossier_of, is_parked, kind_of, named, subject_of
+from payments.rules.dossier import Verdict
+
+_EFFECT_STATES: dict[str, State] = {
+    Effect.Status.PENDING: State.UNDER_WAY,
+    Effect.Status.SENDING: State.UNDER_WAY,
+    Effect.Status.DONE: State.DONE,
+    Effect.Status.FAILED: State.MISSING,
+    Effect.Status.UNCERTAIN: State.UNCERTAIN,
+    Effect.Status.SKIPPED: State.SKIPPED,
+}
+
+
+def steps_of_payment(case: Case) -> Iterator[Step]:
+    if not case.payment_id or kind_of(case) == "credentials":
+        return
+    operations = dossier_of(case).operations
+    yield from (_call(case, each) for each in operations if each.is_open or _was_asked_for(each))
+    for journal in Journal.objects.filter(operation_id__in=[each.id for each in operations]).order_by("id"):
+        yield _booking(journal, dossier_of(case).get(journal.operation_id))
+    events = list(Event.objects.filter(payment_id=case.payment_id).defer("body").order_by("version", "id"))
+    yield from map(_publication, events)
+    yield from _effects(case, events)
+    if case.resolved_at is None and case.queue == "red":
+        yield from _decision(case)
+
+
+def _was_asked_for(operation: Operation) -> bool:
+    return operation.first_sent_at is not None and operation.kind != Kind.AUTHENTICATE
+
+
+def _call(case: Case, operation: Operation) -> Step:
+    step = partial(
+        Step,
+        stage=Stage.CALL,
+        title=f"Get the result of the {named(operation)}",
+        proof=operation.id,
+        code_version=operation.calls[-1]["release"] if operation.calls else "",
+    )
+    if not operation.is_open:
+        why = f" ({operation.failure_code.replace('_', ' ')})" if operation.failed else ""
+        guard = "Every send carried this id as its idempotency key, and a settled operation is never sent."
+        return step(
+            state=State.DONE, detail=f"It {operation.status}{why}.", at=operation.resolved_at, guard=guard
+        )
+    if operation.id == case.subject and is_parked(case, store.SEND):
+        return step(state=State.MISSING, detail=case.error, remedies=("run_again",))
+    if operation.notes.get("overdue") or operation.status == Operation.Status.UNKNOWN:
+        detail = "It was sent, and no result has come. Its amount stays reserved."
+        remedies = ("ask_provider", "settle_unknown") if operation.id == case.subject else ()
+        return step(state=State.UNCERTAIN, detail=detail, at=operation.first_sent_at, remedies=remedies)
+    return step(
+        state=State.UNDER_WAY, detail="It is queued." if operation.unsent else "Its result will follow."
+    )
+
+
+def _booking(journal: Journal, operation: Operation) -> Step:
+    own = journal.source_key == operation.id
+    stray = format_money(operation.stray_amount, operation.currency)
+    return Step(
+        stage=Stage.BOOK,
+        title=f"Book the {named(operation) if own else journal.kind.replace('_', ' ')}",
+        state=State.DONE,
+        detail=f"{stray} of it is stray, and went to suspense." if own and operation.stray_amount else "",
+        at=journal.posted_at,
+        proof=journal.id,
+        guard="The ledger refuses a second journal for the same operation or repair.",
+    )
+
+
+def _publication(event: Event) -> Step:
+    ships = event.type == EventType.CAPTURED
+    return Step(
+        stage=Stage.PUBLISH,
+        title=f"Publish {event.type}{', the signal to ship' if ships else ''}",
+        state=State.DONE,
+        at=event.created_at,
+        proof=event.id,
+        guard="The database allows a payment one such event."
+        if ships
+        else "It was committed with its change, which old news cannot make again.",
+    )
+
+
+def _effects(case: Case, events: list[Event]) -> Iterator[Step]:
+    types = {event.id: event.type for event in events}
+    effects = list(Effect.objects.filter(event_id__in=list(types)).order_by("id"))
+    endpoints = Endpoint.objects.only("url").in_bulk([effect.target for effect in effects])
+    for effect in effects:
+        last, state = effect.attempts[-1] if effect.attempts else {}, _EFFECT_STATES[effect.status]
+        detail = last.get("result", "")
+        if effect.target == Effect.MAIL:
+            title = f"Mail the customer about {types[effect.event_id]}"
+            guard = "An event has one mail, and a sent mail is never queued again."
+        else:
+            title = f"Deliver {types[effect.event_id]} to the shop"
+            guard = "An event has one delivery per endpoint, and a repeat would carry the same event id."
+            detail = f"{detail or 'queued'}, at {urlsplit(endpoints[effect.target].url).hostname}"
+        yield Step(
+            stage=Stage.EFFECT,
+            title=title,
+            state=State.MISSING if effect.id == case.subject and is_parked(case, DELIVER, MAIL) else state,
+            detail=f"{detail[:1].upper()}{detail[1:]}." if detail else "",
+            at=datetime.fromisoformat(last["at"]) if last else None,
+            proof=effect.id,
+            code_version=last.get("release", ""),
+            guard=guard if state is State.DONE else "",
+            remedies=("confirm_mail", "resend", "run_again") if effect.id == case.subject else (),
+        )
+
+
+def _decision(case: Case) -> Iterator[Step]:
+    """The step that this case exists for, where it is not one of the payment's own."""
+    missing, uncertain = partial(Step, state=State.MISSING), partial(Step, state=State.UNCERTAIN)
+    match kind_of(case):
+        case "amount_conflict" | "contradiction" | "waiting":
+            if conflicts.if_accepted(case) is not Verdict.OLD_NEWS:
+                remedies = ("ask_provider", "accept_theirs", "keep_ours")
+                detail = "Nothing was booked from the notice."
+                yield uncertain(
+                    stage=Stage.BOOK, title="Book the provider's version", detail=detail, remedies=remedies
+                )
+        case "withheld":
+            title = f"Publish {EventType.CAPTURED}, the signal to ship"
+            yield missing(
+                stage=Stage.PUBLISH, title=title, detail="It waits for a person.", remedies=("ship",)
+            )
+        case "stray":
+            refunds = dossier_of(case).children(subject_of(case), Kind.REFUND)
+            state = State.UNDER_WAY if any(each.is_open for each in refunds) else State.MISSING
+            title = "Take the stray money out of suspense"
+            yield Step(stage=Stage.BOOK, title=title, state=state, remedies=("refund_stray",))
+        case "uncanceled" if strays.may_be_held(case):
+            yield missing(stage=Stage.CALL, title="Release the hold on the card", remedies=("cancel_again",))
+        case "expired":
+            remedies_left = ("ask_provider", "confirm_expired")
+            yield uncertain(stage=Stage.CALL, title="Hear that the hold has ended", remedies=remedies_left)
+        case "dispute" if dispute_of(case)["status"] == "open":
+            yield uncertain(
+                stage=Stage.CALL, title="Hear the dispute's outcome", remedies=("record_dispute",)
+            )

@@ -1,0 +1,129 @@
+"""Money, or a hold on a card, that pays for no order. Stray money cannot be dismissed: it leaves suspense."""
+
+from django import forms
+
+from core import approvals
+from core.approvals import Mandate, Preview
+from core.cases import Reason
+from core.models import Case
+from core.money import format_money
+from core.operators import Refused
+from core.remedies import Dismiss, Inputs
+from payments import accounts, commands
+from payments.models import Kind, Operation, Origin
+from payments.providers.base import Unsupported
+from payments.remedies.rehearsal import OnPayment, Repair, dossier_of, kind_of, subject_of
+from payments.remedies.unknowns import evidence_field
+from payments.rules import money, repairs
+from payments.rules.dossier import Dossier
+
+
+def _refundable(case: Case) -> int:
+    dossier, capture = dossier_of(case), subject_of(case)
+    if money.disputed(dossier, capture.attempt_id, "open"):
+        return 0
+    return money.stray_refundable(dossier, capture, case.currency)
+
+
+class RefundStray(OnPayment):
+    name = "refund_stray"
+    label = "Refund the stray money"
+    hint = "Give the buyer back what does not pay for the order."
+    permission = "console.refund"
+    closes = False
+    reasons = (Reason.STRAY_MONEY,)
+
+    def applies(self, case: Case) -> bool:
+        return kind_of(case) == "stray" and _refundable(case) > 0
+
+    def preview(self, case: Case, inputs: Inputs) -> Preview:
+        amount, capture = _refundable(case), subject_of(case)
+        try:
+            accounts.get_gateway(capture.account_id).adapter.check_amount(amount, case.currency)
+        except Unsupported as error:
+            raise Refused(str(error)) from None
+        return Preview(
+            will=[
+                f"Ask the provider to refund {format_money(amount, case.currency)} to the buyer.",
+                "Once the provider confirms it: book it out of suspense, lift the hold and close this case.",
+            ],
+            will_not=[
+                "Touch what the buyer paid for the order.",
+                "Tell the shop or the customer of a refund.",
+            ],
+            needs_approval=approvals.above_refund_limit(case.merchant_id, amount, case.currency),
+            facts=dossier_of(case).payment.version,
+        )
+
+    def run(self, case: Case, inputs: Inputs, mandate: Mandate) -> str:
+        ask = commands.Ask(
+            subject_of(case).merchant_id, f"remedy-{mandate.key}", mandate.actor, Origin.OPERATOR
+        )
+        # The operator's reason is for the audit log. A refund's own may be shown to the buyer.
+        commands.refund_stray(ask, case.payment_id, case.subject, case.currency, "")
+        return "The refund is on its way. The case closes when the provider confirms it."
+
+
+class WriteOff(Repair):
+    name = "write_off"
+    label = "Write it off"
+    hint = "No refund of ours will settle it: it was repaid another way, lost in a dispute, or overpaid."
+    done = "The stray money was written off."
+    last_resort = True
+    reasons = (Reason.STRAY_MONEY,)
+
+    def applies(self, case: Case) -> bool:
+        return kind_of(case) == "stray" and repairs.may_write_off(dossier_of(case), subject_of(case))
+
+    def fields(self, case: Case) -> dict[str, forms.Field]:
+        return {"evidence": evidence_field()}
+
+    def repair(self, dossier: Dossier, case: Case, inputs: Inputs) -> object:
+        return repairs.write_off(dossier, dossier.get(case.subject), case.currency)
+
+    def warnings(self, case: Case, inputs: Inputs) -> list[str]:
+        if amount := _refundable(case):
+            return [f"The buyer does not get {format_money(amount, case.currency)} back through Cuadre."]
+        return []
+
+
+def _attempt(case: Case) -> Operation:
+    return dossier_of(case).get(subject_of(case).attempt_id)
+
+
+def may_be_held(case: Case) -> bool:
+    dossier, attempt = dossier_of(case), _attempt(case)
+    return not (dossier.is_canceled(attempt) or dossier.captures_on(attempt))
+
+
+class CancelAgain(Repair):
+    name = "cancel_again"
+    label = "Cancel the hold again"
+    hint = "The case closes when the provider confirms it."
+    done = "The cancel is on its way. The case closes when the provider confirms it."
+    closes = False
+    reasons = (Reason.STRAY_MONEY,)
+
+    def applies(self, case: Case) -> bool:
+        return (
+            kind_of(case) == "uncanceled"
+            and may_be_held(case)
+            and not dossier_of(case).open_on(_attempt(case), Kind.CAPTURE, Kind.CANCEL)
+        )
+
+    def repair(self, dossier: Dossier, case: Case, inputs: Inputs) -> object:
+        return repairs.cancel_again(dossier, dossier.get(subject_of(case).attempt_id))
+
+
+class DismissHold(OnPayment, Dismiss):
+    name = "dismiss_hold"
+    reasons = (Reason.STRAY_MONEY,)
+
+    def applies(self, case: Case) -> bool:
+        return kind_of(case) == "uncanceled"
+
+    def warnings(self, case: Case) -> list[str]:
+        if not may_be_held(case):
+            return []
+        held = format_money(_attempt(case).amount, case.currency)
+        return [f"{held} may stay held on the buyer's card until the hold runs out by itself."]

@@ -1,0 +1,171 @@
+"""What only the provider knows: ask it, or record what a person found there."""
+
+from django import forms
+from django.db.models import Q
+
+from core.approvals import Mandate, Preview
+from core.cases import Reason
+from core.models import Case
+from core.operators import Refused
+from core.outbox import queue
+from core.remedies import Dismiss, Inputs, Remedy
+from payments import store, tags
+from payments.models import Kind, Operation
+from payments.remedies.rehearsal import (
+    OnPayment,
+    Repair,
+    copy_of,
+    dossier_of,
+    is_parked,
+    kind_of,
+    named,
+    subject_of,
+)
+from payments.rules import repairs
+from payments.rules.dossier import Dossier, Verdict
+
+
+def evidence_field() -> forms.Field:
+    return forms.CharField(
+        label="Evidence",
+        max_length=500,
+        help_text="Where a second person can see it: a page at the provider, a report or a support ticket.",
+    )
+
+
+class AskProvider(OnPayment):
+    name = "ask_provider"
+    label = "Ask the provider now"
+    hint = "Reads its present word, and shows the answer here. A safe first move."
+    closes = False
+    reasons = (
+        Reason.AMOUNT_CONFLICT,
+        Reason.CONTRADICTION,
+        Reason.UNRESOLVED_UNKNOWN,
+        Reason.STRAY_MONEY,
+        Reason.REVERSAL,
+        Reason.DISPUTE,
+    )
+
+    def applies(self, case: Case) -> bool:
+        return dossier_of(case).capabilities(subject_of(case)).look_up
+
+    def preview(self, case: Case, inputs: Inputs) -> Preview:
+        return Preview(
+            will=[
+                f"Read the {named(subject_of(case))} at the provider, and show the answer on this case.",
+                "Bring the payment and the books in line with that answer, as any look-up does.",
+            ],
+            will_not=["Send the request again.", "Book or announce anything a second time."],
+        )
+
+    def run(self, case: Case, inputs: Inputs, mandate: Mandate) -> str:
+        queue.enqueue([store.look_up_job(subject_of(case))])
+        return "The provider is being asked. Its answer will appear here."
+
+
+class SettleUnknown(Repair):
+    name = "settle_unknown"
+    label = "Settle it with evidence"
+    hint = "You have seen at the provider whether it took effect."
+    done = "It was settled with evidence from the provider."
+    reasons = (Reason.UNRESOLVED_UNKNOWN, Reason.TECHNICAL_ERROR)
+
+    def applies(self, case: Case) -> bool:
+        return (kind_of(case) == "unresolved" or is_parked(case, store.SEND)) and subject_of(case).is_open
+
+    def fields(self, case: Case) -> dict[str, forms.Field]:
+        operation = subject_of(case)
+        outcomes = [("succeeded", "It took effect"), ("failed", "It did not, and never will")]
+        fields = {
+            "outcome": forms.ChoiceField(
+                label=f"The {named(operation)}", choices=outcomes, widget=forms.RadioSelect
+            )
+        }
+        if not operation.provider_reference and operation.kind in (Kind.AUTHORIZE, Kind.CAPTURE, Kind.REFUND):
+            fields["reference"] = forms.RegexField(
+                r"^[\w.:-]+\Z",
+                label="The provider's reference",
+                max_length=255,
+                strip=True,
+                required=False,
+                help_text="Needed if it took effect: later notices and reports are matched by it.",
+            )
+        return fields | {"evidence": evidence_field()}
+
+    def preview(self, case: Case, inputs: Inputs) -> Preview:
+        if inputs["outcome"] == "succeeded" and "reference" in inputs:
+            if not (reference := inputs["reference"]):
+                raise Refused(
+                    "Give the provider's reference, or its own notice would be booked a second time."
+                )
+            holders = Operation.objects.filter(
+                Q(provider_reference=reference) | Q(alias=reference), account_id=case.account_id
+            )
+            if other := holders.exclude(payment_id=case.payment_id).first():
+                raise Refused(f"That reference belongs to payment {other.payment_id}.")
+        return super().preview(case, inputs)
+
+    def repair(self, dossier: Dossier, case: Case, inputs: Inputs) -> object:
+        operation, succeeded = dossier.get(case.subject), inputs["outcome"] == "succeeded"
+        reference = inputs.get("reference") or operation.provider_reference
+        repairs.settle(
+            dossier, operation, tags.tag_of(operation.id), succeeded=succeeded, reference=reference
+        )
+        if operation.is_open:
+            raise Refused("That reference belongs to another operation of this payment.")
+        return None
+
+    def warnings(self, case: Case, inputs: Inputs) -> list[str]:
+        if inputs["outcome"] == "succeeded":
+            return []
+        return ["The shop may then try again. If this one did take effect, the money moves twice."]
+
+
+class ConfirmExpired(Repair):
+    name = "confirm_expired"
+    label = "Confirm that the hold is gone"
+    hint = "The provider shows the authorization as expired or released."
+    done = "The hold was confirmed as expired."
+    reasons = (Reason.UNRESOLVED_UNKNOWN,)
+
+    def applies(self, case: Case) -> bool:
+        # Not while a capture is unanswered: settling that closes this case too.
+        return kind_of(case) == "expired" and self.repair(copy_of(case), case, {}) is Verdict.APPLIED
+
+    def fields(self, case: Case) -> dict[str, forms.Field]:
+        return {"evidence": evidence_field()}
+
+    def repair(self, dossier: Dossier, case: Case, inputs: Inputs) -> object:
+        return repairs.confirm_expired(dossier, tags.tag_of(case.subject))
+
+
+class DismissLookUp(Dismiss):
+    name = "dismiss_look_up"
+    reasons = (Reason.TECHNICAL_ERROR,)
+
+    def applies(self, case: Case) -> bool:
+        return is_parked(case, store.LOOK_UP)
+
+    def warnings(self, case: Case) -> list[str]:
+        return ["The provider's answer stays unread. Whatever prompted the question keeps its own case."]
+
+
+class CredentialsFixed(Remedy):
+    name = "credentials_fixed"
+    label = "The credentials are fixed"
+    hint = "Enter working ones on the account's page first."
+    reasons = (Reason.TECHNICAL_ERROR,)
+
+    def applies(self, case: Case) -> bool:
+        return kind_of(case) == "credentials"
+
+    def preview(self, case: Case, inputs: Inputs) -> Preview:
+        return Preview(
+            will=[],
+            will_not=["Drop any call. Those that were refused are still being retried."],
+            warnings=["If the provider refuses the credentials again, a new case opens."],
+        )
+
+    def run(self, case: Case, inputs: Inputs, mandate: Mandate) -> str:
+        return "The credentials were reported fixed."

@@ -1,0 +1,100 @@
+"""Reads again the receipts that an older version filed, in case it was wrong to."""
+
+from typing import NamedTuple
+
+from django.conf import settings
+from django.db import transaction
+from django.db.models import CharField, Count, Exists, Max, OuterRef, QuerySet, Value
+from django.db.models.functions import Concat
+
+from core import audit_log, db
+from core.approvals import Preview
+from core.models import Job, Lane
+from core.operators import require_reason
+from core.outbox import queue
+from core.outbox.queue import NewJob
+from core.replay import NOT_REPEATED, Merchants, group_key, paced
+from webhooks import inbox, receipts
+from webhooks.models import Receipt
+
+# Filed notices can run to millions. The list looks at the latest, and a replay takes so many at a time.
+MOST = 50_000
+
+
+class Filed(NamedTuple):
+    """Receipts of one type that one older version filed for one reason, and whose bodies are still kept."""
+
+    type: str
+    reason: str
+    code_version: str
+    receipts: int
+    last_receipt: str
+
+    @property
+    def key(self) -> str:
+        return group_key(self.type, self.reason, self.code_version)
+
+
+def _filed(merchants: Merchants) -> QuerySet[Receipt]:
+    found = (
+        Receipt.objects.filter(status=Receipt.Status.FILED, body__isnull=False)
+        .exclude(code_version=settings.RELEASE)
+        # That was a person's decision.
+        .exclude(reason=receipts.DISMISSED)
+    )
+    return found if merchants is None else found.filter(account__merchant_id__in=merchants)
+
+
+def filed_groups(merchants: Merchants = None) -> list[Filed]:
+    latest = _filed(merchants).order_by("-id").values_list("id", flat=True)
+    since = next(iter(latest[MOST : MOST + 1]), "")
+    grouped = (
+        _filed(merchants)
+        .filter(id__gt=since)
+        .values_list("type", "reason", "code_version")
+        .annotate(count=Count("*"), last=Max("id"))
+    )
+    with db.scanning():
+        return [Filed(*row) for row in grouped.order_by("-last")]
+
+
+def preview(group: Filed) -> Preview:
+    return Preview(
+        will=[
+            f"Read {group.receipts:,} of these notices again with the running version, newest first.",
+            "Apply those that it now understands, open a case where one is needed, and file the rest again.",
+        ],
+        will_not=NOT_REPEATED,
+    )
+
+
+@transaction.atomic
+def read_again(
+    group: Filed, *, rate: int, actor: str, reason: str, limit: int | None = None, merchants: Merchants = None
+) -> int:
+    """Returns how many were queued. A rival's copy of a job merges with ours, and a second reading is old news."""
+    reason = require_reason(reason)
+    job = Concat(Value(queue.job_id(inbox.READ, "")), OuterRef("id"), output_field=CharField())
+    same = {"type": group.type, "reason": group.reason, "code_version": group.code_version}
+    chosen = _filed(merchants).filter(~Exists(Job.objects.filter(id=job)), id__lte=group.last_receipt, **same)
+    rows = list(
+        chosen.order_by("-id").values_list("id", "account__merchant_id")[: min(limit or MOST, group.receipts)]
+    )
+    queue.enqueue(
+        [
+            NewJob(Lane.RECEIPTS, inbox.READ, receipt_id, not_before=start)
+            for (receipt_id, _), start in zip(rows, paced(len(rows), rate), strict=True)
+        ]
+    )
+    for merchant_id in {merchant_id for _, merchant_id in rows}:
+        audit_log.record(
+            actor=actor,
+            action="replay.filed",
+            subject=group.type,
+            merchant_id=merchant_id,
+            reason=reason,
+            code_version=group.code_version,
+            rate=rate,
+            receipts=sum(merchant == merchant_id for _, merchant in rows),
+        )
+    return len(rows)

@@ -1,0 +1,64 @@
+"""How far the provider's notice got: stored, read and matched."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from core.cases import Reason
+from core.models import Case
+from core.steps import Stage, State, Step, queued
+from webhooks.models import Receipt
+
+Status = Receipt.Status
+
+# Of a payment's notices, the one that a case most likely rests on comes first.
+_TELLING: list[str] = [Status.PARKED, Status.WAITING, Status.APPLIED, Status.OLD_NEWS]
+
+
+def is_about_receipt(case: Case) -> bool:
+    return case.subject.startswith("rcp_")
+
+
+def _receipt_of(case: Case) -> Receipt | None:
+    receipts = Receipt.objects.defer("body")
+    if is_about_receipt(case):
+        return receipts.get(id=case.subject)
+    if not case.payment_id or case.reason == Reason.TECHNICAL_ERROR:
+        return None
+    own = receipts.filter(payment_id=case.payment_id, status__in=_TELLING).order_by("-id")
+    return min(own, key=lambda receipt: _TELLING.index(receipt.status), default=None)
+
+
+def steps_of_receipt(case: Case) -> Iterator[Step]:
+    if (receipt := _receipt_of(case)) is None:
+        return
+    yield Step(
+        stage=Stage.RECEIVE,
+        title=f"Store the provider's notice{f' {receipt.type}' if receipt.type else ''}",
+        state=State.DONE,
+        detail=f"{receipt.verification.capitalize()}.",
+        at=receipt.received_at,
+        proof=receipt.id,
+        guard="An account has one receipt per provider event, so a copy is acknowledged and dropped.",
+    )
+    by_version = partial(Step, at=receipt.read_at, code_version=receipt.code_version)
+    read = partial(by_version, stage=Stage.READ, title="Read it")
+    match = partial(by_version, stage=Stage.MATCH, title="Match it to a payment")
+    if receipt.payment_id:
+        yield read(
+            state=State.DONE, guard="Reading changes nothing. Facts that we have already are old news."
+        )
+        yield match(state=State.DONE, proof=receipt.payment_id)
+    elif case.resolved_at:
+        yield read(state=State.SKIPPED, detail=receipt.reason)
+    else:
+        state = State.UNDER_WAY if queued(case) else State.MISSING
+        if case.reason == Reason.UNKNOWN_ORDER:
+            yield read(state=State.DONE)
+            detail = "It has no tag or reference that we know."
+            yield match(state=state, detail=detail, remedies=("link", "read_again"))
+        else:
+            detail = case.error or "Its type is not known."
+            yield read(state=state, detail=detail, remedies=("run_again", "read_again"))
+            yield Step(stage=Stage.MATCH, title="Match it to a payment", state=State.WAITING)
+        yield Step(stage=Stage.BOOK, title="Book what it reports", state=State.WAITING)
+        yield Step(stage=Stage.PUBLISH, title="Tell the shop", state=State.WAITING)
