@@ -1,10 +1,144 @@
 """Which days and batches the imported files cover."""
 
-from datetime import date
+from collections import defaultdict
+from collections.abc import Iterable
+from datetime import date, timedelta
+from itertools import pairwise
+from typing import NamedTuple
 
-from core.models import Merchant
+from django.db.models import QuerySet
+
+from core.models import Merchant, ProviderAccount
+from core.money import format_money
+from ledger.models import Journal
+from reconciliation import deposits
+from reconciliation.formats.traits import SETTLING, STATEMENTS
+from reconciliation.models import Import
+
+DAY = timedelta(days=1)
+_ADMITTED = (Import.Status.REVIEWING, Import.Status.DONE)
+
+
+class Span(NamedTuple):
+    """Days, with both ends included."""
+
+    first: date
+    last: date
+
+    def __str__(self) -> str:
+        return f"{self.first}" if self.first == self.last else f"{self.first} to {self.last}"
+
+    def holds(self, day: date) -> bool:
+        return self.first <= day <= self.last
+
+
+def reports(account: ProviderAccount) -> QuerySet[Import]:
+    return Import.objects.filter(account=account, status__in=_ADMITTED, format__in=SETTLING)
+
+
+def statements(merchant_id: str) -> QuerySet[Import]:
+    return Import.objects.filter(merchant=merchant_id, status__in=_ADMITTED, format__in=STATEMENTS)
+
+
+def covered(files: QuerySet[Import]) -> list[Span]:
+    spans: list[Span] = []
+    for first, last in (
+        files.exclude(first_day=None).order_by("first_day").values_list("first_day", "last_day")
+    ):
+        assert first and last
+        if spans and first <= spans[-1].last + DAY:
+            spans[-1] = Span(spans[-1].first, max(last, spans[-1].last))
+        else:
+            spans.append(Span(first, last))
+    return spans
+
+
+def gaps(spans: list[Span]) -> list[Span]:
+    return [Span(before.last + DAY, after.first - DAY) for before, after in pairwise(spans)]
+
+
+def missing_batches(account: ProviderAccount) -> list[str]:
+    """Batch numbers rise by one, so a skipped number is a report that was never imported."""
+    numbers = defaultdict(set)
+    for batches in reports(account).exclude(batches=[]).values_list("batches", flat=True):
+        for name, number in batches:
+            numbers[name].add(number)
+    return [
+        f"batch {before + 1}{f' to {after - 1}' if after - before > 2 else ''}{f' of {name}' if name else ''}"
+        for name, seen in sorted(numbers.items())
+        for before, after in pairwise(sorted(seen))
+        if after - before > 1
+    ]
 
 
 def missing_for_month(merchant: Merchant, month: date) -> list[str]:
-    """One sentence for each report or statement that the month still lacks. Empty when nothing is missing."""
-    raise NotImplementedError
+    """One sentence for each report or statement that the month still lacks. Empty when nothing is missing.
+
+    A file seldom states its period, so a day counts as missing only if money of ours moved on it.
+    """
+    first = month.replace(day=1)
+    period = Span(first, (first + 31 * DAY).replace(day=1) - DAY)
+    unfinished = Import.objects.filter(merchant=merchant).exclude(
+        status__in=(Import.Status.STORING, Import.Status.DONE, Import.Status.REFUSED)
+    )
+    missing = [f"{file.name} is still being imported." for file in unfinished.order_by("id")]
+    for account in ProviderAccount.objects.filter(merchant=merchant).order_by("id"):
+        spans = covered(reports(account))
+        days = (first + n * DAY for n in range(period.last.day))
+        moved = Journal.objects.filter(merchant=merchant, provider_account=account).exclude(operation_id="")
+        bare = [
+            day
+            for day in days
+            if not _within(spans, day) and moved.filter(book_date=day, effective_date=day).exists()
+        ]
+        missing += [f"No report of {account} covers {span}." for span in _runs(bare, spans)]
+        missing += [f"No report of {account} holds {batch}." for batch in missing_batches(account)]
+    spans, payouts = covered(statements(merchant.id)), deposits.in_transit(merchant.id)
+    canceled = deposits.canceled(payouts)
+    due = {each.arrival for each in payouts if period.holds(each.arrival) and each.id not in canceled}
+    bare = sorted(day for day in due if not _within(spans, day))
+    missing += [f"No bank statement covers {span}, when payouts were due." for span in _runs(bare, spans)]
+    return missing + list(_broken_balances(merchant, period))
+
+
+def _within(spans: list[Span], day: date) -> bool:
+    return any(span.holds(day) for span in spans)
+
+
+def _runs(days: list[date], spans: list[Span]) -> list[Span]:
+    """Uncovered days, joined wherever no file lies between them."""
+    runs: list[Span] = []
+    for day in days:
+        if runs and not any(runs[-1].last < span.first < day for span in spans):
+            runs[-1] = Span(runs[-1].first, day)
+        else:
+            runs.append(Span(day, day))
+    return runs
+
+
+def _broken_balances(merchant: Merchant, period: Span) -> Iterable[str]:
+    """A statement should open with a balance that an earlier one closed with, unless they overlap."""
+    by_account = defaultdict(list)
+    for listed in statements(merchant.id).values_list("statements", flat=True):
+        for each in listed:
+            if each["first_day"] and None not in (each["opening"], each["closing"]):
+                by_account[each["account"], each["currency"]].append(each)
+    for (number, currency), own in sorted(by_account.items()):
+        own.sort(key=lambda each: (each["first_day"], each["last_day"]))
+        reached = own[0]
+        for each in own[1:]:
+            start, end = date.fromisoformat(each["first_day"]), date.fromisoformat(reached["last_day"])
+            if (
+                end < start
+                and end <= period.last
+                and start >= period.first
+                and each["opening"] != reached["closing"]
+            ):
+                closing, opening = (
+                    format_money(amount, currency) for amount in (reached["closing"], each["opening"])
+                )
+                yield (
+                    f"A statement of {number or 'the bank account'} is missing: "
+                    f"one closes on {end} with {closing}, and the next opens on {start} with {opening}."
+                )
+            reached = each if each["last_day"] >= reached["last_day"] else reached

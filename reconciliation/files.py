@@ -21,6 +21,16 @@ def append(file: Import, data: bytes) -> None:
     file.size += len(data)
 
 
+def store(file: Import, content: IO[bytes]) -> str:
+    """Store it all, a chunk in each transaction, and return the SHA-256 of what was stored."""
+    content.seek(0)
+    found = hashlib.sha256()
+    while piece := content.read(CHUNK_BYTES):
+        found.update(piece)
+        append(file, piece)
+    return found.hexdigest()
+
+
 def open_stored(file: Import) -> IO[bytes]:
     """The file as it was given. It holds one chunk in memory, and no transaction."""
     return io.BufferedReader(_Stored(file.id, file.size), CHUNK_BYTES // 16)
@@ -28,10 +38,7 @@ def open_stored(file: Import) -> IO[bytes]:
 
 def digest(content: IO[bytes]) -> str:
     content.seek(0)
-    found = hashlib.sha256()
-    while piece := content.read(CHUNK_BYTES):
-        found.update(piece)
-    return found.hexdigest()
+    return hashlib.file_digest(content, "sha256").hexdigest()  # type: ignore[arg-type]
 
 
 class _Stored(io.RawIOBase):

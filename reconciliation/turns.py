@@ -15,5 +15,10 @@ def turn(merchant_id: str) -> Iterator[None]:
     is the merchant's because one bank statement serves all its provider accounts. Payments never take it.
     """
     with transaction.atomic():
-        db.run("SELECT pg_advisory_xact_lock(hashtextextended('reconciliation ' || $1, 0))", merchant_id)
+        wait(merchant_id)
         yield
+
+
+def wait(merchant_id: str) -> None:
+    """Make the caller's transaction a turn."""
+    db.run("SELECT pg_advisory_xact_lock(hashtextextended('reconciliation ' || $1, 0))", merchant_id)

@@ -114,7 +114,9 @@ def payout_rows(
         movements.append((returned, Kind.PAYOUT_REVERSAL, "payout_reversal", amount))
     for key, kind, word, net in movements:
         row = Row(line, key, kind, word, *moment, currency, net, 0, net, currency, net)
-        yield row._replace(reference=payout, payout=payout, bank_reference=trace_id, value_day=arrival)
+        if kind is Kind.PAYOUT:
+            row = row._replace(payout=payout, value_day=arrival)
+        yield row._replace(reference=payout, bank_reference=trace_id)
 
 
 def read(header: Header, options: Options, controls: Controls) -> Iterator[Row]:
@@ -153,7 +155,8 @@ def read(header: Header, options: Options, controls: Controls) -> Iterator[Row]:
             )
         kind = kind_of(word, source, gross)
         if kind in PAYOUT_KINDS:
-            payout = source or payout
+            # Money that came back is a member of the next payout, and its source is the one that failed.
+            payout = (source or payout) if kind is Kind.PAYOUT else payout
             if lists_payouts and (gross > 0) == (kind is Kind.PAYOUT):
                 gross, net = -gross, -net
         else:

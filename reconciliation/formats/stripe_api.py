@@ -47,6 +47,7 @@ def read(source: Source, options: Options, controls: Controls) -> Iterator[Row]:
 
 def _merged(transaction: Row, payout: Row) -> Row:
     return transaction._replace(
+        payout=payout.payout or transaction.payout,
         bank_reference=payout.bank_reference or transaction.bank_reference,
         value_day=payout.value_day or transaction.value_day,
     )
@@ -127,10 +128,10 @@ def _transaction(line: int, item: Json, payout: str, controls: Controls) -> Row:
         charge_id=reference if is_charge else _id(source, "charge"),
         tag=own_tag or payment_tag,
         payment_tag=payment_tag,
-        payout=reference if kind in stripe.PAYOUT_KINDS else payout,
+        payout=reference if kind is Kind.PAYOUT else payout,
         bank_reference=_trace_id(source),
         text=text_at(item, "description")[:MAX_TEXT_CHARS] if kind in stripe.DESCRIBED_KINDS else "",
-        value_day=_arrival(source),
+        value_day=_arrival(source) if kind is Kind.PAYOUT else None,
     )
 
 

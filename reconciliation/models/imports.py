@@ -54,6 +54,7 @@ class Import(models.Model):
     bytes_read = models.BigIntegerField(default=0)
     rows_read = models.BigIntegerField(default=0)
     slices_numbered = models.IntegerField(default=0)
+    last_taken = models.BigIntegerField(default=0, help_text="The id of the last staged row that was taken.")
     rows_taken = models.BigIntegerField(default=0, help_text="Added, or found to be stored already.")
     rows_added = models.BigIntegerField(default=0)
     rows_disputed = models.BigIntegerField(default=0, help_text="Stored already, with other amounts.")
@@ -114,6 +115,9 @@ class AccountState(models.Model):
     """Where a provider account's recurring work stands, so that any process can take its next step."""
 
     account = models.OneToOneField(ProviderAccount, models.PROTECT, primary_key=True, related_name="+")
+    opening_balances = models.JSONField(
+        default=dict, help_text="What the provider owed at `books_from`, by currency."
+    )
     review_stage = KeyField(blank=True, help_text="Empty when no review is under way.")
     reviewed_row = models.BigIntegerField(default=0)
     reviewed_at = models.DateTimeField(null=True)

@@ -34,8 +34,8 @@ class Batch(models.Model):
 class Payout(models.Model):
     """Money on its way to the bank or, with a negative amount, back from it.
 
-    It is in transit while `booked` is not zero and it has no `deposit`. A payout and its return that both
-    lack one cancel out.
+    It is in transit unless it is `outside` or has a `matched_by`. A payout and its return that are both in
+    transit cancel out.
     """
 
     id = KeyField(primary_key=True)
@@ -64,7 +64,9 @@ class Payout(models.Model):
     deposit = models.OneToOneField(
         ReportRow, null=True, related_name="deposit_of", help_text="Booked as `ID:deposit`.", **unchecked()
     )
-    matched_by = KeyField(blank=True, help_text="`reference`, `amount` or `hand`.")
+    matched_by = KeyField(
+        blank=True, help_text="`reference`, `amount`, `hand`, or `correction` if it was written off."
+    )
 
     class Meta:
         triggers = [never_deleted()]

@@ -1,0 +1,49 @@
+from pathlib import Path
+from typing import Any
+
+from django.core.management.base import BaseCommand, CommandError, CommandParser
+
+from reconciliation import imports
+from reconciliation.formats import Unreadable
+from reconciliation.formats.arguments import add_reading_arguments, reading_options
+from reconciliation.management import terminal
+from reconciliation.models import Import
+
+
+class Command(BaseCommand):
+    help = "Import a provider report or bank statement, and reconcile it. Run it again to resume."
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        parser.add_argument("file", type=Path)
+        terminal.add_account_argument(parser, "; for a bank statement, any of the merchant's")
+        parser.add_argument(
+            "--bank-account", default="", help="the number or a name, if the statement has none"
+        )
+        parser.add_argument(
+            "--insist", action="store_true", help="even if it looks like another account's report"
+        )
+        add_reading_arguments(parser)
+
+    def handle(self, *args: Any, **arguments: Any) -> None:
+        account, path = terminal.account_named(arguments["account"]), arguments["file"]
+        try:
+            with Path(path).open("rb") as content:
+                file = imports.submit(
+                    account,
+                    content,
+                    name=Path(path).name,
+                    actor=terminal.ACTOR,
+                    origin=Import.Origin.COMMAND,
+                    options=reading_options(arguments),
+                    bank_account=arguments["bank_account"],
+                    insisted=arguments["insist"],
+                )
+        except OSError as fault:
+            raise CommandError(f"{path}: {fault.strerror or fault}") from None
+        except Unreadable as fault:
+            raise CommandError(f"{path}: {fault}") from None
+        if file.is_finished:
+            self.stdout.write(
+                f"This file was imported on {file.created_at:%Y-%m-%d}, so nothing was added. Then:"
+            )
+        self.stdout.write(terminal.run_and_describe(file))

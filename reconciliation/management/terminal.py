@@ -1,0 +1,69 @@
+"""What the import commands share: the account argument, the progress bar and the summary."""
+
+from django.core.management.base import CommandError, CommandParser
+from tqdm import tqdm
+
+from core.models import ProviderAccount
+from reconciliation import imports
+from reconciliation.coverage import Span
+from reconciliation.models import Import, Mismatch, State
+
+ACTOR = "command"
+_FLAGS = {"insisted": "--insist"}
+
+
+def add_account_argument(parser: CommandParser, more: str = "") -> None:
+    parser.add_argument("--account", required=True, metavar="ID", help=f"the provider account{more}")
+
+
+def account_named(account_id: str) -> ProviderAccount:
+    accounts = ProviderAccount.objects.select_related("merchant").order_by("id")
+    if account := accounts.filter(id=account_id).first():
+        return account
+    known = "".join(f"\n  {each.id}  {each} of {each.merchant}" for each in accounts[:20])
+    raise CommandError(f"There is no provider account {account_id!r}.{known and ' There are:'}{known}")
+
+
+def run_and_describe(file: Import) -> str:
+    with tqdm(
+        total=1.0, bar_format="{desc:<24}{percentage:3.0f}% |{bar}| {elapsed}", disable=None, leave=False
+    ) as bar:
+
+        def show(progress: imports.Progress) -> None:
+            bar.set_description_str(progress.label, refresh=False)
+            bar.update(progress.fraction - bar.n)
+
+        file = imports.run(file, show)
+    if file.status == Import.Status.REFUSED:
+        flag = _FLAGS.get(file.needs, f"--{file.needs.replace('_', '-')}")
+        raise CommandError(
+            f"{file.name}: {file.error}{f' See {flag}.' if file.needs else ''} Nothing was changed."
+        )
+    return _describe(file)
+
+
+def _describe(file: Import) -> str:
+    summary = imports.summary(file)
+    period = f", {Span(file.first_day, file.last_day)}" if file.first_day and file.last_day else ""
+    lines = [
+        ("File", f"{file.name} ({file.format}{period})"),
+        (
+            "Rows",
+            f"{file.rows_read:,} read, {file.rows_added:,} added, {file.rows_read - file.rows_added:,} stored before",
+        ),
+    ]
+    if file.is_statement:
+        lines.append(("", f"{summary.deposits:,} matched to a payout"))
+    lines += [
+        ("", f"{summary.states[state]:,} {str(state.label).lower()}")
+        for state in State
+        if state in summary.states
+    ]
+    lines.append(("Journals", f"{file.journals:,} posted"))
+    lines += [("Failed check", check) for check in file.failed_checks]
+    lines += [("Warning", warning) for warning in file.warnings]
+    kinds = [
+        f"{count:,} {str(Mismatch(kind).label).lower()}" for kind, count in sorted(summary.mismatches.items())
+    ]
+    lines.append(("Open cases", ", ".join(kinds) or "none"))
+    return "\n".join(f"{label:<14}{text}" for label, text in lines)

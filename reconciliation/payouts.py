@@ -1,0 +1,116 @@
+"""Payouts and their returns, from a report's rows to the money in transit."""
+
+from collections.abc import Sequence
+
+from django.db.models import F, Q
+
+from core.ids import new_id
+from core.models import ProviderAccount
+from ledger.drafts import Account
+from ledger.posting import post
+from reconciliation import posting
+from reconciliation.formats import Kind
+from reconciliation.formats.traits import TRAITS
+from reconciliation.models import Batch, Payout, ReportRow
+
+# Payouts booked in one transaction.
+PER_STEP = 2000
+
+
+def _new(account: ProviderAccount, **fields: object) -> Payout:
+    return Payout(id=new_id("out"), merchant_id=account.merchant_id, account=account, **fields)
+
+
+def record(account: ProviderAccount, row_ids: Sequence[int]) -> None:
+    """Note the payouts and returns among new rows. `book` posts them."""
+    if not row_ids:
+        return
+    rows = ReportRow.objects.filter(
+        account=account,
+        id__range=(min(row_ids), max(row_ids)),
+        kind__in=(Kind.PAYOUT, Kind.PAYOUT_REVERSAL),
+    )
+    new = set(row_ids)
+    stated = [row for row in rows.annotate(batch_id=F("match__batch")).order_by("id") if row.id in new]
+    implied = {
+        each.batch_id: each
+        for each in Payout.objects.filter(row=None, batch__in=[row.batch_id for row in stated])
+    }
+    added = []
+    for row in stated:
+        sent = row.kind == Kind.PAYOUT
+        payout = (implied.pop(row.batch_id, None) if sent else None) or _new(account, currency=row.currency)
+        payout.row, payout.batch_id = row, row.batch_id if sent else None
+        payout.reference, payout.bank_reference = row.reference or row.payout, row.bank_reference
+        payout.day = row.effective_date
+        payout.arrival = (row.value_day if sent else None) or row.effective_date
+        if not payout.matched_by:
+            payout.amount = -row.gross
+        if payout._state.adding:
+            payout.outside = payout.day < account.books_from
+            added.append(payout)
+        else:
+            payout.save()
+    Payout.objects.bulk_create(added)
+
+
+def book(account: ProviderAccount, actor: str) -> int:
+    """Bring payouts in line with the rows stored so far, and post some. Returns the number of journals."""
+    if TRAITS[account.provider].implies_payouts:
+        _imply(account)
+    _link_returns(account)
+    covered = Q(outside=True, day__lt=account.books_from, currency__in=posting.opened_currencies(account))
+    due = list(Payout.objects.filter(account=account).exclude(booked=F("amount")).exclude(covered)[:PER_STEP])
+    journals = []
+    for payout in due:
+        kind, to = "payout", Account.PAYOUTS_IN_TRANSIT
+        if payout.outside:
+            kind, to = "outside_activity", Account.OUTSIDE_ACTIVITY
+        elif payout.amount < 0 and payout.batch_id is None:
+            kind = "payout_return"
+        lines = posting.move(payout.amount - payout.booked, payout.currency, to, Account.PROCESSOR_RECEIVABLE)
+        payout.booked, payout.postings = payout.amount, payout.postings + 1
+        day = min(payout.day, posting.today(account))
+        key = f"{payout.id}:{payout.postings}"
+        journals.append(posting.draft(account, key, kind, lines, day, actor, memo=payout.reference))
+    post(journals)
+    Payout.objects.bulk_update(due, ["booked", "postings"])
+    return len(journals)
+
+
+def _imply(account: ProviderAccount) -> None:
+    """Without a row of its own, a payout is the sum of its members, and grows as more of them are imported."""
+    batches = Batch.objects.filter(account=account, payouts=None).exclude(net=0)
+    Payout.objects.bulk_create(
+        _new(
+            account,
+            batch=batch,
+            reference=batch.reference,
+            amount=batch.net,
+            currency=batch.currency,
+            day=(day := batch.arrival or batch.last_day),
+            arrival=day,
+            outside=day < account.books_from,
+        )
+        for batch in batches
+    )
+    grown = Payout.objects.filter(account=account, row=None, matched_by="").exclude(amount=F("batch__net"))
+    for payout_id, net in grown.values_list("id", "batch__net"):
+        Payout.objects.filter(id=payout_id).update(amount=net)
+
+
+def _link_returns(account: ProviderAccount) -> None:
+    own = Payout.objects.filter(account=account)
+    for back in own.filter(row__kind=Kind.PAYOUT_REVERSAL, returns=None).select_related("row"):
+        assert back.row
+        equal = own.filter(amount=-back.amount, currency=back.currency, returned_by=None, day__lte=back.day)
+        names = {back.row.reference, back.row.payout} - {""}
+        found = list(
+            equal.filter(Q(reference__in=names) | Q(bank_reference__in={back.bank_reference} - {""}))
+        )
+        if not found and not (back.row.reference or back.bank_reference):
+            found = list(equal)
+        if len(found) == 1:
+            back.returns = found[0]
+            back.outside = back.outside or (found[0].outside and not back.postings)
+            back.save()

@@ -1,0 +1,122 @@
+"""Books what only a report shows: fees, chargebacks, adjustments, conversions and outside activity.
+
+One journal sums the rows of one slice, day, currency, kind and sign, and a Posting lists them.
+"""
+
+from collections.abc import Iterable, Sequence
+from datetime import date, datetime, time
+from zoneinfo import ZoneInfo
+
+from django.db.models import QuerySet
+from django.utils import timezone
+
+from core import db
+from core.models import ProviderAccount
+from core.money import MAX_AMOUNT
+from ledger.drafts import Account, JournalDraft, Line
+from ledger.models import Journal
+from ledger.posting import post
+from reconciliation.models import AccountState, Payout, Posting, ReportRow
+
+# Rows above this get a journal each, so that no slice's sum can pass what an entry holds.
+_LARGE = MAX_AMOUNT // 100_000
+_AGAINST = {
+    "fee": Account.PROVIDER_FEES,
+    "chargeback": Account.CHARGEBACKS,
+    "adjustment": Account.PROVIDER_ADJUSTMENTS,
+    "conversion": Account.CURRENCY_CONVERSION,
+    "outside_activity": Account.OUTSIDE_ACTIVITY,
+}
+
+# What each row adds to the receivable. Its fee is booked when it is first stored (`$2`), and the rest when
+# it is explained, which may be later. A conversion also takes what the buyer paid (`paid`) from the receivable.
+_SUMS = f"""
+SELECT part.kind, line.effective_date, line.currency, sum(part.amount)::bigint,
+    part.paid_currency, sum(part.paid)::bigint, array_agg(line.id ORDER BY line.id)
+FROM reconciliation_reportrow line,
+LATERAL (
+    SELECT state, coalesce(learned ->> 'payment_currency', line.payment_currency) AS paid_currency,
+        coalesce((learned -> 'payment_amount')::bigint, line.payment_amount) AS paid,
+        CASE WHEN $2 THEN line.fee ELSE 0 END AS fee,
+        CASE WHEN line.kind IN ('payout', 'payout_reversal') THEN 0 ELSE line.gross END AS gross
+    FROM reconciliation_match WHERE row_id = line.id LIMIT 1) match,
+LATERAL (VALUES
+    ('fee', CASE WHEN state = 'outside' THEN 0 WHEN line.kind = 'fee' THEN match.gross - match.fee
+        ELSE -match.fee END, '', 0),
+    (CASE WHEN state = 'outside' THEN 'outside_activity'
+        WHEN state = 'booked' AND line.kind <> 'fee' THEN split_part(line.kind, '_', 1) END,
+        match.gross - CASE WHEN state = 'outside' THEN match.fee ELSE 0 END, '', 0),
+    (CASE WHEN state IN ('matched', 'corrected') AND match.paid_currency <> line.currency THEN 'conversion' END,
+        match.gross, match.paid_currency, match.paid)
+) part(kind, amount, paid_currency, paid)
+WHERE line.id = ANY($1::bigint[]) AND line.kind <> 'lifecycle'
+    AND part.kind IS NOT NULL AND (part.amount <> 0 OR part.paid <> 0)
+    AND NOT (state = 'outside' AND line.effective_date < $3 AND line.currency = ANY($4::text[]))
+GROUP BY part.kind, line.effective_date, line.currency, part.paid_currency, part.amount < 0, part.paid < 0,
+    CASE WHEN greatest(abs(part.amount), abs(part.paid)) > {_LARGE} THEN line.id END
+ORDER BY line.effective_date, min(line.id)
+"""
+
+
+def noon(account: ProviderAccount, day: date) -> datetime:
+    """An instant that falls on this day in the merchant's time zone."""
+    return datetime.combine(day, time(12), ZoneInfo(account.merchant.time_zone))
+
+
+def today(account: ProviderAccount) -> date:
+    return timezone.localdate(timezone=ZoneInfo(account.merchant.time_zone))
+
+
+def move(amount: int, currency: str, to: Account, source: Account) -> list[Line]:
+    """Debit `to` and credit `source`, or the other way round if the amount is negative."""
+    lines = [Line(to, amount, currency), Line(source, -amount, currency)] if amount else []
+    return lines if amount > 0 else lines[::-1]
+
+
+def draft(
+    account: ProviderAccount, key: str, kind: str, lines: Iterable[Line], day: date, actor: str, **more: str
+) -> JournalDraft:
+    return JournalDraft(
+        key, kind, account.merchant_id, account.id, tuple(lines), actor, noon(account, day), **more
+    )
+
+
+def opened_currencies(account: ProviderAccount) -> list[str]:
+    """Those with an opening balance, which already holds everything dated before `books_from`."""
+    state = AccountState.objects.filter(account=account).first()
+    return list(state.opening_balances) if state else []
+
+
+def post_rows(account: ProviderAccount, row_ids: Sequence[int], *, first: bool, actor: str) -> int:
+    """Post for rows that were just stored (`first`) or just explained. Returns the number of journals."""
+    if not row_ids:
+        return 0
+    journals, postings = [], []
+    sums = db.run(_SUMS, list(row_ids), first, account.books_from, opened_currencies(account))
+    for kind, day, currency, amount, paid_currency, paid, members in sums:
+        # A row is in one journal of a kind at most, so the ledger itself would refuse a second posting.
+        key = f"rows:{members[0]}:{kind}"
+        lines = move(amount, currency, Account.PROCESSOR_RECEIVABLE, _AGAINST[kind])
+        lines += move(-paid, paid_currency, Account.PROCESSOR_RECEIVABLE, _AGAINST[kind])
+        memo = f"{len(members):,} report row{'s' * (len(members) > 1)}"
+        journals.append(draft(account, key, kind, lines, day, actor, memo=memo))
+        postings.append({"source_key": key, "kind": kind, "effective_date": day, "row_ids": members})
+    post(journals)
+    db.write(db.Write(_LIST, [each | {"account_id": account.id} for each in postings]))
+    return len(journals)
+
+
+_LIST = "INSERT INTO reconciliation_posting SELECT * FROM json_populate_recordset(NULL::reconciliation_posting, {rows})"
+
+
+def rows_behind(journal: Journal) -> QuerySet[ReportRow]:
+    """The report rows or bank lines that a journal books or, for one of payments, that confirm it."""
+    rows = ReportRow.objects.order_by("id")
+    if posting := Posting.objects.filter(source_key=journal.source_key).first():
+        return rows.filter(id__in=posting.row_ids)
+    subject, _, step = journal.source_key.partition(":")
+    if payout := Payout.objects.filter(id=subject).first():
+        if step == "deposit":
+            return rows.filter(id=payout.deposit_id or 0)
+        return rows.filter(id=payout.row_id) if payout.row_id else rows.filter(match__batch=payout.batch_id)
+    return rows.filter(match__operation_id=journal.operation_id) if journal.operation_id else rows.none()

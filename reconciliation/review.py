@@ -1,0 +1,112 @@
+"""A review goes over all that is unexplained in one account, after each import and again as time passes."""
+
+from django.utils import timezone
+
+from core.models import Lane, ProviderAccount
+from core.outbox import queue
+from core.outbox.queue import NewJob
+from reconciliation import deposits, examination, matching, mismatches, payouts, posting, unreported
+from reconciliation.models import AccountState, Import, Match, State
+from reconciliation.turns import turn
+
+JOB = "review"
+ROWS, PAYOUTS, OPERATIONS, CASES = "rows", "payouts", "operations", "cases"
+
+ROWS_PER_STEP = 10_000
+# These are judged in Python, and may be locked until the step commits.
+PAYMENTS_PER_STEP = 300
+
+
+def restart(account: ProviderAccount) -> None:
+    """Within the caller's turn."""
+    AccountState.objects.update_or_create(account=account, defaults={"review_stage": ROWS, "reviewed_row": 0})
+
+
+def job_for(account_id: str) -> NewJob:
+    return NewJob(Lane.IMPORTS, JOB, account_id)
+
+
+def request(account: ProviderAccount) -> None:
+    """Have a worker review the account from the start."""
+    with turn(account.merchant_id):
+        restart(account)
+        queue.enqueue([job_for(account.id)])
+
+
+def request_all() -> None:
+    """Webhooks and look-ups explain rows without telling reconciliation, so it looks again now and then."""
+    for state in AccountState.objects.filter(review_stage="").select_related("account"):
+        request(state.account)
+
+
+def run(account_id: str) -> None:
+    """Review the account from start to end, in this process."""
+    account = load_account(account_id)
+    with turn(account.merchant_id):
+        restart(account)
+    while advance(account_id):
+        pass
+
+
+def load_account(account_id: str) -> ProviderAccount:
+    return ProviderAccount.objects.select_related("merchant").get(id=account_id)
+
+
+def half_stored(merchant_id: str) -> Import | None:
+    """A file with only some of its rows in. Until it has them all, the rest would look missing."""
+    return Import.objects.filter(merchant=merchant_id, status=Import.Status.MATCHING).order_by("id").first()
+
+
+def advance(account_id: str) -> bool:
+    """Take one step, and say whether another can follow now."""
+    account = load_account(account_id)
+    with turn(account.merchant_id):
+        state = AccountState.objects.get(account=account)
+        if not state.review_stage or half_stored(account.merchant_id):
+            return False
+        step(account, state, "system")
+        return bool(state.review_stage)
+
+
+def step(account: ProviderAccount, state: AccountState, actor: str) -> int:
+    """Within the caller's turn. Returns the number of journals that it posted."""
+    posted = 0
+    if state.review_stage == ROWS:
+        posted = _rows(account, state, actor)
+    elif state.review_stage == PAYOUTS:
+        posted = payouts.book(account, actor)
+        if posted < payouts.PER_STEP:
+            posted += deposits.match(account.merchant_id, actor)
+            state.review_stage = OPERATIONS
+    elif state.review_stage == OPERATIONS:
+        state.review_stage = OPERATIONS if unreported.walk(account, state) else CASES
+    else:
+        mismatches.update(account)
+        state.review_stage, state.reviewed_at = "", timezone.now()
+    state.save()
+    return posted
+
+
+def _rows(account: ProviderAccount, state: AccountState, actor: str) -> int:
+    waiting = Match.objects.filter(account=account, state=State.OPEN, row__gt=state.reviewed_row).order_by(
+        "row_id"
+    )
+    row_ids, payments = [], set()
+    for row_id, payment_id in waiting.values_list("row_id", "payment_id")[:ROWS_PER_STEP]:
+        row_ids.append(row_id)
+        payments.add(payment_id)
+        if len(payments) >= PAYMENTS_PER_STEP:
+            break
+    if not row_ids:
+        state.review_stage = PAYOUTS
+        return 0
+    state.reviewed_row = row_ids[-1]
+    return explain(account, row_ids, actor)
+
+
+def explain(account: ProviderAccount, row_ids: list[int], actor: str) -> int:
+    """Match open rows again, and post for those that are now explained. Returns the number of journals."""
+    explained = matching.match_again(account, row_ids)
+    still = Match.objects.filter(row__in=row_ids, state=State.OPEN).exclude(payment_id="")
+    explained += examination.examine(account, set(still.values_list("payment_id", flat=True)))
+    return posting.post_rows(account, explained, first=False, actor=actor)

@@ -1,0 +1,13 @@
+from celery import shared_task
+
+from reconciliation import fetching, review
+
+
+@shared_task
+def fetch_activity() -> None:
+    fetching.queue_due()
+
+
+@shared_task
+def review_accounts() -> None:
+    review.request_all()

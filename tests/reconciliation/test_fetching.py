@@ -1,0 +1,124 @@
+"""Reports that arrive without a person."""
+
+import io
+from itertools import pairwise
+
+import pytest
+from django.core.management import call_command
+
+from core.models import Lane
+from reconciliation import fetching
+from reconciliation.models import Import, Match, Payout
+from tests.fixtures import books
+
+
+@pytest.fixture(params=["stripe", "paypal"])
+def listed(request, make_world):
+    return make_world(request.param)
+
+
+def beat(world):
+    fetching.queue_due()
+    world.work(Lane.IMPORTS)
+
+
+def test_the_daily_fetch_reconciles_down_to_the_deposit_by_its_reference(listed):
+    listed.paid().refund(amount=1200)
+    listed.settle()
+    listed.sandbox.make_payouts()
+    beat(listed)
+    assert not Import.objects.exists()
+
+    listed.jump(days=1)
+    beat(listed)
+    beat(listed)
+    books.take_statement(listed)
+
+    assert (Import.objects.filter(origin="fetch").count(), Payout.objects.get().matched_by) == (
+        1,
+        "reference",
+    )
+    assert (books.unsettled(listed), listed.cases()) == ((0, 0), [])
+    assert books.take_report(listed).rows_added == 0
+
+
+def test_downtime_and_an_outage_leave_no_gap(listed):
+    for _ in range(3):
+        listed.paid()
+        listed.jump(days=6)
+    listed.sandbox.set_outage("503")
+    beat(listed)
+    assert not Match.objects.exists()
+    listed.sandbox.set_outage(None)
+
+    listed.jump(minutes=1)
+    listed.work(Lane.IMPORTS)
+
+    windows = list(Import.objects.order_by("id"))
+    assert len(windows) == 3 and all(later.first_day <= each.last_day for each, later in pairwise(windows))
+    assert (Match.objects.filter(state="matched").count(), listed.cases()) == (3, [])
+
+
+def test_a_provider_that_stays_down_becomes_a_case(stripe_world):
+    stripe_world.sandbox.set_outage("503")
+    stripe_world.jump(days=1)
+    beat(stripe_world)
+    stripe_world.jump(hours=13)
+    stripe_world.work(Lane.IMPORTS)
+    assert stripe_world.cases() == ["technical_error"]
+
+
+def test_a_fetch_adds_the_payouts_own_row_to_one_that_an_export_implied(stripe_world):
+    world, said = stripe_world, io.StringIO()
+    world.paid()
+    [first] = world.sandbox.make_payouts()
+    world.sandbox.fail_payout(first["id"])
+    world.sandbox.make_payouts()
+    books.take_report(world)
+    journals = books.journal_count()
+    world.jump(hours=2)
+
+    call_command("fetch_reports", account=world.account.id, stdout=said)
+
+    assert ("2 added" in said.getvalue(), books.journal_count()) == (True, journals)
+    books.take_statement(world)
+    assert list(Payout.objects.values_list("matched_by", flat=True)) == ["reference"] * 3
+    assert (books.unsettled(world), world.cases()) == ((0, 0), [])
+
+
+def test_a_report_that_the_provider_offers_is_downloaded_and_reconciled(make_world):
+    world = make_world("adyen")
+    world.paid()
+    [payout] = world.sandbox.make_payouts()
+    world.settle()
+    assert Import.objects.values_list("name", "status").get() == (
+        "settlement_detail_report_batch_1.csv",
+        "done",
+    )
+    assert (books.unsettled(world), world.cases()) == ((0, payout["amount"]), [])
+
+
+def test_an_accounting_report_resolves_an_unknown_capture_and_books_nothing_else(make_world):
+    world = make_world("adyen")
+    order = world.authorized()
+    world.sandbox.add_fault("response_lost", "capture")
+    order.capture()
+    world.work()
+    world.webhooks()
+    [settled, _] = books.read_rows(world.sandbox.report())
+    same = ("Psp Reference", "Merchant Reference", "Modification Merchant Reference", "TimeZone")
+    row = {name: settled[name] for name in same} | {
+        "Booking Date": settled["Creation Date"],
+        "Modification Psp Reference": settled["Modification Reference"],
+        "Payment Currency": "EUR",
+        "Captured (PC)": "72.00",
+        "Settlement Currency": "EUR",
+        "Payable (SC)": "70.00",
+        "Commission (SC)": "2.00",
+    }
+
+    books.take(
+        world, books.write_rows([row | {"Record Type": word} for word in ("SentForSettle", "Settled")])
+    )
+
+    assert (order.status, books.journal_count(), world.cases()) == ("captured", 1, [])

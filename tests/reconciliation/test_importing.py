@@ -1,0 +1,159 @@
+"""Files: kept, read once, refused whole, and resumed."""
+
+import hashlib
+import io
+
+import pytest
+from django.core.management import CommandError, call_command
+from django.db import IntegrityError
+
+from core.models import Job, Lane
+from reconciliation import admission, banks, files, imports, posting, staging
+from reconciliation.formats import Mapping, Options
+from reconciliation.models import Chunk, Import, Match, ReportRow, StagedRow
+from tests.fixtures import books
+from tests.fixtures.world import at_once
+
+
+@pytest.fixture
+def small_steps(monkeypatch):
+    monkeypatch.setattr(files, "CHUNK_BYTES", 512)
+    monkeypatch.setattr(staging, "ROWS_PER_STEP", 4)
+    monkeypatch.setattr(staging, "SKIPPED_PER_STEP", 5)
+    monkeypatch.setattr(staging, "NUMBERED_PER_STEP", 3)
+    monkeypatch.setattr(admission, "ROWS_PER_STEP", 3)
+
+
+def fees(count):
+    return books.write_rows(
+        [books.stripe_row(n, "-1.00", category="fee", source_id="") for n in range(count)]
+    )
+
+
+def test_the_file_is_kept_encrypted_with_its_hash_and_its_rows_never_change(stripe_world, small_steps):
+    text = fees(20)
+    file = books.take(stripe_world, text)
+
+    assert files.open_stored(file).read() == text.encode()
+    assert file.sha256 == hashlib.sha256(text.encode()).hexdigest()
+    assert not any(b"txn_" in bytes(chunk.data) for chunk in Chunk.objects.all())
+    for change in (lambda rows: rows.update(net=1), lambda rows: rows._raw_delete("default")):
+        with pytest.raises(IntegrityError):
+            change(ReportRow.objects.all())
+
+
+def test_the_same_file_again_is_the_first_import(stripe_world):
+    text = fees(3)
+    assert books.take(stripe_world, text).id == books.take(stripe_world, text, name="copy.csv").id
+    assert (Import.objects.count(), stripe_world.balances()["provider_fees"]) == (1, 300)
+
+
+def test_a_fault_in_the_last_row_changes_nothing_and_is_named(stripe_world, small_steps):
+    file = books.refused(stripe_world, fees(20) + "txn_x,2026-03-01 10:00:00,eur,ten,0.00,ten,fee,\n")
+
+    assert "line 22" in file.error and "'ten'" in file.error
+    assert (ReportRow.objects.count(), StagedRow.objects.count(), books.journal_count()) == (0, 0, 0)
+
+
+def test_a_report_of_another_provider_is_refused(stripe_world):
+    account, _ = stripe_world.add_account("adyen")
+    assert (
+        "from Stripe, and the account is at Adyen"
+        in books.refused(stripe_world, fees(1), account=account).error
+    )
+
+
+def test_an_export_that_names_no_payment_is_refused(stripe_world):
+    text = books.write_rows([books.stripe_row("a", category="refund")])
+    assert "payment_intent_id" in books.refused(stripe_world, text).error
+
+
+def test_another_accounts_report_is_refused_unless_someone_insists(stripe_world):
+    world = stripe_world
+    world.paid()
+    other, _ = world.add_account("stripe")
+    file = books.refused(world, world.sandbox.report(), account=other)
+    assert (file.needs, world.account.id in file.error, ReportRow.objects.count()) == ("insisted", True, 0)
+    assert imports.run(imports.retry(file, insisted=True)).rows_added == 1
+
+
+def test_a_row_that_comes_again_with_other_amounts_is_a_mismatch_and_the_first_stands(stripe_world):
+    books.take(stripe_world, fees(2))
+    file = books.take(stripe_world, fees(3).replace("-1.00", "-2.00", 2))
+    assert (file.rows_added, file.rows_disputed, stripe_world.balances()["provider_fees"]) == (1, 1, 300)
+    assert "txn_0" in books.mismatch("duplicate_reference").summary
+
+
+def test_totals_that_disagree_are_imported_and_said(stripe_world):
+    file = books.take(stripe_world, fees(1).replace(",0.00,", ",0.50,"))
+    assert "the net" in file.failed_checks[0]
+    assert "the net" in books.mismatch("missing_settlement_item").summary
+
+
+def test_identical_bank_lines_both_stay_and_are_not_doubled_by_an_overlap(stripe_world, small_steps):
+    coffee, rent = ("2026-03-02", -350, "Coffee"), [(f"2026-03-0{n}", -90000, "Rent") for n in range(1, 8)]
+    books.take(stripe_world, books.bank_csv(coffee, *rent, coffee))
+    later = books.take(stripe_world, books.bank_csv(coffee, coffee, *rent, coffee))
+    assert (later.rows_added, ReportRow.objects.filter(text="Coffee").count()) == (1, 3)
+    assert books.take(stripe_world, books.bank_csv(coffee), bank_account="savings").rows_added == 1
+    assert (stripe_world.cases(), books.journal_count()) == ([], 0)
+
+
+def test_a_banks_mapping_is_asked_for_once(stripe_world):
+    march, april = (f"Wann,Wieviel,Wozu\n2026-0{month}-20,-3.50,Coffee\n" for month in (3, 4))
+    file = books.refused(stripe_world, march)
+    assert file.needs == "mapping"
+    options = Options(Mapping(date="Wann", amount="Wieviel", text=("Wozu",)), currency="EUR")
+
+    assert imports.run(imports.retry(file, options=options)).rows_added == 1
+    assert books.take(stripe_world, april).rows_added == 1
+    assert banks.saved_mappings(stripe_world.merchant.id) == {"MAIN": options}
+
+
+@pytest.mark.parametrize(("module", "name"), [(staging, "_copy"), (posting, "post")])
+def test_an_import_that_is_killed_midway_is_finished_by_a_worker(stripe_world, small_steps, module, name):
+    file = books.submit(stripe_world, fees(20))
+
+    def work():
+        real, calls = getattr(module, name), []
+
+        def dies_in_its_third_transaction(*arguments):
+            real(*arguments)
+            calls.append(books.die() if len(calls) == 2 else None)
+
+        setattr(module, name, dies_in_its_third_transaction)
+        imports.run(file)
+
+    books.killed(work)
+    file.refresh_from_db()
+    assert (file.rows_read, file.rows_added) == ((8, 0) if module is staging else (20, 6))
+    assert 0 < imports.progress(file).fraction < 1
+
+    stripe_world.jump(minutes=1)
+    stripe_world.work(Lane.IMPORTS)
+
+    file.refresh_from_db()
+    assert (file.status, file.rows_added, stripe_world.balances()["provider_fees"]) == ("done", 20, 2000)
+    assert not Job.objects.filter(lane=Lane.IMPORTS).exists()
+
+
+def test_processes_that_run_overlapping_imports_at_once_book_each_row_once(stripe_world, small_steps):
+    first, second = books.submit(stripe_world, fees(20)), books.submit(stripe_world, fees(30))
+    at_once(*[lambda file=file: imports.run(file) for file in (first, first, second, second)])
+    assert (Match.objects.count(), stripe_world.balances()["provider_fees"]) == (30, 3000)
+
+
+def test_the_command_says_what_it_did_or_why_not(stripe_world, tmp_path):
+    world, path, said = stripe_world, tmp_path / "march.csv", io.StringIO()
+    world.paid()
+    path.write_text(books.write_rows([*books.read_rows(world.sandbox.report()), books.stripe_row("x")]))
+
+    call_command("import_report", str(path), account=world.account.id, stdout=said)
+
+    for part in ("2 added", "1 matched to an operation", "1 unexplained", "1 posted", "1 external only"):
+        assert part in said.getvalue()
+    path.write_text("Dear diary")
+    with pytest.raises(CommandError, match=r"not a report.*Nothing was changed"):
+        call_command("import_report", str(path), account=world.account.id)
+    with pytest.raises(CommandError, match=world.account.id):
+        call_command("import_report", str(path), account="acct_none")

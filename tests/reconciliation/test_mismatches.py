@@ -1,0 +1,327 @@
+"""Each kind of mismatch is found, held, closed by later evidence, or repaired once."""
+
+import random
+from datetime import timedelta
+
+import pytest
+from django.db import transaction
+from django.utils import timezone
+
+from core import approvals, remedies
+from core.models import Case, ProviderAccount
+from core.operators import Refused
+from ledger.drafts import Account
+from ledger.models import Journal
+from ledger.posting import post
+from payments.models import Event, Payment
+from reconciliation import coverage, deposits, findings, mismatches, posting, repairs
+from reconciliation.models import Payout, Repair
+from tests.fixtures import books
+from tests.fixtures.stripe import dashboard
+
+
+def capture_unannounced(world):
+    """Someone captures in the provider's dashboard, and the webhook is lost."""
+    order = world.authorized()
+    world.sandbox.force_capture(order.reference)
+    return order, world.webhooks()
+
+
+def test_a_transaction_that_we_lack_is_held_until_a_person_imports_it(world, desk):
+    order, _ = capture_unannounced(world)
+    books.pay_out(world)
+    assert (world.cases(), books.held(), order.status) == (["external_only"], 7200, "authorized")
+    assert list(mismatches.high_risk()) == [desk.case()]
+    journals = books.journal_count()
+
+    desk.use_approved("import_operation")
+    world.work()
+
+    assert (books.journal_count(), order.status, order.shipments) == (journals + 1, "captured", 1)
+    assert (world.cases(), books.held(), books.unsettled(world)) == ([], 0, (0, 0))
+
+
+def test_a_late_webhook_closes_the_mismatch_by_itself(world):
+    _, webhooks = capture_unannounced(world)
+    books.take_report(world)
+    world.deliver(webhooks)
+    books.look_again(world)
+    assert (world.cases(), books.held()) == ([], 0)
+    assert Case.objects.get(queue="mismatch").resolved_by == "system"
+
+
+def test_a_payment_that_we_never_made_can_be_imported_and_its_refund_follows(stripe_world, desk):
+    world = stripe_world
+    form = {"amount": 2500, "currency": "eur", "payment_method": "pm_card_visa", "confirm": "true"}
+    reference = dashboard(world, "payment_intents", **form)["id"]
+    world.webhooks()
+    books.take_report(world)
+
+    desk.use_approved("import_operation")
+    dashboard(world, "refunds", payment_intent=reference, amount=500)
+    world.settle()
+    books.pay_out(world)
+
+    assert (Payment.objects.get().order, world.balances()["merchant_payable"]) == (
+        f"imported-{reference}",
+        2000,
+    )
+    assert (world.cases(), books.unsettled(world)) == ([], (0, 0))
+
+
+@pytest.mark.parametrize("moment", ["before the commit", "after the commit", "after publishing"])
+def test_a_repair_that_is_killed_and_run_again_counts_once(stripe_world, desk, moment):
+    world = stripe_world
+    order, _ = capture_unannounced(world)
+    books.take_report(world)
+    case, journals = desk.case(), books.journal_count()
+    approval = desk.prepare("import_operation")().approval
+
+    def work():
+        with transaction.atomic():
+            approvals.approve(approval.id, operator=desk.berta)
+            if moment == "before the commit":
+                books.die()
+        books.die()
+
+    books.killed(work)
+    if moment == "after publishing":
+        world.work()
+    if moment == "before the commit":
+        assert (books.journal_count(), books.held()) == (journals, 7200)
+        approvals.approve(approval.id, operator=desk.berta)
+    with pytest.raises(Refused):
+        approvals.approve(approval.id, operator=desk.berta)
+    assert not repairs.carry_out(
+        repairs.Subject(case), Repair.Type.IMPORT, pytest.fail, actor="ana", reason="Again."
+    )
+    world.work()
+
+    assert (books.journal_count(), world.balances()["merchant_payable"]) == (journals + 1, 7200)
+    assert (Event.objects.filter(type="payment.captured").count(), order.shipments) == (1, 1)
+
+
+def test_a_second_charge_for_one_order_is_imported_as_stray_and_refunded(stripe_world, desk):
+    world, order = stripe_world, stripe_world.paid()
+    form = {"amount": 7200, "currency": "eur", "payment_method": "pm_card_visa", "confirm": "true"}
+    tag = world.sandbox.books()[0]["metadata"]["cuadre"]
+    extra = dashboard(world, "payment_intents", **form, **{"metadata[cuadre]": tag})["id"]
+    world.webhooks()
+    books.take_report(world)
+    assert (world.cases(), books.held()) == (["duplicate_reference"], 7200)
+
+    desk.use_approved("import_operation")
+    assert world.cases() == ["stray_money"]
+    dashboard(world, "refunds", payment_intent=extra)
+    world.settle()
+    books.pay_out(world)
+
+    assert (order.status, order.shipments, world.balances()["merchant_payable"]) == ("captured", 1, 7200)
+    assert (world.cases(), books.held(), books.unsettled(world)) == ([], 0, (0, 0))
+
+
+@pytest.mark.parametrize("provider", ["stripe", "adyen"])
+def test_a_reversal_that_we_never_heard_of_is_stale_until_imported(make_world, desk, provider):
+    world = make_world(provider)
+    order = world.paid()
+    order.refund(amount=1200)
+    world.settle()
+    world.sandbox.fail_refund(order.operations("refund")[0]["provider_reference"])
+    world.webhooks()
+    books.pay_out(world)
+    assert world.cases() == ["stale_state"]
+
+    desk.use_approved("import_operation")
+
+    assert (order["refunded_amount"], books.open_mismatches(), books.unsettled(world)) == (0, [], (0, 0))
+
+
+def with_amount(row, euros):
+    return row | {"gross": euros, "fee": "0.00", "net": euros, "customer_facing_amount": euros}
+
+
+@pytest.mark.parametrize(("repair", "payable"), [("post_correction", 7200), ("import_operation", 7000)])
+def test_a_wrong_amount_holds_the_difference_and_either_repair_settles_it(
+    stripe_world, desk, repair, payable
+):
+    world = stripe_world
+    world.paid()
+    books.take(world, books.write_rows([with_amount(books.read_rows(world.sandbox.report())[0], "70.00")]))
+    assert (world.cases(), books.held()) == (["wrong_amount"], 200)
+
+    desk.use_approved(repair)
+    books.look_again(world)
+
+    assert (books.unsettled(world), world.balances()["merchant_payable"]) == ((7000, 0), payable)
+    assert (world.cases(), books.held()) == ([], 0)
+
+
+def test_a_row_with_garbled_references_is_matched_by_hand(stripe_world, desk):
+    world, order = stripe_world, stripe_world.paid()
+    books.take(world, books.write_rows([books.stripe_row("garbled", "72.00")]))
+    with pytest.raises(Refused, match="no capture, refund or reversal"):
+        desk.preview("match_by_hand", operation=order.operations("authorize")[0]["id"])
+
+    desk.use_approved("match_by_hand", operation=order.operations("capture")[0]["id"])
+    world.jump(days=9)
+    books.take(world, books.write_rows([books.stripe_row("later", "-1.00", category="fee", source_id="")]))
+
+    assert (world.cases(), books.unsettled(world)) == ([], (7100, 0))
+
+
+def test_an_accepted_mismatch_books_nothing_and_never_returns(stripe_world, desk):
+    books.take(stripe_world, books.write_rows([books.stripe_row("x")]))
+    desk.use_approved("accept_mismatch")
+    books.look_again(stripe_world)
+    assert (stripe_world.cases(), books.held(), books.journal_count()) == ([], 0, 0)
+    assert (Repair.objects.get().reason, Repair.objects.get().source_key[:4]) == ("Checked.", "row:")
+
+
+def test_a_flood_of_unknown_rows_opens_few_cases_and_holds_it_all(stripe_world, desk, monkeypatch):
+    monkeypatch.setattr(findings, "SHOWN", 3)
+    books.take(stripe_world, books.write_rows([books.stripe_row(n) for n in range(40)]))
+    assert (len(stripe_world.cases()), books.held()) == (4, 40 * 1000)
+    assert Case.objects.filter(summary__startswith="37 more rows").exists()
+
+    ProviderAccount.objects.update(shared=True)
+    books.look_again(stripe_world)
+
+    assert (stripe_world.cases(), books.held(), books.unsettled(stripe_world)) == ([], 0, (40 * 1000, 0))
+
+
+def test_days_without_a_report_are_one_gap_and_not_missing_payments(stripe_world):
+    world = stripe_world
+    for _ in range(3):
+        world.paid()
+        world.jump(days=8)
+    first, middle, last = books.read_rows(world.sandbox.report())
+    books.take(world, books.write_rows([first]))
+    books.take(world, books.write_rows([last]))
+    assert (world.cases(), books.held()) == (["missing_settlement_item"], 0)
+    day = Journal.objects.order_by("effective_date").filter(kind="capture")[1].effective_date
+    assert any(str(day) in each for each in coverage.missing_for_month(world.merchant, day))
+
+    books.take(world, books.write_rows([middle]))
+
+    assert world.cases() == coverage.missing_for_month(world.merchant, day) == []
+
+
+def test_a_skipped_batch_is_reported_until_it_comes(make_world):
+    world, payouts = make_world("adyen"), []
+    for _ in range(3):
+        world.paid()
+        payouts += world.sandbox.make_payouts()
+        world.webhooks()
+    for payout in (payouts[0], payouts[2]):
+        books.take_report(world, payout["id"])
+    assert "batch 2" in books.mismatch("missing_settlement_item").summary
+    books.take_report(world, payouts[1]["id"])
+    assert world.cases() == []
+
+
+def two_equal_payouts(world):
+    for _ in range(2):
+        world.paid()
+        [payout] = world.sandbox.make_payouts()
+    books.take_report(world)
+    return payout["amount"], str(timezone.now().date())
+
+
+def test_equal_payouts_without_references_wait_for_a_person(stripe_world, desk):
+    world = stripe_world
+    amount, day = two_equal_payouts(world)
+    books.take(
+        world, books.bank_csv((day, amount, "STRIPE A"), (day, amount, "STRIPE B"), (day, amount, "PAYPAL"))
+    )
+    assert (len(world.cases()), books.held(), books.unsettled(world)) == (2, 0, (0, 2 * amount))
+    case = mismatches.open_cases().first()
+    line = deposits.nearest_lines(repairs.Subject(case).payout)[0]
+    given = {"line": str(line.id)}
+    seen = remedies.plan(case.id, "match_by_hand", given).digest
+    asked = remedies.run(case.id, "match_by_hand", given, operator=desk.ana, reason="The first.", seen=seen)
+
+    approvals.approve(asked.approval.id, operator=desk.berta)
+    world.work()
+
+    assert sorted(Payout.objects.values_list("matched_by", flat=True)) == ["amount", "hand"]
+    assert (world.cases(), books.unsettled(world)) == ([], (0, 0))
+
+
+def test_a_deposit_that_the_bank_cut_is_a_wrong_amount(make_world, desk):
+    world = make_world("adyen")
+    world.paid()
+    [payout] = world.sandbox.make_payouts()
+    world.webhooks()
+    books.take_report(world)
+    books.take(
+        world, books.bank_csv((timezone.now().date(), payout["amount"] - 500, f"ADYEN {payout['id']}"))
+    )
+    assert (world.cases(), books.held()) == (["wrong_amount"], 500)
+
+    desk.use_approved("match_by_hand", line=str(deposits.nearest_lines(Payout.objects.get())[0].id))
+
+    assert (books.unsettled(world), world.balances()["provider_adjustments"]) == ((0, 0), 500)
+
+
+def test_a_generated_month_reports_each_planted_fault_and_nothing_else(stripe_world, desk):
+    world, chance, orders, payouts = stripe_world, random.Random(4), [], []
+    for day in range(0, 30, 2):
+        order = world.create(amount=chance.randrange(2000, 50000), capture="automatic")
+        world.settle()
+        orders.append(order)
+        if day % 6 == 0:
+            order.refund(amount=chance.randrange(100, 1900))
+            world.settle()
+        if day % 8 == 6:
+            payouts += world.sandbox.make_payouts()
+        world.jump(days=2)
+    world.sandbox.fail_refund(orders[12].operations("refund")[0]["provider_reference"])
+    world.webhooks()
+    rows = books.read_rows(world.sandbox.report())
+    charge = {
+        n: next(row for row in rows if row["payment_intent_id"] == order.reference)
+        for n, order in enumerate(orders)
+    }
+    capture = {n: order.operations("capture")[0]["id"] for n, order in enumerate(orders)}
+    # Left out of the third payout, whose deposit therefore fits nothing.
+    rows.remove(charge[10])
+    rows[rows.index(charge[13])] = with_amount(charge[13], "1.00")
+    rows += [charge[14] | {"balance_transaction_id": "txn_again"}, books.stripe_row("stranger")]
+    slip = posting.move(1, "EUR", Account.PROCESSOR_RECEIVABLE, Account.MERCHANT_PAYABLE)
+    post(
+        [
+            posting.draft(
+                world.account,
+                "slip",
+                "capture",
+                slip,
+                posting.today(world.account),
+                "test",
+                operation_id=capture[2],
+            )
+        ]
+    )
+
+    books.take(world, books.write_rows(rows))
+    world.jump(days=2)
+    arrived = [(Payout.objects.get(reference=each["id"]).day, each["amount"], "STRIPE") for each in payouts]
+    first = timezone.now().date() - timedelta(days=32)
+    books.take(
+        world, books.bank_csv((first, -90000, "Rent"), *arrived, (timezone.now().date(), -250000, "Payroll"))
+    )
+
+    assert sorted(Case.objects.values_list("reason", "payment_id")) == [
+        ("duplicate_reference", orders[14].id),
+        ("external_only", ""),
+        ("missing_externally", orders[10].id),
+        ("missing_settlement_item", ""),
+        ("stale_state", orders[12].id),
+        ("unbalanced_ledger", orders[2].id),
+        ("wrong_amount", orders[13].id),
+    ]
+    assert mismatches.high_risk().count() == 7
+
+    desk.use_approved("post_correction", "unbalanced_ledger")
+    books.take(world, books.write_rows([charge[10]]))
+    assert world.cases() == ["duplicate_reference", "external_only", "stale_state", "wrong_amount"]
+    assert world.balances()["bank"] == sum(each["amount"] for each in payouts)
