@@ -31,7 +31,7 @@ def join_local_service() -> None:
             return
 
 
-def setting(name: str, parse: Callable[[str], T], default: T = REQUIRED) -> T:
+def setting(name: str, parse: Callable[[str], T], default: Any = REQUIRED) -> T:
     text = os.environ.get(name, "").strip()
     if not text:
         if default is REQUIRED:

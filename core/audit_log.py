@@ -7,6 +7,7 @@ def record(
     *, actor: str, action: str, subject: str, merchant_id: str | None = None, reason: str = "", **detail: Any
 ) -> AuditEntry:
     """Call it in the transaction of the action, so that neither exists without the other."""
-    return AuditEntry.objects.create(
-        actor=actor, action=action, subject=subject, merchant_id=merchant_id, reason=reason, detail=detail
-    )
+    entry = AuditEntry(actor=actor, action=action, subject=subject, reason=reason, detail=detail)
+    entry.merchant_id = merchant_id
+    entry.save()
+    return entry

@@ -85,7 +85,8 @@ def staying_awake(lane: str, slot: int) -> Iterator[bool]:
     def keep_keys() -> None:
         while not done.wait(KEY_SECONDS / 3):
             with suppress(redis.RedisError):
-                _redis().pipeline().set(awake, 1, ex=KEY_SECONDS).set(running, 1, ex=KEY_SECONDS).execute()
+                for key in (awake, running):
+                    _redis().set(key, 1, ex=KEY_SECONDS)
 
     keeper = threading.Thread(target=keep_keys, name="awake", daemon=True)
     keeper.start()

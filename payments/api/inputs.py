@@ -106,7 +106,7 @@ class Metadata(Object):
 
 class Input(serializers.Serializer):
     @cached_property
-    def _writable_fields(self) -> list[serializers.Field]:  # type: ignore[override]
+    def _writable_fields(self) -> list[serializers.Field]:
         return list(self.fields.values())
 
     @classmethod

@@ -182,6 +182,7 @@ def documented(
 
 
 def finish_schema(result: Schema, **_: Any) -> Schema:
+    result["tags"] = [{"name": "payments"}, {"name": "records"}]
     components = result["components"]
     for request_body in components["schemas"].values():
         request_body["additionalProperties"] = False

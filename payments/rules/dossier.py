@@ -143,7 +143,11 @@ class Dossier:
         self.news.append(News(event_type, operation))
 
     def open_case(self, key: str, operation: Operation, **fields: Any) -> None:
-        about = {"subject": operation.id, "amount": operation.amount, "currency": operation.currency}
+        about: dict[str, Any] = {
+            "subject": operation.id,
+            "amount": operation.amount,
+            "currency": operation.currency,
+        }
         self.cases[key] = CaseDraft(
             key=key,
             merchant_id=operation.merchant_id,

@@ -8,11 +8,10 @@ from core.cases import Reason
 from core.money import format_money
 from ledger.drafts import HoldDraft
 from payments.models import EventType, Kind, Operation, Origin, Payment
+from payments.models.payment import Status
 from payments.providers.facts import Code
 from payments.rules import attempts, money, render
 from payments.rules.dossier import Dossier, EventDraft
-
-Status = Payment.Status
 
 _TRANSITIONS = {
     Status.REQUIRES_ACTION: (Payment.challenge, None),
@@ -130,7 +129,7 @@ def _is_tidying(dossier: Dossier, operation: Operation) -> bool:
     return bool(attempt.failed or attempt.origin == Origin.PROVIDER or operation.notes.get("of_stray"))
 
 
-def _status(dossier: Dossier, attempt: Operation, totals: money.Totals) -> Payment.Status:
+def _status(dossier: Dossier, attempt: Operation, totals: money.Totals) -> Status:
     if totals.captured:
         if totals.kept <= 0:
             return Status.REVERSED if totals.reversed else Status.REFUNDED
