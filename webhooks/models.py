@@ -8,6 +8,8 @@ from core.fields import KeyField, unchecked
 from core.models import ProviderAccount
 from core.triggers import never_deleted
 
+REREADABLE = Q(status="filed", body__isnull=False)
+
 
 class Receipt(models.Model):
     """One verified notice from a provider, stored before it is acknowledged."""
@@ -42,6 +44,7 @@ class Receipt(models.Model):
         constraints = [models.UniqueConstraint(name="one_receipt_per_event", fields=["event_id", "account"])]
         indexes = [
             models.Index(name="receipt_by_payment", fields=["payment_id"], condition=~Q(payment_id="")),
+            models.Index(name="receipt_filed_by", fields=["code_version", "id"], condition=REREADABLE),
             models.Index(name="receipt_with_body", fields=["received_at"], condition=Q(body__isnull=False)),
             models.Index(
                 name="receipt_set_aside",

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 from django.conf import settings
 from django.db import transaction
-from django.db.models import CharField, Count, Exists, Max, OuterRef, QuerySet, Value
+from django.db.models import CharField, Count, Exists, Max, OuterRef, Q, QuerySet, Value
 from django.db.models.functions import Concat
 
-from core import audit_log, db
+from core import audit_log
 from core.approvals import Preview
 from core.models import Job, Lane
 from core.operators import require_reason
@@ -15,10 +15,10 @@ from core.outbox import queue
 from core.outbox.queue import NewJob
 from core.replay import NOT_REPEATED, Merchants, group_key, paced
 from webhooks import inbox, receipts
-from webhooks.models import Receipt
+from webhooks.models import REREADABLE, Receipt
 
 # Filed notices can run to millions. The list looks at the latest, and a replay takes so many at a time.
-MOST = 50_000
+MOST = 20_000
 
 
 class Filed(NamedTuple):
@@ -36,26 +36,19 @@ class Filed(NamedTuple):
 
 
 def _filed(merchants: Merchants) -> QuerySet[Receipt]:
-    found = (
-        Receipt.objects.filter(status=Receipt.Status.FILED, body__isnull=False)
-        .exclude(code_version=settings.RELEASE)
-        # That was a person's decision.
-        .exclude(reason=receipts.DISMISSED)
-    )
+    # What a person dismissed is no mistake of a version's.
+    found = Receipt.objects.filter(REREADABLE).exclude(reason=receipts.DISMISSED)
     return found if merchants is None else found.filter(account__merchant_id__in=merchants)
 
 
 def filed_groups(merchants: Merchants = None) -> list[Filed]:
-    latest = _filed(merchants).order_by("-id").values_list("id", flat=True)
-    since = next(iter(latest[MOST : MOST + 1]), "")
-    grouped = (
-        _filed(merchants)
-        .filter(id__gt=since)
-        .values_list("type", "reason", "code_version")
-        .annotate(count=Count("*"), last=Max("id"))
-    )
-    with db.scanning():
-        return [Filed(*row) for row in grouped.order_by("-last")]
+    groups = []
+    # Two ranges of the index, which step over all that the running version has filed.
+    for other in (Q(code_version__gt=settings.RELEASE), Q(code_version__lt=settings.RELEASE)):
+        latest = _filed(merchants).filter(other).order_by("-code_version", "-id").values("id")[:MOST]
+        alike = Receipt.objects.filter(id__in=latest).values_list("type", "reason", "code_version")
+        groups += [Filed(*row) for row in alike.annotate(count=Count("*"), last=Max("id"))]
+    return sorted(groups, key=lambda group: group.last_receipt, reverse=True)
 
 
 def preview(group: Filed) -> Preview:

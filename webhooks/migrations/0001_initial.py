@@ -93,6 +93,11 @@ class Migration(migrations.Migration):
                         name="receipt_with_body",
                     ),
                     models.Index(
+                        condition=models.Q(("body__isnull", False), ("status", "filed")),
+                        fields=["code_version", "id"],
+                        name="receipt_filed_by",
+                    ),
+                    models.Index(
                         condition=models.Q(("status__in", ["waiting", "filed", "parked"])),
                         fields=["status", "id"],
                         name="receipt_set_aside",
