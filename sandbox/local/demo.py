@@ -77,6 +77,7 @@ The demo is running. Ctrl-C stops it and throws its data away.
 
   Shop      {playground.shop_url}
   Console   {url}/admin/   user {settings["CUADRE_OPERATOR"]}, password {settings["CUADRE_OPERATOR_PASSWORD"]}
+            To approve what admin asks for, log in as finance with the same password.
   API docs  {url}/docs
   Mail      {playground.mail_folder}
   Logs      {playground.folder}

@@ -19,6 +19,8 @@ FIRST_PROVIDER = "stripe"
 
 def seed(sandbox: Controls, events_url: str) -> dict[str, str]:
     django.setup()
+    from django.contrib.auth.models import Group, User
+
     from config.onboarding import ACTOR, Outcome, Plan, carry_out
     from core.merchants import save_merchant
     from payments.accounts import webhook_url
@@ -59,6 +61,11 @@ def seed(sandbox: Controls, events_url: str) -> dict[str, str]:
         )
     )
     assert shop.merchant and shop.api_key and shop.endpoint_secret
+    # A change to the books needs a second person, so the demo has one.
+    approver = User.objects.create_user(
+        "finance", password=settings["CUADRE_OPERATOR_PASSWORD"], is_staff=True
+    )
+    approver.groups.add(Group.objects.get(name="finance"))
     shop.merchant.sends_mail = True
     save_merchant(shop.merchant, actor=ACTOR)
     both = set(provider_names()) & set(sandbox.providers())
