@@ -158,6 +158,10 @@ class Account(ABC):
         return self.webhooks.stats()
 
     @control
+    def unheard_charges(self) -> list[str]:
+        return sorted(self.webhooks.unheard)
+
+    @control
     def set_latency(self, seconds: float) -> None:
         _require_within(0, float("inf"), seconds=seconds)
         self.faults.latency_seconds = seconds

@@ -49,6 +49,8 @@ class Webhooks:
         self.held = False
         self.chaos: Chaos | None = None
         self.counts: Counter[str] = Counter()
+        # The charges of which some event was never sent.
+        self.unheard: set[str] = set()
         self._clock = clock
         self._session = session
         self._sign = sign
@@ -63,13 +65,14 @@ class Webhooks:
         if not (self.url or self.held) or not (event.type in self.subscribed or "*" in self.subscribed):
             return
         if charge and charge.story.silent:
+            self.unheard.add(charge.id)
             return
         if charge and charge.story.noisy:
             events = self._noisy.setdefault(charge.id, [])
             events.append(event)
             self._clock.after(NOISY_QUIET_SECONDS, self._release_if_quiet, charge.id, event)
         elif self.chaos:
-            self._emit_unreliably(event, self.chaos)
+            self._emit_unreliably(event, charge, self.chaos)
         else:
             self._enqueue([event])
 
@@ -101,9 +104,11 @@ class Webhooks:
         for sender in self._senders:
             sender.cancel()
 
-    def _emit_unreliably(self, event: Event, chaos: Chaos) -> None:
+    def _emit_unreliably(self, event: Event, charge: Charge | None, chaos: Chaos) -> None:
         if chaos.dice.random() < chaos.drop:
             self.counts["dropped"] += 1
+            if charge:
+                self.unheard.add(charge.id)
             return
         for _ in range(2 if chaos.dice.random() < chaos.duplicate else 1):
             self._unfinished += 1
