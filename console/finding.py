@@ -1,6 +1,9 @@
 """Finds payments among millions. Each statement is written so that only one index can serve it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from django.db import transaction
 
 from console.paging import PAGE_SIZE
 from core import db
@@ -10,7 +13,7 @@ from payments.models.payment import of_order
 # Sorts after every id.
 END = "~"
 # Of a last four or an address that very many payments share, about the newest this many are found.
-MOST_MATCHES = 2000
+MOST_MATCHES = 5000
 
 # Equalities would let the planner walk the primary key, which for a rare status is the whole table. This
 # reads backwards from one place in `payment_by_status`, and drops what it overshoots.
@@ -21,38 +24,47 @@ SELECT id FROM unnest($1::text[]) merchant, unnest($2::text[]) wanted, LATERAL (
 WHERE merchant_id = merchant AND status = wanted ORDER BY id DESC LIMIT $4::int
 """
 
-_IN_REACH = "($2::text[] IS NULL OR merchant_id = ANY($2))"
-
 
 def _sharing(column: str, value: str, present: str) -> str:
     # A range and not an equality, so that the order counts and the index is read from its newest end.
     return f"""(
-    SELECT id FROM payments_payment WHERE {column} BETWEEN {value} AND {value} AND {present} <> '' AND {_IN_REACH}
+    SELECT id, merchant_id FROM payments_payment WHERE {column} BETWEEN {value} AND {value} AND {present} <> ''
     ORDER BY {column} DESC LIMIT {MOST_MATCHES})"""
 
 
 _MATCHING = f"""
 {_sharing("card_last4", "$1", "card_last4")}
-UNION {_sharing("lower(customer_email)", "lower($1)", "customer_email")}
-UNION SELECT payment_id FROM payments_operation
-    WHERE provider_reference = $1 AND provider_reference <> '' AND {_IN_REACH}
-UNION SELECT payment_id FROM payments_operation WHERE alias = $1 AND alias <> '' AND {_IN_REACH}
+UNION ALL {_sharing("lower(customer_email)", "lower($1)", "customer_email")}
+UNION ALL SELECT payment_id, merchant_id FROM payments_operation
+    WHERE provider_reference = $1 AND provider_reference <> ''
+UNION ALL SELECT payment_id, merchant_id FROM payments_operation WHERE alias = $1 AND alias <> ''
 """
+
+
+class Matches(NamedTuple):
+    ids: list[str]
+    # There may be older ones.
+    capped: bool
 
 
 def newest(merchant_ids: Sequence[str], statuses: Sequence[str], before: str) -> list[str]:
     return [key for (key,) in db.run(_NEWEST, list(merchant_ids), list(statuses), before, PAGE_SIZE + 1)]
 
 
-def matching(text: str, merchant_ids: list[str] | None) -> list[str]:
+def matching(text: str, merchant_ids: list[str] | None) -> Matches:
     """By order, last four, e-mail or provider reference. An order's own payments come first, then the newest."""
-    of_the_order = [
-        key
-        for key, owner in Payment.objects.filter(of_order(text)).values_list("id", "merchant_id")
-        if merchant_ids is None or owner in merchant_ids
-    ]
-    others = {key for (key,) in db.run(_MATCHING, text, merchant_ids)}.difference(of_the_order)
-    return sorted(of_the_order, reverse=True) + sorted(others, reverse=True)
+
+    def in_reach(rows: Iterable[tuple[str, str]]) -> list[str]:
+        return sorted(
+            {key for key, owner in rows if merchant_ids is None or owner in merchant_ids}, reverse=True
+        )
+
+    of_the_order = in_reach(Payment.objects.filter(of_order(text)).values_list("id", "merchant_id"))
+    with transaction.atomic():
+        # The planner expects few matches, and would fetch and sort half a million of a test card's.
+        db.run("SELECT set_config('enable_sort', 'off', true)")
+        others = db.run(_MATCHING, text)
+    return Matches(list(dict.fromkeys(of_the_order + in_reach(others))), len(others) >= MOST_MATCHES)
 
 
 def load(payment_ids: Sequence[str]) -> list[Payment]:

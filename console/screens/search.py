@@ -34,9 +34,9 @@ def search(request: StaffRequest) -> HttpResponse:
     if is_an_id and scoped(request.user, _MODEL_OF_PREFIX[prefix]).filter(pk=query).exists():
         return redirect(f"admin:{PAGE_OF_PREFIX[prefix]}", query)
 
-    ids = finding.matching(query, reach(request.user))
+    ids, capped = finding.matching(query, reach(request.user))
     receipts = list(scoped(request.user, Receipt).filter(event_id=query).defer("body"))
-    if len(ids) == 1 and not receipts:
+    if len(ids) == 1 and not (receipts or capped):
         return redirect("admin:payment", ids[0])
     start = ids.index(after) + 1 if after in ids else 0
     return show(
@@ -46,6 +46,6 @@ def search(request: StaffRequest) -> HttpResponse:
         query=query,
         page=cut(finding.load(ids[start : start + PAGE_SIZE + 1])),
         found=len(ids),
-        capped=len(ids) >= finding.MOST_MATCHES,
+        capped=capped,
         receipts=receipts,
     )

@@ -1,0 +1,66 @@
+from django.utils import timezone
+
+from console import tallies
+from core.models import Lane
+from ledger import posting, seal
+from ledger.drafts import Account, JournalDraft, Line
+from tests.fixtures.console import text_of, url
+from tests.fixtures.world import at_once
+
+
+def stages(client, **query):
+    charts = client.get(url("index"), query).context["charts"]
+    return {chart.stage: (chart.number, chart.amount) for chart in charts.stages}, charts.deposited
+
+
+def book(world, kind, debit, credit, amount):
+    lines = (Line(debit, amount, "EUR"), Line(credit, -amount, "EUR"))
+    posting.post(
+        [JournalDraft(kind, kind, world.merchant.id, world.account.id, lines, "test", timezone.now())]
+    )
+
+
+def test_the_charts_keep_stages_and_currencies_apart(stripe_world, staff):
+    world, client = stripe_world, staff("finance")
+    world.create("pm_card_visa_chargeDeclined", 100)
+    world.create(amount=4000, capture="automatic")
+    world.authorized(amount=200)
+    world.paid(amount=1000).refund(amount=300)
+    world.paid(amount=500, currency="JPY")
+    book(world, "payout", Account.PAYOUTS_IN_TRANSIT, Account.PROCESSOR_RECEIVABLE, 900)
+    seal.catch_up()
+    book(world, "deposit", Account.BANK, Account.PAYOUTS_IN_TRANSIT, 800)
+    world.jump(minutes=2)
+    at_once(tallies.catch_up, tallies.catch_up)
+    tallies.catch_up()
+
+    euros = {"accepted": (4, 5300), "authorized": (3, 5200), "captured": (2, 5000), "refunded": (1, 300)}
+    assert stages(client) == (euros | {"settled": (0, 900)}, 800)
+    assert stages(client, currency="JPY")[0]["captured"] == (1, 500)
+    assert "50.00 EUR" not in text_of(staff("support").get(url("index")))
+
+
+def test_a_provider_outage_and_silent_workers_show(stripe_world, staff):
+    world, client = stripe_world, staff("operator")
+    world.create("pm_sandbox_silent")
+    world.work(Lane.CALLS)
+    world.jump(minutes=2)
+    tallies.catch_up()
+    response = client.get(url("index"))
+    [health] = response.context["accounts"]
+    assert (health["failed_calls"], health["retrying"]) == (1, 1) and health["error"]
+    assert response.context["unknown"].number == 1 and "The oldest for 2 min" in text_of(response)
+    assert "No worker is serving: provider calls" in text_of(response)
+
+
+def test_limited_staff_see_their_own_backlog_and_no_lanes(make_world, staff):
+    ours, theirs = make_world("stripe"), make_world("stripe", name="Other")
+    for world in (ours, theirs, theirs):
+        world.create()
+        world.post_webhook(world.sandbox.sign_webhook({"id": world.request()["order"], "type": "new.type"}))
+    context = staff("operator", merchants=[ours.merchant]).get(url("index")).context
+    assert [(each.type, each.number) for each in context["waiting"]] == [
+        ("Provider calls to make", 1),
+        ("Receipts to read", 1),
+    ]
+    assert context["lanes"] == []

@@ -1,0 +1,120 @@
+import re
+
+from core import approvals, keys
+from core.models import ApiKey, AuditEntry, Merchant, ProviderAccount
+from payments import accounts
+from payments.models import Endpoint
+from payments.providers import get_adapter
+from tests.fixtures.console import hidden_fields, submit, text_of, url
+
+
+def secret_on(response):
+    return re.search(r'id="secret">([^<]+)<', response.text)[1]
+
+
+def test_a_merchant_is_made_and_keeps_its_mode(staff):
+    client = staff("administrator")
+    fields = {"name": "Tienda", "mode": "test", "time_zone": "Europe/Madrid"}
+    assert submit(client, url("new_merchant"), **fields).status_code == 302
+    assert "already exists" in text_of(submit(client, url("new_merchant"), **fields))
+    submit(
+        client, url("edit_merchant", Merchant.objects.get().id), **fields | {"name": "Shop", "mode": "live"}
+    )
+    assert str(Merchant.objects.get()) == "Shop (test)"
+
+
+def test_the_policy_takes_limits_in_major_units_and_turning_it_off_is_audited(stripe_world, staff):
+    client, merchant = staff("administrator"), stripe_world.merchant
+    address = url("edit_policy", merchant.id)
+    assert "no comma" in text_of(submit(client, address, refund_limits="1,5 EUR", reason="Typo."))
+    submit(client, address, refund_limits="200 eur\r\n\r\n1.250 KWD\n0 JPY", reason="I work alone.")
+    policy = approvals.policy_of(merchant.id)
+    assert (policy.required, policy.refund_limits) == (False, {"EUR": 20000, "KWD": 1250, "JPY": 0})
+    assert AuditEntry.objects.get(action="approvals.turn_off").reason == "I work alone."
+
+
+def test_a_key_is_shown_once_and_can_be_revoked(stripe_world, staff):
+    client, merchant = staff("administrator"), stripe_world.merchant
+    address = url("new_key", merchant.id)
+    form = hidden_fields(client.get(address)) | {"name": "Till", "scopes": "payments:read"}
+    token = secret_on(client.post(address, form))
+    assert keys.authenticate(token).scopes == {"payments:read"}
+    assert "already sent" in text_of(client.post(address, form))
+    assert token not in client.get(url("merchant", merchant.id)).text + client.get(url("audit_log")).text
+    submit(client, url("revoke_key", ApiKey.objects.get(name="Till").id), reason="It leaked.")
+    assert keys.authenticate(token) is None
+
+
+def test_an_account_made_in_the_console_takes_a_payment_and_never_shows_its_credentials(world, staff):
+    client, adapter = staff("administrator"), get_adapter(world.provider)
+    sandbox = world.controls.create_account(world.provider)
+    sandbox.hold_webhooks()
+    given = sandbox.credentials
+    credentials = {name: given[name] for name in adapter.credentials}
+    plain = {name: given[name] for name in adapter.options if name in given}
+    plain |= {"name": "Second", "api_base": sandbox.api_base, "active": "on"}
+    address = url("new_account", world.merchant.id, world.provider)
+
+    refused = submit(client, address, **plain | credentials | {"default_for": "EURO"})
+    assert "EURO is not an ISO 4217" in text_of(refused)
+    submit(client, address, **plain | credentials)
+    row = ProviderAccount.objects.get(name="Second")
+    assert "No webhook secret is set" in text_of(client.post(url("check_account", row.id)))
+    submit(client, url("rotate_webhook_secret", row.id), secret=given["webhook_secret"])
+
+    edit = plain | {"rate_limit": 900, "books_from": "2026-01-01", "reason": "More traffic."}
+    moved = submit(client, url("edit_account", row.id), **edit | {"api_base": "http://127.0.0.1:1"})
+    assert "enter the credentials again" in text_of(moved)
+    assert submit(client, url("edit_account", row.id), **edit).status_code == 302
+
+    world.sandboxes[row.id] = sandbox
+    world.paid(provider_account=row.id)
+    pages = [client.get(url(name, row.id)).text for name in ("account", "edit_account")]
+    assert accounts.webhook_url(row.id) in pages[0] and adapter.webhook_events[0] in pages[0]
+    everything = "".join([*pages, refused.text, client.get(url("audit_log")).text])
+    secrets = [value for name, value in credentials.items() if name != "webhook_username"]
+    assert not [each for each in [*secrets, given["webhook_secret"]] if each in everything]
+
+
+def test_a_leaked_webhook_secret_ends_at_once_and_a_rotated_one_lives_on(stripe_world, staff):
+    client, account = staff("administrator"), stripe_world.account
+    submit(client, url("rotate_webhook_secret", account.id), secret="whsec_second")
+    assert len(accounts.get_gateway(account.id).account.webhook_secrets) == 2
+    submit(client, url("rotate_webhook_secret", account.id), secret="whsec_third", leaked="on")
+    assert accounts.get_gateway(account.id).account.webhook_secrets == ("whsec_third",)
+
+
+def test_a_repeated_rotation_does_not_end_the_secret_that_the_shop_uses(stripe_world, staff):
+    world, client = stripe_world, staff("administrator")
+    address = url("rotate_endpoint_secret", world.endpoint.id)
+    form = hidden_fields(client.get(address))
+    new = secret_on(client.post(address, form))
+    assert "already sent" in text_of(client.post(address, form))
+    assert world.authorized().told() == ["payment.authorized"]
+    world.shop.secret = new
+    assert world.authorized().told() == ["payment.authorized"]
+
+
+def test_an_endpoint_is_checked_made_and_switched_off(stripe_world, staff):
+    client, address = staff("administrator"), url("new_endpoint", stripe_world.merchant.id)
+    assert "full address" in text_of(submit(client, address, url="shop"))
+    assert secret_on(submit(client, address, url=f"{stripe_world.shop.url}/2", active="on")).startswith(
+        "whsec_"
+    )
+    row = Endpoint.objects.exclude(id=stripe_world.endpoint.id).get()
+    submit(client, url("edit_endpoint", row.id), url=row.url, event_types="payment.captured")
+    row.refresh_from_db()
+    assert (row.active, row.event_types) == (False, ["payment.captured"])
+
+
+def test_work_waits_while_its_lane_or_account_is_paused(stripe_world, staff):
+    world, client = stripe_world, staff("operator")
+    for kind, subject in (("lane", "calls"), ("account", world.account.id)):
+        submit(client, url(f"pause_{kind}", subject), reason="The provider is unwell.")
+        order = world.create()
+        world.settle()
+        assert order.status == "created" and "paused" in text_of(client.get(url("index")))
+        submit(client, url(f"resume_{kind}", subject), reason="It is well again.")
+        world.wait(seconds=5)
+        assert order.status == "authorized"
+    assert AuditEntry.objects.filter(reason="The provider is unwell.").count() == 2
