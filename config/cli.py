@@ -7,7 +7,7 @@ import sys
 from config.environment import home
 
 # These read no data and sign nothing, so they run before anything is configured.
-COMMANDS_WITHOUT_SECRETS = {"help", "--help", "-h", "inspect_report"}
+COMMANDS_WITHOUT_SECRETS = {"help", "--help", "-h", "inspect_report", "verify_bundle"}
 # These make the settings that Django needs, so they cannot be management commands.
 LAUNCHERS = ("demo", "up")
 

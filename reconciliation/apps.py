@@ -9,9 +9,10 @@ class ReconciliationConfig(AppConfig):
         from core.outbox import handlers
         from reconciliation import fetching, jobs, mismatches
         from reconciliation import remedies as repairs
+        from reconciliation.finance import closing
         from webhooks import receipts
 
-        handlers.register(jobs.RunImport(), jobs.Review(), jobs.Fetch(), jobs.Download())
+        handlers.register(jobs.RunImport(), jobs.Review(), jobs.Fetch(), jobs.Download(), closing.Freeze())
         receipts.REPORT_LISTENERS.append(fetching.on_report_offered)
         cases.REASONS.update(mismatches.REASONS)
         remedies.register(*repairs.REMEDIES)

@@ -1,1 +1,7 @@
-pytest_plugins = ["tests.fixtures.database", "tests.fixtures.world", "tests.fixtures.console", "tests.fixtures.cases"]
+pytest_plugins = [
+    "tests.fixtures.database",
+    "tests.fixtures.world",
+    "tests.fixtures.console",
+    "tests.fixtures.cases",
+    "tests.fixtures.finance",
+]

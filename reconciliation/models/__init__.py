@@ -1,3 +1,4 @@
+from reconciliation.models.finance import Closing, FrozenFile, FrozenPiece, LedgerCode
 from reconciliation.models.imports import AccountState, BankAccount, Chunk, Import
 from reconciliation.models.payouts import Batch, Payout
 from reconciliation.models.repairs import Repair
@@ -8,7 +9,11 @@ __all__ = [
     "BankAccount",
     "Batch",
     "Chunk",
+    "Closing",
+    "FrozenFile",
+    "FrozenPiece",
     "Import",
+    "LedgerCode",
     "Match",
     "Mismatch",
     "Payout",

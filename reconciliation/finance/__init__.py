@@ -1,0 +1,1 @@
+"""What finance reads and signs off: the statement, exports, closed months and their evidence."""

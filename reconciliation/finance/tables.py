@@ -1,0 +1,267 @@
+"""What each export holds. Rows are read in pieces, each by a statement of its own, so no transaction is long."""
+
+from collections.abc import Callable, Iterator
+from datetime import date, timedelta
+from decimal import Decimal
+from itertools import pairwise
+from typing import Any
+
+from django.db.models import Q, QuerySet
+
+from core import db
+from core.models import AuditEntry, ProviderAccount
+from core.money import EXPONENTS, to_major
+from ledger import seal
+from ledger.balances import turnover
+from reconciliation.finance import ageing
+from reconciliation.finance.codes import ledger_codes
+from reconciliation.finance.months import Month
+from reconciliation.finance.outstanding import open_mismatches
+from reconciliation.finance.spreadsheets import Cell, Table
+from reconciliation.finance.statement import statements
+from reconciliation.models import Closing, Import
+
+ROWS_PER_READ = 5_000
+Rows = Iterator[list[Cell]]
+_ACCOUNT = "provider_account provider_account_id"
+
+
+def _table(title: str, month: Month, columns: str, rows: Rows) -> Table:
+    """A column marked with @ is in the merchant's time zone, and its heading says so."""
+    return Table(title, [name.replace("@", f" ({month.zone})") for name in columns.split()], rows)
+
+
+def _accounts(month: Month) -> dict[str, str]:
+    return dict(
+        ProviderAccount.objects.filter(merchant=month.merchant).order_by("id").values_list("id", "name")
+    )
+
+
+def statement(month: Month) -> Table:
+    def rows() -> Rows:
+        for each in statements(month):
+            lines = []
+            for section, waterfall in (("At the provider", each.provider), ("In transit", each.transit)):
+                lines.append((section, "Opening balance", waterfall.opening))
+                lines += [(section, str(line.label), amount) for line, amount in waterfall.movements.items()]
+                lines.append((section, "Closing balance", waterfall.closing))
+            for section, aged in (
+                ("Awaiting payout, by age", each.awaiting_payout),
+                ("Not confirmed by a report, by age", each.unreported),
+                ("In transit, by age", each.on_the_way),
+            ):
+                lines += [(section, band.label, aged[band]) for band in ageing.BANDS]
+            if each.transit_without_payout:
+                lines.append(("In transit, by age", "Of no payout", each.transit_without_payout))
+            for section, label, amount in lines:
+                book = str(month), each.account.name, each.account.id, each.currency
+                yield [*book, section, label, to_major(amount, each.currency)]
+
+    return _table("Statement", month, f"month@ {_ACCOUNT} currency section line amount", rows())
+
+
+def trial_balance(month: Month) -> Table:
+    def rows() -> Rows:
+        merchant_id, names, codes = month.merchant.id, _accounts(month), ledger_codes(month.merchant.id)
+        before = turnover(merchant_id, last=month.first - timedelta(days=1))
+        during = turnover(merchant_id, first=month.first, last=month.last)
+        sums: dict[tuple[str, str, str], list[int]] = {}
+        for each in before:
+            sums.setdefault(each[:3], [0, 0, 0])[0] += each.debit - each.credit
+        for each in during:
+            found = sums.setdefault(each[:3], [0, 0, 0])
+            found[1] += each.debit
+            found[2] += each.credit
+        for (account_id, currency, account), (opening, debit, credit) in sorted(sums.items()):
+            if opening or debit or credit:
+                named = (
+                    names[account_id],
+                    account_id,
+                    currency,
+                    codes.get((account_id, account)),
+                    str(account),
+                )
+                amounts = opening, debit, credit, opening + debit - credit
+                yield [str(month), *named, *(to_major(amount, currency) for amount in amounts)]
+
+    columns = f"month@ {_ACCOUNT} currency code account opening debit credit closing"
+    return _table("Trial balance", month, columns, rows())
+
+
+_ORDERS = """
+SELECT o.id, p.id, p."order" FROM payments_operation o,
+    LATERAL (SELECT id, "order" FROM payments_payment WHERE id = o.payment_id OFFSET 0) p
+WHERE o.id = ANY($1)
+"""
+
+
+def journals(month: Month) -> Table:
+    def rows() -> Rows:
+        names, codes, zone = _accounts(month), ledger_codes(month.merchant.id), month.zone
+        seal.seal_month(month.merchant.id, month.first)
+        for _, sealed in seal.links(month.merchant.id, month.first):
+            orders = {row[0]: row[1:] for row in db.run(_ORDERS, [each.operation_id for each in sealed])}
+            for each in sealed:
+                account_id = each.provider_account_id
+                first = each.book_date, each.effective_date, each.id, each.kind, names[account_id], account_id
+                payment, order = orders.get(each.operation_id, ("", ""))
+                origin = order, payment, each.source_key, each.compensates, each.memo, each.actor
+                last = *origin, each.posted_at.astimezone(zone)
+                entries = sorted(
+                    map(str.split, each.entries), key=lambda entry: (entry[3], entry[1] != "debit")
+                )
+                for account, direction, minor, currency in entries:
+                    amount = to_major(int(minor), currency)
+                    sides = (amount, None) if direction == "debit" else (None, amount)
+                    yield [*first, codes.get((account_id, account)), account, *sides, currency, *last]
+
+    columns = f"""book_date@ effective_date journal kind {_ACCOUNT} code account debit credit currency
+        order payment source_key compensates memo actor posted_at"""
+    return _table("Journals", month, columns, rows())
+
+
+_OF_DAY = "r.account_id = $1 AND r.effective_date = $2"
+_CUTS = f"""
+SELECT id FROM (SELECT id, row_number() OVER (ORDER BY id) - 1 AS n FROM reconciliation_reportrow r WHERE {_OF_DAY}) r
+WHERE n % $3 = 0 ORDER BY id
+"""
+# A bank line counts only as a payout's deposit: rent and payroll are not ours to copy.
+_ROWS = f"""
+SELECT r.effective_date, coalesce(d.account_id, r.account_id), r.kind, coalesce(m.state, 'deposit'),
+    r.gross, r.fee, r.net, r.currency, r.payment_amount, r.payment_currency,
+    (SELECT "order" FROM payments_payment WHERE id = m.payment_id), m.payment_id, m.operation_id,
+    coalesce(d.reference, (SELECT reference FROM reconciliation_batch WHERE id = m.batch_id), r.payout),
+    r.reference, r.payment_reference, r.bank_reference, r.type, r.key, r.file_id, r.line
+FROM reconciliation_reportrow r
+    LEFT JOIN LATERAL (SELECT * FROM reconciliation_match WHERE row_id = r.id OFFSET 0) m ON true
+    LEFT JOIN LATERAL (
+        SELECT * FROM reconciliation_payout WHERE r.kind = 'bank_line' AND deposit_id = r.id OFFSET 0
+    ) d ON true
+WHERE {_OF_DAY} AND r.id >= $3 AND r.id < $4 AND (r.file_id = ANY($5)) = $6 AND num_nonnulls(m.row_id, d.id) > 0
+ORDER BY r.id
+"""
+_LATE_DAYS = """
+SELECT DISTINCT effective_date FROM reconciliation_reportrow WHERE file_id = ANY($1) AND effective_date < $2
+ORDER BY 1
+"""
+
+
+def _after_close(month: Month) -> QuerySet[Import]:
+    """The files that had not been imported when the month was closed."""
+    files = Import.objects.filter(merchant=month.merchant)
+    closing = Closing.objects.filter(merchant=month.merchant, month=month.first).first()
+    return files.exclude(finished_at__lte=closing.at) if closing else files.none()
+
+
+def _late_files(month: Month) -> QuerySet[Import]:
+    """Those with rows of closed months, which count in this one, as their journals do."""
+    late = _after_close(month.previous).filter(first_day__lte=month.first)
+    return late.exclude(id__in=_after_close(month).values("id"))
+
+
+def matched(month: Month) -> Table:
+    names = _accounts(month)
+
+    def of_day(day: date, files: list[str], wanted: bool) -> Rows:
+        for account_id in names:
+            cuts = [cut for (cut,) in db.run(_CUTS, account_id, day, ROWS_PER_READ)]
+            for start, end in pairwise([*cuts, 2**63 - 1]):
+                for row in db.run(_ROWS, account_id, day, start, end, files, wanted):
+                    settled = (to_major(amount, row[7]) for amount in row[4:7])
+                    yield [day, names[row[1]], *row[1:4], *settled, row[7], to_major(*row[8:10]), *row[9:]]
+
+    def rows() -> Rows:
+        late = list(_late_files(month).values_list("id", flat=True))
+        for (day,) in db.run(_LATE_DAYS, late, month.first):
+            yield from of_day(day, late, True)
+        too_late = list(_after_close(month).values_list("id", flat=True))
+        for number in range(1, month.last.day + 1):
+            yield from of_day(month.first.replace(day=number), too_late, False)
+
+    columns = f"""date@ {_ACCOUNT} kind state gross fee net currency payment_amount payment_currency order payment
+        operation payout reference payment_reference bank_reference provider_type row_key file line"""
+    return _table("Matched rows", month, columns, rows())
+
+
+def mismatches(month: Month) -> Table:
+    def rows() -> Rows:
+        names = _accounts(month)
+        for day, case in open_mismatches(month):
+            amount: Decimal | None = None
+            if case.amount is not None and case.currency in EXPONENTS:
+                amount = to_major(case.amount, case.currency)
+            account = names.get(case.account_id or ""), case.account_id
+            people = case.owner and case.owner.get_username(), case.opened_at.astimezone(month.zone)
+            yield [
+                day,
+                *account,
+                case.reason,
+                amount,
+                case.currency,
+                case.summary,
+                case.payment_id,
+                case.id,
+                *people,
+            ]
+
+    columns = f"date@ {_ACCOUNT} mismatch amount currency summary payment case owner opened_at"
+    return _table("Open mismatches", month, columns, rows())
+
+
+def sources(month: Month) -> Table:
+    # A file's days are the provider's, and can be one off from the merchant's.
+    margin = timedelta(days=1)
+    overlaps = Q(first_day__lte=month.last + margin, last_day__gte=month.first - margin)
+    files = Import.objects.filter(
+        overlaps | Q(id__in=_late_files(month).values("id")),
+        merchant=month.merchant,
+        status=Import.Status.DONE,
+    ).exclude(id__in=_after_close(month).values("id"))
+    plain = "name format sha256 size first_day last_day rows_read rows_added origin actor"
+    rows: Rows = (
+        [
+            file.id,
+            *(getattr(file, name) for name in plain.split()),
+            file.created_at.astimezone(month.zone),
+            "\n".join(file.failed_checks),
+        ]
+        for file in _in_pieces(files)
+    )
+    return _table("Source files", month, f"file {plain} imported_at@ failed_checks", rows)
+
+
+def actions(month: Month) -> Table:
+    """What people did to payments and the books, from the month's start until its evidence was written."""
+    # core/approvals.py records what each operator's action `will` do.
+    by_hand = Q(detail__has_key="will") | Q(action__regex=r"^(month|ledger_codes|bank_mapping)\.")
+    entries = AuditEntry.objects.filter(by_hand, merchant=month.merchant, at__gte=month.start)
+    rows: Rows = (
+        [
+            entry.at.astimezone(month.zone),
+            entry.actor,
+            entry.detail.get("approved_by"),
+            entry.action,
+            entry.subject,
+            entry.reason,
+            " ".join(entry.detail.get("will", ())),
+        ]
+        for entry in _in_pieces(entries)
+    )
+    return _table("Manual actions", month, "at@ actor approved_by action subject reason effect", rows)
+
+
+def _in_pieces(rows: QuerySet[Any]) -> Iterator[Any]:
+    rest = rows = rows.order_by("pk")
+    while piece := list(rest[:ROWS_PER_READ]):
+        yield from piece
+        rest = rows.filter(pk__gt=piece[-1].pk)
+
+
+# What can still change after a close comes first, since this is the order in which they are frozen.
+TABLES: dict[str, Callable[[Month], Table]] = {
+    "mismatches": mismatches,
+    "statement": statement,
+    "trial_balance": trial_balance,
+    "matched": matched,
+    "journals": journals,
+}

@@ -1,0 +1,132 @@
+import io
+import zipfile
+from collections import Counter
+from decimal import Decimal
+
+import pytest
+from django.core.management import CommandError, call_command
+
+from core.merchants import save_merchant
+from core.models import Merchant
+from reconciliation.finance import codes, spreadsheets, tables
+from reconciliation.finance.spreadsheets import Table
+from tests.fixtures import books
+from tests.fixtures.finance import download, move_to, sell, sheets, table
+
+
+def as_xlsx(*rows):
+    out = io.BytesIO()
+    spreadsheets.write_xlsx(Table("Sheet", ["only"], [[cell] for cell in rows]), out)
+    return out.getvalue()
+
+
+def test_journals_and_the_trial_balance_agree_and_carry_the_merchants_codes(settled):
+    codes.save_codes(settled.merchant.id, {(settled.account.id, "bank"): "0572"}, actor="test")
+    sums = Counter()
+    for row in table(settled.march, "journals"):
+        sums[row["code"], row["account"]] += Decimal(row["debit"] or 0) - Decimal(row["credit"] or 0)
+
+    closing = {
+        (row["code"], row["account"]): Decimal(row["closing"])
+        for row in table(settled.march, "trial_balance")
+    }
+    assert closing == dict(sums)
+    assert (closing["0572", "bank"], sum(closing.values())) == (Decimal("300.00"), 0)
+    april = {row["account"]: row["opening"] for row in table(settled.march.next, "trial_balance")}
+    assert april["merchant_payable"] == "-338.00"
+
+
+def test_matched_rows_lead_from_each_order_to_the_deposit_and_leave_out_the_rent(settled, monkeypatch):
+    monkeypatch.setattr(tables, "ROWS_PER_READ", 2)
+    books.take(settled, books.bank_csv(("2026-03-02", -90000, "Rent")))
+    rows = table(settled.march, "matched")
+
+    assert sorted(row["kind"] for row in rows) == [
+        "bank_line", "capture", "capture", "capture", "chargeback", "refund",
+    ]  # fmt: skip
+    assert len({row["payout"] for row in rows}) == 1
+    assert [(row["state"], row["gross"], row["net"]) for row in rows if row["order"] == "'=HYPERLINK(1)"] == [
+        ("matched", "280.00", "279.00")
+    ]
+    assert [row["net"] for row in rows if row["state"] == "deposit"] == ["300.00"]
+
+
+def test_a_mismatch_found_in_april_is_listed_in_the_month_of_its_row(shop):
+    row = books.stripe_row("stranger", "35.00")
+    move_to(shop, 2026, 4, 3, 9)
+    books.take(shop, books.write_rows([row, books.stripe_row("later")]))
+
+    assert [(row["mismatch"], row["amount"]) for row in table(shop.march, "mismatches")] == [
+        ("external_only", "35.00")
+    ]
+    assert len(table(shop.march.next, "mismatches")) == 2
+
+
+def test_amounts_have_their_currencys_own_decimals(shop):
+    """B15."""
+    for amount, currency in ((500, "JPY"), (1250, "KWD"), (1999, "EUR")):
+        sell(shop, amount, currency=currency)
+
+    debits = {row["currency"]: row["debit"] for row in table(shop.march, "journals") if row["debit"]}
+    assert debits == {"JPY": "500", "KWD": "1.250", "EUR": "19.99"}
+    workbook = download(shop.march, "statement", "xlsx")
+    assert {row[3]: row[6] for row in sheets(workbook)["Statement"] if row[5] == "Captures"} == {
+        "JPY": 500, "KWD": 1.25, "EUR": 19.99,
+    }  # fmt: skip
+    assert b'"#,##0.000"' in zipfile.ZipFile(io.BytesIO(workbook)).read("xl/styles.xml")
+
+
+@pytest.mark.parametrize("kind", tables.TABLES)
+def test_even_an_empty_export_names_its_time_zone(shop, kind):
+    assert "(Europe/Madrid)" in download(shop.march, kind).decode()
+    [[heading]] = sheets(download(shop.march, kind, "xlsx")).values()
+    assert "(Europe/Madrid)" in heading[0]
+
+
+@pytest.mark.parametrize(
+    ("text", "written"),
+    [
+        ("=1+1", "'=1+1"),
+        ("+34", "'+34"),
+        ("-2", "'-2"),
+        ("@x", "'@x"),
+        (" =1", "' =1"),
+        ("a;=1", "a;'=1"),
+        ("{=1}", "{=1}"),
+    ],
+)
+def test_text_never_becomes_a_formula(text, written):
+    content = b"".join(spreadsheets.csv_pieces(Table("", ["a", "b"], [[text, Decimal("-2.50")]])))
+    assert content.decode() == f"a,b\r\n{written},-2.50\r\n"
+    workbook = as_xlsx(text)
+    assert sheets(workbook)["Sheet"][1] == [text]
+    assert b"<f" not in zipfile.ZipFile(io.BytesIO(workbook)).read("xl/worksheets/sheet1.xml")
+
+
+def test_a_workbook_goes_on_in_another_sheet_and_rounds_nothing(monkeypatch):
+    monkeypatch.setattr(spreadsheets, "SHEET_ROWS", 3)
+    found = sheets(as_xlsx(1, Decimal("9999999999999.99"), Decimal("99999999999999.99")))
+    assert found == {
+        "Sheet": [["only"], [1], [9999999999999.99]],
+        "Sheet (2)": [["only"], ["99999999999999.99"]],
+    }
+
+
+def test_the_command_writes_to_standard_output_or_a_file(settled, capfdbinary, tmp_path):
+    call_command("export", "statement", "--period", "2026-03")
+    assert capfdbinary.readouterr().out == download(settled.march, "statement")
+    call_command("export", "statement", "--period", "2026-03", "--output", str(tmp_path / "march.XLSX"))
+    assert (tmp_path / "march.XLSX").read_bytes() == download(settled.march, "statement", "xlsx")
+    with pytest.raises(CommandError, match="Write it like 2026-03"):
+        call_command("export", "statement", "--period", "2026-13")
+
+
+def test_among_several_merchants_only_the_demo_chooses(settled, settings, capfdbinary):
+    save_merchant(Merchant(name="Another", mode="test"), actor="test")
+    with pytest.raises(CommandError, match=settled.merchant.id):
+        call_command("export", "journals", "--period", "2026-03")
+    call_command("export", "journals", "--period", "2026-03", "--merchant", "Another")
+    assert capfdbinary.readouterr().out.count(b"\n") == 1
+    settings.DEMO = True
+    call_command("export", "journals", "--period", "2026-03")
+    assert capfdbinary.readouterr().out == download(settled.march, "journals")
