@@ -26,6 +26,8 @@ OPEN_FILES = 8192
 
 _NAT64 = ip_network("64:ff9b::/96")
 _running: set[asyncio.Task[None]] = set()
+# `cache` lets threads that come together each make a loop, and the sessions work on only one.
+_starting = threading.Lock()
 
 
 class RefusedAddress(OSError):
@@ -58,7 +60,9 @@ def submit(make: Callable[[], Awaitable[Any]], done: Callable[[Any], None]) -> N
         _running.add(task)
         task.add_done_callback(_running.discard)
 
-    _loop().call_soon_threadsafe(begin)
+    with _starting:
+        loop = _loop()
+    loop.call_soon_threadsafe(begin)
 
 
 def wait_for(make: Callable[[], Awaitable[T]]) -> T:
@@ -102,5 +106,8 @@ def _public_socket(address_info: Any) -> socket.socket:
     return socket.socket(family, kind, protocol)
 
 
+os.register_at_fork(
+    before=_starting.acquire, after_in_parent=_starting.release, after_in_child=_starting.release
+)
 os.register_at_fork(after_in_child=_loop.cache_clear)
 os.register_at_fork(after_in_child=session.cache_clear)
