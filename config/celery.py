@@ -3,7 +3,7 @@
 import os
 from typing import Any
 
-from celery import Celery
+from celery import Celery, signals
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "config.settings")
 
@@ -16,6 +16,20 @@ app.set_default()
 HOUR = 3600
 
 
+@signals.setup_logging.connect
+def _keep_our_logging(**_: Any) -> None:
+    """With a receiver here, Celery adds no handler of its own, which would print exceptions' messages."""
+
+
+@signals.worker_process_shutdown.connect
+def _save_counts(**_: Any) -> None:
+    # The pool's processes end without running exit handlers.
+    from core import logs, metrics
+
+    metrics.flusher.run()
+    logs.writer.run()
+
+
 def _every(seconds: float, task: str) -> dict[str, Any]:
     # A tick that no worker took in time is dropped, since the next one does the same work.
     return {"task": task, "schedule": seconds, "options": {"expires": max(seconds, 5)}}
@@ -25,6 +39,9 @@ app.conf.beat_schedule = {
     "sweep": _every(1, "core.tasks.sweep"),
     "erase_receipt_bodies": _every(HOUR, "webhooks.tasks.erase_bodies"),
     "tally": _every(30, "console.tasks.tally"),
+    "watch": _every(5, "console.tasks.watch"),
+    "count_payments": _every(5, "console.tasks.count_payments"),
+    "erase_personal_data": _every(30, "console.tasks.erase_personal_data"),
     "seal": _every(2, "ledger.tasks.seal"),
     "vacuum_outbox": _every(20, "core.tasks.vacuum_outbox"),
     # Each account is fetched daily. Beat forgets its timers when it restarts, so it asks more often.

@@ -1,5 +1,6 @@
 """Reads the environment for the settings, and stops the start with the name of whatever is wrong."""
 
+import base64
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -66,6 +67,27 @@ def url(*schemes: str) -> Callable[[str], str]:
         return text.rstrip("/")
 
     return parse
+
+
+def one_of(*words: str) -> Callable[[str], str]:
+    def parse(text: str) -> str:
+        if text.lower() not in words:
+            raise ValueError(f"write {' or '.join(words)}")
+        return text.lower()
+
+    return parse
+
+
+def email(text: str) -> str:
+    if "@" not in text or len(text.split()) > 1:
+        raise ValueError("write e-mail addresses with commas between them")
+    return text
+
+
+def signing_secret(text: str) -> str:
+    if len(base64.b64decode(text.removeprefix("whsec_"), validate=True)) < 24:
+        raise ValueError("use 24 random bytes or more in base64, such as `openssl rand -base64 24` prints")
+    return text
 
 
 def database(text: str) -> dict[str, Any]:

@@ -1,9 +1,11 @@
 """Every setting comes from the environment; docs/settings.md lists them."""
 
+import sys
 from datetime import timedelta
 from importlib.metadata import version
 from ipaddress import ip_network
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit
 
 import environ
@@ -27,6 +29,23 @@ DRAINS_PER_LANE = setting("CUADRE_DRAINS_PER_LANE", env.count, 1)
 PRIVATE_ENDPOINT_NETWORKS = setting("CUADRE_PRIVATE_ENDPOINT_NETWORKS", env.several(ip_network), [])
 CHALLENGE_LIMIT = timedelta(minutes=setting("CUADRE_CHALLENGE_MINUTES", env.count, 60))
 RECEIPT_RETENTION = timedelta(days=setting("CUADRE_RECEIPT_RETENTION_DAYS", env.count, 90))
+PERSONAL_DATA_RETENTION = timedelta(days=setting("CUADRE_PERSONAL_DATA_DAYS", env.count, 540))
+# For each merchant, in each web process.
+WRITES_PER_SECOND = setting("CUADRE_WRITES_PER_SECOND", env.count, 2500)
+READS_PER_SECOND = setting("CUADRE_READS_PER_SECOND", env.count, 10_000)
+
+# Monitoring
+
+METRICS_TOKEN = setting("CUADRE_METRICS_TOKEN", str, "")
+ALERT_EMAILS = setting("CUADRE_ALERT_EMAILS", env.several(env.email), [])
+ALERT_WEBHOOK_URL = setting("CUADRE_ALERT_WEBHOOK_URL", env.url("https", "http"), "")
+ALERT_WEBHOOK_SECRET = setting("CUADRE_ALERT_WEBHOOK_SECRET", env.signing_secret, "")
+SENTRY_DSN = setting("SENTRY_DSN", env.url("https", "http"), "")
+LOG_FORMAT = setting(
+    "CUADRE_LOG_FORMAT", env.one_of("json", "text"), "text" if sys.stderr.isatty() else "json"
+)
+LOG_TRAIL = setting("CUADRE_LOG_TRAIL", env.flag, True)
+BACKGROUND_CHORES = True
 
 # Django
 
@@ -81,6 +100,7 @@ MIDDLEWARE = [
     "django.middleware.csrf.CsrfViewMiddleware",
     "django.contrib.auth.middleware.AuthenticationMiddleware",
     "django_otp.middleware.OTPMiddleware",
+    "config.bodies.small_until_logged_in",
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "axes.middleware.AxesMiddleware",
@@ -100,6 +120,8 @@ TEMPLATES = [
         },
     }
 ]
+
+FILE_UPLOAD_HANDLERS = ["console.finance.uploads.ToDisk"]
 
 # Static files are served from where they are installed, so there is no collect step.
 STATIC_URL = "/static/"
@@ -135,13 +157,23 @@ globals().update(setting("EMAIL_URL", environ.Env.email_url_config, {}))
 EMAIL_TIMEOUT = 10
 DEFAULT_FROM_EMAIL = setting("CUADRE_MAIL_FROM", str, f"cuadre@{ALLOWED_HOSTS[0]}")
 
-LOGGING = {
+_log_handlers = {
+    "stderr": {"class": "logging.StreamHandler", "formatter": "safe"},
+    "ledger": {"class": "ledger.rejections.RejectionCounter"},
+    **({"sentry": {"class": "core.sentry.Reporter"}} if SENTRY_DSN else {}),
+}
+LOGGING: dict[str, Any] = {
     "version": 1,
     "disable_existing_loggers": False,
-    "formatters": {"plain": {"format": "%(asctime)s %(levelname)s %(name)s %(message)s"}},
-    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
-    "root": {"handlers": ["stderr"], "level": "WARNING"},
-    "loggers": {"django": {"level": "ERROR"}},
+    "formatters": {"safe": {"class": "core.logs.Formatter"}},
+    "handlers": _log_handlers,
+    "root": {"handlers": list(_log_handlers), "level": "WARNING"},
+    "loggers": {
+        "django": {"level": "ERROR"},
+        # Any scanner causes it, and it quotes the header.
+        "django.security.DisallowedHost": {"level": "CRITICAL"},
+        "_granian": {"level": "WARNING", "propagate": True},
+    },
 }
 
 # The console

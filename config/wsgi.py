@@ -1,6 +1,5 @@
 """The web entry point. Browsers get Django's whole stack, and programs get their view and nothing else."""
 
-import io
 import logging
 import os
 from collections.abc import Iterable
@@ -15,20 +14,23 @@ from django.urls import Resolver404, get_resolver
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "config.settings")
 browser_application = get_wsgi_application()
 
-from config import machine_urls  # noqa: E402
+from config import bodies, machine_urls  # noqa: E402
+from config.observed import observed  # noqa: E402
+from console.monitoring import alerts  # noqa: E402
 from core import problems  # noqa: E402
 
 logger = logging.getLogger(__name__)
 _resolver = get_resolver(machine_urls.__name__)
+alerts.watch_from_this_process()
+bodies.watch_from_this_process()
 
 
+@observed
 def application(environ: dict[str, Any], start_response: Any) -> Iterable[bytes]:
+    if environ["REQUEST_METHOD"] != "GET":
+        environ["wsgi.input"] = bodies.TimedBody(environ)
     if not environ["PATH_INFO"].startswith(machine_urls.PREFIXES):
         return browser_application(environ, start_response)
-    if environ["REQUEST_METHOD"] == "POST" and not environ.get("CONTENT_LENGTH"):
-        # Django takes a chunked body for an empty one, which would turn a partial refund into a full one.
-        body = environ["wsgi.input"].read(problems.MAX_BODY_BYTES + 1)
-        environ.update({"wsgi.input": io.BytesIO(body), "CONTENT_LENGTH": str(len(body))})
     response = _respond(WSGIRequest(environ))
     if response.status_code >= 500:
         # The connection may be broken, or be to a server that is no longer the primary.

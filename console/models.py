@@ -2,6 +2,7 @@ from django.conf import settings
 from django.contrib.postgres.fields import ArrayField
 from django.db import models
 
+from console.monitoring import models as monitoring_models  # noqa: F401
 from core.fields import KeyField
 
 

@@ -1,6 +1,7 @@
 import os
 import re
 import time
+from datetime import UTC, datetime, timedelta
 
 ID_PATTERN = re.compile(r"[a-z]{2,4}_[0-9a-f]{27}")
 
@@ -12,3 +13,7 @@ def new_id(prefix: str) -> str:
     each provider's idempotency key.
     """
     return f"{prefix}_{time.time_ns() // 1000:013x}{os.urandom(7).hex()}"
+
+
+def made_at(identifier: str) -> datetime:
+    return datetime.fromtimestamp(0, UTC) + timedelta(microseconds=int(identifier[-27:-14], 16))

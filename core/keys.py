@@ -12,7 +12,7 @@ from django.utils import timezone
 from core import audit_log, db
 from core.ids import new_id
 from core.models import ApiKey, Merchant
-from core.recent import STALE_SECONDS, forget, recent
+from core.recent import STALE_SECONDS, forget, recent_if_found
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,7 +52,7 @@ def authenticate(token: str) -> Caller | None:
     return _caller(_digest(token))
 
 
-@recent
+@recent_if_found
 def _caller(digest: str) -> Caller | None:
     rows = db.run(
         "SELECT id, merchant_id, scopes FROM core_apikey WHERE digest = $1 AND revoked_at IS NULL", digest

@@ -39,10 +39,19 @@ def json_response(
 
 
 def read_body(request: HttpRequest, limit: int = MAX_BODY_BYTES) -> bytes:
-    """Refuses a body that is too large before reading it."""
-    if int(request.META.get("CONTENT_LENGTH") or 0) > limit:
+    """All of the body, or a Problem. One that is taken for empty would turn a partial refund into a full one."""
+    environ = request.META
+    # Django reads nothing of a chunked body.
+    chunked = "HTTP_TRANSFER_ENCODING" in environ
+    length = 0 if chunked else int(environ.get("CONTENT_LENGTH") or 0)
+    body = environ["wsgi.input"].read(limit + 1) if chunked else request.read() if length <= limit else b""
+    if max(length, len(body)) > limit:
         raise Problem(413, "request_too_large", f"The body may have at most {limit} bytes.")
-    return request.read()
+    # The server reports a connection that broke as the body's end.
+    if len(body) < length or (chunked and not body.strip()):
+        detail = "The body did not arrive whole. If there is none, send `Content-Length: 0` or `{}`."
+        raise Problem(400, "invalid_request", detail, errors=[{"field": "body", "message": detail}])
+    return body
 
 
 def not_found(request: HttpRequest) -> HttpResponse:

@@ -27,6 +27,29 @@ def recent(load: Callable[P, T]) -> Callable[P, T]:
     return get
 
 
+class _NotFound(Exception):
+    pass
+
+
+def recent_if_found(load: Callable[[str], T | None]) -> Callable[[str], T | None]:
+    """For a name that anyone can make up. Misses are not kept, so a flood of them pushes out no real entry."""
+
+    @recent
+    def found(name: str) -> T:
+        if (value := load(name)) is None:
+            raise _NotFound
+        return value
+
+    @wraps(load)
+    def get(name: str) -> T | None:
+        try:
+            return found(name)
+        except _NotFound:
+            return None
+
+    return get
+
+
 def forget() -> None:
     """Make this process see a change at once."""
     for cached in _caches:

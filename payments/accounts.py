@@ -17,7 +17,7 @@ from core import audit_log, crypto, money, outbound
 from core.ids import new_id
 from core.models import Merchant, Mode, ProviderAccount, WebhookSecret
 from core.outbox.handlers import Limits
-from core.recent import forget, recent
+from core.recent import forget, recent, recent_if_found
 from payments import tags
 from payments.providers import get_adapter
 from payments.providers.base import Account, Adapter, Capabilities, Unsupported
@@ -50,7 +50,7 @@ def _open(row: ProviderAccount, webhook_secrets: tuple[str, ...] = ()) -> Gatewa
     return Gateway(row, adapter, account, adapter.capabilities(account))
 
 
-@recent
+@recent_if_found
 def find_gateway(account_id: str) -> Gateway | None:
     row = ProviderAccount.objects.select_related("merchant").filter(id=account_id).first()
     if row is None:

@@ -19,7 +19,7 @@ from core.money import format_money
 from core.outbox import faults
 from core.outbox.handlers import Call, Handler, back_off
 from core.outbox.queue import Claimed, NewJob
-from payments import accounts, store, tags
+from payments import accounts, measures, store, tags
 from payments.accounts import Gateway
 from payments.models import Kind, Operation
 from payments.providers.base import Request
@@ -88,9 +88,9 @@ async def _ask(gateway: Gateway, request: Request, step: Step, payment_id: str, 
     except Exception as caught:
         logger.exception("could not read the provider's reply to %s", request.key)
         error = NoAnswer(f"an unexpected reply ({faults.describe(caught)})")
-    return Answer(
-        payment_id, step, try_number, facts, error, line.last_status, int((time.monotonic() - began) * 1000)
-    )
+    seconds = time.monotonic() - began
+    measures.called(gateway, request, payment_id, step, error, line.last_status, seconds)
+    return Answer(payment_id, step, try_number, facts, error, line.last_status, int(seconds * 1000))
 
 
 def _tag_for(fact: Fact, request: Request, step: Step) -> str:

@@ -175,6 +175,7 @@ def _accept(ask: Ask, payment_id: str, digest: str, rule: Callable[[Dossier, Ori
                 return Accepted(render.accepted(first), replayed=True)
             with settling(dossier):
                 operation = rule(dossier, ask.origin)
+                requests.check_count(dossier, operation)
                 operation.idempotency_key, operation.request_digest = ask.key, digest
                 if operation.kind in (Kind.CAPTURE, Kind.REFUND):
                     accounts.get_gateway(operation.account_id).adapter.check_amount(

@@ -19,7 +19,7 @@ from core.outbox.queue import NewJob
 from core.recent import recent
 from ledger.holds import set_holds
 from ledger.posting import post
-from payments import accounts
+from payments import accounts, measures
 from payments.events.publish import publish
 from payments.models import Kind, Operation, Payment
 from payments.models.payment import LIVE
@@ -185,6 +185,7 @@ def _save(loaded: Sequence[_Loaded], jobs_in_hand: Collection[str]) -> None:
     # Unique indexes are checked row by row, so what closes is written before what opens in its place.
     OPERATIONS.update(each for each in changed if not each.is_open)
     OPERATIONS.update(each for each in changed if each.is_open)
+    measures.saved(dossiers)
     writes, effect_jobs = publish(dossiers)
     queue.enqueue(jobs + effect_jobs, OPERATIONS.inserting(added), *writes)
     queue.withdraw([job_id for job_id in settled if job_id not in jobs_in_hand])

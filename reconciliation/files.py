@@ -6,6 +6,7 @@ import zlib
 from typing import IO, Any
 
 from core import crypto
+from reconciliation.formats.errors import Unreadable
 from reconciliation.models import Chunk, Import
 
 CHUNK_BYTES = 1024 * 1024
@@ -38,7 +39,7 @@ def open_stored(file: Import) -> IO[bytes]:
 
 def digest(content: IO[bytes]) -> str:
     content.seek(0)
-    return hashlib.file_digest(content, "sha256").hexdigest()  # type: ignore[arg-type]
+    return hashlib.file_digest(content, "sha256").hexdigest()  # type: ignore[call-overload]
 
 
 class _Stored(io.RawIOBase):
@@ -65,7 +66,10 @@ class _Stored(io.RawIOBase):
         if self._position >= self._size:
             return 0
         if not 0 <= self._position - self._start < len(self._data):
-            chunk = Chunk.objects.filter(file_id=self._import_id, start__lte=self._position).latest("start")
+            chunks = Chunk.objects.filter(file_id=self._import_id, start__lte=self._position)
+            chunk = chunks.order_by("start").last()
+            if chunk is None:
+                raise Unreadable("The stored file has been erased, since it was old")
             self._start, self._data = chunk.start, zlib.decompress(crypto.decrypt(chunk.data, owner=chunk.id))
         offset = self._position - self._start
         piece = self._data[offset : offset + len(buffer)]

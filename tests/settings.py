@@ -13,3 +13,5 @@ from config.settings import *  # noqa: F403
 WAKE_WORKERS = False
 PRIVATE_ENDPOINT_NETWORKS = [ip_network("127.0.0.0/8")]
 PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
+# Tests flush the counts and watch for alerts themselves.
+BACKGROUND_CHORES = False

@@ -11,6 +11,8 @@ from core.models import Lane
 from core.outbox import queue
 from core.outbox.wake import wake
 from payments.accounts import Gateway
+from payments.providers.base import BadSignature
+from webhooks import measures
 from webhooks.models import seal_body
 
 READ = "read_receipt"
@@ -30,7 +32,12 @@ SELECT '{queue.job_id(READ, "")}' || id, '{Lane.RECEIPTS}', '', $9, $7 FROM stor
 def receive(gateway: Gateway, headers: Mapping[str, str], body: bytes) -> int:
     """Returns how many notices were new. Raises BadSignature, and then has stored nothing."""
     now, stored = timezone.now(), 0
-    for notice in gateway.adapter.verify(gateway.account, headers, body, now):
+    try:
+        notices = gateway.adapter.verify(gateway.account, headers, body, now)
+    except BadSignature:
+        measures.arrived(gateway, "bad_signature")
+        raise
+    for notice in notices:
         receipt_id = new_id("rcp")
         names = map(_storable, (notice.event_id, notice.type, notice.object_reference))
         sealed = seal_body(receipt_id, notice.body)
@@ -39,6 +46,8 @@ def receive(gateway: Gateway, headers: Mapping[str, str], body: bytes) -> int:
                 _STORE, receipt_id, gateway.row.id, *names, notice.live, now, sealed, queue.by_deadline(now)
             )
         )
+    measures.arrived(gateway, "stored", stored)
+    measures.arrived(gateway, "duplicate", len(notices) - stored)
     if stored:
         wake(Lane.RECEIPTS)
     return stored

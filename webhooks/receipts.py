@@ -1,5 +1,6 @@
 """Reads stored receipts, and hands their facts to `apply`. Each ends applied, old news, filed or in a case."""
 
+import time
 from collections.abc import Callable, Sequence
 from datetime import timedelta
 from functools import partial
@@ -17,11 +18,12 @@ from core.outbox.queue import Claimed, NewJob
 from payments import accounts, tags
 from payments.accounts import Gateway
 from payments.apply import Evidence, Result, apply, oldest_unanswered_attempt
+from payments.measures import count_call
 from payments.providers.base import Reading
 from payments.providers.facts import About, Fact
 from payments.providers.transport import Line, ProviderError
 from payments.rules.dossier import Source, Verdict
-from webhooks import inbox
+from webhooks import inbox, measures
 from webhooks.models import Receipt, open_body
 
 Status = Receipt.Status
@@ -117,10 +119,14 @@ class ConfirmReceipts(_ReceiptHandler):
 
 
 async def _confirm(gateway: Gateway, body: bytes) -> Reading | ProviderError:
+    began = time.monotonic()
     try:
-        return await gateway.adapter.confirm(Line(), gateway.account, body)
+        reading = await gateway.adapter.confirm(Line(), gateway.account, body)
     except ProviderError as error:
+        count_call(gateway, error, time.monotonic() - began)
         return error
+    count_call(gateway, None, time.monotonic() - began)
+    return reading
 
 
 def _load(jobs: Sequence[Claimed]) -> list[tuple[Claimed, Receipt]]:
@@ -138,6 +144,7 @@ def _read(gateway: Gateway, receipt: Receipt) -> Reading:
 
 
 def _conclude(read: Sequence[tuple[Claimed, Receipt, Reading]]) -> None:
+    measures.reading([receipt for _, receipt, _ in read])
     was_parked = [receipt for _, receipt, _ in read if receipt.status == Status.PARKED]
     evidence = [
         Evidence(receipt.account_id, Source.WEBHOOK, fact)

@@ -4,6 +4,7 @@ from core.models.cases import Case
 from core.models.comments import CaseComment
 from core.models.jobs import Job, Lane, LaneState
 from core.models.merchants import ApiKey, Installation, Merchant, Mode, ProviderAccount, Scope, WebhookSecret
+from core.models.metrics import Sample
 
 __all__ = [
     "ApiKey",
@@ -19,6 +20,7 @@ __all__ = [
     "Merchant",
     "Mode",
     "ProviderAccount",
+    "Sample",
     "Scope",
     "WebhookSecret",
 ]

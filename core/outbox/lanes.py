@@ -15,6 +15,8 @@ from core.recent import forget, recent
 
 # An idle lane is woken this often, so that an old heartbeat always means that no worker serves it.
 HEARTBEAT = timedelta(seconds=10)
+# Several missed heartbeats, so that a restart does not count as an outage.
+SILENCE = HEARTBEAT * 6
 
 
 class LaneStatus(TypedDict):

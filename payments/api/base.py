@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from django.core.exceptions import ObjectDoesNotExist, SuspiciousOperation
 from django.db import InterfaceError, OperationalError
-from django.http import HttpResponse
+from django.http import HttpRequest, HttpResponse
 from rest_framework.exceptions import MethodNotAllowed
 from rest_framework.request import Request
 from rest_framework.views import APIView
@@ -14,6 +14,7 @@ from rest_framework.views import APIView
 from core import keys, problems
 from core.keys import Caller
 from core.problems import Problem
+from payments.api import limits
 from payments.api.screening import invalid
 from payments.commands import Ask
 from payments.providers.base import Unsupported
@@ -24,7 +25,7 @@ logger = logging.getLogger(__name__)
 _IDEMPOTENCY_KEY = re.compile(r"[ -~]{1,255}")
 
 
-def bearer_token(request: Request) -> str:
+def bearer_token(request: HttpRequest | Request) -> str:
     scheme, _, token = request.META.get("HTTP_AUTHORIZATION", "").partition(" ")
     return token.strip() if scheme.lower() == "bearer" and token.isascii() else ""
 
@@ -48,6 +49,7 @@ class Endpoint(APIView):
         caller = keys.authenticate(bearer_token(request))
         if caller is None:
             raise unauthorized("Send a valid API key as `Authorization: Bearer <key>`.")
+        (limits.WRITES if method == "POST" else limits.READS).admit(caller.merchant_id)
         if self.scopes[method] not in caller.scopes:
             raise Problem(403, "insufficient_scope", f"This key lacks the scope {self.scopes[method]}.")
         self.caller = caller
@@ -55,6 +57,10 @@ class Endpoint(APIView):
     @property
     def default_response_headers(self) -> dict[str, str]:
         return {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
+
+    def charge_reads(self, reads: int) -> None:
+        """Each item of a page counts as a read, since it costs about as much."""
+        limits.READS.charge(self.caller.merchant_id, reads)
 
     def ask(self, request: Request) -> Ask:
         key = request.META.get("HTTP_IDEMPOTENCY_KEY", "").strip()

@@ -10,7 +10,7 @@ from rest_framework.request import Request
 from core.models import Scope
 from core.problems import json_response
 from payments import client_tokens, commands, queries
-from payments.api import inputs
+from payments.api import inputs, limits
 from payments.api.base import Endpoint, bearer_token, unauthorized
 from payments.api.records import page_of
 from payments.api.schema import documented, page, ref
@@ -48,6 +48,7 @@ class Payments(Endpoint):
             query.get("cursor"),
             query["limit"] + 1,
         )
+        self.charge_reads(len(found))
         return page_of([client_tokens.show(dossier) for dossier in found], query["limit"])
 
 
@@ -85,6 +86,9 @@ class Status(Endpoint):
             merchant_id = self.caller.merchant_id
         elif not client_tokens.is_valid(token, id, timezone.now()):
             raise unauthorized("The client token has expired, or is another payment's.")
+        else:
+            # A buyer uses up only their own payment's allowance, and none of the merchant's.
+            limits.READS.admit(id)
         return json_response(queries.get_status(id, merchant_id))
 
 

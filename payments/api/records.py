@@ -10,7 +10,7 @@ from core.merchants import get_merchant
 from core.models import Scope
 from core.problems import json_response
 from payments import accounts, queries
-from payments.api import inputs
+from payments.api import inputs, limits
 from payments.api.base import Endpoint
 from payments.api.schema import BALANCES, documented, page
 from payments.api.screening import invalid
@@ -64,6 +64,7 @@ class Events(Endpoint):
             found = feed.read_payment_events(merchant_id, payment_id, after, limit + 1)
         else:
             found = feed.read_feed(merchant_id, after, limit + 1)
+        self.charge_reads(len(found))
         shown = found[:limit]
         return json_response(
             {
@@ -84,6 +85,7 @@ class Journals(Endpoint):
         found = queries.list_journals(
             self.caller.merchant_id, query.get("payment"), query.get("cursor"), query["limit"] + 1
         )
+        self.charge_reads(len(found))
         return page_of(found, query["limit"])
 
 
@@ -97,4 +99,5 @@ class Balances(Endpoint):
         found = queries.list_balances(
             self.caller.merchant_id, query.get("as_of"), query.get("provider_account")
         )
+        self.charge_reads(limits.BALANCES_COST)
         return json_response({"data": found})

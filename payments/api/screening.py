@@ -12,6 +12,9 @@ from core.problems import Problem, read_body
 # A 3DS result, the largest real body, stays under 50 kB.
 MAX_BODY_BYTES = 128 * 1024
 MAX_DEPTH = 8
+# Each value, and each group of digits in a text, is screened. Full metadata and options hold about 100 values.
+MAX_VALUES = 1000
+MAX_DIGIT_GROUPS = 5000
 
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 _DIGIT_GROUPS = re.compile(r"(?<![A-Za-z0-9])\d+(?:[ .\-]\d+)*(?![A-Za-z0-9])", re.ASCII)
@@ -26,6 +29,8 @@ _CODE_NAME = re.compile(
 _CODE_IN_TEXT = re.compile(
     rf"(?<![a-z])(?:{_CODE_WORDS})[\W_]{{1,5}}(?:is )?\d{{3,4}}(?![a-z\d])", re.IGNORECASE
 )
+_JOINED_DIGITS = re.compile(r"\d[ .\-](?=\d)", re.ASCII)
+_DOUBLED = bytes.maketrans(b"0123456789", b"0246813579")
 _BARE_CODE = re.compile(r"\s*\d{3,4}\s*")
 # The shop's own numbers can look like a card's by chance, and are no place where one is put by mistake.
 _NOT_SCREENED = {"order", "amount", "return_url", "customer_email"}
@@ -52,10 +57,26 @@ def read_json(request: HttpRequest) -> dict[str, Any]:
         raise invalid({"body": f"It is not JSON: {error}."}) from None
     if not isinstance(body, dict):
         raise invalid({"body": "It must be a JSON object."})
+    if len(text) > 2 * MAX_VALUES:
+        _check_size(body)
     _screen(body, "", 0, card_data=True)
     if _BARE_CODE.fullmatch(str(body.get("payment_method", ""))):
         raise _card_data("payment_method")
     return body
+
+
+def _check_size(body: dict[str, Any]) -> None:
+    values: list[Any] = [body]
+    groups = 0
+    for value in values:
+        if isinstance(value, dict | list):
+            values += [*value, *value.values()] if isinstance(value, dict) else value
+        elif isinstance(value, str):
+            groups += len(_JOINED_DIGITS.findall(value))
+        if len(values) > MAX_VALUES:
+            raise invalid({"body": f"It may hold at most {MAX_VALUES} names and values."})
+    if groups > MAX_DIGIT_GROUPS:
+        raise invalid({"body": f"Its texts may hold at most {MAX_DIGIT_GROUPS} groups of digits in rows."})
 
 
 def check_text(name: str, text: str) -> None:
@@ -103,8 +124,8 @@ def _holds_card_data(text: str) -> bool:
 
 
 def _passes_luhn(digits: str) -> bool:
-    doubled = (sum(divmod(int(digit) * 2, 10)) for digit in digits[-2::-2])
-    return (sum(map(int, digits[::-2])) + sum(doubled)) % 10 == 0
+    codes = digits.encode()
+    return (sum(codes[::-2]) + sum(codes[-2::-2].translate(_DOUBLED)) - ord("0") * len(codes)) % 10 == 0
 
 
 def _card_data(name: str) -> Problem:

@@ -10,6 +10,7 @@ from django.utils import timezone
 from core import db, outbound
 from core.outbox.handlers import Call
 from core.outbox.queue import Claimed
+from payments import measures
 from payments.events import effects, endpoints, publish
 from payments.events.effects import Attempt, EffectHandler, Status
 from payments.events.endpoints import Destination
@@ -19,8 +20,9 @@ DELIVERY_SECONDS = 15
 MAX_ANSWER_BYTES = 4096
 
 _PENDING = """
-SELECT effect.id, effect.target, event.id, event.body
-FROM payments_effect effect, LATERAL (SELECT id, body FROM payments_event WHERE id = effect.event_id LIMIT 1) event
+SELECT effect.id, effect.target, event.payment_id, event.id, event.body
+FROM payments_effect effect,
+    LATERAL (SELECT id, payment_id, body FROM payments_event WHERE id = effect.event_id LIMIT 1) event
 WHERE effect.id = ANY($1) AND effect.status = 'pending'
 """
 
@@ -33,10 +35,11 @@ class Deliver(EffectHandler):
     def start(self, jobs: Sequence[Claimed]) -> Sequence[Call]:
         by_effect = {job.subject: job for job in jobs}
         calls, skipped = [], []
-        for effect_id, target, event_id, body in db.run(_PENDING, list(by_effect)):
+        for effect_id, target, payment_id, event_id, body in db.run(_PENDING, list(by_effect)):
             destination = endpoints.destination(target)
             if destination.active:
-                calls.append(Call(by_effect[effect_id], partial(_post, destination, event_id, body)))
+                deliver = partial(_deliver, destination, target, payment_id, event_id, body)
+                calls.append(Call(by_effect[effect_id], deliver))
             else:
                 skipped.append(
                     (by_effect[effect_id], Attempt(Status.SKIPPED, "the endpoint is switched off"))
@@ -44,6 +47,14 @@ class Deliver(EffectHandler):
         if skipped:
             effects.record(skipped)
         return calls
+
+
+async def _deliver(
+    destination: Destination, target: str, payment_id: str, event_id: str, body: str
+) -> Attempt:
+    attempt = await _post(destination, event_id, body)
+    measures.delivered(payment_id, event_id, target, attempt.result, done=attempt.status == Status.DONE)
+    return attempt
 
 
 async def _post(destination: Destination, event_id: str, body: str) -> Attempt:

@@ -58,7 +58,7 @@ def _decide(dossier: Dossier, fact: Fact, source: Source) -> Verdict:
         fact = _as_capture_if_implied(dossier, attempt, fact)
         if fact.about is About.AUTHORIZE:
             attempt.alias = attempt.alias or fact.alias
-        if fact.card_last4 and attempt is dossier.attempt:
+        if fact.card_last4 and attempt is dossier.attempt and not attempt.notes.get("erased"):
             dossier.payment.card_brand, dossier.payment.card_last4 = fact.card_brand, fact.card_last4
         return _RULES[fact.about](dossier, attempt, own, fact, source)
 

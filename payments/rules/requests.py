@@ -9,6 +9,11 @@ from payments.providers.base import Unsupported
 from payments.rules import money, permitted
 from payments.rules.dossier import Dossier
 
+# Every step loads all of a payment's operations, and every event lists them. Of each kind, so that a buyer
+# who keeps returning from a challenge cannot block a refund. Operators are not held to it.
+MAX_REFUNDS = 250
+MAX_OF_ANOTHER_KIND = 50
+
 
 class Refused(Exception):
     """The payment's state does not allow the request. Nothing was stored."""
@@ -29,6 +34,13 @@ def _within(amount: int | None, available: int, currency: str) -> int:
         message = f"Only {format_money(max(available, 0), currency)} is available."
         raise Refused("amount_exceeds_available", message, available=max(available, 0))
     return amount or available
+
+
+def check_count(dossier: Dossier, asked: Operation) -> None:
+    limit = MAX_REFUNDS if asked.kind == Kind.REFUND else MAX_OF_ANOTHER_KIND
+    alike = sum(each.kind == asked.kind and each.origin == Origin.API for each in dossier.operations)
+    if asked.origin == Origin.API and alike > limit:
+        raise Refused("too_many_operations", f"A payment takes at most {limit} requests to {asked.kind}.")
 
 
 def attempt(dossier: Dossier, origin: Origin, *, account_id: str, given: Mapping[str, Any]) -> Operation:

@@ -22,7 +22,12 @@ from sandbox.local.redis import Redis
 logger = logging.getLogger(__name__)
 
 CUADRE = "config.cli"
-SHARED_SETTINGS = ("CUADRE_URL", "DATABASE_URL", "REDIS_URL", "CUADRE_SECRET_KEY", "CUADRE_ENCRYPTION_KEYS")
+SECRET_FILES = {
+    "CUADRE_SECRET_KEY": "secret.key",
+    "CUADRE_ENCRYPTION_KEYS": "encryption.key",
+    "CUADRE_METRICS_TOKEN": "metrics.token",
+}
+SHARED_SETTINGS = ("CUADRE_URL", "DATABASE_URL", "REDIS_URL", *SECRET_FILES)
 WATCH_SECONDS = 0.5
 # A child that cannot start is tried again no more often than this.
 RESTART_SECONDS = 5
@@ -31,7 +36,7 @@ RESTART_SECONDS = 5
 class Service:
     """Use it in a `with` block. `service["worker"]` is a Process, to stop, kill, freeze or start.
 
-    `settings` are environment variables for Cuadre. Whichever of DATABASE_URL, REDIS_URL and the two
+    `settings` are environment variables for Cuadre. Whichever of DATABASE_URL, REDIS_URL and the
     secrets they leave out is made in `folder`, and is found there again by the next run.
     """
 
@@ -74,7 +79,7 @@ class Service:
     def start(self) -> None:
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._cleanup.callback(self._ports.release)
-        for name, file in (("CUADRE_SECRET_KEY", "secret.key"), ("CUADRE_ENCRYPTION_KEYS", "encryption.key")):
+        for name, file in SECRET_FILES.items():
             if name not in self.settings:
                 self.settings[name] = kept_secret(self.folder / file)
         if "DATABASE_URL" not in self.settings:

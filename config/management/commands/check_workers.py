@@ -5,10 +5,7 @@ from django.core.management.base import BaseCommand, CommandError
 from django.utils import timezone
 
 from core.models import Lane, LaneState
-from core.outbox.lanes import HEARTBEAT
-
-# Several missed heartbeats, so that a restart does not count as an outage.
-SILENCE = HEARTBEAT * 6
+from core.outbox.lanes import SILENCE
 
 
 class Command(BaseCommand):

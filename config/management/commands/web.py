@@ -2,9 +2,11 @@ import os
 from argparse import ArgumentParser
 from typing import Any
 
+from django.conf import settings
 from django.core.management.base import BaseCommand, CommandError
 from granian import Granian
 from granian.constants import HTTPModes, Interfaces
+from granian.http import HTTP1Settings
 from granian.log import LogLevels
 
 from config.environment import count
@@ -18,6 +20,8 @@ BACKPRESSURE = 512
 # Granian's longest. A thread that ends takes its connection and prepared statements with it.
 IDLE_THREAD_SECONDS = 600
 STOP_SECONDS = 10
+# The address and all headers together. A browser's, with its cookies, stay under 10 kB.
+MAX_HEADER_BYTES = 64 * 1024
 
 
 class Command(BaseCommand):
@@ -50,6 +54,8 @@ class Command(BaseCommand):
             respawn_failed_workers=True,
             workers_kill_timeout=STOP_SECONDS,
             log_level=LogLevels.warning,
+            log_dictconfig=settings.LOGGING,
+            http1_settings=HTTP1Settings(max_buffer_size=MAX_HEADER_BYTES),
         )
         try:
             server.serve()

@@ -1,0 +1,73 @@
+"""Turns what is wrong into alerts: one when a trouble begins, and one word when it is over.
+
+Beat's task and a thread in every web process take turns at this, so either notices that the other has died.
+It uses neither Redis nor the outbox, which may be what is broken.
+"""
+
+from collections.abc import Sequence
+from datetime import timedelta
+
+from django.conf import settings
+from django.db import transaction
+from django.utils import timezone
+
+from console.monitoring import conditions, marks, notices
+from console.monitoring.conditions import Trouble
+from console.monitoring.models import FIRING, Alert
+from core import logs
+from core.background import Chore
+from core.outbox import lanes
+
+EVERY = timedelta(seconds=10)
+# Longer than a slow mail server and a slow webhook together.
+LEASE = timedelta(minutes=2)
+# A trouble must stay away this long, so that one that flickers is one alert.
+QUIET = timedelta(minutes=1)
+# A trouble that has grown is announced again after this, so an old alert cannot hide new items for good.
+GROWTH_NEWS = timedelta(hours=4)
+KEPT = timedelta(days=90)
+_TURN = "alerts"
+
+
+def watch() -> None:
+    if not marks.take_turn(_TURN, LEASE):
+        return
+    try:
+        _record(conditions.troubles())
+        notices.send_due()
+    finally:
+        marks.put(_TURN, timezone.now() + EVERY)
+
+
+def watch_from_this_process() -> None:
+    # The workers may have been started at the same moment.
+    Chore(watch, EVERY.total_seconds()).start(after=lanes.SILENCE.total_seconds())
+
+
+@transaction.atomic
+def _record(troubles: Sequence[Trouble]) -> None:
+    now = timezone.now()
+    firing = {alert.key: alert for alert in Alert.objects.filter(FIRING).select_for_update().order_by("id")}
+    for trouble in troubles:
+        alert = firing.pop(trouble.key, None) or Alert(
+            key=trouble.key, kind=trouble.kind, merchant_id=trouble.merchant_id, fired_at=now
+        )
+        alert.summary, alert.count, alert.subject = trouble.summary, trouble.number, trouble.subject
+        alert.seen_at = now
+        if alert.pk is None or (
+            alert.count > alert.announced_count and now - alert.announced_at > GROWTH_NEWS
+        ):
+            _announce(alert)
+        alert.save()
+    for alert in firing.values():
+        if now - alert.seen_at >= QUIET:
+            alert.resolved_at = now
+            _announce(alert)
+            alert.save()
+    Alert.objects.filter(resolved_at__lt=now - KEPT).delete()
+
+
+def _announce(alert: Alert) -> None:
+    alert.announced_at, alert.announced_count = timezone.now(), alert.count
+    alert.mail_due, alert.webhook_due = bool(settings.ALERT_EMAILS), bool(settings.ALERT_WEBHOOK_URL)
+    logs.note("alert", kind=alert.kind, status=notices.status_of(alert), subject=alert.subject)

@@ -1,0 +1,139 @@
+"""What is wrong now. It goes by age and never by number, so a flood of fresh work hides nothing."""
+
+import hashlib
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+from typing import Any, NamedTuple
+
+from django.db.models import Count, Min, Q, QuerySet
+from django.db.models.functions import Coalesce
+from django.utils import timezone
+from django.utils.timesince import timesince
+
+from console.monitoring import marks
+from core import db
+from core.cases import Reason
+from core.models import Case, Job, Lane, LaneState, ProviderAccount
+from core.outbox import lanes
+from payments.models import Operation
+from reconciliation import mismatches
+
+# Each kind's title, which is also the heading of its runbook in docs/monitoring.md.
+KINDS = {
+    "dead_worker": "Dead worker",
+    "dead_beat": "Dead beat",
+    "old_backlog": "Old backlog",
+    "old_unknown": "Old unknown operations",
+    "refused_credentials": "Refused credentials",
+    "parked_work": "Parked work",
+    "overdue_case": "Overdue cases",
+    "high_risk_mismatch": "High-risk mismatch",
+}
+# Work that flows is done in seconds, and retries bridge a restart or a short outage well within this.
+TOO_OLD = timedelta(minutes=15)
+IN_DOUBT_SINCE = Coalesce("first_sent_at", "created_at")
+
+# These have an alert of their own, which names the oldest, so a bad release raises one and not two.
+_PARKED = Q(reason=Reason.TECHNICAL_ERROR) & ~Q(key__startswith="credentials:")
+
+
+class Trouble(NamedTuple):
+    kind: str
+    # What tells it from others of its kind.
+    group: str
+    summary: str
+    number: int = 1
+    subject: str = ""
+    merchant_id: str = ""
+
+    @property
+    def key(self) -> str:
+        return f"{self.kind}:{self.group}"
+
+
+def heartbeats() -> dict[str, datetime | None]:
+    seen = dict(LaneState.objects.values_list("lane", "heartbeat_at"))
+    return {lane: seen.get(lane) for lane in Lane.values} | {marks.UPKEEP: marks.get(marks.UPKEEP)}
+
+
+def troubles() -> list[Trouble]:
+    now = timezone.now()
+    silent = [lane for lane, at in heartbeats().items() if at is None or at < now - lanes.SILENCE]
+    return [*_silence(silent), *_backlog(now, silent), *_unknowns(now), *_credentials(), *_cases(now)]
+
+
+def _silence(silent: list[str]) -> Iterator[Trouble]:
+    if marks.UPKEEP in silent:
+        # Idle lanes are then not woken either, so their silence says nothing.
+        summary = "No timed task has run for a minute. Beat, the upkeep worker or Redis is down."
+        yield Trouble("dead_beat", "", summary)
+    elif silent:
+        yield Trouble(
+            "dead_worker", "", f"No worker has served {', '.join(silent)} for a minute.", len(silent)
+        )
+
+
+def _summed(rows: QuerySet[Any], since: Any, *groups: str) -> list[dict[str, Any]]:
+    # Ids sort by time.
+    return list(rows.values(*groups).annotate(number=Count("*"), first=Min(since), oldest=Min("id")))
+
+
+def _oldest(subject: str, since: datetime) -> str:
+    age = timesince(since, timezone.now()).replace("\N{NO-BREAK SPACE}", " ")
+    return f"The oldest, {subject}, has waited {age}."
+
+
+def _backlog(now: datetime, silent: list[str]) -> Iterator[Trouble]:
+    # An unknown operation's job waits with it, and is left to that alert.
+    in_doubt = Operation.objects.filter(status=Operation.Status.UNKNOWN).values_list("id", flat=True)
+    old = lanes.backlog().filter(since__lt=now - TOO_OLD).exclude(lane__in=silent)
+    old = old.exclude(id__in=[f"send:{each}" for each in in_doubt])
+    with db.scanning():
+        found = [
+            (group, old.filter(lane=group["lane"]).order_by("since").first())
+            for group in _summed(old, "since", "lane")
+        ]
+    for group, job in found:
+        if job:
+            subject = job.id.partition(":")[2]
+            summary = f"Old jobs in the lane {job.lane}: {group['number']}. {_oldest(subject, job.since)}"
+            cause = f" Its error: {job.error}." if job.error else ""
+            yield Trouble("old_backlog", job.lane, summary + cause, group["number"], subject)
+
+
+def _unknowns(now: datetime) -> Iterator[Trouble]:
+    unknown = Operation.objects.filter(status=Operation.Status.UNKNOWN).alias(since=IN_DOUBT_SINCE)
+    for group in _summed(
+        unknown.filter(since__lt=now - TOO_OLD), IN_DOUBT_SINCE, "merchant_id", "account_id"
+    ):
+        yield _about("old_unknown", group["account_id"], f"Unknown outcomes at {group['account_id']}", group)
+
+
+def _credentials() -> Iterator[Trouble]:
+    refused = Job.objects.filter(lane=Lane.CALLS).exclude(error="").filter(error__regex="HTTP 40[13]")
+    with db.scanning():
+        waiting = dict(refused.values_list("channel").annotate(number=Count("*")))
+    for key, name, merchant_id in ProviderAccount.objects.filter(id__in=waiting).values_list(
+        "id", "name", "merchant_id"
+    ):
+        summary = f"The provider refuses the credentials of {name} ({key}). Calls that wait: {waiting[key]}."
+        yield Trouble("refused_credentials", key, summary, waiting[key], key, merchant_id)
+
+
+def _cases(now: datetime) -> Iterator[Trouble]:
+    cases = Case.objects.filter(resolved_at=None)
+    for group in _summed(cases.filter(_PARKED), "opened_at", "error"):
+        digest = hashlib.sha256(group["error"].encode()).hexdigest()[:16]
+        yield _about("parked_work", digest, f"Steps parked with the error “{group['error']}”", group)
+    overdue = cases.filter(due_at__lt=now).exclude(_PARKED)
+    for group in _summed(overdue, "opened_at", "merchant_id", "queue"):
+        what = f"Cases past their age limit in the {group['queue']} queue"
+        yield _about("overdue_case", f"{group['queue']}:{group['merchant_id']}", what, group)
+    for group in _summed(mismatches.high_risk(), "opened_at", "merchant_id", "account_id"):
+        what = f"Mismatches that hold money at {group['account_id']}"
+        yield _about("high_risk_mismatch", group["account_id"], what, group)
+
+
+def _about(kind: str, key: str, what: str, group: dict[str, Any]) -> Trouble:
+    summary = f"{what}: {group['number']}. {_oldest(group['oldest'], group['first'])}"
+    return Trouble(kind, key, summary, group["number"], group["oldest"], group.get("merchant_id") or "")

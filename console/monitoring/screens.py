@@ -1,0 +1,21 @@
+from django.http import HttpResponse
+
+from console.access import Can, scoped
+from console.monitoring.conditions import KINDS
+from console.monitoring.models import FIRING, Alert
+from console.pages import Menu, StaffRequest, page, show
+from console.paging import paged
+
+
+@page("alerts/", needs=Can.VIEW_PAYMENTS, menu=Menu("Operations", "Alerts", "notifications", order=25))
+def alerts(request: StaffRequest) -> HttpResponse:
+    seen = scoped(request.user, Alert)
+    over = paged(request, seen.exclude(FIRING))
+    return show(
+        request,
+        "console/alerts.html",
+        title="Alerts",
+        lead="An alert ends by itself, a minute after its cause.",
+        alerts=[(KINDS[each.kind], each) for each in (*seen.filter(FIRING).order_by("id"), *over)],
+        page=over,
+    )

@@ -1,0 +1,18 @@
+from typing import Any
+
+from django import template
+
+from console.access import Can, may, scoped
+from console.monitoring.conditions import KINDS
+from console.monitoring.models import FIRING, Alert
+
+register = template.Library()
+
+# More would push the page's own content out of sight.
+SHOWN = 3
+
+
+@register.inclusion_tag("console/parts/alerts.html")
+def firing_alerts(user: Any) -> dict[str, Any]:
+    firing = list(scoped(user, Alert).filter(FIRING).order_by("id")) if may(user, Can.VIEW_PAYMENTS) else []
+    return {"alerts": [(KINDS[each.kind], each) for each in firing[:SHOWN]], "more": len(firing[SHOWN:])}

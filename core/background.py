@@ -1,0 +1,48 @@
+"""Chores that a process repeats on a thread of its own, so that no request or call waits for them."""
+
+import logging
+import os
+import threading
+import time
+from collections.abc import Callable
+from multiprocessing.util import Finalize
+
+from django.conf import settings
+from django.db import connections
+
+logger = logging.getLogger(__name__)
+
+
+class Chore:
+    def __init__(self, work: Callable[[], object], seconds: float, *, at_exit: bool = False) -> None:
+        self.started = False
+        self._work, self._seconds, self._at_exit = work, seconds, at_exit
+        self._starting = threading.Lock()
+        os.register_at_fork(after_in_child=self._forked)
+
+    def _forked(self) -> None:
+        self.started, self._starting = False, threading.Lock()
+
+    def start(self, *, after: float = 0) -> None:
+        """Once in each process, however often it is called."""
+        if settings.BACKGROUND_CHORES and self._starting.acquire(blocking=False):
+            threading.Thread(target=self._repeat, args=[after], name=self._work.__name__, daemon=True).start()
+            if self._at_exit:
+                # Unlike atexit, this also runs in the web server's workers.
+                Finalize(None, self.run, exitpriority=0)
+        self.started = True
+
+    def _repeat(self, after: float) -> None:
+        time.sleep(after)
+        while True:
+            time.sleep(self._seconds)
+            self.run()
+
+    def run(self) -> None:
+        try:
+            self._work()
+        except Exception:
+            logger.warning("the chore %s failed", self._work.__name__, exc_info=True)
+        finally:
+            # It holds no connection between turns, and so never a broken one.
+            connections.close_all()
