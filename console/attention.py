@@ -8,8 +8,9 @@ from django.db.models import Count, Exists, Func, Min, OuterRef, Q, QuerySet, Su
 from django.db.models.functions import Cast, Concat
 from django.utils import timezone
 
-from console.access import reach, scoped
+from console.access import may, reach, scoped
 from console.models import Tally
+from console.queue.queues import QUEUES
 from core import db
 from core.cases import AgeLimit
 from core.models import Case, Job, Lane, ProviderAccount
@@ -68,8 +69,11 @@ def _part_of(job_id: Any, number: int) -> Func:
 
 
 def open_cases(user: User) -> list[dict[str, Any]]:
-    """Per reason."""
-    rows = scoped(user, Case).filter(resolved_at=None).values("queue", "reason")
+    """Per reason, in the queues that the user may read."""
+    readable = [name for name, queue in QUEUES.items() if may(user, *queue.read)]
+    rows: QuerySet[Any, Any] = (
+        scoped(user, Case).filter(resolved_at=None, queue__in=readable).values("reason")
+    )
     return list(
         rows.annotate(
             number=Count("*"),

@@ -20,7 +20,7 @@ KEPT = timedelta(days=31)
 
 _ADD = """
 WITH events AS MATERIALIZED (
-    SELECT payment_id, type, created_at FROM payments_event WHERE id >= %(evt_from)s AND id < %(evt_to)s
+    SELECT payment_id, type, created_at FROM payments_event WHERE created_at >= %(from)s AND created_at < %(to)s
         AND type IN ('payment.authorized', 'payment.captured', 'refund.succeeded')
 ),
 told AS MATERIALIZED (
@@ -58,7 +58,7 @@ DO UPDATE SET count = tally.count + excluded.count, amount = tally.amount + excl
 _NEXT = """
 SELECT least(
     (SELECT created_at FROM payments_operation WHERE id >= %(op_from)s ORDER BY id LIMIT 1),
-    (SELECT created_at FROM payments_event WHERE id >= %(evt_from)s ORDER BY id LIMIT 1))
+    (SELECT created_at FROM payments_event WHERE created_at >= %(from)s ORDER BY created_at LIMIT 1))
 """
 
 
@@ -70,8 +70,8 @@ def catch_up(*, seconds: float = float("inf")) -> None:
     Tally.objects.filter(day__lt=(now - KEPT).date()).delete()
 
 
-def _ids(edge: str, moment: datetime) -> dict[str, str]:
-    return {f"{prefix}_{edge}": first_id_at(prefix, moment) for prefix in ("pay", "op", "evt")}
+def _ids(edge: str, moment: datetime) -> dict[str, str | datetime]:
+    return {edge: moment, **{f"{prefix}_{edge}": first_id_at(prefix, moment) for prefix in ("pay", "op")}}
 
 
 @transaction.atomic

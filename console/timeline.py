@@ -10,9 +10,11 @@ from django.db.models import Q
 from console.access import Can, may
 from core.models import AuditEntry, Case
 from ledger.models import Journal
-from payments.models import Effect, Endpoint, Event, Kind
+from payments.models import Effect, Endpoint, Event, EventType, Kind
 from payments.rules.dossier import Dossier
 from webhooks.models import Receipt
+
+_CAUSE_BEFORE_EFFECT = ("receipt", "operation", "journal", "event", "case", "audit")
 
 
 class Item(NamedTuple):
@@ -49,4 +51,22 @@ def timeline(dossier: Dossier, user: User) -> list[Item]:
     items += [Item(each.opened_at, "case", each) for each in cases]
     subjects = [payment.id, *(item.row.id for item in items), *(each.id for each in effects)]
     items += [Item(each.at, "audit", each) for each in AuditEntry.objects.filter(subject__in=subjects)]
-    return sorted(items, key=lambda item: (item.at, str(item.row.id)))
+
+    def place(item: Item) -> tuple[datetime, int, str]:
+        # A journal is dated by the database's clock, so it is placed by the moment its operation succeeded.
+        booked_at = dossier.get(item.row.operation_id).resolved_at if item.kind == "journal" else None
+        return booked_at or item.at, _CAUSE_BEFORE_EFFECT.index(item.kind), str(item.row.id)
+
+    return sorted(items, key=place)
+
+
+def undelivered_capture(items: list[Item]) -> Event | None:
+    """The signal to ship, if an endpoint is still owed it."""
+    for item in items:
+        if item.kind == "event" and item.row.type == EventType.CAPTURED:
+            owed = (Effect.Status.PENDING, Effect.Status.FAILED)
+            if any(
+                endpoint and effect.status in owed and not effect.done_at for effect, endpoint in item.extra
+            ):
+                return item.row
+    return None

@@ -198,7 +198,11 @@ def _switch(request: StaffRequest, account_id: str, verb: str, lead: str) -> Htt
         messages.success(request, f"The account is {verb.lower()}d.")
         return redirect(back)
 
-    context = {"title": f"{verb} {row.name}", "facts": [("Merchant", row.merchant)], "back": back}
+    context: dict[str, Any] = {
+        "title": f"{verb} {row.name}",
+        "facts": [("Merchant", row.merchant)],
+        "back": back,
+    }
     return carry_out(
         request, ReasonForm(posted(request)), do, lead=lead, button=verb, danger=pausing, **context
     )

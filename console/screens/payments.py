@@ -13,7 +13,7 @@ from console.forms import Filters
 from console.pages import Menu, StaffRequest, page, show
 from console.paging import cut, first_id_at, paged
 from console.standing import standing
-from console.timeline import timeline
+from console.timeline import timeline, undelivered_capture
 from core.models import Approval
 from core.models.approvals import WAITING
 from payments import store
@@ -53,6 +53,7 @@ def payment(request: StaffRequest, payment_id: str) -> HttpResponse:
         allowed=allowed_actions(dossier),
         metadata=list(dossier.payment.metadata.items()),
         items=items,
+        undelivered=undelivered_capture(items),
         open_cases=[item.row for item in items if item.kind == "case" and not item.row.resolved_at],
         approvals=Approval.objects.filter(WAITING, subject=payment_id).select_related("requested_by"),
     )

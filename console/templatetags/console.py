@@ -68,7 +68,7 @@ def age(value: datetime | timedelta | float | None) -> str:
         return "—"
     span = timezone.now() - value if isinstance(value, datetime) else value
     seconds = abs(int(span.total_seconds() if isinstance(span, timedelta) else span))
-    parts = []
+    parts: list[str] = []
     for unit, length in _UNITS:
         count, seconds = divmod(seconds, length)
         if count or parts:

@@ -45,6 +45,15 @@ def test_a_lost_answer_is_never_shown_as_not_charged(stripe_world, staff):
     assert order["operations"][0]["id"] in text_of(client.get(url("unknown_operations")))
 
 
+def test_the_page_warns_while_the_shop_has_not_heard_that_it_may_ship(stripe_world, staff):
+    stripe_world.shop.status = 503
+    client, address = staff("support"), url("payment", stripe_world.paid().id)
+    assert "has not reached the shop" in text_of(client.get(address))
+    stripe_world.shop.status = 204
+    stripe_world.wait(minutes=1, steps=2)
+    assert "has not reached the shop" not in text_of(client.get(address))
+
+
 def test_a_cancel_releases_the_hold(stripe_world, staff):
     client, order = staff("operator"), stripe_world.authorized()
     confirm(client, url("cancel", order.id))
