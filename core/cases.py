@@ -40,8 +40,8 @@ class ReasonText(NamedTuple):
 _MEANINGS = {
     Reason.UNKNOWN_ORDER: "A genuine notice matches none of our payments, so nothing was booked or shipped. "
     "Find its reference at the provider, and see whose it is.",
-    Reason.AMOUNT_CONFLICT: "The provider's figure is not ours. A notice alone never changes the books: "
-    "the provider's present word does, or yours.",
+    Reason.AMOUNT_CONFLICT: "The provider's figure is not the one that we asked for. Find out which is true, "
+    "and whether the order should ship for it.",
     Reason.UNSUPPORTED_TYPE: "This version cannot tell whether the notice moves money. It is stored, "
     "and a later version can read it again.",
     Reason.TECHNICAL_ERROR: "A step keeps failing. It needs a fix and no decision: mend the cause, "

@@ -33,21 +33,26 @@ def steps_of_receipt(case: Case) -> Iterator[Step]:
         return
     yield Step(
         stage=Stage.RECEIVE,
-        title=f"Store the provider's notice{f' {receipt.type}' if receipt.type else ''}",
+        title="Store the provider's notice",
         state=State.DONE,
-        detail=f"{receipt.verification.capitalize()}.",
+        detail=f"{receipt.type or 'Its type is not stated'}, {receipt.verification}.",
         at=receipt.received_at,
         proof=receipt.id,
-        guard="An account has one receipt per provider event, so a copy is acknowledged and dropped.",
+        guard="One receipt per provider event: a copy is acknowledged and dropped.",
     )
     by_version = partial(Step, at=receipt.read_at, code_version=receipt.code_version)
     read = partial(by_version, stage=Stage.READ, title="Read it")
     match = partial(by_version, stage=Stage.MATCH, title="Match it to a payment")
     if receipt.payment_id:
-        yield read(
-            state=State.DONE, guard="Reading changes nothing. Facts that we have already are old news."
+        yield read(state=State.DONE, guard="If it is read again, its facts are old news.")
+        yield Step(
+            stage=Stage.MATCH,
+            title="Match it to a payment",
+            state=State.DONE,
+            detail="By our tag or the provider's reference, never by amount.",
+            at=receipt.read_at,
+            proof=receipt.payment_id,
         )
-        yield match(state=State.DONE, proof=receipt.payment_id)
     elif case.resolved_at:
         yield read(state=State.SKIPPED, detail=receipt.reason)
     else:

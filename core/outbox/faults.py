@@ -49,10 +49,6 @@ def record(job: Claimed, error: BaseException) -> None:
 def park(job: Claimed, error: str) -> None:
     """Open the technical case of a job that will not be tried again until it is replayed."""
     job.parked = True
-    # A replay that failed again.
-    Case.objects.filter(key=case_key(job.id), resolved_at=None).update(
-        error=error, code_version=settings.RELEASE, version=F("version") + 1
-    )
     handler = HANDLERS.get(job.kind)
     fields = {
         "key": case_key(job.id),
@@ -64,6 +60,10 @@ def park(job: Claimed, error: str) -> None:
         "recurs": True,
         **(handler.park(job.subject, error) if handler else {}),
     }
+    # A replay that failed again. The case comes after its subject, which is the order of a remedy's locks.
+    Case.objects.filter(key=case_key(job.id), resolved_at=None).update(
+        error=error, code_version=settings.RELEASE, version=F("version") + 1
+    )
     open_cases([CaseDraft(**fields)])
 
 

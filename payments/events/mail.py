@@ -5,6 +5,7 @@ import smtplib
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from datetime import datetime
 from email.utils import formataddr
 from functools import partial
 
@@ -20,9 +21,11 @@ from core.outbox.queue import Claimed
 from payments.events import effects, publish
 from payments.events.effects import Attempt, EffectHandler, Status
 from payments.models import Effect, Event, EventType
+from payments.recovery.state import may_have_been_handled
 
 # Its own threads, so that a stalled mail server cannot hold up name look-ups for deliveries.
 _senders = ThreadPoolExecutor(publish.effect_limits(Effect.MAIL).in_flight, "mail")
+RESTORED = "it may have been sent before the database was restored"
 
 
 class Mail(EffectHandler):
@@ -36,9 +39,13 @@ class Mail(EffectHandler):
             effect = locked[job.subject]
             event = events[effect.event_id]
             if effect.status == Status.SENDING:
-                ended.append((job, Attempt(Status.UNCERTAIN, "the worker stopped while it was sending")))
+                ended.append(
+                    (job, Attempt(Status.UNCERTAIN, "the worker failed or stopped while it was sending"))
+                )
             elif effect.status == Status.PENDING and not event.payment.customer_email:
                 ended.append((job, Attempt(Status.SKIPPED, "the address was erased")))
+            elif effect.status == Status.PENDING and _may_have_left(effect, event):
+                ended.append((job, Attempt(Status.SKIPPED, RESTORED)))
             elif effect.status == Status.PENDING:
                 # Committed before the send, so that a crash leaves doubt and not a second mail.
                 effect.status = Status.SENDING
@@ -47,6 +54,15 @@ class Mail(EffectHandler):
         if ended:
             effects.record(ended)
         return calls
+
+
+def _may_have_left(effect: Effect, event: Event) -> bool:
+    """Once that has been logged, only an operator queues the mail again, and then it goes."""
+    if event.type == EventType.CAPTURED and event.payment.automatic_capture:
+        asked_at = event.payment.created_at
+    else:
+        asked_at = datetime.fromisoformat(orjson.loads(event.body)["operation"]["created_at"])
+    return may_have_been_handled(asked_at) and all(each["result"] != RESTORED for each in effect.attempts)
 
 
 def compose(effect: Effect, event: Event) -> EmailMessage:

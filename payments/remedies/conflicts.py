@@ -91,7 +91,7 @@ class Ship(Repair):
 
     name = "ship"
     label = "Tell the shop to ship"
-    hint = "The order should go out. If it should not, refund it from the payment's page."
+    hint = "The order should go out as it is paid. If it should not, refund it."
     done = "The shop was told to ship."
     reasons = (Reason.AMOUNT_CONFLICT, Reason.STRAY_MONEY)
 

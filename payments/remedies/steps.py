@@ -34,7 +34,9 @@ def steps_of_payment(case: Case) -> Iterator[Step]:
     yield from (_call(case, each) for each in operations if each.is_open or _was_asked_for(each))
     for journal in Journal.objects.filter(operation_id__in=[each.id for each in operations]).order_by("id"):
         yield _booking(journal, dossier_of(case).get(journal.operation_id))
-    events = list(Event.objects.filter(payment_id=case.payment_id).defer("body").order_by("version", "id"))
+    events = list(
+        Event.objects.filter(payment_id=case.payment_id).defer("body").order_by("version", "created_at")
+    )
     yield from map(_publication, events)
     yield from _effects(case, events)
     if case.resolved_at is None and case.queue == "red":
@@ -55,7 +57,7 @@ def _call(case: Case, operation: Operation) -> Step:
     )
     if not operation.is_open:
         why = f" ({operation.failure_code.replace('_', ' ')})" if operation.failed else ""
-        guard = "Every send carried this id as its idempotency key, and a settled operation is never sent."
+        guard = "Its id is the idempotency key, and a settled operation is never sent."
         return step(
             state=State.DONE, detail=f"It {operation.status}{why}.", at=operation.resolved_at, guard=guard
         )
@@ -110,7 +112,7 @@ def _effects(case: Case, events: list[Event]) -> Iterator[Step]:
             guard = "An event has one mail, and a sent mail is never queued again."
         else:
             title = f"Deliver {types[effect.event_id]} to the shop"
-            guard = "An event has one delivery per endpoint, and a repeat would carry the same event id."
+            guard = "One delivery per event and endpoint. A resend keeps the event's id."
             detail = f"{detail or 'queued'}, at {urlsplit(endpoints[effect.target].url).hostname}"
         yield Step(
             stage=Stage.EFFECT,
