@@ -10,7 +10,7 @@ from contextlib import suppress
 from functools import cache
 from ipaddress import IPv6Address, ip_address, ip_network
 from queue import SimpleQueue
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import aiohttp
 import uvloop
@@ -34,6 +34,12 @@ class RefusedAddress(OSError):
     pass
 
 
+class Raised(NamedTuple):
+    """A call's unforeseen end. One that it foresaw, such as a provider's outage, it may return as an exception."""
+
+    error: Exception
+
+
 @cache
 def _loop() -> asyncio.AbstractEventLoop:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -45,13 +51,13 @@ def _loop() -> asyncio.AbstractEventLoop:
 
 
 def submit(make: Callable[[], Awaitable[Any]], done: Callable[[Any], None]) -> None:
-    """Start a call. `done` gets its result, or its exception, on the loop's thread."""
+    """Start a call. `done` gets its result, or a `Raised`, on the loop's thread."""
 
     async def call() -> None:
         try:
             result = await make()
         except Exception as error:
-            result = error
+            result = Raised(error)
         done(result)
 
     def begin() -> None:
@@ -70,8 +76,8 @@ def wait_for(make: Callable[[], Awaitable[T]]) -> T:
     answer: SimpleQueue[Any] = SimpleQueue()
     submit(make, answer.put)
     result = answer.get()
-    if isinstance(result, Exception):
-        raise result
+    if isinstance(result, Raised):
+        raise result.error
     return result
 
 

@@ -56,6 +56,8 @@ class Drain:
         while True:
             began = time.monotonic()
             claiming = keep_going()
+            # Only a turn that claims a full batch goes without a pause.
+            self.saturated = False
             try:
                 claiming = claiming and lanes.beat(self.lane)
                 handled = self._finish_answered() + (self._claim_and_start() if claiming else 0)
@@ -122,8 +124,8 @@ class Drain:
         results = {id(job): result for job, result in answered}
         by_kind = defaultdict(list)
         for job, result in answered:
-            if isinstance(result, BaseException):
-                faults.record(job, result)
+            if isinstance(result, outbound.Raised):
+                faults.record(job, result.error)
             else:
                 by_kind[job.kind].append(job)
         for kind, batch in by_kind.items():
