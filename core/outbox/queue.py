@@ -189,6 +189,14 @@ def release(jobs: Sequence[Claimed], *, faults: int = 0) -> None:
         db.run(_POSTPONE, [row["id"] for row in rest], orjson.dumps(rest).decode())
 
 
+def taken_over(jobs: Sequence[Claimed]) -> set[str]:
+    """The ids of those that have since been claimed again, or finished."""
+    if not jobs:
+        return set()
+    claims = dict(db.run("SELECT id, claims FROM core_job WHERE id = ANY($1)", [job.id for job in jobs]))
+    return {job.id for job in jobs if claims.get(job.id) != job.claims}
+
+
 def has_work(lane: str, now: datetime) -> bool:
     [(found,)] = db.run(
         "SELECT EXISTS (SELECT FROM core_job WHERE lane = $1 AND due IS NULL)"

@@ -47,7 +47,11 @@ def lock(effect_ids: Sequence[str]) -> dict[str, Effect]:
 
 def record(results: Sequence[tuple[Claimed, Attempt]]) -> None:
     effects, now = lock([job.subject for job, _ in results]), timezone.now()
+    # That a try did not get through says nothing about a later one, which may be sending now.
+    stale = queue.taken_over([job for job, attempt in results if attempt.status != Status.DONE])
     for job, attempt in results:
+        if job.id in stale:
+            continue
         effect = effects[job.subject]
         _log(effect, attempt.result, now)
         effect.tries += 1

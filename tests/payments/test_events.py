@@ -161,3 +161,23 @@ def test_a_mail_whose_worker_died_waits_for_an_operator(world, mailbox):
         HANDLERS["mail"].start(queue.claim(Lane.EFFECTS, {"mail": 1}, timezone.now()))
     world.wait(minutes=1, steps=2)
     assert (mailbox.messages, Case.objects.get().reason) == ([], "uncertain_effect")
+
+
+def test_a_late_word_that_a_mail_did_not_leave_cannot_undo_a_later_try(world, mailbox):
+    world.create(capture="automatic", customer_email="buyer@example.com")
+    world.work(Lane.CALLS)
+    mail, refused = HANDLERS["mail"], effects.Attempt(Effect.Status.PENDING, "the mail server answered 451")
+    tries = []
+    for _ in range(2):
+        with transaction.atomic():
+            tries += queue.claim(Lane.EFFECTS, {"mail": 1}, timezone.now())
+            mail.start(tries[-1:])
+            # The first worker never heard that its commit went through, so it stores its result again.
+            mail.finish([(tries[0], refused)])
+            queue.release(tries[:1])
+        world.jump(minutes=1)
+        queue.promote(Lane.EFFECTS, timezone.now())
+
+    # The second try's worker died while sending.
+    world.work()
+    assert (mailbox.messages, world.cases()) == ([], ["uncertain_effect"])
