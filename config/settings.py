@@ -25,6 +25,7 @@ RELEASE = setting("CUADRE_RELEASE", str, version("cuadre"))
 ENCRYPTION_KEYS = setting("CUADRE_ENCRYPTION_KEYS", env.several(env.encryption_key))
 REDIS_URL = setting("REDIS_URL", env.url("redis", "rediss"))
 WAKE_WORKERS = True
+HOLD = setting("CUADRE_HOLD", env.flag, False)
 DRAINS_PER_LANE = setting("CUADRE_DRAINS_PER_LANE", env.count, 1)
 PRIVATE_ENDPOINT_NETWORKS = setting("CUADRE_PRIVATE_ENDPOINT_NETWORKS", env.several(ip_network), [])
 CHALLENGE_LIMIT = timedelta(minutes=setting("CUADRE_CHALLENGE_MINUTES", env.count, 60))

@@ -25,7 +25,7 @@ from payments.models import Kind, Operation
 from payments.providers.base import Request
 from payments.providers.facts import About, Fact
 from payments.providers.transport import Line, NoAnswer, NotRun, ProviderError
-from payments.rules import conflicts, schedule
+from payments.rules import adoption, conflicts, schedule
 from payments.rules.dossier import Dossier, Source
 from payments.rules.evidence import decide, retry_waiting
 from payments.rules.schedule import Step
@@ -67,6 +67,9 @@ def request_for(dossier: Dossier, operation: Operation) -> Request:
         attempt_alias=attempt.alias,
         capture_reference=dossier.get(operation.parent_id).provider_reference if operation.parent_id else "",
         authenticating=authentication is not None and not authentication.unsent,
+        payment_id=operation.payment_id,
+        order=dossier.payment.order,
+        asked_as=adoption.asked_as(operation),
     )
 
 

@@ -18,6 +18,7 @@ from payments.accounts import Gateway
 from payments.models import Kind, Operation, Origin, Payment
 from payments.models.payment import LIVE
 from payments.providers.base import Unsupported
+from payments.recovery.state import refuse_while_recovering
 from payments.rules import render, requests
 from payments.rules.dossier import Dossier
 from payments.rules.requests import Refused
@@ -42,6 +43,7 @@ class Accepted(NamedTuple):
 
 def create_payment(ask: Ask, request: Mapping[str, Any]) -> Accepted:
     """One statement, and no transaction around it: the unique indexes decide every race."""
+    refuse_while_recovering()
     digest = _digest("create", request)
     try:
         gateway = accounts.choose_gateway(
@@ -166,6 +168,7 @@ def refund_stray(ask: Ask, payment_id: str, capture_id: str, currency: str, reas
 
 def _accept(ask: Ask, payment_id: str, digest: str, rule: Callable[[Dossier, Origin], Operation]) -> Accepted:
     """Raises Payment.DoesNotExist, Refused or Unsupported, and then has stored nothing."""
+    refuse_while_recovering()
     try:
         with transaction.atomic(), store.changing([payment_id], actor=ask.actor) as dossiers:
             dossier = dossiers.get(payment_id)
@@ -199,7 +202,8 @@ def _digest(*request: Any) -> str:
 def _first_request(ask: Ask, digest: str) -> Operation | None:
     condition = "WHERE merchant_id = $1 AND idempotency_key = $2 AND idempotency_key <> ''"
     for first in store.OPERATIONS.select(condition, ask.merchant_id, ask.key):
-        if first.request_digest != digest:
+        # One that was recovered from the shop's record has no digest.
+        if first.request_digest not in (digest, ""):
             raise Refused("idempotency_conflict", "This Idempotency-Key was used for a different request.")
         return first
     return None

@@ -3,6 +3,7 @@
 from datetime import datetime, timedelta
 from typing import TypedDict
 
+from django.conf import settings
 from django.db import transaction
 from django.db.models import Count, Min, Q, QuerySet
 from django.utils import timezone
@@ -41,7 +42,7 @@ SELECT 1 FROM core_lanestate WHERE lane = $1 AND paused
 def beat(lane: str) -> bool:
     """Note that a worker serves the lane, and say whether it may claim jobs."""
     now = timezone.now()
-    return not db.run(_BEAT, lane, now, now - HEARTBEAT / 2)
+    return not db.run(_BEAT, lane, now, now - HEARTBEAT / 2) and not settings.HOLD
 
 
 def needing_a_worker() -> list[str]:

@@ -18,6 +18,7 @@ from payments.api import limits
 from payments.api.screening import invalid
 from payments.commands import Ask
 from payments.providers.base import Unsupported
+from payments.recovery.state import RECOVERING
 from payments.rules.requests import Refused
 
 logger = logging.getLogger(__name__)
@@ -76,6 +77,8 @@ class Endpoint(APIView):
         match exc:
             case Problem():
                 problem = exc
+            case Refused() if exc.code == RECOVERING:
+                problem = Problem(503, exc.code, str(exc), headers={"Retry-After": "30"})
             case Refused():
                 problem = Problem(409, exc.code, str(exc), **exc.extra)
             case Unsupported():

@@ -1,7 +1,8 @@
 """The pull feed, which never skips an event.
 
 Ids do not commit in order, so a cursor over them would pass a late commit. An event gets its position
-only once it is visible, when the feed is read, and one reader at a time hands positions out.
+only once it is visible, when the feed is read, and one reader at a time hands positions out. After a restore
+a shop's cursor is ahead of the feed, so positions then go on from the recovery's time in microseconds.
 """
 
 from django.db import transaction
@@ -14,15 +15,19 @@ ORDER BY position LIMIT $3::int
 """
 _NUMBER = """
 WITH fresh AS (
-    SELECT id, row_number() OVER (ORDER BY id) AS n
-    FROM (SELECT id FROM payments_event WHERE merchant_id = $1 AND position IS NULL ORDER BY id LIMIT $2::int) first)
+    SELECT id, row_number() OVER (ORDER BY created_at, id) AS n
+    FROM (
+        SELECT id, created_at FROM payments_event WHERE merchant_id = $1 AND position IS NULL
+        ORDER BY created_at LIMIT $2::int) first)
 UPDATE payments_event event
-SET position = fresh.n + (
-    SELECT coalesce(max(position), 0) FROM payments_event WHERE merchant_id = $1 AND position IS NOT NULL)
+SET position = fresh.n + greatest(
+    0,
+    (SELECT max(position) FROM payments_event WHERE merchant_id = $1 AND position IS NOT NULL),
+    (SELECT (extract(epoch FROM started_at) * 1000000)::bigint FROM payments_recovery ORDER BY id DESC LIMIT 1))
 FROM fresh WHERE event.id = fresh.id AND event.id = ANY(ARRAY(SELECT id FROM fresh))
 """
 _OF_PAYMENT = (
-    "SELECT body FROM payments_event WHERE payment_id = $1 AND merchant_id = $2 ORDER BY version, id"
+    "SELECT body FROM payments_event WHERE payment_id = $1 AND merchant_id = $2 ORDER BY version, created_at"
 )
 
 

@@ -1,18 +1,20 @@
 """Turns the events that the rules drafted into rows, with one effect and one job per target."""
 
 from collections.abc import Sequence
+from datetime import timedelta
+from itertools import count
 
 import orjson
 
 from core import db
-from core.ids import new_id
+from core.ids import derived_id, new_id
 from core.merchants import get_merchant
 from core.models import Lane
 from core.outbox.handlers import Limits
 from core.outbox.queue import NewJob
 from payments.events import endpoints
-from payments.models import Effect, Event, EventType
-from payments.rules.dossier import Dossier
+from payments.models import Effect, Event, EventType, Origin
+from payments.rules.dossier import Dossier, EventDraft
 
 EVENTS = db.Table(Event)
 EFFECTS = db.Table(Effect, fixed=("event_id", "target"))
@@ -30,13 +32,35 @@ def effect_job(effect: Effect) -> NewJob:
     return NewJob(Lane.EFFECTS, MAIL if effect.target == Effect.MAIL else DELIVER, effect.id, effect.target)
 
 
+def _published_ids(dossiers: Sequence[Dossier]) -> set[str]:
+    """The payments are locked, so no rival adds one."""
+    telling = [dossier.payment.id for dossier in dossiers if dossier.events]
+    rows = db.run("SELECT id FROM payments_event WHERE payment_id = ANY($1)", telling) if telling else []
+    return {event_id for (event_id,) in rows}
+
+
+def _claim_id(dossier: Dossier, draft: EventDraft, taken: set[str]) -> str:
+    """The id follows from the fact, so the shop recognises one that a restored database publishes again."""
+    about = ""
+    if draft.operation_id and draft.type not in (EventType.CAPTURED, EventType.CANCELED):
+        operation = dossier.get(draft.operation_id)
+        # What the provider did unasked would get another id of ours the second time.
+        about = operation.provider_reference if operation.origin == Origin.PROVIDER else operation.id
+    rounds = (derived_id("evt", dossier.payment.id, f"{draft.type}:{about}:{n}") for n in count())
+    event_id = next(each for each in rounds if each not in taken)
+    taken.add(event_id)
+    return event_id
+
+
 def publish(dossiers: Sequence[Dossier]) -> tuple[list[db.Write], list[NewJob]]:
-    events, effects = [], []
+    events, effects, taken = [], [], _published_ids(dossiers)
     for dossier in dossiers:
         payment = dossier.payment
-        for draft in dossier.events:
-            event_id = new_id("evt")
-            body = {"id": event_id, "type": draft.type, "created_at": dossier.now, **draft.body}
+        for place, draft in enumerate(dossier.events):
+            event_id = _claim_id(dossier, draft, taken)
+            # A microsecond apart, so that events of one version keep their order.
+            created_at = dossier.now + timedelta(microseconds=place)
+            body = {"id": event_id, "type": draft.type, "created_at": created_at, **draft.body}
             events.append(
                 Event(
                     id=event_id,
@@ -45,7 +69,7 @@ def publish(dossiers: Sequence[Dossier]) -> tuple[list[db.Write], list[NewJob]]:
                     operation_id=draft.operation_id,
                     type=draft.type,
                     version=draft.version,
-                    created_at=dossier.now,
+                    created_at=created_at,
                     body=orjson.dumps(body, option=orjson.OPT_UTC_Z).decode(),
                 )
             )

@@ -1,5 +1,6 @@
 from payments.models.events import Effect, Endpoint, Event, EventType
 from payments.models.operation import Kind, Operation, Origin
 from payments.models.payment import Payment
+from payments.models.recovery import Recovery
 
-__all__ = ["Effect", "Endpoint", "Event", "EventType", "Kind", "Operation", "Origin", "Payment"]
+__all__ = ["Effect", "Endpoint", "Event", "EventType", "Kind", "Operation", "Origin", "Payment", "Recovery"]

@@ -28,7 +28,7 @@ class EventType(models.TextChoices):
 
 
 class Event(models.Model):
-    """A business fact for the storefront."""
+    """A business fact for the storefront. Its id follows from the fact, so only `created_at` gives an order."""
 
     id = KeyField(primary_key=True)
     merchant = models.ForeignKey(Merchant, related_name="+", **unchecked())
@@ -52,7 +52,10 @@ class Event(models.Model):
             ),
         ]
         indexes = [
-            models.Index(name="event_not_in_feed", fields=["merchant", "id"], condition=Q(position=None))
+            models.Index(
+                name="event_not_in_feed", fields=["merchant", "created_at"], condition=Q(position=None)
+            ),
+            models.Index(name="event_by_time", fields=["created_at"]),
         ]
         triggers = [never_deleted()]
 

@@ -54,6 +54,8 @@ class Capabilities:
     captures_unannounced: bool = False
     # Set where the account's movements can be listed through the API.
     activity: Activity | None = None
+    # How far back `Adapter.list_history` reaches, where the provider can list what we asked of it.
+    history: timedelta | None = None
 
 
 class Request(NamedTuple):
@@ -78,6 +80,35 @@ class Request(NamedTuple):
     capture_reference: str = ""
     # Of a cancel: an authentication was sent and has no answer yet, so money may still be taken.
     authenticating: bool = False
+    # For a provider with a `history` to keep, so that it can come back in a Trace.
+    payment_id: str = ""
+    order: str = ""
+    asked_as: str = ""
+
+
+class Trace(NamedTuple):
+    """Enough of one of our requests to rebuild its operation, and its payment, after a restore."""
+
+    tag: str
+    about: About
+    account_id: str
+    payment_id: str
+    asked_as: str
+    amount: int
+    currency: str
+    attempt_reference: str | None
+    # Of the payment. Only an attempt's trace needs them.
+    order: str
+    automatic_capture: bool
+    metadata: Mapping[str, Any] | None = None
+
+
+class Finding(NamedTuple):
+    """Something that happened at an account, with the request of ours that it is about, if there is one."""
+
+    account_id: str
+    facts: Sequence[Fact]
+    trace: Trace | None = None
 
 
 class Notice(NamedTuple):
@@ -186,6 +217,12 @@ class Adapter(ABC):
         The first cursor and the one after the last page are empty. A page is one line of JSON with its
         newline, and a window's pages, joined, are one report. Raises ProviderError.
         """
+        raise NotImplementedError
+
+    async def list_history(
+        self, line: Line, account: Account, since: datetime, cursor: str
+    ) -> tuple[Sequence[Finding], str]:
+        """One page of all that has happened since then, newest first, with cursors as in `fetch_activity`."""
         raise NotImplementedError
 
     async def download_report(self, line: Line, account: Account, url: str) -> bytes:

@@ -102,11 +102,11 @@ def _later_step(dossier: Dossier, operation: Operation, challenge_limit: timedel
 
 
 def _may_resend(dossier: Dossier, operation: Operation) -> bool:
-    if operation.accepted_at:
+    if operation.accepted_at or operation.queued:
         return False
     attempt = dossier.get(operation.attempt_id)
     if operation.kind in (Kind.AUTHORIZE, Kind.AUTHENTICATE):
-        return not dossier.on(attempt, Kind.CANCEL)
+        return not dossier.is_given_up(attempt)
     return operation.kind != Kind.REFUND or not money.disputed(dossier, attempt.id, "open")
 
 

@@ -8,6 +8,7 @@ from payments.providers.base import (
     Activity,
     Adapter,
     Capabilities,
+    Finding,
     Method,
     Notice,
     Reading,
@@ -15,7 +16,7 @@ from payments.providers.base import (
     Unsupported,
 )
 from payments.providers.facts import About, Fact
-from payments.providers.stripe import activity, calls, webhooks
+from payments.providers.stripe import activity, calls, history, webhooks
 from payments.providers.stripe.amounts import to_stripe
 from payments.providers.transport import Line, ProviderError
 
@@ -39,6 +40,7 @@ CAPABILITIES = Capabilities(
     declines_linger=True,
     # A charge's balance transaction can follow it by an hour. Stripe sets no limit to a window.
     activity=Activity(lag=timedelta(hours=1), longest_window=timedelta(days=31)),
+    history=timedelta(days=30),
 )
 
 
@@ -95,6 +97,11 @@ class StripeAdapter(Adapter):
         self, line: Line, account: Account, start: datetime, end: datetime, cursor: str
     ) -> tuple[bytes, str]:
         return await activity.fetch(line, account, start, end, cursor)
+
+    async def list_history(
+        self, line: Line, account: Account, since: datetime, cursor: str
+    ) -> tuple[Sequence[Finding], str]:
+        return await history.fetch(line, account, since, cursor)
 
     async def check_account(self, line: Line, account: Account, webhook_url: str) -> Sequence[str]:
         await calls.get(line, account, "payment_intents", {"limit": 1})

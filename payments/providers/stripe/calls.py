@@ -7,7 +7,18 @@ from urllib.parse import quote, urlencode
 from payments.providers.base import Account, Request
 from payments.providers.facts import About, Code, Fact, Outcome
 from payments.providers.stripe.amounts import to_stripe
-from payments.providers.stripe.objects import CAPTURE_TAG, TAG, Json, failure_of, intent_facts, refund_facts
+from payments.providers.stripe.objects import (
+    ASKED,
+    CAPTURE_ASKED,
+    CAPTURE_TAG,
+    ORDER,
+    PAYMENT,
+    TAG,
+    Json,
+    failure_of,
+    intent_facts,
+    refund_facts,
+)
 from payments.providers.transport import Line, NoAnswer, Reply
 
 API_VERSION = "2026-12-16.endive"
@@ -48,6 +59,11 @@ def _refusal(reply: Reply) -> Json:
     return error
 
 
+def _marks(request: Request) -> Json:
+    marks = {TAG: request.tag, PAYMENT: request.payment_id, ASKED: request.asked_as}
+    return {f"metadata[{name}]": value for name, value in marks.items()}
+
+
 def _intent_path(request: Request) -> str:
     return f"payment_intents/{quote(request.attempt_reference, safe='')}"
 
@@ -67,7 +83,8 @@ async def authorize(line: Line, account: Account, request: Request) -> list[Fact
         "confirm": "true",
         "return_url": given.get("return_url"),
         "customer": given.get("provider_options", {}).get("customer"),
-        f"metadata[{TAG}]": request.tag,
+        f"metadata[{ORDER}]": request.order,
+        **_marks(request),
         **_WITH_CHARGE,
     }
     reply = await _post(line, account, request, "payment_intents", form)
@@ -87,6 +104,7 @@ async def capture(line: Line, account: Account, request: Request) -> list[Fact]:
     form = {
         "amount_to_capture": to_stripe(request.amount, request.currency),
         f"metadata[{CAPTURE_TAG}]": request.tag,
+        f"metadata[{CAPTURE_ASKED}]": request.asked_as,
     }
     return await _change_intent(line, account, request, "capture", form)
 
@@ -125,7 +143,7 @@ async def refund(line: Line, account: Account, request: Request) -> list[Fact]:
         "payment_intent": request.attempt_reference,
         "amount": to_stripe(request.amount, request.currency),
         "reason": reason if reason in _REFUND_REASONS else None,
-        f"metadata[{TAG}]": request.tag,
+        **_marks(request),
     }
     reply = await _post(line, account, request, "refunds", form)
     if reply.status == 200:

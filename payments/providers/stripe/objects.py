@@ -11,6 +11,11 @@ Json = dict[str, Any]
 # Metadata keys. A capture's metadata lands on its intent, so it has a key of its own.
 TAG = "cuadre"
 CAPTURE_TAG = "cuadre_capture"
+# Only a recovery reads these. A value may have 500 characters, which is more than any of them needs.
+PAYMENT = "cuadre_payment"
+ORDER = "cuadre_order"
+ASKED = "cuadre_asked"
+CAPTURE_ASKED = "cuadre_capture_asked"
 
 _CODES = {
     "insufficient_funds": Code.INSUFFICIENT_FUNDS,

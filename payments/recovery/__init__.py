@@ -1,0 +1,1 @@
+"""Brings a database that was restored from a backup level with the providers. Start at procedure.py."""

@@ -1,0 +1,138 @@
+"""The steps of a recovery: close the service, doubt what looks unsent, rebuild what was lost, and reopen.
+
+Each step can be repeated, so a run that is killed or left unfinished is simply run again.
+"""
+
+import time
+from collections.abc import Collection, Sequence
+from datetime import datetime, timedelta
+from functools import partial
+from typing import NamedTuple
+
+from django.db import transaction
+from django.utils import timezone
+
+from core import audit_log, db, outbound
+from core.models import Lane, LaneState, ProviderAccount
+from core.outbox import lanes
+from core.outbox.handlers import back_off
+from core.recent import forget
+from payments import accounts, store
+from payments.accounts import Gateway
+from payments.models import Operation, Recovery
+from payments.models.operation import OPEN
+from payments.providers.base import Finding
+from payments.providers.transport import Line, ProviderError
+from payments.recovery.rebuild import ACTOR, BATCH, rebuild
+from payments.rules import adoption
+
+# For transactions that were open during the backup, and for clocks that differ.
+MARGIN = timedelta(minutes=10)
+TRIES_PER_PAGE = 4
+
+
+class Report(NamedTuple):
+    since: datetime
+    doubted_operations: int
+    adopted_operations: int
+    # Why, by the id of each account or payment that keeps the service closed.
+    unsettled: dict[str, str]
+
+
+def recover(
+    record: Sequence[Finding] = (), *, since: datetime | None = None, vouched: Collection[str] = ()
+) -> Report:
+    """`vouched` names the accounts and payments that the operator answers for."""
+    recovery = _begin(since)
+    doubted = _doubt_unsent()
+    findings, unsettled = [], {}
+    for account_id in ProviderAccount.objects.order_by("id").values_list("id", flat=True):
+        gateway = accounts.get_gateway(account_id)
+        if problem := _why_not_listed(gateway, recovery.since):
+            unsettled[account_id] = problem
+            continue
+        try:
+            findings += _list(gateway, recovery.since)
+        except ProviderError as error:
+            unsettled[account_id] = f"{gateway.adapter.label} could not be read: {error}."
+    # The provider's word goes first, so that the shop's only fills its gaps.
+    adopted, left_over = rebuild([*findings, *record])
+    unsettled = {name: why for name, why in (unsettled | left_over).items() if name not in vouched}
+    if not unsettled:
+        _end(recovery, vouched)
+    return Report(recovery.since, doubted, adopted, unsettled)
+
+
+@transaction.atomic
+def _begin(since: datetime | None) -> Recovery:
+    db.run("SELECT pg_advisory_xact_lock(hashtextextended('recovery', 0))")
+    recovery = Recovery.objects.filter(ended_at=None).first()
+    if recovery is None:
+        paused = set(LaneState.objects.filter(paused=True).values_list("lane", flat=True))
+        running = [lane for lane in Lane.values if lane not in paused]
+        recovery = Recovery(started_at=timezone.now(), since=_last_known() - MARGIN, paused_lanes=running)
+    recovery.since = since or recovery.since
+    recovery.save()
+    for lane in recovery.paused_lanes:
+        lanes.set_paused(lane, True, actor=ACTOR, reason=str(recovery))
+    transaction.on_commit(forget)
+    return recovery
+
+
+def _last_known() -> datetime:
+    """A moment that the backup cannot be older than."""
+    newest = Operation.objects.order_by("id").last() or ProviderAccount.objects.order_by("id").last()
+    return newest.created_at if newest else timezone.now()
+
+
+def _doubt_unsent() -> int:
+    with db.scanning():
+        unsent = Operation.objects.filter(OPEN, first_sent_at=None, accepted_at=None)
+        payment_ids = sorted(set(unsent.values_list("payment_id", flat=True)))
+    doubted = 0
+    for start in range(0, len(payment_ids), BATCH):
+        with store.changing(payment_ids[start : start + BATCH], actor=ACTOR) as dossiers:
+            for dossier in dossiers.values():
+                dossier.payment.version += adoption.VERSION_LEAP
+                doubted += sum(map(adoption.doubt, dossier.operations))
+    return doubted
+
+
+def _why_not_listed(gateway: Gateway, since: datetime) -> str:
+    history, label = gateway.capabilities.history, gateway.adapter.label
+    if history is None:
+        return f"{label} cannot list the requests that it was sent."
+    if since < timezone.now() - history:
+        return f"{label} lists only the last {history.days} days."
+    return ""
+
+
+def _list(gateway: Gateway, since: datetime) -> list[Finding]:
+    pages, cursor = [], ""
+    while True:
+        page, cursor = _page(gateway, since, cursor)
+        pages.append(page)
+        if not cursor:
+            return [finding for page in reversed(pages) for finding in reversed(page)]
+
+
+def _page(gateway: Gateway, since: datetime, cursor: str, tries: int = 1) -> tuple[Sequence[Finding], str]:
+    try:
+        return outbound.wait_for(
+            partial(gateway.adapter.list_history, Line(), gateway.account, since, cursor)
+        )
+    except ProviderError as error:
+        if tries == TRIES_PER_PAGE or error.status in (401, 403):
+            raise
+    time.sleep(back_off(tries, longest=timedelta(seconds=10)).total_seconds())
+    return _page(gateway, since, cursor, tries + 1)
+
+
+@transaction.atomic
+def _end(recovery: Recovery, vouched: Collection[str]) -> None:
+    recovery.ended_at = timezone.now()
+    recovery.save()
+    audit_log.record(actor=ACTOR, action="recovery.end", subject=str(recovery), vouched=sorted(vouched))
+    for lane in recovery.paused_lanes:
+        lanes.set_paused(lane, False, actor=ACTOR, reason=str(recovery))
+    transaction.on_commit(forget)

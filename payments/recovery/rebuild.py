@@ -1,0 +1,117 @@
+"""Puts findings back into the database, one payment at a time. Doing so twice changes nothing more."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from django.db import IntegrityError, transaction
+from django.utils import timezone
+
+from core import db
+from core.ids import time_of
+from core.outbox import queue
+from payments import accounts, store, tags
+from payments.apply import Evidence, apply
+from payments.models import Payment
+from payments.providers.base import Finding, Trace
+from payments.providers.facts import About, Fact
+from payments.rules import adoption
+from payments.rules.dossier import Dossier, Source
+from payments.rules.requests import Refused
+
+ACTOR = "recovery"
+BATCH = 200
+
+
+class Outcome(NamedTuple):
+    adopted_operations: int
+    # Why, by the id of each payment that could not be rebuilt.
+    left_over: dict[str, str]
+
+
+class _Step(NamedTuple):
+    operation_id: str
+    trace: Trace
+    facts: Sequence[Fact]
+
+
+def rebuild(findings: Sequence[Finding]) -> Outcome:
+    by_payment: defaultdict[str, list[_Step]] = defaultdict(list)
+    untraced = []
+    for account_id, facts, trace in findings:
+        tag = tags.parse(trace.tag) if trace else None
+        if trace and tag and tag.installation == tags.installation():
+            by_payment[trace.payment_id].append(_Step(tag.operation_id, trace, facts))
+        else:
+            untraced += _evidence(account_id, facts)
+    adopted, waiting = 0, dict.fromkeys(sorted(by_payment), "")
+    # A payment can be waiting for its order, until a later finding closes the payment that has it.
+    while True:
+        left_over = {}
+        for payment_id in waiting:
+            try:
+                adopted += _rebuild_payment(payment_id, by_payment[payment_id])
+            except Refused as error:
+                left_over[payment_id] = str(error)
+            except IntegrityError as error:
+                left_over[payment_id] = f"It would break the rule {db.violated_constraint(error)}."
+        for start in range(0, len(untraced), BATCH):
+            apply(untraced[start : start + BATCH], actor=ACTOR)
+        if not left_over or left_over == waiting:
+            return Outcome(adopted, left_over)
+        waiting = left_over
+
+
+def _evidence(account_id: str, facts: Sequence[Fact]) -> list[Evidence]:
+    # History is not the provider's present word, so it settles no conflict.
+    return [Evidence(account_id, Source.REPORT, fact) for fact in facts]
+
+
+@transaction.atomic
+def _rebuild_payment(payment_id: str, steps: list[_Step]) -> int:
+    steps = sorted(steps, key=lambda step: step.operation_id)
+    attempts = [step for step in steps if step.trace.about is About.AUTHORIZE]
+    adopted = 0
+    if not Payment.objects.filter(id=payment_id).exists():
+        if not attempts:
+            raise Refused("not_found", "Nothing shows its order and amount.")
+        # The shop's record has its metadata, and the provider has not.
+        _create(next((step for step in attempts if step.trace.metadata), attempts[0]))
+        adopted += 1
+    # All attempts come before any fact, since the end of an early one would otherwise close the payment.
+    with store.changing([payment_id], actor=ACTOR) as dossiers:
+        dossier = dossiers[payment_id]
+        adopted += sum(adoption.adopt(dossier, step.operation_id, step.trace) for step in attempts)
+    if dossier.payment.automatic_capture:
+        # A cancel that lost the race with the money still rules out shipping.
+        steps.sort(key=lambda step: step.trace.about is not About.CANCEL)
+    for operation_id, trace, facts in steps:
+        with store.changing([payment_id], actor=ACTOR) as dossiers:
+            adopted += adoption.adopt(dossiers[payment_id], operation_id, trace)
+        apply(_evidence(trace.account_id, facts), actor=ACTOR)
+    [dossier] = store.read([payment_id])
+    if adopted and dossier.attempt.succeeded and dossier.capabilities(dossier.attempt).look_up:
+        # It brings what the findings lack, such as the hold's real end.
+        queue.enqueue([store.look_up_job(dossier.attempt)])
+    return adopted
+
+
+def _create(step: _Step) -> None:
+    trace = step.trace
+    payment = Payment(
+        id=trace.payment_id,
+        merchant_id=accounts.get_gateway(trace.account_id).row.merchant_id,
+        account_id=trace.account_id,
+        attempt_id=step.operation_id,
+        order=trace.order,
+        amount=trace.amount,
+        currency=trace.currency,
+        automatic_capture=trace.automatic_capture,
+        metadata=trace.metadata or {},
+        created_at=time_of(trace.payment_id),
+        version=adoption.VERSION_LEAP,
+    )
+    dossier = Dossier(payment, [], timezone.now(), store.provider_of, actor=ACTOR)
+    attempt = adoption.add_attempt(dossier, step.operation_id, trace)
+    rows = store.PAYMENTS.inserting([payment]), store.OPERATIONS.inserting([attempt])
+    queue.enqueue([store.send_job(dossier, attempt)], *rows)

@@ -1,0 +1,143 @@
+"""Reads the shop's own record: the answers and events that Cuadre gave it, as JSON lines in any order."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+import orjson
+
+from core.ids import ID_PATTERN
+from core.operators import Refused
+from payments import accounts, tags
+from payments.models import Kind, Operation, Origin, Payment
+from payments.providers.base import Finding, Trace
+from payments.providers.facts import About, Code, Fact, Outcome
+
+Json = dict[str, Any]
+
+_ASKED = (Origin.API, Origin.OPERATOR)
+_KINDS = (Kind.AUTHORIZE, Kind.CAPTURE, Kind.CANCEL, Kind.REFUND)
+_OUTCOMES = {Operation.Status.SUCCEEDED: Outcome.SUCCEEDED, Operation.Status.FAILED: Outcome.FAILED}
+
+
+@dataclass
+class _Seen:
+    """What the shop saw of one payment."""
+
+    snapshots: list[Json] = field(default_factory=list)
+    accepted: list[Json] = field(default_factory=list)
+    keys: dict[str, str] = field(default_factory=dict)
+
+
+def read_record(lines: Iterable[str]) -> list[Finding]:
+    """Raises Refused, which names the line or the payment at fault."""
+    payments: defaultdict[str, _Seen] = defaultdict(_Seen)
+    findings: list[Finding] = []
+    place = ""
+    try:
+        for number, line in enumerate(lines, 1):
+            place = f"Line {number}"
+            if line.strip():
+                _note(payments, orjson.loads(line))
+        for place, seen in payments.items():
+            findings += _findings(place, seen)
+    except KeyError as error:
+        raise Refused(f"{place} of the record lacks {error}.") from None
+    except (ValueError, TypeError, IndexError, AttributeError) as error:
+        raise Refused(f"{place} of the record cannot be read: {error}") from None
+    return findings
+
+
+def _note(payments: defaultdict[str, _Seen], line: Json) -> None:
+    kind = line["id"].partition("_")[0]
+    if kind == "op":
+        seen, asked = payments[line["payment"]], line
+        seen.accepted.append(line)
+    elif kind in ("pay", "evt"):
+        payment = line if kind == "pay" else line["payment"]
+        seen, asked = payments[payment["id"]], payment["operations"][0]
+        seen.snapshots.append(payment)
+    else:
+        raise ValueError("it is not a payment, an operation or an event")
+    if key := line.get("idempotency_key"):
+        seen.keys[asked["id"]] = str(key)
+
+
+def _findings(payment_id: str, seen: _Seen) -> Iterator[Finding]:
+    snapshots = sorted(seen.snapshots, key=lambda each: each["version"])
+    payment = snapshots[-1] if snapshots else _as_restored(payment_id)
+    operations, account_of = {each["id"]: each for each in seen.accepted}, {}
+    for snapshot in snapshots:
+        for operation in snapshot["operations"]:
+            operations[operation["id"]] = operation
+            # A payment shows only its present account, so an operation has the one that it first came with.
+            account_of.setdefault(operation["id"], snapshot["provider_account"])
+    if not all(map(ID_PATTERN.fullmatch, [payment_id, *operations])):
+        raise ValueError("an id is not one of Cuadre's")
+    attempt: Json = {}
+    for operation_id, operation in sorted(operations.items()):
+        if not _matters(operation, first=not attempt):
+            continue
+        account_id = account_of.get(operation_id, payment["provider_account"])
+        if accounts.find_gateway(account_id) is None:
+            raise ValueError(f"this database has no account {account_id}")
+        attempt = operation if operation["kind"] == Kind.AUTHORIZE else attempt
+        # An automatic capture is no request of its own.
+        implied = operation["kind"] == Kind.CAPTURE and payment["capture"] == "automatic"
+        traced = operation if operation["origin"] in _ASKED and not implied else attempt
+        trace = Trace(
+            tag=tags.tag_of(traced["id"]),
+            about=About(traced["kind"]),
+            account_id=account_id,
+            payment_id=payment_id,
+            # The request's body is not known, so its key will answer to any.
+            asked_as=f"{Origin(traced['origin'])}::{seen.keys.get(traced['id'], '')}",
+            amount=int(traced["amount"]),
+            currency=traced["currency"],
+            attempt_reference=attempt.get("provider_reference"),
+            order=payment["order"],
+            automatic_capture=payment["capture"] == "automatic",
+            metadata=payment["metadata"],
+        )
+        yield Finding(account_id, _facts(payment, operation, trace), trace)
+
+
+def _as_restored(payment_id: str) -> Json:
+    """The shop saw only that its requests were accepted, so the payment is older than the backup."""
+    row = Payment.objects.filter(id=payment_id).first()
+    if row is None:
+        raise ValueError("only its operations are there, and this database does not have it")
+    capture = "automatic" if row.automatic_capture else "manual"
+    return {"provider_account": row.account_id, "order": row.order, "capture": capture, "metadata": None}
+
+
+def _matters(operation: Json, *, first: bool) -> bool:
+    """Reversals and stray money are left to the provider's reports, and so is an attempt that never began."""
+    if operation["kind"] != Kind.AUTHORIZE:
+        return operation["kind"] in _KINDS and not operation["stray_amount"]
+    began = first or operation["provider_reference"] or not operation["failure"]
+    return bool(began) and operation["origin"] in _ASKED
+
+
+def _facts(payment: Json, operation: Json, trace: Trace) -> list[Fact]:
+    about, outcome = About(operation["kind"]), _OUTCOMES.get(operation["status"], Outcome.PENDING)
+    code = Code(operation["failure"]["code"]) if operation["failure"] else None
+    if outcome is Outcome.PENDING and not operation["provider_reference"]:
+        return []
+    known: Json = {"tag": trace.tag, "attempt_reference": trace.attempt_reference or "", "code": code}
+    if about is not About.CANCEL:
+        known |= {"amount": int(operation["amount"]), "currency": operation["currency"]}
+    if about is not About.AUTHORIZE:
+        if outcome is not Outcome.SUCCEEDED and trace.about is not about:
+            return []
+        return [Fact(about, outcome, reference=operation["provider_reference"] or "", **known)]
+    if code in (Code.CANCELED, Code.EXPIRED) or (outcome is Outcome.SUCCEEDED and trace.automatic_capture):
+        # The cancel or the capture that follows tells the rest.
+        outcome = Outcome.PENDING
+    elif outcome is Outcome.PENDING and payment["next_action"]:
+        outcome, known["next_action"] = Outcome.ACTION_REQUIRED, payment["next_action"]
+    if payment["capture_before"]:
+        known["capture_before"] = datetime.fromisoformat(payment["capture_before"])
+    return [Fact(about, outcome, **known)]

@@ -1,0 +1,275 @@
+"""A real pg_dump is restored after more has happened, and `cuadre recover` brings it level."""
+
+import json
+import os
+import subprocess
+from contextlib import contextmanager
+from io import StringIO
+
+import pytest
+from django.core import mail
+from django.core.management import CommandError, call_command
+from django.db import connection
+
+from core import recent
+from core.models import Lane, Merchant
+from core.outbox import lanes
+from payments.events import effects
+from payments.models import Effect
+from sandbox.local import programs
+from tests.fixtures.api import refusal
+from tests.fixtures.world import Order
+
+DECLINED, CHALLENGED = "pm_card_visa_chargeDeclined", "pm_card_threeDSecure2Required"
+
+
+def postgres(program, *arguments):
+    database, installed = connection.settings_dict, programs.installed_postgres()
+    names = {"PGHOST": "HOST", "PGPORT": "PORT", "PGUSER": "USER", "PGPASSWORD": "PASSWORD"}
+    environment = os.environ | {name: str(database[key]) for name, key in names.items()}
+    command = [installed[max(installed)] / program, f"--dbname={database['NAME']}", *arguments]
+    subprocess.run(command, env=environment, check=True)
+
+
+class Disaster:
+    """Backs up and restores the database, while the shop keeps its requests and what it was told."""
+
+    def __init__(self, world, folder):
+        self.world, self.backup, self.record = world, folder / "backup", folder / "record.jsonl"
+        self.requests = []
+
+    @contextmanager
+    def losing(self):
+        """All that happens inside is lost here, and stays at the provider and the shop."""
+        postgres("pg_dump", "--format=custom", "--compress=0", f"--file={self.backup}")
+        yield
+        self.world.webhooks()
+        connection.close()
+        postgres("pg_restore", "--clean", "--single-transaction", str(self.backup))
+        recent.forget()
+
+    def post(self, path, body):
+        key = f"shop:{len(self.requests)}"
+        answer = self.world.api.post(path, body, key=key)
+        assert answer.status_code in (201, 202), answer.text
+        self.requests.append((path, body, key, answer.json))
+        return answer.json
+
+    def pay(self, token="pm_card_visa", amount=7200, **fields):
+        order = Order(
+            self.world, self.post("/v1/payments", self.world.request(token, amount, **fields))["id"]
+        )
+        self.world.settle()
+        return order
+
+    def ask(self, order, action, **body):
+        self.post(f"{order.path}/{action}", body)
+        self.world.settle()
+
+    def recover(self, *arguments):
+        """From the provider alone where it can be listed, and otherwise from the shop's record."""
+        if not (arguments or self.world.can.history):
+            arguments = ("--record", self.write_record(), "--vouch", self.world.account.id)
+        call_command("recover", *arguments, stdout=(output := StringIO()))
+        return output.getvalue()
+
+    def write_record(self):
+        answers = [answer | {"idempotency_key": key} for _, _, key, answer in self.requests]
+        self.record.write_text("\n".join(map(json.dumps, [*self.world.shop.received, *answers])))
+        return str(self.record)
+
+    def repeat_every_request(self):
+        for path, body, key, first in self.requests:
+            again = self.world.api.post(path, body, key=key)
+            assert (again.json.get("id"), again.headers.get("Idempotent-Replayed")) == (first["id"], "true")
+        self.world.settle()
+
+
+@pytest.fixture
+def disaster(world, tmp_path):
+    return Disaster(world, tmp_path)
+
+
+@pytest.fixture
+def stripe_disaster(stripe_world, tmp_path):
+    return Disaster(stripe_world, tmp_path)
+
+
+def event_ids(world):
+    return {event["id"] for event in world.shop.received}
+
+
+def standing(orders):
+    names = ("order", "status", "processing", "captured_amount", "refunded_amount", "provider_reference")
+    return [[*(order[name] for name in names), order.journals()] for order in orders]
+
+
+def test_a_restored_backup_is_brought_level_and_nothing_happens_twice(world, disaster):
+    Merchant.objects.update(sends_mail=True)
+    recent.forget()
+    held, paid, given_up = (world.authorized(customer_email="ana@example.com") for _ in range(3))
+    disaster.ask(paid, "capture")
+    # The backup shows this one as never sent.
+    queued = world.create(capture="automatic", customer_email="ana@example.com")
+    with disaster.losing():
+        disaster.ask(held, "capture", amount=5000)
+        disaster.ask(paid, "refunds", amount=1000, reason="duplicate")
+        given_up.cancel()
+        at_once, later, waiting = disaster.pay(capture="automatic"), disaster.pay(), disaster.pay()
+        disaster.ask(later, "capture")
+        disaster.ask(later, "refunds", amount=700)
+        disaster.ask(later, "refunds", amount=700)
+        second_card = disaster.pay(DECLINED, capture="automatic")
+        disaster.ask(second_card, "attempts", payment_method="pm_card_visa")
+        returned = disaster.pay(capture="automatic")
+        disaster.ask(returned, "refunds")
+        paid_again = disaster.pay(order=returned["order"], capture="automatic")
+        orders = [held, paid, given_up, queued, at_once, later, waiting, second_card, returned, paid_again]
+        before = standing(orders), world.balances(), world.at_provider(), event_ids(world), len(mail.outbox)
+        cursor, version = world.api.read("/v1/events", limit=500)["next"], waiting["version"]
+    assert world.api.get(later.path).status_code == 404
+    # Past the time for which Stripe and PayPal remember the key of an authorization.
+    world.jump(hours=25)
+
+    disaster.recover()
+    world.settle()
+    assert "took back 0 lost operations" in disaster.recover()
+    disaster.repeat_every_request()
+
+    assert (
+        standing(orders),
+        world.balances(),
+        world.at_provider(),
+        event_ids(world),
+        len(mail.outbox),
+    ) == before
+    assert world.cases() == []
+    other_key = world.api.post("/v1/payments", world.request(order=at_once["order"]))
+    assert refusal(other_key) == (409, "order_has_payment")
+
+    # The rebuilt payments go on, and the shop's cursor and versions still lead to their news.
+    waiting.capture()
+    at_once.refund(amount=100)
+    world.settle()
+    assert (waiting.shipments, waiting["version"] > version, at_once["refunded_amount"]) == (1, True, 100)
+    in_feed = {event["id"] for event in world.api.read("/v1/events", cursor=cursor, limit=500)["data"]}
+    assert len(news := event_ids(world) - before[3]) == 2
+    assert news <= in_feed
+
+
+def test_what_looked_unsent_is_not_sent_again_once_the_provider_has_forgotten_its_key(world, disaster):
+    paid = world.paid()
+    paid.refund(amount=1000)
+    world.create(capture="automatic")
+    with disaster.losing():
+        world.settle()
+        before = world.at_provider()
+    world.jump(days=46)
+
+    disaster.recover("--vouch", world.account.id)
+    world.wait(minutes=20, steps=2)
+
+    assert world.at_provider() == before
+    assert paid["refunded_amount"] + paid["pending_refund_amount"] == 1000
+
+
+def test_requests_that_never_left_are_carried_out_once(world, disaster):
+    paid, queued = world.paid(), world.create(capture="automatic")
+    with disaster.losing():
+        disaster.post(f"{paid.path}/refunds", {"amount": 1000})
+
+    disaster.recover("--record", disaster.write_record(), "--vouch", world.account.id)
+    world.wait(seconds=5, steps=3)
+    disaster.repeat_every_request()
+
+    assert (queued.shipments, paid["refunded_amount"], world.at_provider()) == (1, 1000, (2, 14400, 1000))
+
+
+def test_stripe_alone_gives_back_challenges_and_what_was_done_in_its_dashboard(stripe_world, stripe_disaster):
+    world, disaster = stripe_world, stripe_disaster
+    with disaster.losing():
+        switched, challenged, disputed = disaster.pay(CHALLENGED), disaster.pay(CHALLENGED), disaster.pay()
+        disaster.ask(switched, "attempts", payment_method="pm_card_visa")
+        world.sandbox.force_capture(disputed.reference)
+        world.sandbox.open_dispute(disputed.reference)
+        # More than one page of events.
+        many = [world.create(capture="automatic") for _ in range(101)]
+        world.settle()
+        orders = [switched, challenged, disputed, many[0], many[-1]]
+        before = standing(orders), world.balances(), event_ids(world), world.cases()
+
+    disaster.recover()
+    world.settle()
+
+    assert (standing(orders), world.balances(), event_ids(world), world.cases()) == before
+    challenged.answer_challenge()
+    world.settle()
+    assert challenged.status == "authorized"
+
+
+@pytest.mark.parametrize("provider", ["adyen", "paypal"])
+def test_the_service_stays_closed_until_someone_answers_for_an_account_that_cannot_be_listed(
+    make_world, provider
+):
+    world = make_world(provider)
+    order = world.create()
+    lanes.set_paused(Lane.IMPORTS, True, actor="test")
+
+    with pytest.raises(CommandError, match=f"{world.account.id}: .* cannot list"):
+        call_command("recover", stdout=StringIO())
+    world.work()
+
+    assert refusal(world.api.post("/v1/payments", world.request())) == (503, "recovering")
+    assert refusal(order.ask("cancel")) == (503, "recovering")
+    assert (order.status, world.sandbox.requests("authorize")) == ("created", [])
+
+    call_command("recover", "--vouch", world.account.id, stdout=StringIO())
+    world.wait(seconds=5, steps=2)
+    assert order.status == "authorized"
+    assert [lane for lane, status in lanes.statuses().items() if status["paused"]] == ["imports"]
+
+
+def test_the_service_stays_closed_when_the_provider_cannot_be_read(stripe_world):
+    stripe_world.sandbox.add_fault("401", "read")
+    with pytest.raises(CommandError, match="Stripe could not be read: HTTP 401"):
+        call_command("recover", stdout=StringIO())
+    assert stripe_world.api.post("/v1/payments", stripe_world.request()).status_code == 503
+
+
+def test_processes_that_start_on_hold_accept_and_send_nothing(stripe_world, settings):
+    order = stripe_world.create()
+    settings.HOLD = True
+    recent.forget()
+    stripe_world.work()
+    assert (refusal(order.ask("cancel")), stripe_world.sandbox.books()) == ((503, "recovering"), [])
+
+
+def test_a_mail_that_may_have_left_goes_only_when_an_operator_says_so(stripe_world):
+    Merchant.objects.update(sends_mail=True)
+    recent.forget()
+    order = stripe_world.create(capture="automatic", customer_email="ana@example.com")
+    stripe_world.work(Lane.CALLS)
+    call_command("recover", stdout=StringIO())
+    stripe_world.settle()
+    assert mail.outbox == []
+
+    effects.send_again(Effect.objects.get(target=Effect.MAIL).id)
+    stripe_world.jump(seconds=1)
+    order.refund()
+    stripe_world.settle()
+    assert len(mail.outbox) == 2
+
+
+@pytest.mark.parametrize(
+    ("text", "problem"),
+    [
+        ("\n{", "Line 2 of the record cannot be read"),
+        ('{"id": "evt_1"}', "Line 1 of the record lacks 'payment'"),
+        ('{"id": "in_1"}', "not a payment, an operation or an event"),
+        ('{"id": "op_1", "payment": "pay_1"}', "pay_1 of the record cannot be read: only its operations"),
+    ],
+)
+def test_a_bad_record_is_refused_by_its_line(db, tmp_path, text, problem):
+    (record := tmp_path / "record.jsonl").write_text(text)
+    with pytest.raises(CommandError, match=problem):
+        call_command("recover", "--record", record)
