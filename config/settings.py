@@ -128,15 +128,18 @@ FILE_UPLOAD_HANDLERS = ["console.finance.uploads.ToDisk"]
 STATIC_URL = "/static/"
 WHITENOISE_USE_FINDERS = True
 
+# Behind such a pool nothing may outlive a transaction: no prepared statement, cursor or session setting.
+TRANSACTION_POOLING = setting("CUADRE_TRANSACTION_POOLING", env.flag, False)
 _database = setting("DATABASE_URL", env.database)
 DATABASES = {
     "default": {
         **_database,
         "CONN_MAX_AGE": None,
+        "DISABLE_SERVER_SIDE_CURSORS": TRANSACTION_POOLING,
         "OPTIONS": {
             "connect_timeout": 5,
             # Only core/db.py prepares statements: the ORM binds on the client, which never does.
-            "prepare_threshold": 0 if setting("CUADRE_PREPARED_STATEMENTS", env.flag, True) else None,
+            "prepare_threshold": None if TRANSACTION_POOLING else 0,
             **_database.get("OPTIONS", {}),
         },
     }

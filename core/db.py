@@ -7,6 +7,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import orjson
 import psycopg
+from django.conf import settings
 from django.db import IntegrityError, connections, models, transaction
 from django.db.models.base import ModelState
 from psycopg.types.json import set_json_loads
@@ -17,7 +18,9 @@ M = TypeVar("M", bound=models.Model)
 def prepare_connection(connection: Any, **_: Any) -> None:
     # A plan that is cached while a table is tiny would stay a sequential scan as the table grows,
     # in triggers too. The penalty that this puts on unavoidable scans would set off the JIT.
-    connection.connection.execute("SET enable_seqscan = off; SET jit = off", prepare=False)
+    # Behind a transaction pool nothing is prepared, and the setting would stay with some other client.
+    if not settings.TRANSACTION_POOLING:
+        connection.connection.execute("SET enable_seqscan = off; SET jit = off", prepare=False)
     # The cursor takes psycopg's own loaders, which are in C. Django's wrap them in Python.
     cursor = psycopg.RawCursor(connection.connection)
     for name in ("timestamptz", "jsonb"):

@@ -17,7 +17,7 @@ if [ ! -e "$policy" ]; then
 fi
 
 new=""
-for service in postgresql redis-server; do
+for service in postgresql redis-server nginx pgbouncer; do
     [ -e "/etc/init.d/$service" ] || new="$new $service"
 done
 

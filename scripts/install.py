@@ -1,4 +1,4 @@
-"""Installs what a make target needs and is missing: .venv always, and any of `dev`, `servers`, `browser`.
+"""Installs what a make target needs and is missing: .venv always, and `dev` or any group in SYSTEM.
 
 It runs before anything is installed, so it uses only the standard library.
 """
@@ -48,6 +48,10 @@ SYSTEM = {
         Package("Redis", programs.installed_redis, "redis-server", "redis"),
     ],
     "browser": [Package("Chromium", find_chromium, "chromium", "chromium")],
+    "proxies": [
+        Package("nginx", lambda: programs.installed("nginx"), "nginx-light", "nginx"),
+        Package("PgBouncer", lambda: programs.installed("pgbouncer"), "pgbouncer", "pgbouncer"),
+    ],
 }
 # Debian ships Python without the part that puts pip in a virtual environment.
 VENV_MODULE = Package(

@@ -30,6 +30,11 @@ def installed_postgres() -> dict[int, Path]:
     return found
 
 
+def installed(name: str) -> str | None:
+    """Debian keeps servers in /usr/sbin, which is not on an ordinary user's PATH."""
+    return shutil.which(name) or shutil.which(name, path="/usr/sbin")
+
+
 def installed_redis() -> str | None:
     return shutil.which("redis-server") or shutil.which("valkey-server")
 
