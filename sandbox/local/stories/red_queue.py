@@ -23,11 +23,11 @@ def a_red_queue(shop: Storefront) -> Iterator[str]:
         )
 
         short = shop.wait_for(shop.pay("M-432", 12000), "authorized")
-        _in_dashboard(
+        in_dashboard(
             shop, stripe, f"payment_intents/{short['provider_reference']}/capture", amount_to_capture="9000"
         )
         card = {"payment_method": "pm_card_visa", "confirm": "true"}
-        charge = _in_dashboard(shop, stripe, "payment_intents", amount="3500", currency="eur", **card)
+        charge = in_dashboard(shop, stripe, "payment_intents", amount="3500", currency="eur", **card)
         _notify(
             shop,
             stripe,
@@ -60,7 +60,7 @@ def _broken(folder: Path) -> Iterator[None]:
         aside.rename(folder)
 
 
-def _in_dashboard(shop: Storefront, stripe: SandboxAccount, path: str, **form: str) -> Json:
+def in_dashboard(shop: Storefront, stripe: SandboxAccount, path: str, **form: str) -> Json:
     """A call at the provider that carries no tag of ours."""
     headers = {"Authorization": f"Bearer {stripe.credentials['secret_key']}"}
     answer = shop.http.request(

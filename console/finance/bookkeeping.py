@@ -1,0 +1,130 @@
+"""What finance sets once: opening balances, its own ledger codes, and how the bank's files are read."""
+
+import re
+from typing import Any
+
+from django import forms
+from django.contrib import messages
+from django.core.exceptions import ValidationError
+from django.http import HttpResponse
+from django.shortcuts import redirect
+from django.urls import reverse
+
+from console.access import Can, find
+from console.finance.choosing import MerchantFilters
+from console.finance.questions import currency_field
+from console.forms import AmountField, ReasonField, carry_out, posted
+from console.pages import Menu, StaffRequest, action, show
+from core import approvals, operators
+from core.models import ProviderAccount
+from core.money import EXPONENTS
+from ledger.drafts import Account
+from reconciliation import banks
+from reconciliation.finance import codes, opening
+from reconciliation.formats import Options
+from reconciliation.models import BankAccount
+
+
+def _address(merchant_id: str) -> str:
+    return reverse("admin:bookkeeping", query={"merchant": merchant_id})
+
+
+@action("bookkeeping/", needs=Can.RECONCILE, menu=Menu("Finance", "Bookkeeping", "tune", order=60))
+def bookkeeping(request: StaffRequest) -> HttpResponse:
+    filters = MerchantFilters(request)
+    merchant = filters.the_merchant
+    accounts, saved = list(merchant.accounts.order_by("id")), codes.ledger_codes(merchant.id)
+    form = forms.Form(posted(request))
+    keys = {f"{each.id}-{account}": (each.id, account.value) for each in accounts for account in Account}
+    for name, key in keys.items():
+        widget = forms.TextInput({"aria-label": f"Code of {key[1]} at {key[0]}", "autocomplete": "off"})
+        form.fields[name] = forms.CharField(
+            required=False, max_length=60, initial=saved.get(key), widget=widget
+        )
+
+    def do(given: dict[str, Any]) -> HttpResponse:
+        codes.save_codes(
+            merchant.id, {keys[name]: code for name, code in given.items()}, actor=request.user.username
+        )
+        messages.success(request, "The ledger codes are saved.")
+        return redirect(_address(merchant.id))
+
+    balances = opening.opening_balances(merchant.id)
+    return carry_out(
+        request,
+        form,
+        do,
+        "console/finance/bookkeeping.html",
+        title="Bookkeeping",
+        lead="Where the books begin, and what your own accounting system calls each account.",
+        filters=filters,
+        accounts=[(each, sorted(balances.get(each.id, {}).items())) for each in accounts],
+        grid=[(account, [form[f"{each.id}-{account}"] for each in accounts]) for account in Account],
+        banks=BankAccount.objects.filter(merchant=merchant).order_by("number"),
+    )
+
+
+class BalanceField(AmountField):
+    """Unlike a movement, a balance may be zero."""
+
+    def to_python(self, value: Any) -> Any:
+        return 0 if re.fullmatch(r"0+(\.0+)?", (value or "").strip()) else super().to_python(value)
+
+
+@action("bookkeeping/opening/<account_id>/", needs=Can.RECONCILE)
+def opening_balance(request: StaffRequest, account_id: str) -> HttpResponse:
+    account = find(request.user, ProviderAccount, account_id)
+    back, currency = _address(account.merchant_id), request.POST.get("currency", "")
+    form = forms.Form(posted(request))
+    help_text = "Available, pending and reserved together. Negative if you owed the provider."
+    form.fields.update(
+        currency=currency_field(),
+        amount=BalanceField(
+            currency if currency in EXPONENTS else "EUR", signed=True, label="Balance", help_text=help_text
+        ),
+        reason=ReasonField(label="Where the figure comes from"),
+    )
+    context: dict[str, Any] = {
+        "title": f"Opening balance of {account}",
+        "lead": f"What the provider held for you at the start of {account.books_from}.",
+        "crumbs": [("Bookkeeping", back)],
+        "back": back,
+    }
+
+    def do(given: dict[str, Any]) -> HttpResponse:
+        arguments = {"account": account.id, "currency": given["currency"], "amount": given["amount"]}
+        try:
+            if not (seen := request.POST.get("seen")):
+                plan = approvals.plan(opening.SET_OPENING, arguments)
+                return show(request, "console/finance/opening.html", form=form, plan=plan, **context)
+            outcome = approvals.submit(
+                opening.SET_OPENING, arguments, operator=request.user, reason=given["reason"], seen=seen
+            )
+        except operators.Refused as error:
+            raise ValidationError(str(error)) from None
+        (messages.warning if outcome.approval else messages.success)(request, outcome.message)
+        return redirect(back)
+
+    return carry_out(request, form, do, button="Review", **context)
+
+
+@action("bookkeeping/banks/<int:bank_id>/forget/", needs=Can.RECONCILE)
+def forget_mapping(request: StaffRequest, bank_id: int) -> HttpResponse:
+    bank = find(request.user, BankAccount, bank_id)
+    back = _address(bank.merchant_id)
+
+    def do(given: dict[str, Any]) -> HttpResponse:
+        banks.save_mapping(bank.merchant_id, bank.number, Options(), actor=request.user.username)
+        messages.success(request, "Its next statement will be read afresh.")
+        return redirect(back)
+
+    return carry_out(
+        request,
+        forms.Form(posted(request)),
+        do,
+        title=f"Forget how {bank} is read",
+        lead="Imported lines stay. Another mapping can give a line another key, so begin the next file after them.",
+        crumbs=[("Bookkeeping", back)],
+        button="Forget",
+        back=back,
+    )

@@ -1,0 +1,61 @@
+"""Which merchant and month a finance page is about."""
+
+from django import forms
+from django.core.exceptions import BadRequest
+from django.db.models import Min
+from django.http import Http404
+from django.urls import reverse
+
+from console.access import Can, find
+from console.forms import Filters
+from console.pages import StaffRequest
+from core.models import Merchant
+from ledger.models import Journal
+from reconciliation.finance.months import Month, first_day, today
+
+READERS = (Can.READ_LEDGER, Can.RECONCILE)
+# Ten years. An older month opens by its address.
+MONTHS_OFFERED = 120
+
+
+class MerchantFilters(Filters):
+    one_merchant = True
+
+    @property
+    def the_merchant(self) -> Merchant:
+        for merchant in self.merchants:
+            if merchant.id in self.merchant_ids:
+                return merchant
+        raise Http404
+
+
+class MonthFilters(MerchantFilters):
+    def __init__(self, request: StaffRequest, *, ended: bool = False) -> None:
+        """Without a choice it is this month or, with `ended`, the last one if the books go back that far."""
+        super().__init__(request)
+        merchant = self.the_merchant
+        offered = [Month(merchant, today(merchant).replace(day=1))]
+        booked = Journal.objects.filter(merchant=merchant).aggregate(day=Min("book_date"))["day"]
+        while booked and booked < offered[-1].first and len(offered) < MONTHS_OFFERED:
+            offered.append(offered[-1].previous)
+        written = request.GET.get("month")
+        self.month = _month(merchant, written) if written else offered[min(ended, len(offered) - 1)]
+        choices = {str(each): each.name for each in [*offered, self.month]}
+        self.fields["month"] = forms.ChoiceField(choices=sorted(choices.items(), reverse=True))
+        self.data = {**request.GET.dict(), "month": str(self.month)}
+
+
+def _month(merchant: Merchant, written: str) -> Month:
+    try:
+        return Month(merchant, first_day(written))
+    except ValueError as error:
+        raise BadRequest(str(error)) from None
+
+
+def find_month(request: StaffRequest, merchant_id: str, written: str) -> Month:
+    return _month(find(request.user, Merchant, merchant_id), written)
+
+
+def address(page: str, month: Month, fragment: str | None = None) -> str:
+    query = {"merchant": month.merchant.id, "month": str(month)}
+    return reverse(f"admin:{page}", query=query, fragment=fragment)

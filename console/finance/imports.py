@@ -1,0 +1,167 @@
+"""Reports and statements: upload one, watch it go in, and read what came of it."""
+
+from typing import Any
+
+from django import forms
+from django.contrib import messages
+from django.core.exceptions import ValidationError
+from django.http import FileResponse, HttpResponse
+from django.shortcuts import redirect
+from django.template.defaultfilters import filesizeformat
+from django.urls import reverse
+from django.utils import timezone
+
+from console.access import Can, find, may
+from console.finance import questions
+from console.finance.choosing import READERS, MerchantFilters
+from console.finance.uploads import MAX_UPLOAD_BYTES
+from console.forms import ReasonForm, carry_out, posted
+from console.pages import Menu, StaffRequest, action, page, show
+from console.paging import paged
+from core import audit_log
+from core.crypto import MissingKey
+from core.models import Job, ProviderAccount
+from core.outbox import queue
+from payments.accounts import get_gateway
+from reconciliation import fetching, files, imports
+from reconciliation.formats import Unreadable
+from reconciliation.models import AccountState, Import, Mismatch, State
+
+BANK = "bank"
+
+
+class UploadForm(forms.Form):
+    source = forms.ChoiceField(label="What is it?")
+    file = forms.FileField(
+        widget=forms.FileInput({"data-most-bytes": MAX_UPLOAD_BYTES}),
+        help_text="CSV, XLSX, camt.053, MT940, BAI2 or OFX, or a ZIP of text files. "
+        f"Up to {filesizeformat(MAX_UPLOAD_BYTES)}. Sending a file twice adds nothing.",
+    )
+
+    def __init__(self, request: StaffRequest, accounts: list[ProviderAccount]) -> None:
+        super().__init__(posted(request), request.FILES or None)
+        choices = [(each.id, f"A report from {each}") for each in accounts]
+        self.fields["source"].choices = [*choices, (BANK, "A bank statement")] if accounts else []  # type: ignore[attr-defined]
+
+
+def _list_address(merchant_id: str) -> str:
+    return reverse("admin:imports", query={"merchant": merchant_id})
+
+
+@page("imports/", needs=READERS, name="imports", menu=Menu("Finance", "Imports", "upload_file", order=30))
+@action("imports/upload/", needs=Can.RECONCILE, name="upload")
+def import_list(request: StaffRequest) -> HttpResponse:
+    filters = MerchantFilters(request)
+    accounts = list(filters.the_merchant.accounts.order_by("id"))
+
+    def do(given: dict[str, Any]) -> HttpResponse:
+        # A bank statement serves all the merchant's accounts, so any of them may hold it.
+        account = next(each for each in accounts if given["source"] in (each.id, BANK))
+        began = timezone.now()
+        try:
+            file = imports.submit(
+                account, given["file"].file, name=given["file"].name, actor=request.user.username
+            )
+        except Unreadable as fault:
+            raise ValidationError({"file": str(fault)}) from None
+        if file.created_at < began and file.is_finished:
+            messages.info(
+                request, "This file was imported before, so nothing was added. This is how that went."
+            )
+        return redirect("admin:import", file.id)
+
+    fetched = dict(AccountState.objects.filter(account__in=accounts).values_list("account", "fetched_until"))
+    job_of = {each.id: queue.job_id(fetching.FETCH, each.id) for each in accounts}
+    jobs = Job.objects.in_bulk(job_of.values())
+    fetchable = [each for each in accounts if get_gateway(each.id).capabilities.activity]
+    found = paged(request, Import.objects.filter(merchant=filters.the_merchant).select_related("account"))
+    return carry_out(
+        request,
+        UploadForm(request, accounts),
+        do,
+        "console/finance/imports.html",
+        title="Imports",
+        lead="The providers' reports and the bank's statements, against which the books are proved.",
+        filters=filters,
+        page=found,
+        fetches=[(each, fetched.get(each.id), jobs.get(job_of[each.id])) for each in fetchable],
+        busy=bool(jobs) or not all(each.is_finished for each in found),
+    )
+
+
+@action("imports/fetch/<account_id>/", needs=Can.RECONCILE)
+def fetch_now(request: StaffRequest, account_id: str) -> HttpResponse:
+    account = find(request.user, ProviderAccount, account_id)
+    if request.method == "POST":
+        queue.enqueue([fetching.fetch_job(account.id)])
+        messages.success(request, f"Asking {account} for its activity. Anything new will be listed here.")
+    return redirect(_list_address(account.merchant_id))
+
+
+@page("imports/<import_id>/", needs=READERS, name="import")
+@action("imports/<import_id>/answer/", needs=Can.RECONCILE, name="import_answer")
+def import_page(request: StaffRequest, import_id: str) -> HttpResponse:
+    file = find(request.user, Import.objects.select_related("account", "merchant"), import_id)
+    context: dict[str, Any] = {
+        "title": file.name,
+        "crumbs": [("Imports", _list_address(file.merchant_id))],
+        "file": file,
+        "progress": imports.progress(file),
+        "repeated": file.rows_read - file.rows_added,
+    }
+    if file.status == Import.Status.DONE:
+        summary = imports.summary(file)
+        context["deposits"] = summary.deposits
+        context["states"] = [(state, summary.states[state]) for state in State if state in summary.states]
+        context["mismatches"] = [
+            (kind, summary.mismatches[kind]) for kind in Mismatch if kind in summary.mismatches
+        ]
+    elif file.status == Import.Status.REFUSED and may(request.user, Can.RECONCILE):
+        if form := questions.form_for(file, posted(request)):
+
+            def do(given: dict[str, Any]) -> HttpResponse:
+                questions.answer(file, given)
+                return redirect("admin:import", file.id)
+
+            return carry_out(request, form, do, "console/finance/import.html", **context)
+    elif not file.is_finished:
+        context["job"] = Job.objects.filter(id=queue.job_id(imports.JOB, file.id)).first()
+    return show(request, "console/finance/import.html", **context)
+
+
+@action("imports/<import_id>/source/", needs=Can.READ_PAYLOADS)
+def import_source(request: StaffRequest, import_id: str) -> HttpResponse:
+    file = find(request.user, Import.objects.exclude(status=Import.Status.STORING), import_id)
+    back = reverse("admin:import", args=[file.id])
+
+    def do(given: dict[str, Any]) -> Any:
+        content = files.open_stored(file)
+        try:
+            content.read(1)
+        except Unreadable as fault:
+            raise ValidationError(f"{fault.cause}.") from None
+        except MissingKey as error:
+            raise ValidationError(f"It cannot be opened: {error}.") from None
+        content.seek(0)
+        audit_log.record(
+            actor=request.user.username,
+            action="report.read_source",
+            subject=file.id,
+            merchant_id=file.merchant_id,
+            reason=given["reason"],
+        )
+        return FileResponse(
+            content, as_attachment=True, filename=file.name, content_type="application/octet-stream"
+        )
+
+    return carry_out(
+        request,
+        ReasonForm(posted(request)),
+        do,
+        title="Download the source file",
+        lead="It can hold buyers' names and addresses, so each download is recorded.",
+        crumbs=[("Imports", _list_address(file.merchant_id)), (file.name, back)],
+        facts=[("File", file.name), ("Size", filesizeformat(file.size))],
+        button="Download",
+        back=back,
+    )

@@ -1,0 +1,118 @@
+"""Saying which column of a bank's own table holds what, with a preview before anything is imported."""
+
+from dataclasses import fields, replace
+from typing import Any
+
+from django import forms
+from django.contrib import messages
+from django.http import HttpResponse
+from django.shortcuts import redirect
+from django.urls import reverse
+
+from console.access import Can, find
+from console.finance.questions import field_for
+from console.forms import posted
+from console.pages import StaffRequest, action, show
+from reconciliation import banks, files, imports
+from reconciliation.formats import Mapping, Options, Unreadable, preview, propose_mapping
+from reconciliation.formats.mapping import is_complete
+from reconciliation.models import Import
+
+USUAL = {
+    "date": "Booking date",
+    "amount": "Amount",
+    "debit": "Money out",
+    "credit": "Money in",
+}
+FURTHER = {
+    "direction": "Debit or credit mark",
+    "balance": "Running balance",
+    "reference": "The bank's id for the line",
+    "value_date": "Value date",
+    "currency": "Currency",
+    "fee": "Fee on top",
+    "counterparty": "Counterparty",
+    "status": "Status",
+    "account": "Own account number",
+}
+NOTATION = ("currency", "date_order", "decimal_mark")
+_INCOMPLETE = "Choose the booking date, and either one amount column or both money out and money in."
+
+
+class MappingForm(forms.Form):
+    """A column's field is its role after `column_`, since `currency` is also an option."""
+
+    def __init__(self, data: Any, columns: list[str]) -> None:
+        super().__init__(data)
+        choices = [(name, name) for name in columns]
+        for role, label in (USUAL | FURTHER).items():
+            field = forms.ChoiceField(label=label, choices=[("", "—"), *choices], required=False)
+            self.fields[f"column_{role}"] = field
+        self.fields["column_text"] = forms.MultipleChoiceField(
+            label="Where a payout's reference may appear",
+            choices=choices,
+            required=False,
+            widget=forms.CheckboxSelectMultiple,
+        )
+        for option in (*NOTATION, "bank_account"):
+            if asked := field_for(option, required=False):
+                self.fields[option] = asked
+
+    def named(self, *names: str) -> list[forms.BoundField]:
+        return [self[name] for name in names]
+
+    def options(self, known: Options) -> Options:
+        given = self.cleaned_data
+        mapping = Mapping.from_json({role.name: given[f"column_{role.name}"] for role in fields(Mapping)})
+        return replace(known, mapping=mapping, **{option: given[option] for option in NOTATION})
+
+
+@action("imports/<import_id>/mapping/", needs=Can.RECONCILE)
+def import_mapping(request: StaffRequest, import_id: str) -> HttpResponse:
+    file = find(request.user, Import, import_id)
+    back, known = reverse("admin:import", args=[file.id]), Options.from_json(file.options)
+    if file.status != Import.Status.REFUSED:
+        return redirect(back)
+    try:
+        proposal = propose_mapping(files.open_stored(file), known)
+    except Unreadable as fault:
+        messages.error(request, f"Its columns cannot be listed: {fault}")
+        return redirect(back)
+    proposed = {
+        f"column_{role}": name for role, name in (known.mapping or proposal.mapping).to_json().items()
+    }
+    proposed |= {option: getattr(known, option) for option in NOTATION}
+    saved = list(banks.saved_mappings(file.merchant_id))
+    proposed["bank_account"] = file.bank_account or (saved[0] if len(saved) == 1 else banks.UNNAMED)
+    form = MappingForm(posted(request) or proposed, proposal.columns)
+
+    rows, problem = [], ""
+    if form.is_valid():
+        options, bank_account = form.options(known), form.cleaned_data["bank_account"]
+        try:
+            if options.mapping and is_complete(options.mapping):
+                rows = preview(files.open_stored(file), options)
+            else:
+                problem = _INCOMPLETE
+        except Unreadable as fault:
+            problem = str(fault)
+        if "save" in request.POST and not problem:
+            banks.save_mapping(file.merchant_id, bank_account, options, actor=request.user.username)
+            imports.retry(file, options=options, bank_account=bank_account)
+            return redirect(back)
+    return show(
+        request,
+        "console/finance/mapping.html",
+        title="Map the columns",
+        lead="Say once what this bank's columns hold. Its later statements are then read the same way.",
+        crumbs=[
+            ("Imports", reverse("admin:imports", query={"merchant": file.merchant_id})),
+            (file.name, back),
+        ],
+        form=form,
+        usual=form.named(*(f"column_{role}" for role in USUAL)),
+        further=form.named(*(f"column_{role}" for role in FURTHER)),
+        notation=form.named(*NOTATION, "bank_account"),
+        rows=rows,
+        problem=problem,
+    )

@@ -1,0 +1,89 @@
+"""Payouts, each with the deposit that it became."""
+
+from typing import NamedTuple
+
+from django import forms
+from django.db.models import Q
+from django.http import HttpResponse
+from django.urls import reverse
+
+from console.access import find
+from console.finance.choosing import READERS, MerchantFilters
+from console.finance.statement import listed_rows
+from console.pages import Menu, StaffRequest, page, show
+from console.paging import PAGE_SIZE, cut
+from core.models import Case
+from ledger.models import Journal
+from reconciliation import mismatches
+from reconciliation.models import Payout, ReportRow
+
+_PAYOUTS = Payout.objects.select_related("account", "deposit", "batch", "returns", "returned_by")
+
+
+class PayoutFilters(MerchantFilters):
+    show = forms.ChoiceField(required=False, choices=[("", "All payouts"), ("waiting", "Without a deposit")])
+
+
+class Standing(NamedTuple):
+    words: str
+    tone: str
+
+
+def _standing(payout: Payout, case: Case | None) -> Standing:
+    other = payout.returns or getattr(payout, "returned_by", None)
+    if case:
+        return Standing("Mismatch", "bad")
+    if payout.deposit_id:
+        return Standing("Deposited" if payout.amount > 0 else "Taken back", "good")
+    if payout.outside:
+        return Standing("Before the books", "plain")
+    if payout.matched_by:
+        return Standing("Written off", "plain")
+    if other and not other.matched_by:
+        return Standing("Returned", "plain")
+    return Standing("In transit", "warn")
+
+
+def _cases(payouts: list[Payout]) -> dict[str, Case]:
+    found = mismatches.open_cases().filter(subject__in=[f"payout:{each.id}" for each in payouts])
+    return {case.subject.removeprefix("payout:"): case for case in found}
+
+
+@page("payouts/", needs=READERS, menu=Menu("Finance", "Payouts", "move_down", order=32))
+def payouts(request: StaffRequest) -> HttpResponse:
+    filters = PayoutFilters(request)
+    rows = _PAYOUTS.filter(merchant=filters.the_merchant)
+    if filters.chosen("show"):
+        rows = rows.filter(matched_by="", outside=False)
+    if after := request.GET.get("after"):
+        last = find(request.user, Payout, after)
+        rows = rows.filter(Q(day__lt=last.day) | Q(day=last.day, id__lt=last.id))
+    found = cut(list(rows.order_by("-day", "-id")[: PAGE_SIZE + 1]))
+    cases = _cases(list(found))
+    return show(
+        request,
+        "console/finance/payouts.html",
+        title="Payouts",
+        lead="What each provider sent, and the line of the bank's statement that shows it arriving.",
+        filters=filters,
+        page=found,
+        rows=[(each, _standing(each, cases.get(each.id))) for each in found],
+    )
+
+
+@page("payouts/<payout_id>/", needs=READERS)
+def payout(request: StaffRequest, payout_id: str) -> HttpResponse:
+    found = find(request.user, _PAYOUTS, payout_id)
+    case = _cases([found]).get(found.id)
+    members = ReportRow.objects.filter(match__batch=found.batch) if found.batch else ReportRow.objects.none()
+    return show(
+        request,
+        "console/finance/payout.html",
+        title=f"{'Payout' if found.amount > 0 else 'Returned payout'} {found.reference}",
+        crumbs=[("Payouts", reverse("admin:payouts", query={"merchant": found.merchant_id}))],
+        payout=found,
+        case=case,
+        standing=_standing(found, case),
+        journals=Journal.objects.filter(source_key__startswith=f"{found.id}:").order_by("id"),
+        **listed_rows(request, members),
+    )
