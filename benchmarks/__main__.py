@@ -5,10 +5,11 @@ import sys
 
 import uvloop
 
-from benchmarks import interfaces, payments
+from benchmarks import interfaces, payments, upkeep
 from benchmarks.bench import Bench, running
 from sandbox.local.playground import Playground
 
+CASES = "SELECT count(*) FROM core_case"
 PARTS = {
     part.__name__: part
     for part in (
@@ -20,21 +21,22 @@ PARTS = {
         interfaces.webhooks,
         interfaces.lists,
         interfaces.idle,
+        upkeep.outage,
+        upkeep.commands,
     )
 }
 
 
 async def measure(service: Playground, options: argparse.Namespace) -> list[str]:
     bench = Bench(service)
+    cases = bench.sql(CASES)
     for name in PARTS if "all" in options.parts else options.parts:
         print(f"\n{PARTS[name].__doc__}")
         await PARTS[name](bench, options)
     print()
-    bench.expect(service.cuadre("audit").returncode == 0, "the audit is clean")
-    bench.expect(
-        not bench.sql("SELECT count(*) FROM core_case WHERE opened_at > pg_postmaster_start_time()"),
-        "no case was opened",
-    )
+    bench.expect(bench.sql(CASES) == cases, "no case was opened")
+    if not {"all", "commands"} & set(options.parts):
+        bench.expect(service.cuadre("audit").returncode == 0, "the audit is clean")
     return bench.misses
 
 
@@ -48,11 +50,12 @@ def main() -> None:
     parser.add_argument("parts", nargs="*", default=["payments"], help="Any of the above, or `all`.")
     parser.add_argument("--rate", type=float, help="Requests a second, in place of each part's own.")
     parser.add_argument("--seconds", type=float, default=30)
+    parser.add_argument("--history", metavar="URL", help="Run on a database that benchmarks.seed has filled.")
     options = parser.parse_args()
     if unknown := set(options.parts) - {*PARTS, "all"}:
         parser.error(f"there is no part named {', '.join(unknown)}")
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
-    with running() as service:
+    with running(options.history) as service:
         misses = uvloop.run(measure(service, options))
     sys.exit(1 if misses else 0)
 

@@ -13,6 +13,7 @@ import orjson
 import psutil
 import psycopg
 
+from benchmarks import scratch
 from benchmarks.load import Client, request
 from sandbox.local.playground import Playground
 
@@ -86,7 +87,13 @@ class Bench:
         return time.monotonic() - began
 
     def _processes(self, role: str) -> Iterator[psutil.Process]:
-        for pid in self.service[role].pids():
+        if role == "postgres":
+            server = psutil.Process(self._database.info.backend_pid).parent()
+            assert server
+            pids = [server.pid, *(child.pid for child in server.children())]
+        else:
+            pids = self.service[role].pids()
+        for pid in pids:
             with suppress(psutil.NoSuchProcess):
                 yield psutil.Process(pid)
 
@@ -121,6 +128,18 @@ class Bench:
 
 
 @contextmanager
-def running() -> Iterator[Playground]:
-    with tempfile.TemporaryDirectory(prefix="cuadre-bench-") as folder, Playground(Path(folder)) as service:
+def running(history: str | None) -> Iterator[Playground]:
+    settings = {}
+    if history:
+        settings = {**scratch.KEYS, "DATABASE_URL": history}
+        with psycopg.connect(history) as database:
+            if not database.execute("SELECT FROM core_auditentry WHERE actor = 'seed' LIMIT 1").rowcount:
+                raise SystemExit("--history takes only a database that benchmarks.seed has filled.")
+            # Each run makes its own merchants and operators, under the same names.
+            database.execute("UPDATE core_merchant SET name = id WHERE name LIKE '% shop'")
+            database.execute("UPDATE auth_user SET username = 'earlier-' || id")
+    with (
+        tempfile.TemporaryDirectory(prefix="cuadre-bench-") as folder,
+        Playground(Path(folder), settings=settings) as service,
+    ):
         yield service
