@@ -25,7 +25,7 @@ payment AS MATERIALIZED (
 ),
 step AS MATERIALIZED (
     SELECT n, payment.id AS payment_id, merchant_id, account_id, endpoint_id, currency, attempt_id, number,
-        kind, type, notice, status = 'failed' AS failed,
+        kind, type, notice, status = 'failed' AS failed, captured > 0 AS paid,
         CASE kind WHEN 'refund' THEN refunded ELSE amount END AS amount,
         to_hex(us + delay) || serial || number AS suffix, to_timestamp((us + delay) / 1e6::float8) AS at,
         CASE kind WHEN 'refund' THEN 'op_' || to_hex(us + 2000000) || serial || '2' ELSE '' END AS parent_id,
@@ -44,7 +44,7 @@ payments AS (
         metadata, created_at, status, version, processing, authorized_amount, captured_amount, refunded_amount,
         pending_refund_amount, released_amount, reversed_amount, announced, disputes, waiting, attempt_id, account_id,
         failure_code, card_brand, card_last4)
-    SELECT id, merchant_id, "order", amount, currency, false, 'buyer' || 10000000 + n / 3 || '@example.com',
+    SELECT id, merchant_id, "order", amount, currency, captured > 0, 'buyer' || 10000000 + n / 3 || '@example.com',
         '{}', to_timestamp(us / 1e6::float8), status, 4, false, CASE status WHEN 'failed' THEN 0 ELSE amount END,
         captured, refunded, 0, CASE status WHEN 'canceled' THEN amount ELSE 0 END, 0, captured > 0, '{}', '[]',
         attempt_id, account_id, CASE status WHEN 'failed' THEN 'card_declined' ELSE '' END, 'visa',
@@ -71,7 +71,8 @@ events AS (
         position)
     SELECT 'evt_' || suffix, merchant_id, payment_id, 'op_' || suffix, type, number + 1, at,
         '{"id":"evt_' || suffix || '"}', 4 * n + number
-    FROM step
+    -- A payment that is captured at once has no event for its authorization.
+    FROM step WHERE NOT (type = 'payment.authorized' AND paid)
 ),
 effects AS (
     INSERT INTO payments_effect (id, event_id, target, status, tries, attempts, done_at)
