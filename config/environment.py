@@ -8,6 +8,8 @@ from typing import Any, TypeVar
 
 import environ
 from django.core.exceptions import ImproperlyConfigured
+from psycopg import ProgrammingError
+from psycopg.conninfo import conninfo_to_dict
 
 T = TypeVar("T")
 REQUIRED: Any = object()
@@ -91,7 +93,25 @@ def signing_secret(text: str) -> str:
 
 
 def database(text: str) -> dict[str, Any]:
-    return dict(environ.Env.db_url_config(url("postgres", "postgresql")(text)))
+    address, mark, query = url("postgres", "postgresql")(text).partition("?")
+    if "," not in address.rpartition("@")[2]:
+        return dict(environ.Env.db_url_config(text))
+    # django-environ gives one host's port to the others, so a list is read as libpq reads it.
+    try:
+        named = conninfo_to_dict(address)
+    except ProgrammingError:
+        raise ValueError("write postgres://USER:PASSWORD@HOST:PORT,HOST:PORT/NAME") from None
+    found = environ.Env.db_url_config(f"postgres://{mark}{query}")
+    for name, key in (
+        ("HOST", "host"),
+        ("PORT", "port"),
+        ("USER", "user"),
+        ("PASSWORD", "password"),
+        ("NAME", "dbname"),
+    ):
+        found[name] = named.get(key, "")
+    # Otherwise the first host that answers is used, and after a failover that may be a standby.
+    return {**found, "OPTIONS": {"target_session_attrs": "read-write", **found.get("OPTIONS", {})}}
 
 
 def secret(text: str) -> str:

@@ -138,6 +138,11 @@ DATABASES = {
         "DISABLE_SERVER_SIDE_CURSORS": TRANSACTION_POOLING,
         "OPTIONS": {
             "connect_timeout": 5,
+            # A primary whose host vanishes closes nothing, and TCP alone would wait on it for up to two hours.
+            "keepalives_idle": 5,
+            "keepalives_interval": 2,
+            "keepalives_count": 5,
+            "tcp_user_timeout": 15_000,
             # Only core/db.py prepares statements: the ORM binds on the client, which never does.
             "prepare_threshold": None if TRANSACTION_POOLING else 0,
             **_database.get("OPTIONS", {}),
