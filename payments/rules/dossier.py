@@ -107,6 +107,10 @@ class Dossier:
         """The merchant asked to cancel. Whatever the provider then says, this attempt pays for nothing."""
         return any(each.origin in (Origin.API, Origin.OPERATOR) for each in self.on(attempt, Kind.CANCEL))
 
+    def is_given_up(self, attempt: Operation) -> bool:
+        """Nothing more is sent to make it pay. Our own cancel, once refused, leaves its challenge open."""
+        return self.cancel_wanted(attempt) or any(not each.failed for each in self.on(attempt, Kind.CANCEL))
+
     def is_canceled(self, attempt: Operation) -> bool:
         return any(each.succeeded for each in self.on(attempt, Kind.CANCEL))
 
