@@ -201,11 +201,12 @@ def main() -> None:
         )
         seconds, megabytes, longest = measure(report, account)
     print(
-        f"{seconds:.1f} s, {options.rows / seconds:,.0f} rows a second, {megabytes:.0f} MB, longest transaction {longest:.1f} s"
+        f"{seconds:.1f} s, {options.rows / seconds:,.0f} rows a second, {megabytes:.0f} MB, "
+        f"longest transaction {longest:.1f} s"
     )
     owed = [each for each in balances.balances(account.merchant_id) if each.account == "processor_receivable"]
     # Five million rows may take six times as long as one million.
-    limit = SECONDS_PER_MILLION * max(1, options.rows / 1e6 * 1.2 if options.rows > 1e6 else 1)
+    limit = SECONDS_PER_MILLION * (options.rows / 1e6 * 6 / 5 if options.rows > 1e6 else 1)
     targets = {
         "every row matched": Match.objects.filter(account=account, state="matched").count() == options.rows,
         "the receivable is zero": [each.balance for each in owed] == [0],

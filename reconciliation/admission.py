@@ -13,7 +13,7 @@ from reconciliation.models import Import, StagedRow
 ROWS_PER_STEP = 10_000
 DISPUTES_NAMED = 5
 
-_COLUMNS = ", ".join(field.column for field in StagedRow._meta.concrete_fields)
+_COLUMNS = ", ".join(str(field.column) for field in StagedRow._meta.concrete_fields)
 _DAY = "coalesce((time AT TIME ZONE (':' || $6))::date, day)"
 
 _NEXT = """

@@ -7,10 +7,11 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from django.db.models import QuerySet
+from django.utils import timezone
 
 from core.models import Merchant, ProviderAccount
 from core.money import format_money
-from ledger.models import Journal
+from ledger.models import Journal, Tail, Total
 from reconciliation import deposits
 from reconciliation.formats.traits import SETTLING, STATEMENTS
 from reconciliation.models import Import
@@ -46,6 +47,8 @@ def covered(files: QuerySet[Import]) -> list[Span]:
         files.exclude(first_day=None).order_by("first_day").values_list("first_day", "last_day")
     ):
         assert first and last
+        # A file cannot vouch for days that have yet to come, anywhere on earth.
+        last = max(first, min(last, timezone.now().date() + DAY))
         if spans and first <= spans[-1].last + DAY:
             spans[-1] = Span(spans[-1].first, max(last, spans[-1].last))
         else:
@@ -82,6 +85,14 @@ def missing_for_month(merchant: Merchant, month: date) -> list[str]:
         status__in=(Import.Status.STORING, Import.Status.DONE, Import.Status.REFUSED)
     )
     missing = [f"{file.name} is still being imported." for file in unfinished.order_by("id")]
+    # The projection rules out an account's quiet days, on which every other account's journals would be read.
+    sales = {
+        "merchant": merchant,
+        "book_date__range": tuple(period),
+        "account__in": ("merchant_payable", "suspense"),
+    }
+    sums = Tail.objects.filter(**sales), Total.objects.filter(grain="day", **sales)
+    active = {key for each in sums for key in each.values_list("provider_account", "book_date").distinct()}
     for account in ProviderAccount.objects.filter(merchant=merchant).order_by("id"):
         spans = covered(reports(account))
         days = (first + n * DAY for n in range(period.last.day))
@@ -89,7 +100,9 @@ def missing_for_month(merchant: Merchant, month: date) -> list[str]:
         bare = [
             day
             for day in days
-            if not _within(spans, day) and moved.filter(book_date=day, effective_date=day).exists()
+            if (account.id, day) in active
+            and not _within(spans, day)
+            and moved.filter(book_date=day, effective_date=day).exists()
         ]
         missing += [f"No report of {account} covers {span}." for span in _runs(bare, spans)]
         missing += [f"No report of {account} holds {batch}." for batch in missing_batches(account)]

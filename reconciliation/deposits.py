@@ -40,7 +40,8 @@ class Candidate(NamedTuple):
 def _carries(name: str) -> str:
     # MT940 wraps its text in the middle of words.
     return f"""length({name}) >= {SHORTEST_REFERENCE}
-        AND strpos(upper(replace(line.bank_reference || '|' || line.text, ' ', '')), upper(replace({name}, ' ', ''))) > 0"""
+        AND strpos(upper(replace(line.bank_reference || '|' || line.text, ' ', '')),
+            upper(replace({name}, ' ', ''))) > 0"""
 
 
 _CANDIDATES = f"""

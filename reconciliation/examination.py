@@ -32,7 +32,8 @@ WHERE match.row_id = given.row_id AND match.row_id = ANY($1::bigint[]) AND (
 
 def as_known(match: Match) -> ReportRow:
     """The row, with what later files have added. For reading only."""
-    vars(match.row).update(match.learned or {})
+    for column, value in (match.learned or {}).items():
+        setattr(match.row, column, value)
     return match.row
 
 

@@ -44,14 +44,13 @@ def findings(account: ProviderAccount) -> list[Finding]:
         .values_list("source_key", flat=True)
     )
     found = [*_rows(account), *_movements(account)]
-    for source in (_payouts, _batches, _files):
+    for subject, source in {"payouts": _payouts, "batches": _batches, "files": _files}.items():
         own = [each for each in source(account) if each.source_key not in repaired]
         found += own[:SHOWN]
         counts, sums = Counter[tuple[str, str]](), Counter[tuple[str, str]]()
         for each in own[SHOWN:]:
             counts[each.mismatch, each.currency] += 1
             sums[each.mismatch, each.currency] += (each.amount or 0) * each.high_risk
-        subject = source.__name__.strip("_")
         found += [_rest(account, subject, *key, count, sums[key]) for key, count in counts.items()]
     return [each for each in found if each.source_key not in repaired]
 

@@ -60,6 +60,8 @@ def submit(
     if content.seek(0, io.SEEK_END) > limits.MAX_FILE_BYTES:
         raise too_large("a file", limits.MAX_FILE_BYTES)
     same = Import.objects.filter(account=account, sha256=files.digest(content)).order_by("id")
+    # One that was refused, and whose file has been erased since, cannot be tried again.
+    same = same.exclude(status=Status.REFUSED, size__gt=0, chunks=None)
     bank_account = banks.normal_number(bank_account)
     if bank_account:
         # Two accounts' statements can be the same bytes if they name neither.

@@ -8,6 +8,7 @@ from typing import Any
 
 from django.utils import timezone
 
+from core.cases import close_cases
 from core.models import Job, Lane, ProviderAccount
 from core.outbox import faults, queue
 from core.outbox.handlers import Call, Handler, back_off
@@ -92,6 +93,7 @@ class _Asks(_Steps):
         for job, (question, answer) in results:
             if not isinstance(answer, ProviderError):
                 self.store(job, question, answer)
+                close_cases([faults.case_key(job.id)], "The provider answers again.")
                 Job.objects.filter(id=job.id).update(since=timezone.now())
             elif (failing := self._failing_for(job)) > RETRY_FOR:
                 faults.park(job, str(answer))

@@ -48,7 +48,8 @@ _BY_REFERENCE = _only("operation.provider_reference = line.reference AND operati
 _BY_ATTEMPT = _only(
     """line.kind = 'capture' AND attempt.provider_reference = line.payment_reference
         AND attempt.provider_reference <> '' AND attempt.kind = 'authorize' AND operation.attempt_id = attempt.id
-        AND (line.reference = '' OR operation.alias = '' AND operation.provider_reference IN ('', line.payment_reference))""",
+        AND (line.reference = ''
+            OR operation.alias = '' AND operation.provider_reference IN ('', line.payment_reference))""",
     """payments_operation attempt,
         LATERAL (SELECT * FROM payments_operation WHERE payment_id = attempt.payment_id OFFSET 0) operation""",
 )
@@ -71,7 +72,8 @@ compared AS MATERIALIZED (
             WHERE operation_id = line.operation_id AND operation_id <> '' AND state <> 'open' OFFSET 0)
         AND line.payment_amount = (
             SELECT sum(CASE direction WHEN 'debit' THEN amount ELSE -amount END)
-            FROM ledger_journal journal, LATERAL (SELECT * FROM ledger_entry WHERE journal_id = journal.id OFFSET 0) entry
+            FROM ledger_journal journal,
+                LATERAL (SELECT * FROM ledger_entry WHERE journal_id = journal.id OFFSET 0) entry
             WHERE journal.operation_id = line.operation_id
                 AND entry.account = 'processor_receivable' AND entry.currency = line.payment_currency)
         AND row_number() OVER (PARTITION BY line.operation_id ORDER BY line.id) = 1) IS TRUE AS exact
@@ -105,7 +107,7 @@ judged AS (
         -- Its payment may turn out to be outside activity further on in the same file.
         WHEN kind IN ('chargeback', 'chargeback_reversal') AND NOT $6 THEN 'booked'
         ELSE 'open' END AS state
-    FROM placed),
+    FROM placed OFFSET 0),
 verdict AS (
     SELECT *, CASE WHEN state = 'open' AND payment_id = '' THEN 'external_only' ELSE '' END AS mismatch,
         CASE WHEN state = 'outside' AND kind = 'capture' THEN payment_name ELSE '' END AS outside_payment

@@ -104,7 +104,8 @@ def _link_returns(account: ProviderAccount) -> None:
     for back in own.filter(row__kind=Kind.PAYOUT_REVERSAL, returns=None).select_related("row"):
         assert back.row
         equal = own.filter(amount=-back.amount, currency=back.currency, returned_by=None, day__lte=back.day)
-        names = {back.row.reference, back.row.payout} - {""}
+        # Where there are batches, its `payout` is the one that pays the money out again.
+        names = {back.row.reference, "" if TRAITS[account.provider].has_batches else back.row.payout} - {""}
         found = list(
             equal.filter(Q(reference__in=names) | Q(bank_reference__in={back.bank_reference} - {""}))
         )

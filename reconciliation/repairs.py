@@ -110,7 +110,11 @@ def carry_out(
 
 
 def close_row(subject: Subject, state: State, actor: str, **known: str) -> None:
-    Match.objects.filter(row=subject.row.id).update(state=state, **known)
+    """The row keeps only an operation that it accounts for. Any other still needs a row of its own."""
+    assert subject.match
+    operation = booked_operation(subject.match)
+    changes = {"state": state, "operation_id": operation.id if operation else ""} | known
+    Match.objects.filter(row=subject.row.id).update(**changes)
     posting.post_rows(subject.account, [subject.row.id], first=False, actor=actor)
 
 
@@ -123,6 +127,8 @@ def fact_to_import(subject: Subject) -> Fact | None:
     if match is None or subject.row.kind not in NEWS or match.mismatch == Mismatch.UNBALANCED_LEDGER:
         return None
     row, account = subject.row, subject.account
+    if row.kind == Kind.UNCAPTURED:
+        return None
     if not match.payment_id:
         if (
             row.kind != Kind.CAPTURE
@@ -208,13 +214,19 @@ def correction(subject: Subject) -> list[Line]:
     return []
 
 
+def booked_operation(match: Match) -> Operation | None:
+    """The succeeded operation that an open row is known to report, though they disagree."""
+    if match.mismatch not in (Mismatch.UNBALANCED_LEDGER, Mismatch.WRONG_AMOUNT):
+        return None
+    return Operation.objects.filter(id=match.operation_id, status=Operation.Status.SUCCEEDED).first()
+
+
 def _row_correction(match: Match, row: ReportRow) -> list[Line]:
-    operation = Operation.objects.filter(id=match.operation_id, status=Operation.Status.SUCCEEDED).first()
-    if operation and match.mismatch == Mismatch.UNBALANCED_LEDGER:
-        return _missing_entries(operation)
-    if operation and match.mismatch == Mismatch.WRONG_AMOUNT:
-        return difference(row, operation)
-    return move(row.payment_amount, row.payment_currency, RECEIVABLE, ADJUSTMENTS)
+    operation = booked_operation(match)
+    if operation is None:
+        return move(row.payment_amount, row.payment_currency, RECEIVABLE, ADJUSTMENTS)
+    unbalanced = match.mismatch == Mismatch.UNBALANCED_LEDGER
+    return _missing_entries(operation) if unbalanced else difference(row, operation)
 
 
 def difference(row: ReportRow, operation: Operation) -> list[Line]:
@@ -242,8 +254,8 @@ def _missing_entries(operation: Operation) -> list[Line]:
 
 def correct(subject: Subject, actor: str, reason: str) -> None:
     match, lines = subject.match, correction(subject)
-    operation_id = subject.operation.id if subject.operation else match.operation_id if match else ""
-    _post_correction(subject, lines, operation_id, actor, reason)
+    operation = booked_operation(match) if match else subject.operation
+    _post_correction(subject, lines, operation.id if operation else "", actor, reason)
     if match:
         close_row(subject, State.CORRECTED, actor)
     elif subject.payout:

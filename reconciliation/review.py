@@ -35,8 +35,12 @@ def request(account: ProviderAccount) -> None:
 
 def request_all() -> None:
     """Webhooks and look-ups explain rows without telling reconciliation, so it looks again now and then."""
-    for state in AccountState.objects.filter(review_stage="").select_related("account"):
-        request(state.account)
+    for state in AccountState.objects.select_related("account"):
+        if state.review_stage:
+            # It goes on from where it is, in case its process has died.
+            queue.enqueue([job_for(state.account_id)])
+        else:
+            request(state.account)
 
 
 def run(account_id: str) -> None:
@@ -105,8 +109,9 @@ def _rows(account: ProviderAccount, state: AccountState, actor: str) -> int:
 
 
 def explain(account: ProviderAccount, row_ids: list[int], actor: str) -> int:
-    """Match open rows again, and post for those that are now explained. Returns the number of journals."""
+    """Match a run of open rows again, and post for those now explained. Returns the number of journals."""
     explained = matching.match_again(account, row_ids)
-    still = Match.objects.filter(row__in=row_ids, state=State.OPEN).exclude(payment_id="")
-    explained += examination.examine(account, set(still.values_list("payment_id", flat=True)))
+    still = Match.objects.filter(account=account, state=State.OPEN, row__gte=row_ids[0], row__lte=row_ids[-1])
+    payments = set(still.exclude(payment_id="").values_list("payment_id", flat=True))
+    explained += examination.examine(account, payments)
     return posting.post_rows(account, explained, first=False, actor=actor)

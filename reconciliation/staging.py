@@ -133,7 +133,6 @@ def number(file: Import) -> None:
     slices = 0 if Format(file.format).has_row_ids else -(-file.rows_read // NUMBERED_PER_STEP)
     if file.slices_numbered < slices:
         with db.scanning(), connection.cursor() as cursor:
-            cursor.execute("SET LOCAL work_mem = '64MB'")
             cursor.execute(_NUMBER, [file.id, slices, file.slices_numbered])
         file.slices_numbered += 1
         return

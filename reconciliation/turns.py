@@ -5,6 +5,11 @@ from django.db import transaction
 
 from core import db
 
+# The default work_mem would send a slice of rows to disk at each stage of a statement.
+_WAIT = """
+SELECT pg_advisory_xact_lock(hashtextextended('reconciliation ' || $1, 0)), set_config('work_mem', '64MB', true)
+"""
+
 
 @contextmanager
 def turn(merchant_id: str) -> Iterator[None]:
@@ -21,4 +26,4 @@ def turn(merchant_id: str) -> Iterator[None]:
 
 def wait(merchant_id: str) -> None:
     """Make the caller's transaction a turn."""
-    db.run("SELECT pg_advisory_xact_lock(hashtextextended('reconciliation ' || $1, 0))", merchant_id)
+    db.run(_WAIT, merchant_id)

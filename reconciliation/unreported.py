@@ -19,7 +19,8 @@ OPERATIONS_PER_STEP = 50_000
 
 def _named(operation: str, condition: str = "true") -> str:
     return f"""EXISTS (
-        SELECT FROM reconciliation_match WHERE operation_id = {operation} AND operation_id <> '' AND {condition} OFFSET 0)"""
+        SELECT FROM reconciliation_match
+        WHERE operation_id = {operation} AND operation_id <> '' AND {condition} OFFSET 0)"""
 
 
 # An open row may turn out to be another operation's, so only an explained one takes ours off the list.

@@ -90,7 +90,7 @@ class Judge:
         for row in self.rows:
             if row.id not in found:
                 together = self.together(row)
-                verdict = self._judge(row, together)
+                verdict = self._judge(together[0], together)
                 if verdict.state == State.MATCHED:
                     self.claimed.add(verdict.operation_id)
                 found |= {each.id: verdict for each in together}

@@ -103,6 +103,7 @@ class Row(NamedTuple):
     # What groups a payout with its members: Stripe's po_ or Adyen's batch number (per `account` and
     # `currency`). At PayPal only a withdrawal has one, its own id. Stripe's reports may hold a payout's
     # members without a PAYOUT row, and a later export may name the payout of a row that had none.
+    # In a batch, a payout that came back is a member of the next one.
     payout: str = ""
     # On a payout, what the bank may show (trace id, TX...XT, Bank Reference ID). On a bank line, the bank's.
     bank_reference: str = ""

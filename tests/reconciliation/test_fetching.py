@@ -66,6 +66,9 @@ def test_a_provider_that_stays_down_becomes_a_case(stripe_world):
     stripe_world.jump(hours=13)
     stripe_world.work(Lane.IMPORTS)
     assert stripe_world.cases() == ["technical_error"]
+    stripe_world.sandbox.set_outage(None)
+    beat(stripe_world)
+    assert stripe_world.cases() == []
 
 
 def test_a_fetch_adds_the_payouts_own_row_to_one_that_an_export_implied(stripe_world):

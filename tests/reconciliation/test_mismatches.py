@@ -17,6 +17,7 @@ from payments.models import Event, Payment
 from reconciliation import coverage, deposits, findings, mismatches, posting, repairs
 from reconciliation.models import Payout, Repair
 from tests.fixtures import books
+from tests.fixtures.console import url
 from tests.fixtures.stripe import dashboard
 
 
@@ -189,6 +190,61 @@ def test_a_flood_of_unknown_rows_opens_few_cases_and_holds_it_all(stripe_world, 
     assert (stripe_world.cases(), books.held(), books.unsettled(stripe_world)) == ([], 0, (40 * 1000, 0))
 
 
+def test_a_capture_that_was_written_off_is_written_back_when_its_row_comes(stripe_world, desk):
+    world = stripe_world
+    for days in (0, 7, 0):
+        world.paid()
+        world.jump(days=days)
+    first, late, last = books.read_rows(world.sandbox.report())
+    books.take(world, books.write_rows([first, last]))
+    assert (world.cases(), books.held()) == (["missing_externally"], 7200)
+    desk.use_approved("post_correction")
+    assert world.balances()["provider_adjustments"] == 7200
+
+    books.take(world, books.write_rows([late]))
+    desk.use_approved("post_correction", "unbalanced_ledger")
+    books.pay_out(world)
+
+    assert "provider_adjustments" not in world.balances()
+    assert (world.cases(), books.unsettled(world)) == ([], (0, 0))
+
+
+def test_a_refund_of_a_sale_from_before_the_books_is_booked_outside(stripe_world, desk):
+    row = books.stripe_row("old", "-5.00", category="refund", source_id="re_old", payment_intent_id="pi_old")
+    books.take(stripe_world, books.write_rows([row]))
+    assert "import_operation" not in desk.offered()
+    desk.use_approved("book_outside")
+    assert stripe_world.balances() == {"processor_receivable": -500, "outside_activity": -500}
+
+
+def test_a_payout_that_its_rows_do_not_add_up_to_can_be_corrected(make_world, desk):
+    world = make_world("adyen")
+    world.paid()
+    [payout] = world.sandbox.make_payouts()
+    world.webhooks()
+    rows = books.read_rows(world.sandbox.report())
+    rows[-1]["Net Debit (NC)"] = f"{payout['amount'] / 100 + 3:.2f}"
+    books.take(world, books.write_rows(rows))
+    assert (world.cases(), desk.case().amount) == (["missing_settlement_item"], 300)
+    desk.use_approved("post_correction")
+    world.work()
+    assert (world.cases(), books.unsettled(world)) == ([], (0, payout["amount"] + 300))
+
+
+def test_a_payout_that_failed_before_the_bank_saw_it_leaves_the_deposit_to_its_replacement(world):
+    world.paid()
+    [first] = world.sandbox.make_payouts()
+    world.sandbox.fail_payout(first["id"])
+    world.sandbox.make_payouts()
+    books.take_report(world)
+    today = timezone.now().date()
+    world.jump(days=10)
+    books.take(
+        world, books.bank_csv((today, first["amount"], "Transfer"), (timezone.now().date(), -100, "Rent"))
+    )
+    assert (world.cases(), books.unsettled(world)) == ([], (0, 0))
+
+
 def test_days_without_a_report_are_one_gap_and_not_missing_payments(stripe_world):
     world = stripe_world
     for _ in range(3):
@@ -263,7 +319,7 @@ def test_a_deposit_that_the_bank_cut_is_a_wrong_amount(make_world, desk):
     assert (books.unsettled(world), world.balances()["provider_adjustments"]) == ((0, 0), 500)
 
 
-def test_a_generated_month_reports_each_planted_fault_and_nothing_else(stripe_world, desk):
+def test_a_generated_month_reports_each_planted_fault_and_nothing_else(stripe_world, desk, staff):
     world, chance, orders, payouts = stripe_world, random.Random(4), [], []
     for day in range(0, 30, 2):
         order = world.create(amount=chance.randrange(2000, 50000), capture="automatic")
@@ -320,6 +376,11 @@ def test_a_generated_month_reports_each_planted_fault_and_nothing_else(stripe_wo
         ("wrong_amount", orders[13].id),
     ]
     assert mismatches.high_risk().count() == 7
+    client = staff("operator")
+    for case in mismatches.open_cases():
+        assert "Accept with a reason" in client.get(url("case", case.id)).text
+        for remedy in remedies.offered(case):
+            assert client.get(url("remedy", case.id, remedy.name)).status_code == 200
 
     desk.use_approved("post_correction", "unbalanced_ledger")
     books.take(world, books.write_rows([charge[10]]))

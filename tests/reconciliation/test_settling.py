@@ -158,7 +158,17 @@ def test_a_refund_that_failed_while_pending_is_two_rows_and_no_journal(stripe_wo
     world.settle()
     world.sandbox.fail_refund(order.operations("refund")[0]["provider_reference"])
     world.settle()
+    # Stripe takes a pending refund from the balance, which the sandbox does not.
+    names = {
+        "source_id": order.operations("refund")[0]["provider_reference"],
+        "payment_intent_id": order.reference,
+    }
+    taken = books.stripe_row("taken", "-12.00", category="refund", **names)
+    returned = books.stripe_row("returned", "12.00", category="refund_failure", **names)
 
+    books.take(world, books.write_rows([taken]))
+    assert books.open_mismatches() == ["stale_state"]
+    books.take(world, books.write_rows([returned]))
     books.pay_out(world)
 
     assert Match.objects.filter(row__kind__startswith="refund", state="matched").count() == 2
@@ -166,7 +176,8 @@ def test_a_refund_that_failed_while_pending_is_two_rows_and_no_journal(stripe_wo
     assert (books.unsettled(world), books.open_mismatches()) == ((0, 0), [])
 
 
-def test_an_old_style_partial_capture_is_the_sum_of_its_two_rows(stripe_world):
+@pytest.mark.parametrize("newest_first", [False, True])
+def test_an_old_style_partial_capture_is_the_sum_of_its_two_rows(stripe_world, newest_first):
     world = stripe_world
     world.authorized(amount=9000).capture(amount=4000)
     world.settle()
@@ -175,9 +186,9 @@ def test_an_old_style_partial_capture_is_the_sum_of_its_two_rows(stripe_world):
     rest = whole | {"balance_transaction_id": "txn_rest", "reporting_category": "partial_capture_reversal"}
     rest |= {"gross": "-50.00", "net": "-50.00", "customer_facing_amount": "-50.00", "source_id": "re_rest"}
 
-    books.take(world, books.write_rows([whole]))
-    assert books.open_mismatches() == ["wrong_amount"]
-    books.take(world, books.write_rows([rest]))
+    books.take(world, books.write_rows([rest if newest_first else whole]))
+    assert len(books.open_mismatches()) == 1
+    books.take(world, books.write_rows([rest, whole]))
 
     assert (books.open_mismatches(), books.held(), books.unsettled(world)) == ([], 0, (4000, 0))
 
