@@ -142,6 +142,8 @@ class Drain:
         handler = HANDLERS.get(jobs[0].kind)
         atomic = handler is None or handler.atomic
         if atomic or len(jobs) == 1:
+            connection.ensure_connection()
+            link = connection.connection
             try:
                 with transaction.atomic() if atomic else nullcontext():
                     for job in jobs:
@@ -153,7 +155,8 @@ class Drain:
                     queue.release(ended)
                 return calls
             except Exception as error:
-                if connection.connection is None or not connection.is_usable():
+                # After a failed commit Django connects again by itself, which would hide the loss.
+                if connection.connection is not link or not connection.is_usable():
                     raise Disconnected from error
                 if len(jobs) == 1:
                     faults.record(jobs[0], error)
