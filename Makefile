@@ -25,5 +25,6 @@ lint:
 bench: install
 	@exec $(PY) -m benchmarks $(ARGS)
 
-drill: install
+drill:
+	@$(INSTALL) dev servers
 	@exec $(PY) -m sandbox.drill $(ARGS)

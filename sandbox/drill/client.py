@@ -1,0 +1,88 @@
+"""A storefront's client that retries under the same key, and writes down every answer for the auditor."""
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from typing import IO, Any
+from urllib.parse import parse_qsl, urlsplit
+
+import aiohttp
+import orjson
+
+Json = dict[str, Any]
+
+FIRST_RETRY_SECONDS = 0.25
+FIRST_LOOK_SECONDS = 1.0
+LONGEST_WAIT_SECONDS = 4.0
+# Long enough for two leases of killed workers to run out. Then the buyer leaves, and the order stays as it is.
+PATIENCE_SECONDS = 90
+TRY_AGAIN = (429, 503)
+
+
+class Left(Exception):
+    """The order goes no further: a request was refused, or its payment did not get where it was expected."""
+
+
+class Client:
+    def __init__(self, session: aiohttp.ClientSession, url: str, api_key: str, answers: IO[bytes]) -> None:
+        self.counts: Counter[str] = Counter()
+        self.patient, self.unanswered = True, 0
+        self._session, self._url, self._answers = session, url, answers
+        self._headers = {"Authorization": f"Bearer {api_key}", "Content-Type": "application/json"}
+
+    async def post(self, order: str, key: str, path: str, body: Json) -> Json:
+        self.unanswered += 1
+        status, answer = await self._ask("POST", path, {"Idempotency-Key": key}, orjson.dumps(body))
+        self.unanswered -= 1
+        told = {name: answer.get(name) for name in ("id", "amount", "code")}
+        self._write(order=order, key=key, path=path, status=status, email=body.get("customer_email"), **told)
+        self.counts["acknowledged" if status < 300 else "refused"] += 1
+        if status >= 300 and answer.get("code") != "order_has_payment":
+            raise Left
+        return answer
+
+    async def wait_for(self, order: str, payment_id: str, wanted: str) -> Json:
+        """The payment, once it rests in this status."""
+        path, deadline = f"/v1/payments/{payment_id}", time.monotonic() + PATIENCE_SECONDS
+        waits = _doubling(FIRST_LOOK_SECONDS)
+        while True:
+            await asyncio.sleep(waits())
+            status, payment = await self._ask("GET", path, {})
+            if status != 200:
+                self._write(order=order, key="", path=path, status=status)
+                raise Left
+            if payment["status"] == wanted and not payment["processing"]:
+                return payment
+            if not self.patient or time.monotonic() > deadline:
+                raise Left
+
+    async def answer_challenge(self, url: str, *, passed: bool) -> Json:
+        """Play the buyer at the bank's page, and return what the browser brings back."""
+        form = {"result": "pass" if passed else "fail"}
+        async with self._session.post(url, data=form, allow_redirects=False) as page:
+            return dict(parse_qsl(urlsplit(page.headers.get("Location", "")).query))
+
+    async def _ask(
+        self, method: str, path: str, headers: Json, body: bytes | None = None
+    ) -> tuple[int, Json]:
+        waits = _doubling(FIRST_RETRY_SECONDS)
+        while True:
+            with suppress(aiohttp.ClientError, TimeoutError):
+                async with self._session.request(
+                    method, self._url + path, headers=self._headers | headers, data=body
+                ) as answer:
+                    content = await answer.read()
+                if answer.status not in TRY_AGAIN:
+                    return answer.status, orjson.loads(content) if answer.status < 500 else {}
+            self.counts["retries"] += 1
+            await asyncio.sleep(waits())
+
+    def _write(self, **answer: Any) -> None:
+        self._answers.write(orjson.dumps(answer, option=orjson.OPT_APPEND_NEWLINE))
+
+
+def _doubling(first: float) -> Callable[[], float]:
+    waits = iter([first, first * 2, first * 4])
+    return lambda: min(next(waits, LONGEST_WAIT_SECONDS), LONGEST_WAIT_SECONDS)

@@ -1,0 +1,78 @@
+"""After the faults: let the backlog drain, and stand in for the hours and days that the drill cannot wait.
+
+Only timers are touched, and never a lease. Whatever then happens, Cuadre's own workers do it.
+"""
+
+import time
+
+from sandbox.drill.stage import Stage
+
+POLL_SECONDS = 0.25
+# Far longer than a lease, a call's time-out or a provider's wait between two tries of a webhook.
+STALL_SECONDS = 150
+# Resends alternate with look-ups, so it takes two turns without a change to know that neither helps.
+QUIET_TURNS = 2
+MOST_TURNS = 30
+
+_BUSY = "SELECT count(*) FROM core_job WHERE due IS NULL OR leased OR due <= now()"
+_UNFINISHED = """
+SELECT (SELECT count(*) FROM core_job), count(*), count(resolved_at), count(accepted_at) FROM payments_operation
+"""
+_END_WAITS = """
+UPDATE core_job SET due = now() WHERE id IN (
+    SELECT id FROM core_job WHERE NOT leased AND due > now() AND lane <> 'imports' FOR UPDATE SKIP LOCKED)
+"""
+_ABANDON_CHALLENGES = """
+UPDATE payments_operation
+SET notes = jsonb_set(notes, '{challenged_at}', to_jsonb((notes ->> 'challenged_at')::timestamptz - interval '2 hours'))
+WHERE resolved_at IS NULL AND notes ? 'challenged_at'
+"""
+# Longer than any provider keeps a key or takes over a result.
+_PASS_DEADLINES = """
+UPDATE payments_operation
+SET first_sent_at = first_sent_at - interval '50 days', accepted_at = accepted_at - interval '50 days'
+WHERE resolved_at IS NULL
+"""
+
+
+class Stalled(Exception):
+    pass
+
+
+def drain(stage: Stage) -> None:
+    """Run every retry and look-up without its wait, until that changes nothing more."""
+    last, quiet = None, 0
+    for _ in range(MOST_TURNS):
+        stage.sql(_END_WAITS)
+        _wait_until_idle(stage)
+        unfinished = stage.sql(_UNFINISHED)
+        last, quiet = unfinished, quiet + 1 if unfinished == last else 0
+        if quiet == QUIET_TURNS:
+            return
+    raise Stalled(f"The work had not come to rest after {MOST_TURNS} turns.")
+
+
+def pass_deadlines(stage: Stage) -> None:
+    """Date back what is still open: challenges first, which are then canceled, and then all that has no result."""
+    for statement in (_ABANDON_CHALLENGES, _PASS_DEADLINES):
+        stage.sql(statement)
+        drain(stage)
+
+
+def _wait_until_idle(stage: Stage) -> None:
+    least, since = float("inf"), time.monotonic()
+    # The jobs again after the webhooks, since one that was delivered in between is a job by then.
+    while left := _jobs(stage) + _webhooks(stage) or _jobs(stage):
+        if left < least:
+            least, since = left, time.monotonic()
+        elif time.monotonic() > since + STALL_SECONDS:
+            raise Stalled(f"{left} jobs and webhooks have not moved for {STALL_SECONDS} seconds.")
+        time.sleep(POLL_SECONDS)
+
+
+def _jobs(stage: Stage) -> int:
+    return stage.sql(_BUSY)[0]
+
+
+def _webhooks(stage: Stage) -> int:
+    return sum(account.webhook_stats()["pending"] for account in stage.accounts)

@@ -1,0 +1,54 @@
+"""What the drill runs on: the playground, over a primary with its standby, with a real mail server."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import psycopg
+
+from sandbox.drill.unguarded import WORKER_GUARDS
+from sandbox.local.playground import PORTS, Playground
+from sandbox.local.ports import LOOPBACK, Ports, is_listening
+from sandbox.local.process import Process
+from sandbox.local.standby import Pair
+
+STANDBY_GUARD = "synchronous-standby"
+GUARDS = (*WORKER_GUARDS, STANDBY_GUARD)
+
+
+class Stage(Playground):
+    def __init__(self, folder: Path, database: Pair, without: str | None) -> None:
+        ports = Ports.free(PORTS + 1)
+        self._mail_port, self._without = ports.first + PORTS, without
+        self.database = database
+        self.mailbox = folder / "mailbox.jsonl"
+        settings = {"DATABASE_URL": database.url, "EMAIL_URL": f"smtp://{LOOPBACK}:{self._mail_port}"}
+        super().__init__(folder, ports=ports, settings=settings)
+
+    def start(self) -> None:
+        listening = partial(is_listening, self._mail_port)
+        self.add("mail", "sandbox.drill.mailbox", str(self._mail_port), str(self.mailbox), ready=listening)
+        super().start()
+        self.accounts = [self.sandbox_account(provider) for provider in self.providers]
+
+    def add(self, role: str, module: str, *arguments: str, **options: Any) -> Process:
+        if role == "worker" and self._without in WORKER_GUARDS:
+            module, arguments = "sandbox.drill.unguarded", (str(self._without), module, *arguments)
+        return super().add(role, module, *arguments, **options)
+
+    def sql(self, statement: Any) -> Any:
+        """The first row of the answer, if there is one. A new connection each time, since faults cut them."""
+        with psycopg.connect(self.database.url, autocommit=True, connect_timeout=5) as connection:
+            cursor = connection.execute(statement)
+            return cursor.fetchone() if cursor.description else None
+
+
+@contextmanager
+def staged(folder: Path, *, without: str | None) -> Iterator[Stage]:
+    with (
+        Pair(folder, synchronous=without != STANDBY_GUARD) as database,
+        Stage(folder, database, without) as stage,
+    ):
+        yield stage

@@ -1,0 +1,44 @@
+"""Runs a module with one of Cuadre's guards taken out: `python -m sandbox.drill.unguarded GUARD MODULE ...`."""
+
+import runpy
+import sys
+import uuid
+from dataclasses import replace
+from typing import Any
+
+import django
+
+
+def _send_under_random_keys() -> None:
+    from payments import calls
+
+    guarded = calls.request_for
+    calls.request_for = lambda *given: replace(guarded(*given), key=str(uuid.uuid4()))  # type: ignore[assignment]
+
+
+def _mail_without_committing_first() -> None:
+    from payments.events.mail import Mail
+    from payments.models import Effect
+
+    guarded = Mail.start
+
+    def start(self: Mail, jobs: Any) -> Any:
+        calls = guarded(self, jobs)
+        Effect.objects.filter(id__in=[call.job.subject for call in calls]).update(
+            status=Effect.Status.PENDING
+        )
+        return calls
+
+    Mail.start = start  # type: ignore[method-assign]
+
+
+WORKER_GUARDS = {
+    "idempotency-key": _send_under_random_keys,
+    "commit-before-mail": _mail_without_committing_first,
+}
+
+if __name__ == "__main__":
+    _, guard, *sys.argv = sys.argv
+    django.setup()
+    WORKER_GUARDS[guard]()
+    runpy.run_module(sys.argv[0], run_name="__main__")

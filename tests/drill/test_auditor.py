@@ -1,0 +1,172 @@
+"""The auditor passes a sound order, and names each fault that is planted in it."""
+
+import pytest
+
+from sandbox.drill.auditor import checks, report
+from sandbox.drill.auditor.evidence import File
+from sandbox.drill.faults import FAULTS, plan
+
+
+def operation(name, kind, amount, key="", **fields):
+    usual = {
+        "payment_id": "pay_1",
+        "parent_id": "",
+        "status": "succeeded",
+        "provider": "adyen",
+        "met_500": False,
+    }
+    return {"id": name, "kind": kind, "amount": amount, "key": key, **usual, **fields}
+
+
+def case(reason, subject="op_2"):
+    return {"reason": reason, "subject": subject, "summary": ""}
+
+
+@pytest.fixture
+def file():
+    """72.00 EUR, captured, shipped and mailed, of which 10.00 was refunded."""
+    events = [{"id": "evt_1", "type": "payment.captured"}, {"id": "evt_2", "type": "refund.succeeded"}]
+    refund = {"id": "re_1", "amount": 1000, "state": "succeeded", "operations": ["op_2"]}
+    money = {"authorized": 7200, "captured": 7200, "refunded": 1000, "currency": "EUR", "refunds": [refund]}
+    totals = {"captured_amount": 7200, "refunded_amount": 1000, "currency": "EUR"}
+    return File(
+        answers=[
+            {
+                "key": "k1",
+                "path": "/v1/payments",
+                "status": 201,
+                "id": "pay_1",
+                "amount": 7200,
+                "email": "a@b",
+            },
+            {"key": "k2", "path": "/v1/payments/pay_1/refunds", "status": 202, "id": "op_2", "amount": 1000},
+        ],
+        charges=[
+            {
+                "id": "ch_1",
+                "provider": "adyen",
+                "state": "captured",
+                "operations": ["op_1"],
+                "unheard": False,
+                **money,
+            }
+        ],
+        shipments=[{"amount": 7200, "currency": "EUR"}],
+        heard=[event | {"pushes": 1} for event in events],
+        mails=[{"id": "m1", "subject": "Your receipt"}, {"id": "m2", "subject": "Your refund"}],
+        payments=[{"id": "pay_1", "status": "partially_refunded", **totals}],
+        operations=[operation("op_1", "authorize", 7200, "k1"), operation("op_2", "refund", 1000, "k2")],
+        events=events,
+        balances=[
+            {"account": "processor_receivable", "currency": "EUR", "debit": 6200},
+            {"account": "merchant_payable", "currency": "EUR", "debit": -6200},
+        ],
+    )
+
+
+def broken(file):
+    return {check for check in checks.CHECKS.values() if list(check(file))}
+
+
+def test_a_sound_order_passes_and_a_run_that_shipped_nothing_does_not(file):
+    assert report.report({"D-1": file})
+    assert not report.report({"D-1": File()})
+
+
+PLANTED = {
+    "an acknowledged refund is gone": (checks.acknowledgements, lambda f: f.operations.pop()),
+    "one key got two payments": (
+        checks.acknowledgements,
+        lambda f: f.answers.append(f.answers[0] | {"id": "pay_2"}),
+    ),
+    "a refund has another amount": (checks.acknowledgements, lambda f: f.answers[1].update(amount=999)),
+    "a refused request was stored": (checks.acknowledgements, lambda f: f.answers[1].update(status=409)),
+    "the API answered 500": (
+        checks.acknowledgements,
+        lambda f: f.answers.append(f.answers[0] | {"status": 500}),
+    ),
+    "a delivered event is gone": (checks.acknowledgements, lambda f: f.events.pop()),
+    "a second card paid too": (
+        checks.charged_once,
+        lambda f: f.charges.append(f.charges[0] | {"operations": ["op_2"]}),
+    ),
+    "a resend made a second charge": (
+        checks.charged_once,
+        lambda f: f.charges.append(f.charges[0] | {"captured": 0, "state": "requires_action"}),
+    ),
+    "nobody asked for a charge": (checks.charged_once, lambda f: f.charges[0].update(operations=[])),
+    "a refund went twice": (
+        checks.refunded_once,
+        lambda f: f.charges[0]["refunds"].extend(f.charges[0]["refunds"]),
+    ),
+    "a refund is not booked": (checks.books_agree, lambda f: f.charges[0].update(refunded=2000)),
+    "the totals are not the ledger's": (
+        checks.books_agree,
+        lambda f: f.payments[0].update(refunded_amount=0),
+    ),
+    "a journal is lopsided": (
+        checks.books_agree,
+        lambda f: f.balances.append(f.balances[0] | {"account": "bank"}),
+    ),
+    "the currency changed": (checks.books_agree, lambda f: f.charges[0].update(currency="USD")),
+    "a hold was left behind": (checks.books_agree, lambda f: f.charges[0].update(state="authorized")),
+    "the shop was told twice": (checks.shipped_once, lambda f: f.heard.append(f.heard[0] | {"id": "evt_3"})),
+    "it shipped unpaid": (checks.shipped_once, lambda f: f.charges[0].update(captured=0)),
+    "it shipped though canceled": (checks.shipped_once, lambda f: f.answers[1].update(path="/pay_1/cancel")),
+    "it did not ship": (checks.paid_orders_ship, lambda f: f.shipments.clear()),
+    "an event was never pushed": (checks.paid_orders_ship, lambda f: f.heard[1].update(pushes=0)),
+    "a second receipt": (checks.mailed_once, lambda f: f.mails.append(f.mails[0] | {"id": "m3"})),
+    "a mail is missing": (checks.mailed_once, lambda f: f.mails.pop()),
+    "a refund hangs": (checks.unsettled_is_in_a_case, lambda f: f.operations[1].update(status="unknown")),
+    "money is in suspense": (
+        checks.unsettled_is_in_a_case,
+        lambda f: f.balances[1].update(account="suspense"),
+    ),
+    "a refund hangs for no reason": (
+        checks.no_needless_case,
+        lambda f: f.operations[1].update(status="pending"),
+    ),
+    "a time-out counts as a failure": (
+        checks.no_needless_case,
+        lambda f: f.operations[1].update(status="failed"),
+    ),
+    "a job was parked": (checks.no_needless_case, lambda f: f.cases.append(case("technical_error"))),
+}
+
+
+@pytest.mark.parametrize("fault", PLANTED)
+def test_a_planted_fault_is_found(file, fault, capsys):
+    check, plant = PLANTED[fault]
+    plant(file)
+    assert check in broken(file)
+    assert not report.report({"D-1": file})
+    assert "D-1: " in capsys.readouterr().out
+
+
+def test_a_mail_in_doubt_passes_only_in_a_case(file):
+    file.mails.pop()
+    file.cases.append(case("uncertain_effect", "eff_1"))
+    assert broken(file) == set()
+
+
+def test_a_refund_whose_result_was_withheld_explains_its_own_amount_and_no_more(file):
+    file.operations[1]["status"], file.charges[0]["unheard"] = "pending", True
+    file.payments[0]["refunded_amount"] = 0
+    file.balances[0]["debit"], file.balances[1]["debit"] = 7200, -7200
+    file.cases.append(case("unresolved_unknown"))
+    assert broken(file) == set()
+    file.charges[0]["refunded"] = 999
+    assert broken(file) == {checks.books_agree}
+
+
+def test_a_refund_that_failed_later_must_be_reversed_unless_the_provider_never_said_so(file):
+    file.charges[0]["refunds"][0]["state"], file.charges[0]["refunded"] = "failed", 0
+    assert broken(file) == {checks.books_agree}
+    file.charges[0]["unheard"] = True
+    assert broken(file) == set()
+
+
+def test_a_seed_decides_the_faults_and_every_kind_strikes_in_each_round():
+    blows = plan(2 * len(FAULTS), 1000, seed=7)
+    assert sorted(blow.name for each in blows.values() for blow in each) == sorted([*FAULTS, *FAULTS])
+    assert blows == plan(2 * len(FAULTS), 1000, seed=7) != plan(2 * len(FAULTS), 1000, seed=8)
