@@ -3,8 +3,10 @@
 import base64
 import os
 from collections.abc import Callable
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, TypeVar
+from urllib.parse import urlsplit
 
 import environ
 from django.core.exceptions import ImproperlyConfigured
@@ -13,6 +15,10 @@ from psycopg.conninfo import conninfo_to_dict
 
 T = TypeVar("T")
 REQUIRED: Any = object()
+# A slip of one or two letters. Other names may be a script's or a platform's, and are let be.
+NEARLY = 0.88
+
+NAMES = {"CUADRE_HOME"}
 
 
 def home() -> Path:
@@ -35,6 +41,7 @@ def join_local_service() -> None:
 
 
 def setting(name: str, parse: Callable[[str], T], default: Any = REQUIRED) -> T:
+    NAMES.add(name)
     text = os.environ.get(name, "").strip()
     if not text:
         if default is REQUIRED:
@@ -44,6 +51,15 @@ def setting(name: str, parse: Callable[[str], T], default: Any = REQUIRED) -> T:
         return parse(text)
     except (ValueError, KeyError, ImproperlyConfigured) as error:
         raise ImproperlyConfigured(f"{name} is not valid: {error}") from None
+
+
+def refuse_misspelt() -> None:
+    """Call it once every setting has been read. A misspelt one would silently keep its default."""
+    for name in sorted(os.environ.keys() - NAMES):
+        if name.startswith("CUADRE_") and not name.startswith("CUADRE_SETUP_"):
+            unprefixed = NAMES & {name.removeprefix("CUADRE_")}
+            for meant in unprefixed or get_close_matches(name, NAMES, 1, NEARLY):
+                raise ImproperlyConfigured(f"{name} is not a setting. Did you mean {meant}?")
 
 
 def flag(text: str) -> bool:
@@ -69,6 +85,13 @@ def url(*schemes: str) -> Callable[[str], str]:
         return text.rstrip("/")
 
     return parse
+
+
+def origin(text: str) -> str:
+    parts = urlsplit(text := url("https", "http")(text))
+    if not parts.hostname or parts.port == 0 or text != f"{parts.scheme}://{parts.netloc}":
+        raise ValueError("write a host with no path, like https://pay.example.com")
+    return text
 
 
 def one_of(*words: str) -> Callable[[str], str]:

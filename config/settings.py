@@ -19,7 +19,7 @@ BASE_DIR = Path(__file__).resolve().parent.parent
 
 # Cuadre
 
-PUBLIC_URL = setting("CUADRE_URL", env.url("https", "http"), "http://127.0.0.1:8000")
+PUBLIC_URL = setting("CUADRE_URL", env.origin, "http://127.0.0.1:8000")
 DEMO = setting("CUADRE_DEMO", env.flag, False)
 RELEASE = setting("CUADRE_RELEASE", str, version("cuadre"))
 ENCRYPTION_KEYS = setting("CUADRE_ENCRYPTION_KEYS", env.several(env.encryption_key))
@@ -261,3 +261,5 @@ CELERY_WORKER_ENABLE_REMOTE_CONTROL = False
 CELERY_WORKER_HIJACK_ROOT_LOGGER = False
 # Celery's Django fix-up otherwise closes the connection, and its prepared statements, after every task.
 CELERY_DB_REUSE_MAX = 100_000
+
+env.refuse_misspelt()

@@ -16,6 +16,7 @@ from core.models import Lane, Merchant
 from core.outbox import lanes
 from payments.events import effects
 from payments.models import Effect
+from payments.providers.stripe import history
 from sandbox.local import programs
 from tests.fixtures.api import refusal
 from tests.fixtures.world import Order
@@ -185,17 +186,18 @@ def test_requests_that_never_left_are_carried_out_once(world, disaster):
     assert (queued.shipments, paid["refunded_amount"], world.at_provider()) == (1, 1000, (2, 14400, 1000))
 
 
-def test_stripe_alone_gives_back_challenges_and_what_was_done_in_its_dashboard(stripe_world, stripe_disaster):
+def test_stripe_alone_gives_back_challenges_and_what_was_done_in_its_dashboard(
+    stripe_world, stripe_disaster, monkeypatch
+):
+    monkeypatch.setattr(history, "PAGE_SIZE", 2)
     world, disaster = stripe_world, stripe_disaster
     with disaster.losing():
         switched, challenged, disputed = disaster.pay(CHALLENGED), disaster.pay(CHALLENGED), disaster.pay()
         disaster.ask(switched, "attempts", payment_method="pm_card_visa")
         world.sandbox.force_capture(disputed.reference)
         world.sandbox.open_dispute(disputed.reference)
-        # More than one page of events.
-        many = [world.create(capture="automatic") for _ in range(101)]
         world.settle()
-        orders = [switched, challenged, disputed, many[0], many[-1]]
+        orders = [switched, challenged, disputed]
         before = standing(orders), world.balances(), event_ids(world), world.cases()
 
     disaster.recover()
@@ -205,6 +207,36 @@ def test_stripe_alone_gives_back_challenges_and_what_was_done_in_its_dashboard(s
     challenged.answer_challenge()
     world.settle()
     assert challenged.status == "authorized"
+
+
+def test_a_record_that_ends_early_is_completed_by_the_providers_webhooks(world, disaster):
+    with disaster.losing():
+        order = disaster.pay(metadata={"basket": "7"})
+        disaster.post(f"{order.path}/capture", {})
+        record = disaster.write_record()
+        world.work()
+        webhooks = world.webhooks()
+        world.deliver(webhooks)
+        before = standing([order]), world.at_provider(), event_ids(world)
+
+    disaster.recover("--record", record, "--vouch", world.account.id)
+    world.deliver(webhooks)
+    world.wait(seconds=5, steps=2)
+
+    assert (standing([order]), world.at_provider(), event_ids(world)) == before
+    assert (order["metadata"], world.cases()) == ({"basket": "7"}, [])
+
+
+def test_a_payment_that_cannot_be_rebuilt_keeps_the_service_closed(make_world, tmp_path):
+    disaster = Disaster(world := make_world("adyen"), tmp_path)
+    with disaster.losing():
+        order = disaster.pay(capture="automatic")
+        disaster.ask(order, "refunds")
+    world.shop.received.clear()
+
+    with pytest.raises(CommandError, match=f"{order.id}: Nothing shows the authorization"):
+        disaster.recover()
+    assert refusal(world.api.post("/v1/payments", world.request())) == (503, "recovering")
 
 
 @pytest.mark.parametrize("provider", ["adyen", "paypal"])

@@ -20,9 +20,11 @@ from payments.providers.stripe.objects import (
 from payments.providers.stripe.webhooks import READERS
 from payments.providers.transport import Line
 
+PAGE_SIZE = 100
+
 
 async def fetch(line: Line, account: Account, since: datetime, cursor: str) -> tuple[list[Finding], str]:
-    query: Json = {"created[gte]": int(since.timestamp()), "types[]": list(READERS), "limit": 100}
+    query: Json = {"created[gte]": int(since.timestamp()), "types[]": list(READERS), "limit": PAGE_SIZE}
     page = await get(line, account, "events", query | ({"starting_after": cursor} if cursor else {}))
     findings = [finding for event in page["data"] for finding in _findings(account, event)]
     return findings, page["data"][-1]["id"] if page["has_more"] else ""
