@@ -45,6 +45,11 @@ def _kill_during_a_mail(role: str, stage: Stage, blow: Blow) -> None:
     _kill(role, stage, blow)
 
 
+def _kill_worker(stage: Stage, blow: Blow) -> None:
+    _kill_during_a_mail("worker", stage, blow)
+    stage.wait_for_work(since=time.time())
+
+
 def _kill_in_the_pool(stage: Stage, blow: Blow) -> None:
     pool = stage["worker"].pids()[1:]
     for pid in random.Random(blow.seed).sample(pool, len(pool) // 2):
@@ -116,7 +121,7 @@ def _disturb_webhooks(chances: dict[str, float], stage: Stage, blow: Blow) -> No
 
 FAULTS = {
     "web killed": Fault("web", partial(_kill, "web")),
-    "worker killed": Fault("worker", partial(_kill_during_a_mail, "worker")),
+    "worker killed": Fault("worker", _kill_worker),
     "half of the worker's pool killed": Fault("worker", _kill_in_the_pool),
     "beat killed": Fault("beat", partial(_kill, "beat")),
     "Redis stopped": Fault("redis", partial(_kill, "redis")),

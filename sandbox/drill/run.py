@@ -17,6 +17,7 @@ from sandbox.drill.faults import FAULTS, Blow
 from sandbox.drill.orders import Order
 from sandbox.drill.settling import STALL_SECONDS, Stalled
 from sandbox.drill.stage import Stage
+from sandbox.local.errors import CannotStart
 
 REQUEST_SECONDS = 10
 CONNECTIONS = 64
@@ -52,8 +53,8 @@ class Drill:
         troubles = []
         try:
             uvloop.run(self._play())
-        except* Stalled as stalls:
-            troubles += [str(stall) for stall in stalls.exceptions]
+        except* (Stalled, CannotStart) as group:
+            troubles += _messages(group)
         troubles += [
             f"The {role} process exited by itself."
             for role, each in self._stage.processes.items()
@@ -158,3 +159,9 @@ class Drill:
 
     def _say(self, news: str) -> None:
         print(f"{time.monotonic() - self._began:6.0f} s  {news}", flush=True)
+
+
+def _messages(error: BaseException) -> list[str]:
+    if isinstance(error, BaseExceptionGroup):
+        return [message for each in error.exceptions for message in _messages(each)]
+    return [str(error)]

@@ -5,9 +5,9 @@ Only timers are touched, and never a lease. Whatever then happens, Cuadre's own 
 
 import time
 
-from sandbox.drill.stage import Stage
+from sandbox.drill.stage import POLL_SECONDS, Stage
+from sandbox.providers.stories import REFUND_FAILS_AFTER_SECONDS
 
-POLL_SECONDS = 0.25
 # Far longer than a lease, a call's time-out or a provider's wait between two tries of a webhook.
 STALL_SECONDS = 150
 # Resends alternate with look-ups, so it takes two turns without a change to know that neither helps.
@@ -44,6 +44,8 @@ def drain(stage: Stage) -> None:
     last, quiet = None, 0
     for _ in range(MOST_TURNS):
         stage.sql(_END_WAITS)
+        # So that the quiet turns outlast the providers' own last timer.
+        time.sleep(REFUND_FAILS_AFTER_SECONDS / QUIET_TURNS)
         _wait_until_idle(stage)
         unfinished = stage.sql(_UNFINISHED)
         last, quiet = unfinished, quiet + 1 if unfinished == last else 0

@@ -1,7 +1,8 @@
 """What the drill runs on: the playground, over a primary with its standby, with a real mail server."""
 
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,11 +10,13 @@ from typing import Any
 import psycopg
 
 from sandbox.drill.unguarded import WORKER_GUARDS
+from sandbox.local.errors import CannotStart
 from sandbox.local.playground import PORTS, Playground
 from sandbox.local.ports import LOOPBACK, Ports, is_listening
-from sandbox.local.process import Process
+from sandbox.local.process import START_SECONDS, Process
 from sandbox.local.standby import Pair
 
+POLL_SECONDS = 0.25
 STANDBY_GUARD = "synchronous-standby"
 GUARDS = (*WORKER_GUARDS, STANDBY_GUARD)
 
@@ -31,12 +34,26 @@ class Stage(Playground):
         listening = partial(is_listening, self._mail_port)
         self.add("mail", "sandbox.drill.mailbox", str(self._mail_port), str(self.mailbox), ready=listening)
         super().start()
+        self.wait_for_work(since=0)
         self.accounts = [self.sandbox_account(provider) for provider in self.providers]
 
     def add(self, role: str, module: str, *arguments: str, **options: Any) -> Process:
         if role == "worker" and self._without in WORKER_GUARDS:
             module, arguments = "sandbox.drill.unguarded", (str(self._without), module, *arguments)
         return super().add(role, module, *arguments, **options)
+
+    def wait_for_work(self, *, since: float) -> None:
+        """Until a worker has served a lane after this Unix time. Celery exits if its pool dies before that."""
+        deadline = time.monotonic() + START_SECONDS
+        while time.monotonic() < deadline:
+            with suppress(psycopg.OperationalError):
+                if (
+                    self.sql(f"SELECT 1 FROM core_lanestate WHERE heartbeat_at > to_timestamp({since})")
+                    is not None
+                ):
+                    return
+            time.sleep(POLL_SECONDS)
+        raise CannotStart(f"The worker took no work in {START_SECONDS} seconds.")
 
     def sql(self, statement: Any) -> Any:
         """The first row of the answer, if there is one. A new connection each time, since faults cut them."""
