@@ -111,24 +111,21 @@ def submit(name: str, arguments: Arguments, *, operator: User, reason: str, seen
     _require_unchanged(planned, seen)
     if not planned.waits_for_approval:
         return Outcome(_carry_out(planned, arguments, operator, reason))
-    approval, created = Approval.objects.get_or_create(
-        digest=planned.digest,
-        status=Status.PENDING,
-        defaults={
-            "id": new_id("apr"),
-            "action": name,
-            "arguments": arguments,
-            "title": planned.title,
-            "subject": planned.subject,
-            "merchant_id": planned.merchant_id,
-            "case": planned.case,
-            "case_version": planned.case and planned.case.version,
-            "preview": _sentences(planned.preview),
-            "reason": reason,
-            "requested_by": operator,
-            "requested_at": timezone.now(),
-        },
-    )
+    request: dict[str, Any] = {
+        "id": new_id("apr"),
+        "action": name,
+        "arguments": arguments,
+        "title": planned.title,
+        "subject": planned.subject,
+        "merchant_id": planned.merchant_id,
+        "case": planned.case,
+        "case_version": planned.case.version if planned.case else None,
+        "preview": _sentences(planned.preview),
+        "reason": reason,
+        "requested_by": operator,
+        "requested_at": timezone.now(),
+    }
+    approval, created = Approval.objects.get_or_create(request, digest=planned.digest, status=Status.PENDING)
     if created:
         _audit(approval, "approval.request", operator, reason)
     return Outcome("Nothing has changed yet. It runs when a second person approves it.", approval)

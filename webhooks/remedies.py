@@ -1,6 +1,7 @@
 """The ways out for a receipt that matched nothing or could not be read."""
 
 from copy import deepcopy
+from dataclasses import replace
 
 from django import forms
 
@@ -79,7 +80,7 @@ class Link(_OnReceipt):
         preview = difference(before, after, case)
         price = format_money(payment.amount, payment.currency)
         linked = f"Link the notice to {payment.id}: order {payment.order}, {price}, now {payment.status}."
-        return Preview(**vars(preview) | {"will": [linked, *preview.will], "needs_approval": True})
+        return replace(preview, will=[linked, *preview.will], needs_approval=True)
 
     def run(self, case: Case, inputs: Inputs, mandate: Mandate) -> str:
         payment_id = _payment_named(case, inputs["payment"])

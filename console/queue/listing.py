@@ -63,7 +63,7 @@ def _list(request: StaffRequest, queue: Queue) -> HttpResponse:
         "mine": Q(owner=user),
     }
     counted = {name: Count("id", filter=condition) for name, condition in views.items()}
-    by_reason = list(
+    by_reason: list[Any] = list(
         in_queue.filter(resolved_at=None).values("reason").annotate(**counted).order_by("reason")
     )
 

@@ -39,7 +39,7 @@ class RecordRestored(Repair):
     def fields(self, case: Case) -> dict[str, forms.Field]:
         return {"evidence": evidence_field()}
 
-    def repair(self, dossier: Dossier, case: Case, inputs: Inputs) -> object:
+    def repair(self, dossier: Dossier, case: Case, inputs: Inputs) -> Verdict:
         reversal = dossier.get(case.subject)
         return repairs.restore(dossier, reversal, tags.tag_of(reversal.parent_id))
 
@@ -57,8 +57,8 @@ class ReleaseReserve(Repair):
     def fields(self, case: Case) -> dict[str, forms.Field]:
         return {"evidence": evidence_field()}
 
-    def repair(self, dossier: Dossier, case: Case, inputs: Inputs) -> object:
-        return repairs.release_reserve(dossier, dossier.get(case.subject))
+    def repair(self, dossier: Dossier, case: Case, inputs: Inputs) -> None:
+        repairs.release_reserve(dossier, dossier.get(case.subject))
 
     def warnings(self, case: Case, inputs: Inputs) -> list[str]:
         return [_owed(case), "If the provider repairs the first refund as well, the buyer is paid twice."]
@@ -98,12 +98,12 @@ class RecordDispute(Repair):
         outcome = forms.ChoiceField(label="Outcome", choices=others, widget=forms.RadioSelect)
         return {"outcome": outcome, "evidence": evidence_field()}
 
-    def repair(self, dossier: Dossier, case: Case, inputs: Inputs) -> object:
+    def repair(self, dossier: Dossier, case: Case, inputs: Inputs) -> None:
         repairs.close_dispute(
             dossier, _reference(case), tags.tag_of(case.subject), Outcome(inputs["outcome"])
         )
         # A loss opens a case so that someone hears of it, and this operator just has.
-        return dossier.close_case(case.key, self.done)
+        dossier.close_case(case.key, self.done)
 
 
 class DismissLostDispute(OnPayment, Dismiss):

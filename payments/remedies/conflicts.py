@@ -36,7 +36,7 @@ class AcceptTheirs(Repair):
     def applies(self, case: Case) -> bool:
         return if_accepted(case) is Verdict.APPLIED
 
-    def repair(self, dossier: Dossier, case: Case, inputs: Inputs) -> object:
+    def repair(self, dossier: Dossier, case: Case, inputs: Inputs) -> Verdict:
         return repairs.accept(dossier, dossier.get(case.subject), Fact.from_json(case.theirs))
 
     def warnings(self, case: Case, inputs: Inputs) -> list[str]:
@@ -62,8 +62,8 @@ class KeepOurs(Repair):
     def applies(self, case: Case) -> bool:
         return if_accepted(case) not in (None, Verdict.OLD_NEWS)
 
-    def repair(self, dossier: Dossier, case: Case, inputs: Inputs) -> object:
-        return repairs.keep_ours(dossier, dossier.get(case.subject), case.key)
+    def repair(self, dossier: Dossier, case: Case, inputs: Inputs) -> None:
+        repairs.keep_ours(dossier, dossier.get(case.subject), case.key)
 
     def warnings(self, case: Case, inputs: Inputs) -> list[str]:
         warnings = ["If the notice is right, the books stay wrong until the provider's report is reconciled."]
@@ -98,8 +98,8 @@ class Ship(Repair):
     def applies(self, case: Case) -> bool:
         return kind_of(case) == "withheld"
 
-    def repair(self, dossier: Dossier, case: Case, inputs: Inputs) -> object:
-        return repairs.ship(dossier, dossier.get(case.subject))
+    def repair(self, dossier: Dossier, case: Case, inputs: Inputs) -> None:
+        repairs.ship(dossier, dossier.get(case.subject))
 
     def warnings(self, case: Case, inputs: Inputs) -> list[str]:
         dossier = dossier_of(case)

@@ -13,7 +13,7 @@ from ledger.drafts import JournalDraft
 from payments import store
 from payments.models import EventType, Kind, Operation, Payment
 from payments.rules import money
-from payments.rules.dossier import Dossier
+from payments.rules.dossier import Dossier, Verdict
 
 
 @per_case
@@ -61,7 +61,7 @@ class Repair(OnPayment):
     # What the closed case says.
     done: str
 
-    def repair(self, dossier: Dossier, case: Case, inputs: Inputs) -> object:
+    def repair(self, dossier: Dossier, case: Case, inputs: Inputs) -> Verdict | None:
         raise NotImplementedError
 
     def warnings(self, case: Case, inputs: Inputs) -> list[str]:

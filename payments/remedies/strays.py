@@ -78,8 +78,8 @@ class WriteOff(Repair):
     def fields(self, case: Case) -> dict[str, forms.Field]:
         return {"evidence": evidence_field()}
 
-    def repair(self, dossier: Dossier, case: Case, inputs: Inputs) -> object:
-        return repairs.write_off(dossier, dossier.get(case.subject), case.currency)
+    def repair(self, dossier: Dossier, case: Case, inputs: Inputs) -> None:
+        repairs.write_off(dossier, dossier.get(case.subject), case.currency)
 
     def warnings(self, case: Case, inputs: Inputs) -> list[str]:
         if amount := _refundable(case):
@@ -111,8 +111,8 @@ class CancelAgain(Repair):
             and not dossier_of(case).open_on(_attempt(case), Kind.CAPTURE, Kind.CANCEL)
         )
 
-    def repair(self, dossier: Dossier, case: Case, inputs: Inputs) -> object:
-        return repairs.cancel_again(dossier, dossier.get(subject_of(case).attempt_id))
+    def repair(self, dossier: Dossier, case: Case, inputs: Inputs) -> None:
+        repairs.cancel_again(dossier, dossier.get(subject_of(case).attempt_id))
 
 
 class DismissHold(OnPayment, Dismiss):

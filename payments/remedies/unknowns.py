@@ -77,7 +77,7 @@ class SettleUnknown(Repair):
     def fields(self, case: Case) -> dict[str, forms.Field]:
         operation = subject_of(case)
         outcomes = [("succeeded", "It took effect"), ("failed", "It did not, and never will")]
-        fields = {
+        fields: dict[str, forms.Field] = {
             "outcome": forms.ChoiceField(
                 label=f"The {named(operation)}", choices=outcomes, widget=forms.RadioSelect
             )
@@ -106,7 +106,7 @@ class SettleUnknown(Repair):
                 raise Refused(f"That reference belongs to payment {other.payment_id}.")
         return super().preview(case, inputs)
 
-    def repair(self, dossier: Dossier, case: Case, inputs: Inputs) -> object:
+    def repair(self, dossier: Dossier, case: Case, inputs: Inputs) -> None:
         operation, succeeded = dossier.get(case.subject), inputs["outcome"] == "succeeded"
         reference = inputs.get("reference") or operation.provider_reference
         repairs.settle(
@@ -114,7 +114,6 @@ class SettleUnknown(Repair):
         )
         if operation.is_open:
             raise Refused("That reference belongs to another operation of this payment.")
-        return None
 
     def warnings(self, case: Case, inputs: Inputs) -> list[str]:
         if inputs["outcome"] == "succeeded":
@@ -136,7 +135,7 @@ class ConfirmExpired(Repair):
     def fields(self, case: Case) -> dict[str, forms.Field]:
         return {"evidence": evidence_field()}
 
-    def repair(self, dossier: Dossier, case: Case, inputs: Inputs) -> object:
+    def repair(self, dossier: Dossier, case: Case, inputs: Inputs) -> Verdict:
         return repairs.confirm_expired(dossier, tags.tag_of(case.subject))
 
 

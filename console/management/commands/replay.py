@@ -49,7 +49,7 @@ class Command(BaseCommand):
         if options["dry_run"]:
             self.stdout.write("Nothing was changed." if failed or filed else "There is nothing to replay.")
             return
-        given = {key: options[key] for key in ("rate", "reason", "limit")} | {
+        given: dict[str, Any] = {key: options[key] for key in ("rate", "reason", "limit")} | {
             "actor": f"shell:{getpass.getuser()}"
         }
         try:
