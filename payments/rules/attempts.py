@@ -30,7 +30,7 @@ def authorization(
         case Outcome.FAILED:
             return declined(dossier, attempt, fact, source)
         case Outcome.EXPIRED:
-            return _ended(dossier, attempt, fact, Code.EXPIRED)
+            return _ended(dossier, attempt, fact, source, Code.EXPIRED)
     if not attempt.is_open:
         return Verdict.OLD_NEWS
     verdict = accept(dossier, attempt)
@@ -52,7 +52,7 @@ def authorization(
 def _approved(dossier: Dossier, attempt: Operation) -> Verdict:
     """The browser may never return, so we complete the authentication ourselves."""
     if (
-        dossier.on(attempt, Kind.CANCEL)
+        dossier.is_given_up(attempt)
         or dossier.open_on(attempt, Kind.AUTHENTICATE)
         or len(dossier.on(attempt, Kind.AUTHENTICATE)) >= MAX_AUTHENTICATIONS
     ):
@@ -100,7 +100,7 @@ def declined(dossier: Dossier, attempt: Operation, fact: Fact, source: Source) -
     if attempt.succeeded:
         verdict = conflicts.contradiction(dossier, attempt, fact)
         if source.confirms and not dossier.captures_on(attempt):
-            return _ended(dossier, attempt, fact, Code.CANCELED)
+            return _ended(dossier, attempt, fact, source, Code.CANCELED)
         return verdict
     attempt.fail(dossier.now, fact.code or Code.CARD_DECLINED, fact.detail)
     if "challenged_at" in attempt.notes and dossier.capabilities(attempt).declines_linger:
@@ -129,7 +129,7 @@ def cancellation(
     dossier: Dossier, attempt: Operation, own: Operation | None, fact: Fact, source: Source
 ) -> Verdict:
     if fact.outcome is Outcome.SUCCEEDED:
-        return _ended(dossier, attempt, fact, Code.CANCELED)
+        return _ended(dossier, attempt, fact, source, Code.CANCELED)
     cancels = dossier.on(attempt, Kind.CANCEL)
     named = (
         each
@@ -152,8 +152,6 @@ def cancellation(
         # It may have overtaken the authorization, whose reference is known by now.
         dossier.add(Kind.CANCEL, Origin.SYSTEM, attempt)
     elif cancel.origin != Origin.SYSTEM and not attempt.failed:
-        # The attempt can no longer pay, so its challenge is not offered again.
-        attempt.note(action=None)
         dossier.tell(EventType.CANCEL_FAILED, cancel)
     elif by_tag:
         # Nothing is known to be held. The attempt's own result, or its deadline, comes next.
@@ -172,7 +170,7 @@ def cancellation(
     return Verdict.APPLIED
 
 
-def _ended(dossier: Dossier, attempt: Operation, fact: Fact, code: Code) -> Verdict:
+def _ended(dossier: Dossier, attempt: Operation, fact: Fact, source: Source, code: Code) -> Verdict:
     """The provider says that the attempt is over: canceled, by us or in its dashboard, or expired."""
     if dossier.is_canceled(attempt):
         return Verdict.OLD_NEWS
@@ -180,8 +178,7 @@ def _ended(dossier: Dossier, attempt: Operation, fact: Fact, code: Code) -> Verd
         only_the_rest = code is Code.EXPIRED or captures[0].amount < attempt.amount
         return Verdict.OLD_NEWS if only_the_rest else conflicts.contradiction(dossier, captures[0], fact)
     capture = dossier.open_on(attempt, Kind.CAPTURE)
-    if capture and not capture.unsent:
-        # It may be only the remainder of a partial capture whose success is still on its way.
+    if capture and _may_have_taken_money(capture, attempt, source):
         return Verdict.WAITING
     if capture:
         capture.fail(dossier.now, code)
@@ -194,6 +191,13 @@ def _ended(dossier: Dossier, attempt: Operation, fact: Fact, code: Code) -> Verd
     end_attempt(dossier, attempt, cancel, code)
     dossier.close_case(f"uncanceled:{attempt.id}", "The provider has ended the attempt.")
     return Verdict.APPLIED
+
+
+def _may_have_taken_money(capture: Operation, attempt: Operation, source: Source) -> bool:
+    """Despite news that the hold has ended. After a partial capture, that may be only the remainder."""
+    # A read would have shown a full capture in place of the hold, unless its result is still to follow.
+    ruled_out = source is Source.LOOK_UP and capture.amount == attempt.amount and not capture.accepted_at
+    return not (capture.unsent or ruled_out)
 
 
 def end_attempt(dossier: Dossier, attempt: Operation, cancel: Operation, code: Code) -> None:

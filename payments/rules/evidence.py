@@ -52,7 +52,10 @@ def _decide(dossier: Dossier, fact: Fact, source: Source) -> Verdict:
     with settling(dossier):
         attempt = _attempt_meant(dossier, own, fact) or _second_charge(dossier, own, fact)
         if attempt is None:
-            return Verdict.WAITING if fact.about in (About.REFUND, About.DISPUTE) else Verdict.OLD_NEWS
+            # Whatever presupposes a charge waits for that charge.
+            undoes = fact.outcome in (Outcome.REVERSED, Outcome.RESTORED)
+            follows_a_charge = undoes or fact.about in (About.REFUND, About.DISPUTE)
+            return Verdict.WAITING if follows_a_charge else Verdict.OLD_NEWS
         if source.confirms and attempt.notes.get("contested"):
             attempt.note(contested=False)
         fact = _as_capture_if_implied(dossier, attempt, fact)

@@ -67,7 +67,7 @@ def _finish_what_needs_no_call(dossier: Dossier) -> None:
             operation.fail(dossier.now, attempt.failure_code, attempt.failure_detail)
         elif attempt.succeeded or "challenged_at" not in attempt.notes:
             operation.succeed(dossier.now)
-        elif operation.unsent and dossier.on(attempt, Kind.CANCEL):
+        elif operation.unsent and dossier.is_given_up(attempt):
             operation.fail(dossier.now, Code.CANCELED)
 
 
@@ -109,7 +109,8 @@ def _derive(dossier: Dossier) -> None:
     )
 
     under_way = [each for each in dossier.operations if each.is_open and not _is_tidying(dossier, each)]
-    action = attempt.notes.get("action") if under_way == [attempt] else None
+    waits_on_buyer = under_way == [attempt] and not dossier.is_given_up(attempt)
+    action = attempt.notes.get("action") if waits_on_buyer else None
     if action and action != payment.next_action:
         dossier.tell(EventType.REQUIRES_ACTION, attempt)
     payment.next_action = action

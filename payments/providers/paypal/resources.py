@@ -116,7 +116,7 @@ def order_facts(order: Json) -> list[Fact]:
         first = min(authorizations, key=lambda each: each.get("create_time", ""))
         hold = authorization_fact(first, **known)
         rest_released = Outcome.PENDING in outcomes and hold.outcome is not Outcome.FAILED
-        return captures if rest_released and first["status"] == "VOIDED" else [hold, *captures]
+        return captures if rest_released and first["status"] in ("VOIDED", "EXPIRED") else [hold, *captures]
     if Outcome.PENDING in outcomes:
         return [Fact(About.AUTHORIZE, Outcome.PENDING, **known)]
     return captures or [_before_payment(order, card, known)]

@@ -1,0 +1,104 @@
+"""Rare turns of a payment's story: second charges, refused cancels, ended holds and a worker's stop."""
+
+import asyncio
+from dataclasses import replace
+from itertools import permutations
+
+import pytest
+
+from core.models import Lane
+from core.outbox import handlers, queue
+from core.outbox.drain import Drain
+from core.outbox.handlers import Call, Handler
+from core.outbox.queue import NewJob
+from payments.providers.facts import About, Fact, Outcome
+from payments.providers.paypal.resources import order_facts
+from payments.rules import money
+from tests.fixtures.world import captured
+from tests.payments import test_rules_without_look_up as rules
+from tests.payments.test_rules_without_look_up import CAPTURED, REVERSED, hear, kinds_booked, sent
+
+CHALLENGED = "pm_card_threeDSecure2Required"
+SECOND_CHARGE = [replace(fact, attempt_reference="P2", reference="M2") for fact in (CAPTURED, REVERSED)]
+
+
+@pytest.mark.parametrize("order", list(permutations(SECOND_CHARGE)))
+def test_a_second_charge_that_was_reversed_leaves_no_stray_money_in_either_order(order):
+    dossier = sent()
+    hear(dossier, CAPTURED, *order)
+    assert kinds_booked(dossier) == ["capture", "capture", "capture_reversal"]
+    assert (sum(money.suspense(dossier).values()), dossier.payment.waiting) == (0, [])
+
+
+def test_a_challenge_that_is_first_heard_of_after_a_refused_cancel_is_not_offered():
+    dossier = sent()
+    hear(dossier, rules.ACCEPTED, rules.NOT_FOUND, of=rules.cancel_by_tag(dossier))
+    hear(dossier, Fact(About.AUTHORIZE, Outcome.ACTION_REQUIRED, next_action={"type": "redirect"}))
+    assert (dossier.payment.next_action, rules.told(dossier)) == (None, ["payment.cancel_failed"])
+
+
+def test_a_challenge_that_could_not_be_replaced_can_still_be_passed(make_world):
+    world = make_world("adyen")
+    order = world.create(CHALLENGED, capture="automatic")
+    world.settle()
+    world.sandbox.add_fault("decline", "cancel")
+    order.attempt("pm_card_visa")
+    world.settle()
+    assert order.operations() == ["authorize:pending", "cancel:failed", "authorize:failed"]
+    assert "authenticate" in order["allowed_actions"]
+
+    order.answer_challenge()
+    world.settle()
+    assert (order.status, order.shipments, order.journals()) == ("captured", 1, [captured(7200)])
+    assert (world.at_provider(), world.cases()) == ((1, 7200, 0), [])
+
+
+def test_an_unknown_capture_fails_once_a_read_shows_that_the_hold_ended_uncaptured(stripe_world):
+    world = stripe_world
+    order = world.authorized()
+    world.sandbox.add_fault("500", "capture")
+    order.capture()
+    world.work()
+    world.sandbox.expire_hold(order.reference)
+    world.wait(seconds=10, steps=4)
+    assert order.operations() == ["authorize:succeeded", "capture:failed", "cancel:succeeded"]
+    assert order.told() == ["payment.authorized", "payment.capture_failed", "payment.canceled"]
+
+    world.wait(hours=2)
+    assert (order.status, order.journals(), world.cases()) == ("canceled", [], [])
+
+
+@pytest.mark.parametrize("ended", ["VOIDED", "EXPIRED"])
+def test_the_end_of_a_paypal_hold_is_no_news_while_its_capture_is_pending(ended):
+    amount = {"currency_code": "EUR", "value": "10.00"}
+    payments = {
+        "authorizations": [{"id": "A1", "status": ended, "amount": amount}],
+        "captures": [{"id": "C1", "status": "PENDING", "amount": amount}],
+    }
+    facts = order_facts({"id": "O1", "status": "COMPLETED", "purchase_units": [{"payments": payments}]})
+    assert [(fact.about, fact.outcome) for fact in facts] == [(About.CAPTURE, Outcome.PENDING)]
+
+
+class Slow(Handler):
+    kind, lane = "slow", Lane.IMPORTS
+
+    def start(self, jobs):
+        return [Call(job, lambda: asyncio.sleep(0.1)) for job in jobs]
+
+    def finish(self, results):
+        pass
+
+
+def test_a_busy_worker_that_is_told_to_stop_rests_while_its_last_calls_end(db, monkeypatch):
+    monkeypatch.setitem(handlers.HANDLERS, Slow.kind, Slow())
+    monkeypatch.setattr("core.outbox.drain.BATCH", 1)
+    queue.enqueue([NewJob(Slow.lane, Slow.kind, "a")])
+    worker, full_turns = Drain(Slow.lane), []
+
+    def keep_going():
+        full_turns.append(worker.saturated)
+        return len(full_turns) == 1
+
+    worker.run(keep_going)
+    # Only a saturated turn goes without a pause.
+    assert full_turns.count(True) == 1
