@@ -28,6 +28,8 @@ from reconciliation.formats import Unreadable
 from reconciliation.models import AccountState, Import, Mismatch, State
 
 BANK = "bank"
+# Counting how the rows of a larger file stand takes more than a page should, so it waits to be asked for.
+ROWS_COUNTED_UNASKED = 50_000
 
 
 class UploadForm(forms.Form):
@@ -109,7 +111,8 @@ def import_page(request: StaffRequest, import_id: str) -> HttpResponse:
         "progress": imports.progress(file),
         "repeated": file.rows_read - file.rows_added,
     }
-    if file.status == Import.Status.DONE:
+    context["uncounted"] = file.rows_added > ROWS_COUNTED_UNASKED and "count" not in request.GET
+    if file.status == Import.Status.DONE and not context["uncounted"]:
         summary = imports.summary(file)
         context["deposits"] = summary.deposits
         context["states"] = [(state, summary.states[state]) for state in State if state in summary.states]

@@ -1,17 +1,20 @@
 """The statement, and the journals and report rows behind each of its figures."""
 
+import re
 from collections.abc import Iterator
 from datetime import date, timedelta
 from itertools import accumulate
 from typing import Any, NamedTuple
 
+from django.core.exceptions import BadRequest
+from django.db.models import F, QuerySet
 from django.http import Http404, HttpResponse
 from django.urls import reverse
 
 from console.access import find
 from console.finance.choosing import READERS, MonthFilters, address, find_month
 from console.pages import Menu, StaffRequest, page, show
-from console.paging import PAGE_SIZE, cut, paged
+from console.paging import PAGE_SIZE, cut
 from core.models import ProviderAccount
 from core.money import EXPONENTS
 from ledger.models import Journal
@@ -182,9 +185,13 @@ def aged_items(request: StaffRequest, account_id: str, month: str, currency: str
     )
 
 
-def listed_rows(request: StaffRequest, rows: Any) -> dict[str, Any]:
+def listed_rows(request: StaffRequest, rows: QuerySet[ReportRow]) -> dict[str, Any]:
     """The context of console/finance/row_table.html."""
-    found = paged(request, rows.prefetch_related("match", "file"), "id")
+    if not re.fullmatch("[0-9]{1,18}", after := request.GET.get("after", "0")):
+        raise BadRequest("That is not a page of this list.")
+    # Ordered by the id itself, the planner would walk every older row on its way to these.
+    ids = list(rows.filter(id__gt=after).order_by(F("id") + 0).values_list("id", flat=True)[: PAGE_SIZE + 1])
+    found = cut(list(ReportRow.objects.filter(id__in=ids).order_by("id").prefetch_related("match", "file")))
     matches = [getattr(row, "match", None) for row in found]
     payments = Payment.objects.in_bulk([match.payment_id for match in matches if match])
     listed: list[tuple[ReportRow, Any, Any]] = [

@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 from django.db import models
 
-from core import db
 from core.models import ProviderAccount
 from ledger.balances import Turnover, turnover
 from ledger.drafts import Account
 from ledger.models import Journal
 from ledger.projection import GRAINS
+from reconciliation.finance.queries import planned
 
 
 class Line(models.TextChoices):
@@ -185,5 +185,5 @@ def journals_of(
     cursor = (after.posted_at, after.id) if after else (datetime(1970, 1, 1, tzinfo=UTC), "")
     kinds = [part.rpartition("/")[0] for part in wanted.parts]
     book = account.merchant_id, account.id, currency
-    found = db.run(_JOURNALS, *book, first, last, wanted.parts, *cursor, limit, kinds)
+    found = planned(_JOURNALS, *book, first, last, wanted.parts, *cursor, limit, kinds)
     return {journal_id: wanted.sign * amount for journal_id, amount in found}

@@ -17,6 +17,7 @@ from reconciliation.finance import ageing
 from reconciliation.finance.codes import ledger_codes
 from reconciliation.finance.months import Month
 from reconciliation.finance.outstanding import open_mismatches
+from reconciliation.finance.queries import planned
 from reconciliation.finance.spreadsheets import Cell, Table
 from reconciliation.finance.statement import statements
 from reconciliation.models import Closing, Import
@@ -166,7 +167,7 @@ def matched(month: Month) -> Table:
         for account_id in names:
             cuts = [cut for (cut,) in db.run(_CUTS, account_id, day, ROWS_PER_READ)]
             for start, end in pairwise([*cuts, 2**63 - 1]):
-                for row in db.run(_ROWS, account_id, day, start, end, files, wanted):
+                for row in planned(_ROWS, account_id, day, start, end, files, wanted):
                     settled = (to_major(amount, row[7]) for amount in row[4:7])
                     yield [day, names[row[1]], *row[1:4], *settled, row[7], to_major(*row[8:10]), *row[9:]]
 

@@ -35,10 +35,10 @@ def bundle(settled):
 
 def test_a_closed_month_exports_the_same_bytes_after_a_late_capture(settled):
     """B20."""
-    late = settled.authorized(amount=4400)
     move_to(settled, 2026, 3, 5, 9)
-    settled.sandbox.force_capture(late.reference)
-    settled.webhooks()
+    late = settled.create("pm_sandbox_silent", 4400, capture="automatic")
+    settled.work("calls")
+    assert late.operations() == ["authorize:unknown"]
     move_to(settled, 2026, 4, 3, 9)
     while_open = everything(settled.march)
     closing.close(settled.march, actor="ana")
@@ -47,7 +47,6 @@ def test_a_closed_month_exports_the_same_bytes_after_a_late_capture(settled):
     before = everything(settled.march)
 
     books.take_report(settled)
-    settled.wait(minutes=1)
     codes.save_codes(settled.merchant.id, {(settled.account.id, "bank"): "572"}, actor="ana")
 
     assert everything(settled.march) == before

@@ -38,7 +38,7 @@ def test_a_settled_month_runs_from_its_captures_down_to_nothing(settled):
 
 
 def test_each_currency_of_a_conversion_has_its_own_waterfall(shop):
-    shop.sandbox.control("set_settlement", currency="GBP", rate="0.8")
+    shop.sandbox.control("set_settlement", currency="GBP", rate=0.8)
     sell(shop, 5000, currency="USD")
     books.pay_out(shop)
 
