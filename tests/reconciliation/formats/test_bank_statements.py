@@ -82,6 +82,32 @@ def test_mt940_dates_cross_new_year_and_survive_february_30(read, sample, dates,
     assert (row.day, row.value_day) == (booked, valued)
 
 
+@pytest.mark.parametrize(
+    ("name", "old", "new"),
+    [
+        ("mt940.sta", "1227,N", "1227.00N"),
+        ("mt940.sta", "NTRFNONREF//B1", "//B1"),
+        ("mt940.sta", "NONREF//B1", "NONREF//B1\nMORE\nAND MORE"),
+        ("mt940.sta", "{4:\n:20:", "{4::20:"),
+        ("mt940.sta", "52/1", "202652/001"),
+        ("mt940.sta", "2603170316", "2602280230"),
+        ("mt940.sta", "2603170316", "2603170000"),
+        ("mt940.sta", ":62F:C260317EUR", ":62F:C260230"),
+        ("statement.ofx", "<TRNTYPE>CREDIT", "<TRNTYPE>CREDIT<CHECKNUM>"),
+    ],
+)
+def test_what_banks_write_beside_the_standard_loses_no_entry(read, sample, name, old, new):
+    rows, controls = read(sample(name, old, new))
+    assert ([row.net for row in rows], controls.failed_checks) == ([122700, -80000], [])
+    assert "Rent for March" in rows[1].text
+
+
+def test_long_mt940_references_stay_whole(read, sample):
+    ours, theirs = "po_1234567890abcdefghijklmn", "B" * 30
+    row = read(sample("mt940.sta", "NONREF//B1", f"{ours}//{theirs}"))[0][0]
+    assert (ours in row.text, row.bank_reference) == (True, theirs)
+
+
 def test_each_account_of_an_ofx_file_is_its_own_statement(read, sample):
     text = sample("statement.ofx")
     first = text[text.index("<STMTRS>") : text.index("</STMTTRNRS>")]
