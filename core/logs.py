@@ -27,7 +27,9 @@ MAX_MESSAGE = 500
 
 # For what libraries put in their own messages, such as a path or an address.
 _SENSITIVE = re.compile(
-    r"(?<![a-z0-9])(?:ck|ct|sk|rk|whsec)_[\w+/=]+|(?<=://)[^\s/]+(?=@)|[\w.+-]+@[\w.-]+|(?<![a-z0-9_])\d(?:[ -]?\d){12,}"
+    r"(?<![a-z0-9])(?:ck|ct|sk|rk|whsec)_[\w+/=]+"  # Keys and tokens.
+    r"|(?<=://)[^\s/]+(?=@)|[\w.+-]+@[\w.-]+"  # A URL's password, and an e-mail address.
+    r"|(?<![a-z0-9_])\d(?:[ -]?\d){12,}"  # A card number.
 )
 # Celery hands its log the text of the exception under these names.
 _WITHHELD = dict.fromkeys(("exc", "traceback", "args", "kwargs"), "(withheld)")

@@ -25,6 +25,7 @@ CONNECT_SECONDS = 5.0
 OPEN_FILES = 8192
 
 _NAT64 = ip_network("64:ff9b::/96")
+_GLOBAL_UNICAST = ip_network("2000::/3")
 _running: set[asyncio.Task[None]] = set()
 # `cache` lets threads that come together each make a loop, and the sessions work on only one.
 _starting = threading.Lock()
@@ -101,7 +102,9 @@ def is_allowed(host: str) -> bool:
         address = address.ipv4_mapped or address.sixtofour or embedded or address
     if any(address in network for network in settings.PRIVATE_ENDPOINT_NETWORKS):
         return True
-    return address.is_global and not address.is_multicast
+    # Python calls some local IPv6 ranges global, such as fec0::/10 and 64:ff9b:1::/48.
+    assigned = not isinstance(address, IPv6Address) or address in _GLOBAL_UNICAST
+    return assigned and address.is_global and not address.is_multicast
 
 
 def _public_socket(address_info: Any) -> socket.socket:

@@ -140,7 +140,10 @@ def _read(gateway: Gateway, receipt: Receipt) -> Reading:
         return Reading(
             irrelevant=f"It is from {'live' if receipt.live else 'test'} mode, and the account is not."
         )
-    return gateway.adapter.read(gateway.account, open_body(receipt) or b"")
+    reading = gateway.adapter.read(gateway.account, open_body(receipt) or b"")
+    for fact in reading.facts:
+        fact.check()
+    return reading
 
 
 def _conclude(read: Sequence[tuple[Claimed, Receipt, Reading]]) -> None:

@@ -132,7 +132,7 @@ def _lanes() -> Iterator[Metric]:
 
 
 def _cases() -> Iterator[Metric]:
-    groups = list(
+    groups: list[Any] = list(
         Case.objects.filter(resolved_at=None)
         .values("queue", "reason")
         .annotate(

@@ -12,9 +12,9 @@ from core.problems import Problem, read_body
 # A 3DS result, the largest real body, stays under 50 kB.
 MAX_BODY_BYTES = 128 * 1024
 MAX_DEPTH = 8
-# Each value, and each group of digits in a text, is screened. Full metadata and options hold about 100 values.
+# Each value, and each group of digits in a text, is screened. Both limits are above what full metadata holds.
 MAX_VALUES = 1000
-MAX_DIGIT_GROUPS = 5000
+MAX_DIGIT_GROUPS = 13_000
 
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 _DIGIT_GROUPS = re.compile(r"(?<![A-Za-z0-9])\d+(?:[ .\-]\d+)*(?![A-Za-z0-9])", re.ASCII)
@@ -110,7 +110,7 @@ def _holds_card_data(text: str) -> bool:
     if _CODE_IN_TEXT.search(text):
         return True
     for found in _DIGIT_GROUPS.findall(text) if len(text) >= 13 else ():
-        groups = re.split(r"\D", found)
+        groups = re.split(r"\D", found) if len(found) >= 13 else []
         # A number may be followed or preceded by its expiry, so every run of whole groups is tried.
         for start in range(len(groups)):
             digits = ""

@@ -7,6 +7,9 @@ from typing import Any
 
 import orjson
 
+# Above any provider's ids, tags and codes, and short enough for an index.
+MAX_TEXT = 600
+
 
 class About(StrEnum):
     AUTHORIZE = "authorize"
@@ -29,7 +32,7 @@ class Outcome(StrEnum):
     ACTION_REQUIRED = "action_required"
     # Of an authorization: the buyer has acted, and we must now complete the authentication.
     APPROVED = "approved"
-    # Of an authorization: the provider ended the hold or the challenge.
+    # Of an authorization: the provider ended the hold or the challenge. An amount says how much was left.
     EXPIRED = "expired"
 
     # Of a capture or refund: it ended up undone, perhaps after a success that we have yet to hear of.
@@ -97,6 +100,15 @@ class Fact:
     rank: int = 1
     # The source could not have carried the operation's own tag, so its absence does not mean "not ours".
     anonymous: bool = False
+
+    def check(self) -> None:
+        """Raises ValueError if a payload of an unforeseen shape has left something here that cannot be stored."""
+        references = (self.tag, self.attempt_reference, self.reference, self.alias, self.capture_reference)
+        for text in (*references, self.currency, self.detail, self.card_brand, self.card_last4):
+            if not isinstance(text, str) or len(text) > MAX_TEXT or "\x00" in text:
+                raise ValueError("a reference or a code is not a short text")
+        if self.amount is not None and not 0 <= self.amount < 2**63:
+            raise ValueError("an amount is out of range")
 
     def to_json(self) -> dict[str, Any]:
         return orjson.loads(orjson.dumps({name: value for name, value in asdict(self).items() if value}))

@@ -1,0 +1,177 @@
+import base64
+
+import pytest
+from django.core import mail
+from django.core.mail.backends.locmem import EmailBackend
+from django.utils import timezone
+from standardwebhooks import Webhook
+
+from console import tasks
+from console.monitoring import alerts, marks
+from console.monitoring.models import FIRING, Alert
+from core.cases import CaseDraft, Reason, close_cases, open_cases
+from core.models import Case, Lane, LaneState, Merchant
+from core.outbox import lanes
+from payments import accounts
+from tests.fixtures import books
+from tests.fixtures.cases import bad_release, flood, strangers_charge
+from tests.fixtures.console import url
+from tests.fixtures.monitoring import recorder
+from tests.fixtures.world import at_once
+
+SECRET = base64.b64encode(b"s" * 24).decode()
+
+
+@pytest.fixture
+def world(stripe_world):
+    return stripe_world
+
+
+@pytest.fixture
+def hook(settings):
+    with recorder() as server:
+        settings.ALERT_EMAILS = ["ops@example.com"]
+        settings.ALERT_WEBHOOK_URL, settings.ALERT_WEBHOOK_SECRET = server.url, SECRET
+        server.told = lambda: [
+            (alert["kind"], alert["status"])
+            for headers, body in server.requests
+            for alert in Webhook(SECRET).verify(body, dict(headers))["alerts"]
+        ]
+        yield server
+
+
+def look(world, *, seconds=15, dead=()):
+    """Time passes, every process that is not `dead` shows life, and a web process looks."""
+    world.jump(seconds=seconds)
+    for lane in set(Lane.values) - set(dead):
+        lanes.beat(lane)
+    if marks.UPKEEP not in dead:
+        marks.put(marks.UPKEEP, timezone.now())
+    alerts.watch()
+    return sorted(Alert.objects.filter(FIRING).values_list("kind", flat=True))
+
+
+def test_a_healthy_service_raises_nothing(world, hook):
+    world.paid()
+    world.authorized()
+    assert (look(world, seconds=3600), mail.outbox, hook.requests) == ([], [], [])
+
+
+def test_one_case_stuck_since_yesterday_is_named_among_900_fresh_ones(world, hook, staff):
+    strangers_charge(world)
+    stuck = Case.objects.get()
+    world.jump(days=1)
+    fresh = {"reason": Reason.UNKNOWN_ORDER, "summary": "", "merchant_id": world.merchant.id}
+    open_cases([CaseDraft(key=f"k{n}", subject=f"s{n}", **fresh) for n in range(900)])
+
+    assert look(world) == ["overdue_case"]
+    [message] = mail.outbox
+    assert f"red queue: 1. The oldest, {stuck.id}, has waited 1 day" in message.body
+    assert hook.told() == [("overdue_case", "firing")]
+    for page in ("index", "alerts", "payments"):
+        assert "past their age limit in the red queue" in staff("operator").get(url(page)).text
+    other = Merchant.objects.create(id="mer_other", name="Other", mode="test")
+    for page in ("index", "alerts"):
+        assert stuck.id not in staff("operator", merchants=[other]).get(url(page)).text
+
+
+def test_one_job_stuck_since_yesterday_is_named_among_fresh_ones(world):
+    stuck = world.create().operations("authorize")[0]["id"]
+    world.jump(days=1)
+    for _ in range(5):
+        world.create()
+    assert look(world) == ["old_backlog"]
+    assert Alert.objects.values_list("subject", "count").get() == (stuck, 1)
+
+
+def test_4000_receipts_parked_with_one_error_are_one_alert_and_one_all_clear(world, hook, settings):
+    with bad_release(settings):
+        world.create(capture="automatic")
+        world.settle()
+    flood(3999)
+    world.jump(seconds=15)
+    for seconds in (15, 15, 7200, 86400):
+        assert look(world, seconds=seconds) == ["parked_work"]
+    assert (Alert.objects.get().count, len(mail.outbox), len(hook.requests)) == (4000, 1, 1)
+
+    close_cases(Case.objects.values_list("key", flat=True), "Replayed.")
+    assert (look(world), look(world, seconds=60), look(world)) == (["parked_work"], [], [])
+    assert [each.subject for each in mail.outbox] == [
+        "[Cuadre] Firing: Parked work",
+        "[Cuadre] Resolved: Parked work",
+    ]
+    # The audit wants a case for each parked receipt.
+    Case.objects.update(resolved_at=None)
+
+
+def test_a_transaction_that_we_lack_alerts_at_once_and_more_of_them_later(world, hook, scrape):
+    def capture_unannounced():
+        world.sandbox.force_capture(world.authorized().reference)
+        world.webhooks()
+        books.pay_out(world)
+        world.work()
+
+    capture_unannounced()
+    assert look(world) == ["high_risk_mismatch"]
+    metric = scrape()
+    assert metric("mismatches") == metric("high_risk_mismatches") == metric("alerts") == 1
+    capture_unannounced()
+    look(world)
+    assert len(mail.outbox) == 1
+    look(world, seconds=5 * 3600)
+    assert len(mail.outbox) == 2
+
+
+def test_an_unknown_operation_alerts_once_it_is_old_and_until_it_is_settled(world):
+    world.sandbox.set_outage("503")
+    world.create()
+    world.work()
+    assert (look(world), look(world, seconds=900)) == ([], ["old_unknown"])
+    world.sandbox.set_outage(None)
+    world.settle()
+    assert look(world, seconds=60) == []
+
+
+def test_refused_credentials_alert_until_the_key_is_replaced(world):
+    accounts.save_account(world.account, credentials={"secret_key": "sk_test_revoked"}, actor="test")
+    order = world.create()
+    world.work()
+    assert look(world) == ["refused_credentials"]
+    good = {"secret_key": world.sandbox.credentials["secret_key"]}
+    accounts.save_account(world.account, credentials=good, actor="test")
+    world.wait(seconds=30)
+    assert (look(world, seconds=60), order.status) == ([], "authorized")
+
+
+def test_a_dead_worker_and_a_dead_beat_are_noticed_and_sent_without_either(world, hook):
+    assert look(world) == look(world, seconds=30, dead=[Lane.CALLS]) == []
+    assert look(world, seconds=40, dead=[Lane.CALLS]) == ["dead_worker"]
+    assert "served calls" in mail.outbox[0].body
+    assert look(world, seconds=70, dead=[*Lane.values, marks.UPKEEP]) == ["dead_beat"]
+
+    world.jump(seconds=70)
+    LaneState.objects.update(heartbeat_at=timezone.now())
+    tasks.watch()
+    assert not Alert.objects.filter(FIRING).exists()
+    assert len(mail.outbox) == 3
+
+
+def test_processes_that_look_at_once_send_one_message(world, hook):
+    at_once(*[alerts.watch] * 4)
+    assert (len(mail.outbox), hook.told()) == (1, [("dead_beat", "firing")])
+
+
+def test_each_channel_is_tried_until_it_works_and_holds_up_no_other(world, hook, monkeypatch):
+    def down(self, messages):
+        raise OSError
+
+    with monkeypatch.context() as patch:
+        patch.setattr(EmailBackend, "send_messages", down)
+        hook.status = 500
+        look(world, dead=[Lane.CALLS])
+        hook.status = 200
+        look(world, dead=[Lane.CALLS])
+    for _ in range(2):
+        look(world, dead=[Lane.CALLS])
+    assert (len(mail.outbox), len(hook.requests)) == (1, 2)
+    assert len({headers["webhook-id"] for headers, _ in hook.requests}) == 1
