@@ -178,7 +178,8 @@ def _ended(dossier: Dossier, attempt: Operation, fact: Fact, source: Source, cod
         only_the_rest = code is Code.EXPIRED or captures[0].amount < attempt.amount
         return Verdict.OLD_NEWS if only_the_rest else conflicts.contradiction(dossier, captures[0], fact)
     capture = dossier.open_on(attempt, Kind.CAPTURE)
-    if capture and _may_have_taken_money(capture, attempt, source):
+    only_the_rest = code is Code.EXPIRED and not attempt.failed and 0 < (fact.amount or 0) < attempt.amount
+    if only_the_rest or (capture and _may_have_taken_money(capture, attempt, source)):
         return Verdict.WAITING
     if capture:
         capture.fail(dossier.now, code)

@@ -11,9 +11,11 @@ from core.outbox import handlers, queue
 from core.outbox.drain import Drain
 from core.outbox.handlers import Call, Handler
 from core.outbox.queue import NewJob
+from payments.apply import Evidence, apply
 from payments.providers.facts import About, Fact, Outcome
 from payments.providers.paypal.resources import order_facts
 from payments.rules import money
+from payments.rules.dossier import Source
 from tests.fixtures.world import captured
 from tests.payments import test_rules_without_look_up as rules
 from tests.payments.test_rules_without_look_up import CAPTURED, REVERSED, hear, kinds_booked, sent
@@ -102,3 +104,16 @@ def test_a_busy_worker_that_is_told_to_stop_rests_while_its_last_calls_end(db, m
     worker.run(keep_going)
     # Only a saturated turn goes without a pause.
     assert full_turns.count(True) == 1
+
+
+@pytest.mark.parametrize("expiry_first", [True, False])
+def test_the_expiry_of_a_remainder_does_not_make_its_capture_stray(stripe_world, expiry_first):
+    world = stripe_world
+    order = world.authorized()
+    known = {"attempt_reference": order.reference, "currency": "EUR"}
+    facts = [
+        Fact(About.AUTHORIZE, Outcome.EXPIRED, amount=2200, **known),
+        Fact(About.CAPTURE, Outcome.SUCCEEDED, reference="in-the-dashboard", amount=5000, **known),
+    ]
+    apply([Evidence(world.account.id, Source.WEBHOOK, fact) for fact in facts[:: 1 if expiry_first else -1]])
+    assert (order.status, order.journals()) == ("captured", [captured(5000)])

@@ -126,7 +126,7 @@ def _fact(signed: Signed, item: Json) -> Fact | None:
     if event == "AUTHORISATION":
         return Fact(About.AUTHORIZE, Outcome.SUCCEEDED, attempt_reference=signed.reference, **_money(signed))
     if event in _EXPIRIES:
-        return Fact(About.AUTHORIZE, Outcome.EXPIRED, attempt_reference=payment)
+        return Fact(About.AUTHORIZE, Outcome.EXPIRED, attempt_reference=payment, **_money(signed))
     if event in _DISPUTES:
         outcome, rank = _DISPUTES[event]
         known = {"reference": signed.reference, "attempt_reference": payment, **_money(signed)}
