@@ -14,7 +14,7 @@ RECORDS = {
     "bai2.txt": r"^16,.*?(?=^49,)",
     "camt053.xml": r"<Ntry>.*</Ntry>",
     "mt940.sta": r"^:61:.*(?=^:62F:)",
-    "paypal_api.json": r".*",
+    "paypal_api.json": r'\{\s*"transaction_info".*\}(?=\s*\]\s*[,}])',
     "paypal_stl.csv": r"^SB,.*?(?=^SF,)",
     "statement.ofx": r"<STMTTRN>.*</STMTTRN>",
     "stripe_api.jsonl": r".*",
@@ -23,11 +23,14 @@ RECORDS = {
 
 def read(sample: Path, copies: int) -> tuple[int, float]:
     text = sample.read_text()
-    if sample.suffix == ".json":
-        text = text.replace("\n", "") + "\n"
+    separator = "," if sample.suffix == ".json" else ""
     pattern = RECORDS.get(sample.name, r"(?<=\n).*")
     data = re.sub(
-        pattern, lambda found: found[0] * copies, text, count=1, flags=re.DOTALL | re.MULTILINE
+        pattern,
+        lambda found: separator.join([found[0]] * copies),
+        text,
+        count=1,
+        flags=re.DOTALL | re.MULTILINE,
     ).encode()
     began = time.process_time()
     rows = sum(1 for _ in open_report(io.BytesIO(data), Options()).rows())

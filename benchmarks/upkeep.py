@@ -50,7 +50,8 @@ async def outage(bench: Bench, options: Namespace) -> None:
         for group in held
     )
     print(
-        f"drained in {seconds:.0f} s, {BACKLOG / seconds:.0f}/s against a limit of {limit:.0f}; {refused:.1%} of calls refused"
+        f"drained in {seconds:.0f} s, {BACKLOG / seconds:.0f}/s against a limit of {limit:.0f}; "
+        f"{refused:.1%} of calls refused"
     )
     print(
         f"the slowest new checkout took {waited:.1f} s; the nearer deadlines went {late - soon:.0f} s earlier"
