@@ -53,7 +53,7 @@ def recover(
             continue
         try:
             findings += _list(gateway, recovery.since)
-        except ProviderError as error:
+        except (ProviderError, ValueError, KeyError) as error:
             unsettled[account_id] = f"{gateway.adapter.label} could not be read: {error}."
     # The provider's word goes first, so that the shop's only fills its gaps.
     adopted, left_over = rebuild([*findings, *record])

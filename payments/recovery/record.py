@@ -68,7 +68,8 @@ def _note(payments: defaultdict[str, _Seen], line: Json) -> None:
 def _findings(payment_id: str, seen: _Seen) -> Iterator[Finding]:
     snapshots = sorted(seen.snapshots, key=lambda each: each["version"])
     payment = snapshots[-1] if snapshots else _as_restored(payment_id)
-    operations, account_of = {each["id"]: each for each in seen.accepted}, {}
+    operations = {each["id"]: each for each in seen.accepted}
+    account_of: Json = {}
     for snapshot in snapshots:
         for operation in snapshot["operations"]:
             operations[operation["id"]] = operation
@@ -80,7 +81,7 @@ def _findings(payment_id: str, seen: _Seen) -> Iterator[Finding]:
     for operation_id, operation in sorted(operations.items()):
         if not _matters(operation, first=not attempt):
             continue
-        account_id = account_of.get(operation_id, payment["provider_account"])
+        account_id = account_of.get(operation_id) or payment["provider_account"]
         if accounts.find_gateway(account_id) is None:
             raise ValueError(f"this database has no account {account_id}")
         attempt = operation if operation["kind"] == Kind.AUTHORIZE else attempt
