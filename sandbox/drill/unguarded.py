@@ -3,7 +3,6 @@
 import runpy
 import sys
 import uuid
-from dataclasses import replace
 from typing import Any
 
 import django
@@ -13,7 +12,7 @@ def _send_under_random_keys() -> None:
     from payments import calls
 
     guarded = calls.request_for
-    calls.request_for = lambda *given: replace(guarded(*given), key=str(uuid.uuid4()))  # type: ignore[assignment]
+    calls.request_for = lambda *given: guarded(*given)._replace(key=str(uuid.uuid4()))
 
 
 def _mail_without_committing_first() -> None:
