@@ -14,7 +14,7 @@ FORM_BYTES = 64 * 1024
 
 
 class ToDisk(TemporaryFileUploadHandler):
-    def handle_raw_input(self, input_data: Any, meta: Any, content_length: int, *_: Any, **__: Any) -> None:
+    def handle_raw_input(self, input_data: Any, META: Any, content_length: int, *_: Any, **__: Any) -> None:
         if content_length > MAX_UPLOAD_BYTES + FORM_BYTES:
             raise RequestDataTooBig(f"An upload may have at most {MAX_UPLOAD_BYTES:,} bytes.")
 

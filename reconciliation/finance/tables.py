@@ -192,7 +192,7 @@ def mismatches(month: Month) -> Table:
             if case.amount is not None and case.currency in EXPONENTS:
                 amount = to_major(case.amount, case.currency)
             account = names.get(case.account_id or ""), case.account_id
-            people = case.owner and case.owner.get_username(), case.opened_at.astimezone(month.zone)
+            people = case.owner.get_username() if case.owner else None, case.opened_at.astimezone(month.zone)
             yield [
                 day,
                 *account,
