@@ -1,8 +1,7 @@
 from celery import shared_task
-from django.utils import timezone
 
 from console import erasure, tallies
-from console.monitoring import alerts, census, marks
+from console.monitoring import alerts, census, conditions
 
 
 @shared_task
@@ -13,7 +12,7 @@ def tally() -> None:
 
 @shared_task
 def watch() -> None:
-    marks.put(marks.UPKEEP, timezone.now())
+    conditions.note_upkeep()
     alerts.watch()
 
 

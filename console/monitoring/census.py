@@ -1,6 +1,5 @@
 """Counts the payments in each state, in the background, so that a scrape reads nine rows."""
 
-import time
 from datetime import timedelta
 
 from django.db.models import Count
@@ -14,27 +13,25 @@ from payments.models import Payment
 NAME = "cuadre_payments"
 COUNTED = "census_counted"
 _TURN = "census"
-# After a count it rests this many times as long, so it takes 1% of a core however large the table is.
-REST = 100
+# After a count it rests a second for so many payments, which keeps its share of a core the same at any size.
+PAYMENTS_PER_SECOND = 50_000
 LEASE = timedelta(minutes=10)
 
 
 def take() -> None:
     if not marks.take_turn(_TURN, LEASE):
         return
-    now, began = timezone.now(), time.monotonic()
-    try:
-        with db.scanning():
-            counts = dict(Payment.objects.values_list("status").annotate(number=Count("*")))
-        Sample.objects.bulk_create(
-            [
-                Sample(name=NAME, labels=each, part="", value=counts.get(each, 0))
-                for each in Payment.Status.values
-            ],
-            update_conflicts=True,
-            update_fields=["value"],
-            unique_fields=["name", "labels", "part"],
-        )
-        marks.put(COUNTED, now)
-    finally:
-        marks.put(_TURN, now + timedelta(seconds=(time.monotonic() - began) * REST))
+    now = timezone.now()
+    with db.scanning():
+        counts = dict(Payment.objects.values_list("status").annotate(number=Count("*")))
+    Sample.objects.bulk_create(
+        [
+            Sample(name=NAME, labels=each, part="", value=counts.get(each, 0))
+            for each in Payment.Status.values
+        ],
+        update_conflicts=True,
+        update_fields=["value"],
+        unique_fields=["name", "labels", "part"],
+    )
+    marks.put(COUNTED, now)
+    marks.put(_TURN, now + timedelta(seconds=sum(counts.values()) / PAYMENTS_PER_SECOND))

@@ -32,6 +32,8 @@ KINDS = {
 # Work that flows is done in seconds, and retries bridge a restart or a short outage well within this.
 TOO_OLD = timedelta(minutes=15)
 IN_DOUBT_SINCE = Coalesce("first_sent_at", "created_at")
+# When the timed tasks last came back. The lanes then get a minute to be woken.
+_RESUMED = "upkeep_resumed"
 
 # These have an alert of their own, which names the oldest, so a bad release raises one and not two.
 _PARKED = Q(reason=Reason.TECHNICAL_ERROR) & ~Q(key__startswith="credentials:")
@@ -56,18 +58,29 @@ def heartbeats() -> dict[str, datetime | None]:
     return {lane: seen.get(lane) for lane in Lane.values} | {marks.UPKEEP: marks.get(marks.UPKEEP)}
 
 
+def note_upkeep() -> None:
+    now = timezone.now()
+    if _is_silent(marks.get(marks.UPKEEP), now):
+        marks.put(_RESUMED, now)
+    marks.put(marks.UPKEEP, now)
+
+
+def _is_silent(last: datetime | None, now: datetime) -> bool:
+    return last is None or last < now - lanes.SILENCE
+
+
 def troubles() -> list[Trouble]:
     now = timezone.now()
-    silent = [lane for lane, at in heartbeats().items() if at is None or at < now - lanes.SILENCE]
-    return [*_silence(silent), *_backlog(now, silent), *_unknowns(now), *_credentials(), *_cases(now)]
+    silent = [lane for lane, at in heartbeats().items() if _is_silent(at, now)]
+    return [*_silence(now, silent), *_backlog(now, silent), *_unknowns(now), *_credentials(), *_cases(now)]
 
 
-def _silence(silent: list[str]) -> Iterator[Trouble]:
+def _silence(now: datetime, silent: list[str]) -> Iterator[Trouble]:
     if marks.UPKEEP in silent:
         # Idle lanes are then not woken either, so their silence says nothing.
         summary = "No timed task has run for a minute. Beat, the upkeep worker or Redis is down."
         yield Trouble("dead_beat", "", summary)
-    elif silent:
+    elif silent and _is_silent(marks.get(_RESUMED), now):
         yield Trouble(
             "dead_worker", "", f"No worker has served {', '.join(silent)} for a minute.", len(silent)
         )

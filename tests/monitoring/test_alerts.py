@@ -156,6 +156,12 @@ def test_a_dead_worker_and_a_dead_beat_are_noticed_and_sent_without_either(world
     assert len(mail.outbox) == 3
 
 
+def test_a_service_that_is_starting_has_a_minute_to_wake_its_lanes(world):
+    tasks.watch()
+    assert not Alert.objects.exists()
+    assert look(world, seconds=65, dead=[Lane.IMPORTS]) == ["dead_worker"]
+
+
 def test_processes_that_look_at_once_send_one_message(world, hook):
     at_once(*[alerts.watch] * 4)
     assert (len(mail.outbox), hook.told()) == (1, [("dead_beat", "firing")])
