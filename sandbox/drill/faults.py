@@ -14,7 +14,7 @@ from sandbox.drill.stage import Stage
 
 SHORTEST_SECONDS, LONGEST_SECONDS = 0.5, 2.5
 # How long a kill waits for a mail to be on its way, and how often it looks.
-AIM_SECONDS, AIM_POLL_SECONDS = 2, 0.005
+AIM_SECONDS, AIM_POLL_SECONDS = 8, 0.02
 # The calls that one fault strikes at each provider.
 CALLS_STRUCK = 12
 
@@ -39,9 +39,13 @@ def _kill(role: str, stage: Stage, blow: Blow) -> None:
 
 def _kill_during_a_mail(role: str, stage: Stage, blow: Blow) -> None:
     """The worst moment: the server has kept a mail, and the worker has not heard so."""
+    hold = stage.mailbox.with_suffix(".holds") / role
+    hold.touch()
     size, deadline = stage.mailbox.stat().st_size, time.monotonic() + AIM_SECONDS
     while stage.mailbox.stat().st_size == size and time.monotonic() < deadline:
         time.sleep(AIM_POLL_SECONDS)
+    stage[role].kill()
+    hold.unlink()
     _kill(role, stage, blow)
 
 

@@ -10,19 +10,22 @@ from aiosmtpd.smtp import SMTP, Envelope
 
 from sandbox.local.ports import LOOPBACK
 
-# Between keeping a mail and saying so. A kill in this time leaves the sender in doubt.
-DOUBT_SECONDS = 0.1
+POLL_SECONDS = 0.02
 
 
 class Mailbox:
     def __init__(self, path: Path) -> None:
         self._file = path.open("a", buffering=1)
+        self._holds = path.with_suffix(".holds")
+        self._holds.mkdir(exist_ok=True)
 
     async def handle_DATA(self, server: SMTP, session: object, envelope: Envelope) -> str:
         message = email.message_from_bytes(envelope.original_content or b"")
         kept = {"to": envelope.rcpt_tos[0], "id": message["Message-ID"], "subject": message["Subject"]}
         self._file.write(json.dumps(kept) + "\n")
-        await asyncio.sleep(DOUBT_SECONDS)
+        # A file in this folder keeps the sender in doubt, so that a kill can be aimed at that moment.
+        while any(self._holds.iterdir()):
+            await asyncio.sleep(POLL_SECONDS)
         return "250 OK"
 
 
