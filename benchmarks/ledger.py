@@ -7,31 +7,26 @@ the server runs on this machine.
 """
 
 import argparse
-import os
-import secrets
 import statistics
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 
-import django
 import psutil
 
-os.environ.setdefault("DJANGO_SETTINGS_MODULE", "config.settings")
-os.environ.setdefault("REDIS_URL", "redis://unused")
-os.environ.setdefault("CUADRE_SECRET_KEY", secrets.token_urlsafe(48))
-os.environ.setdefault("CUADRE_ENCRYPTION_KEYS", secrets.token_hex(32))
-django.setup()
+from benchmarks.scratch import set_up_django
 
-from django.core.management import call_command  # noqa: E402
-from django.db import transaction  # noqa: E402
-from django.utils import timezone  # noqa: E402
+set_up_django()
 
-from core import db  # noqa: E402
-from core.ids import new_id  # noqa: E402
-from core.models import Merchant, ProviderAccount  # noqa: E402
-from ledger import balances, checks, drafts, posting, projection, seal  # noqa: E402
+from django.core.management import call_command
+from django.db import transaction
+from django.utils import timezone
+
+from core import db
+from core.ids import new_id
+from core.models import Merchant, ProviderAccount
+from ledger import balances, checks, drafts, posting, projection, seal
 
 CHUNK = 20_000
 

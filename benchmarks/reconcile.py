@@ -8,7 +8,6 @@ and is not counted. Exits with 1 if the books are wrong, or the time or memory i
 
 import argparse
 import os
-import secrets
 import subprocess
 import sys
 import tempfile
@@ -16,24 +15,20 @@ import time
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-import django
+from benchmarks.scratch import set_up_django
 
-os.environ.setdefault("DJANGO_SETTINGS_MODULE", "config.settings")
-os.environ.setdefault("REDIS_URL", "redis://127.0.0.1:1")
-os.environ.setdefault("CUADRE_SECRET_KEY", secrets.token_urlsafe(48))
-os.environ.setdefault("CUADRE_ENCRYPTION_KEYS", secrets.token_hex(32))
-django.setup()
+set_up_django()
 
-from django.core.management import call_command  # noqa: E402
-from django.db import connection, transaction  # noqa: E402
+from django.core.management import call_command
+from django.db import connection, transaction
 
-from core import db  # noqa: E402
-from core.ids import new_id  # noqa: E402
-from core.models import Case, Merchant, ProviderAccount  # noqa: E402
-from ledger import balances, posting  # noqa: E402
-from payments import tags  # noqa: E402
-from payments.models import Operation, Payment  # noqa: E402
-from reconciliation.models import Match  # noqa: E402
+from core import db
+from core.ids import new_id
+from core.models import Case, Merchant, ProviderAccount
+from ledger import balances, posting
+from payments import tags
+from payments.models import Operation, Payment
+from reconciliation.models import Match
 
 SECONDS_PER_MILLION, MEGABYTES = 90, 300
 CHUNK = 50_000

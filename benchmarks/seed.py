@@ -16,27 +16,22 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import django
+from benchmarks.scratch import set_up_django
 
-os.environ.setdefault("DJANGO_SETTINGS_MODULE", "config.settings")
-os.environ.setdefault("REDIS_URL", "redis://127.0.0.1:1")
-# Fixed, so that benchmarks/console.py can open the made-up credentials.
-os.environ.setdefault("CUADRE_SECRET_KEY", "benchmark-" * 6)
-os.environ.setdefault("CUADRE_ENCRYPTION_KEYS", "be" * 32)
-django.setup()
+set_up_django()
 
-from django.core.management import call_command  # noqa: E402
-from django.db import connection, transaction  # noqa: E402
-from django.utils import timezone  # noqa: E402
-from tqdm import tqdm  # noqa: E402
+from django.core.management import call_command
+from django.db import connection, transaction
+from django.utils import timezone
+from tqdm import tqdm
 
-from console import tallies  # noqa: E402
-from core.merchants import save_merchant  # noqa: E402
-from core.models import Merchant, ProviderAccount  # noqa: E402
-from ledger import projection, seal  # noqa: E402
-from payments import accounts  # noqa: E402
-from payments.events.endpoints import save_endpoint  # noqa: E402
-from payments.models import Endpoint, Payment  # noqa: E402
+from console import tallies
+from core.merchants import save_merchant
+from core.models import Merchant, ProviderAccount
+from ledger import projection, seal
+from payments import accounts
+from payments.events.endpoints import save_endpoint
+from payments.models import Endpoint, Payment
 
 CHUNK = 10_000
 STATEMENT = Path(__file__).with_suffix(".sql").read_text()
