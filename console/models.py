@@ -1,8 +1,12 @@
+from base64 import b64decode, b64encode
+
 from django.conf import settings
 from django.contrib.postgres.fields import ArrayField
 from django.db import models
+from django_otp.plugins.otp_totp.models import TOTPDevice
 
 from console.monitoring import models as monitoring_models  # noqa: F401
+from core import crypto
 from core.fields import KeyField
 
 
@@ -32,6 +36,21 @@ class Reach(models.Model):
     class Meta:
         default_permissions = ()
         permissions = [(can.removeprefix("console."), label) for can, label in Can.choices]
+
+
+class Authenticator(TOTPDevice):
+    """An authenticator app whose `key` is encrypted. In base64, it fits django-otp's 80 characters."""
+
+    class Meta:
+        proxy = True
+        default_permissions = ()
+
+    @property
+    def bin_key(self) -> bytes:
+        return crypto.decrypt(b64decode(self.key), owner=str(self.user_id))
+
+    def seal(self, key: bytes) -> None:
+        self.key = b64encode(crypto.encrypt(key, owner=str(self.user_id))).decode()
 
 
 class SentForm(models.Model):

@@ -1,5 +1,6 @@
 """Encrypts everything again with the first key, while the service runs."""
 
+from base64 import b64encode
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -7,6 +8,7 @@ import orjson
 from cryptography.exceptions import InvalidTag
 from django.db import models, transaction
 
+from console.models import Authenticator
 from core import audit_log, crypto, db
 from core.models import ProviderAccount, WebhookSecret
 from payments.models import Endpoint
@@ -21,6 +23,15 @@ class Column(NamedTuple):
     owner: str = "id"
     # Rows in one transaction: a few megabytes at most.
     batch: int = 500
+    # It is a library's text column, and holds the ciphertext in base64.
+    is_text: bool = False
+
+    @property
+    def ciphertext(self) -> Any:
+        decoded = models.Func(
+            self.name, models.Value("base64"), function="decode", output_field=models.BinaryField()
+        )
+        return decoded if self.is_text else self.name
 
     def __str__(self) -> str:
         return f"{self.model._meta.db_table}.{self.name}"
@@ -34,6 +45,7 @@ COLUMNS = (
     Column(Endpoint, "old_secret"),
     Column(Receipt, "body"),
     Column(Chunk, "data", batch=8),
+    Column(Authenticator, "key", owner="user_id", is_text=True),
 )
 
 
@@ -58,7 +70,9 @@ def rotate(*, actor: str, check_only: bool = False) -> Iterator[Result]:
 def _outdated(column: Column) -> Iterator[list[Any]]:
     """The ids under another key, from one stretch of the table at a time, so that no statement runs long."""
     key_id = crypto.current_key_id()
-    start = models.Func(column.name, 1, len(key_id), function="substr", output_field=models.BinaryField())
+    start = models.Func(
+        column.ciphertext, 1, len(key_id), function="substr", output_field=models.BinaryField()
+    )
     rows = column.model._default_manager.order_by("pk").values_list("pk", start)
     stretch = list(rows[: column.batch])
     while stretch:
@@ -72,16 +86,18 @@ def _encrypt_again(column: Column, keys: list[Any]) -> tuple[int, int]:
     # Under the row's lock, so a new secret or an erasure is never overwritten. It waits for no row.
     locked = column.model._default_manager.filter(pk__in=keys, **{f"{column.name}__isnull": False})
     rows = locked.select_for_update(no_key=True, skip_locked=True).values_list(
-        "pk", column.owner, column.name
+        "pk", column.owner, column.ciphertext
     )
     sealed = {}
     for key, owner, stored in rows:
         try:
-            sealed[str(key)] = crypto.encrypt(crypto.decrypt(stored, owner=owner), owner=owner).hex()
+            again = crypto.encrypt(crypto.decrypt(stored, owner=str(owner)), owner=str(owner))
         except (crypto.MissingKey, InvalidTag):
             continue
+        sealed[str(key)] = b64encode(again).decode()
+    value = "$2::jsonb ->> id::text" if column.is_text else "decode($2::jsonb ->> id::text, 'base64')"
     db.run(
-        f"UPDATE {column.model._meta.db_table} SET {column.name} = decode($2::jsonb ->> id::text, 'hex')"
+        f"UPDATE {column.model._meta.db_table} SET {column.name} = {value}"
         " WHERE id = ANY($1) AND $2::jsonb ? id::text",
         keys,
         orjson.dumps(sealed).decode(),

@@ -1,6 +1,9 @@
 """The second factor: an authenticator app, and recovery codes for when it is lost."""
 
+import hashlib
 import re
+import secrets
+from base64 import b32encode, b64encode
 
 from django.contrib.auth import SESSION_KEY
 from django.contrib.auth.models import User
@@ -13,9 +16,13 @@ from django_otp.oath import TOTP
 from django_otp.plugins.otp_static.models import StaticDevice, StaticToken
 from django_otp.plugins.otp_totp.models import TOTPDevice
 
+from console.models import Authenticator
 from core import audit_log
+from core.crypto import MissingKey
 
 RECOVERY_CODES = 10
+# Too many to guess from a stored digest, which therefore needs no key.
+_CODE_BYTES = 10
 _APP_CODE = re.compile(r"[0-9]{6}")
 
 
@@ -27,13 +34,19 @@ def _tidy(code: str) -> str:
     return "".join(code.split()).lower()
 
 
+def _digest(code: str) -> str:
+    """Cut to django-otp's 16 characters."""
+    return b64encode(hashlib.sha256(code.encode()).digest()[:12]).decode()
+
+
 @transaction.atomic
 def enrol(user: User, key: str, code: str) -> tuple[Device, list[str]]:
     """Keep the app's key, if the code is its own. Returns the device and the recovery codes."""
     User.objects.select_for_update(no_key=True).get(pk=user.pk)
     if is_enrolled(user):
         raise ValidationError("A device is already enrolled. Log in again.")
-    device, code = TOTPDevice(user=user, name="Authenticator app", key=key), _tidy(code)
+    device, code = Authenticator(user=user, name="Authenticator app"), _tidy(code)
+    device.seal(bytes.fromhex(key))
     generator = TOTP(device.bin_key)
     if not (_APP_CODE.fullmatch(code) and generator.verify(int(code), device.tolerance)):
         raise ValidationError({"code": "That is not the app's code. Check that the phone's clock is right."})
@@ -49,10 +62,14 @@ def verify(user: User, code: str) -> Device:
     from_app = bool(_APP_CODE.fullmatch(code))
     # The refusal is raised after the commit, or it would undo the count of wrong codes.
     with transaction.atomic():
-        app = TOTPDevice.objects.select_for_update().filter(user=user).first()
+        app = Authenticator.objects.select_for_update().filter(user=user).first()
         device = app if from_app else StaticDevice.objects.filter(user=user).first()
         may_try = device is None or device.verify_is_allowed()[0]
-        if app and device and device.verify_token(code):
+        try:
+            right = device is not None and device.verify_token(code if from_app else _digest(code))
+        except MissingKey as error:
+            raise ValidationError(f"Your app's key cannot be opened: {error}. Use a recovery code.") from None
+        if app and right:
             if not from_app:
                 audit_log.record(actor=user.username, action="two_factor.recover", subject=user.username)
             return app
@@ -77,8 +94,8 @@ def replace_codes(user: User) -> list[str]:
 def _new_codes(user: User) -> list[str]:
     StaticDevice.objects.filter(user=user).delete()
     device = StaticDevice.objects.create(user=user, name="Recovery codes")
-    codes = [StaticToken.random_token() for _ in range(RECOVERY_CODES)]
-    StaticToken.objects.bulk_create(StaticToken(device=device, token=code) for code in codes)
+    codes = [b32encode(secrets.token_bytes(_CODE_BYTES)).decode().lower() for _ in range(RECOVERY_CODES)]
+    StaticToken.objects.bulk_create(StaticToken(device=device, token=_digest(code)) for code in codes)
     return codes
 
 

@@ -31,7 +31,7 @@ def test_every_binary_column_is_rotated_or_known_to_be_plain():
         for field in model._meta.fields
         if isinstance(field, models.BinaryField)
     }
-    assert binary == {str(column) for column in rotation.COLUMNS} | PLAIN
+    assert binary == {str(column) for column in rotation.COLUMNS if not column.is_text} | PLAIN
 
 
 def test_everything_opens_without_the_old_key_and_payments_went_on_meanwhile(
