@@ -50,7 +50,7 @@ def apply(batch: Sequence[Evidence], *, actor: str = "system") -> list[Result]:
         ]
 
 
-def _references(fact: Fact) -> list[str]:
+def references_of(fact: Fact) -> list[str]:
     return [
         name for name in (fact.attempt_reference, fact.reference, fact.alias, fact.capture_reference) if name
     ]
@@ -73,13 +73,15 @@ def _match(batch: Sequence[Evidence]) -> list[str | Result]:
             name
             for evidence, owner in zip(batch, tagged, strict=True)
             if not owner
-            for name in _references(evidence.fact)
+            for name in references_of(evidence.fact)
         ]
     )
     matches: list[str | Result] = []
     for evidence, tag, owner in zip(batch, parsed, tagged, strict=True):
         owners = (
-            [owner] if owner else [each for name in _references(evidence.fact) for each in by_reference[name]]
+            [owner]
+            if owner
+            else [each for name in references_of(evidence.fact) for each in by_reference[name]]
         )
         provider = accounts.get_gateway(evidence.account_id).row.provider
         if ours := next((each for each in owners if each.account_id == evidence.account_id), None):

@@ -15,11 +15,12 @@ from core.outbox import queue
 from core.outbox.queue import NewJob
 from core.remedies import Dismiss, Inputs, Remedy
 from payments import store, tags
+from payments.apply import references_of
 from payments.models import Kind, Payment
 from payments.models.payment import of_order
 from payments.providers.facts import Fact
 from payments.remedies.rehearsal import difference, lock_payment
-from payments.remedies.unknowns import evidence_field
+from payments.remedies.unknowns import evidence_field, require_unclaimed
 from payments.rules import repairs
 from payments.rules.dossier import Dossier, Verdict
 from webhooks import inbox, receipts
@@ -74,6 +75,7 @@ class Link(_OnReceipt):
         payment_id = _payment_named(case, inputs["payment"])
         # After the case, for once. Whoever else locks both holds this receipt first, so none waits for us.
         lock_payment(payment_id)
+        require_unclaimed(case, payment_id, references_of(Fact.from_json(case.theirs)))
         before = store.read_for_rehearsal(payment_id)
         after, payment = deepcopy(before), before.payment
         _link(after, case)

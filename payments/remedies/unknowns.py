@@ -3,6 +3,7 @@
 from django import forms
 from django.db.models import Q
 
+from core import db
 from core.approvals import Mandate, Preview
 from core.cases import Reason
 from core.models import Case
@@ -31,6 +32,17 @@ def evidence_field() -> forms.Field:
         max_length=500,
         help_text="Where a second person can see it: a page at the provider, a report or a support ticket.",
     )
+
+
+def require_unclaimed(case: Case, payment_id: str, references: list[str]) -> None:
+    """One movement at the provider is booked to one payment. Call it with that payment locked."""
+    # Two people who give one reference to two payments share no row, so they take turns here.
+    db.run("SELECT pg_advisory_xact_lock(hashtextextended($1, 0))", f"references:{case.account_id}")
+    holders = Operation.objects.filter(
+        Q(provider_reference__in=references) | Q(alias__in=references), account_id=case.account_id
+    )
+    if other := holders.exclude(payment_id=payment_id).first():
+        raise Refused(f"That reference belongs to payment {other.payment_id}.")
 
 
 class AskProvider(OnPayment):
@@ -99,11 +111,7 @@ class SettleUnknown(Repair):
                 raise Refused(
                     "Give the provider's reference, or its own notice would be booked a second time."
                 )
-            holders = Operation.objects.filter(
-                Q(provider_reference=reference) | Q(alias=reference), account_id=case.account_id
-            )
-            if other := holders.exclude(payment_id=case.payment_id).first():
-                raise Refused(f"That reference belongs to payment {other.payment_id}.")
+            require_unclaimed(case, case.payment_id, [reference])
         return super().preview(case, inputs)
 
     def repair(self, dossier: Dossier, case: Case, inputs: Inputs) -> None:
