@@ -84,6 +84,8 @@ class Outcome(NamedTuple):
 
 Planner = Callable[[Arguments], Plan]
 _PLANNERS: dict[str, Planner] = {}
+# Each raises Refused for as long as no action may run. Requests for approval keep waiting meanwhile.
+GATES: list[Callable[[], None]] = []
 
 
 def action(name: str) -> Callable[[Planner], Planner]:
@@ -105,6 +107,7 @@ def plan(name: str, arguments: Arguments) -> Plan:
 @transaction.atomic
 def submit(name: str, arguments: Arguments, *, operator: User, reason: str, seen: str) -> Outcome:
     """Run the action whose digest the operator has `seen`, or ask for its approval. Raises Refused."""
+    _pass_gates()
     planned = _PLANNERS[name](arguments)
     require(operator, planned.permission, planned.merchant_id)
     reason = require_reason(reason)
@@ -137,6 +140,7 @@ def approve(approval_id: str, *, operator: User, note: str = "") -> Outcome:
     require(operator, APPROVE, asked.merchant_id)
     if operator == asked.requested_by:
         raise NotPermitted("You asked for this, so someone else must approve it.")
+    _pass_gates()
     try:
         with transaction.atomic():
             # The plan's locks come first, as they do in `submit`.
@@ -172,6 +176,11 @@ def _decide(approval_id: str, status: str, operator: User, note: str) -> None:
     approval.decided_by, approval.decided_at = operator, timezone.now()
     approval.save(update_fields=["status", "note", "decided_by", "decided_at"])
     _audit(approval, f"approval.{status}", operator, note)
+
+
+def _pass_gates() -> None:
+    for gate in GATES:
+        gate()
 
 
 def _require_unchanged(planned: Plan, seen: str) -> None:

@@ -5,12 +5,15 @@ class PaymentsConfig(AppConfig):
     name = "payments"
 
     def ready(self) -> None:
+        from core import approvals
         from core.models import Lane
         from core.outbox import handlers
         from payments import accounts, calls, remedies
         from payments.events import deliver, mail, publish
+        from payments.recovery.state import refuse_operators_while_recovering
 
         handlers.register(calls.Send(), calls.LookUp(), calls.Watch(), deliver.Deliver(), mail.Mail())
         handlers.LIMITS[Lane.CALLS] = accounts.call_limits
         handlers.LIMITS[Lane.EFFECTS] = publish.effect_limits
+        approvals.GATES.append(refuse_operators_while_recovering)
         remedies.register()

@@ -18,7 +18,7 @@ from console.standing import standing
 from console.templatetags.console import host, link, money
 from core import approvals, audit_log, operators
 from payments import store
-from payments.events.effects import send_again
+from payments.events import effects
 from payments.models import Effect, Endpoint, Payment
 from payments.rules.dossier import Dossier
 from payments.rules.money import refundable
@@ -89,14 +89,16 @@ def _ask(request: StaffRequest, dossier: Dossier, verb: str, available: int | No
 
 @action("deliveries/<effect_id>/resend/", needs=Can.REPAIR)
 def resend_delivery(request: StaffRequest, effect_id: str) -> HttpResponse:
-    # Mail is not idempotent, so it is sent again only through its case.
-    effect = find(request.user, Effect.objects.exclude(target=Effect.MAIL).select_related("event"), effect_id)
-    event = effect.event
+    effect = find(request.user, Effect.objects.select_related("event"), effect_id)
+    event, is_mail = effect.event, effect.target == Effect.MAIL
     back = reverse("admin:payment", args=[event.payment_id])
 
     @transaction.atomic
     def do(given: dict[str, Any]) -> HttpResponse:
-        if not send_again(effect.id):
+        # Mail is not idempotent. One that failed or is in doubt is sent again only through its case.
+        if is_mail and effects.lock([effect.id])[effect.id].status != Effect.Status.SKIPPED:
+            raise ValidationError("Only a mail that was skipped can be sent from here.")
+        if not effects.send_again(effect.id):
             messages.info(request, "This delivery is already under way.")
             return redirect(back)
         audit_log.record(
@@ -114,11 +116,13 @@ def resend_delivery(request: StaffRequest, effect_id: str) -> HttpResponse:
         ReasonForm(posted(request)),
         do,
         title="Resend a delivery",
-        lead="It goes out under the same event id, so a shop that already has it will know it for a repeat.",
+        lead="The customer may already have it. Look in the mail server's log first."
+        if is_mail
+        else "It goes out under the same event id, so a shop that already has it will know it for a repeat.",
         facts=[
             ("Event", event.type),
             ("Payment", link(event.payment_id)),
-            ("To", host(Endpoint.objects.get(id=effect.target).url)),
+            ("To", "The customer" if is_mail else host(Endpoint.objects.get(id=effect.target).url)),
         ],
         button="Resend",
         back=back,

@@ -4,6 +4,7 @@ from datetime import datetime
 
 from django.conf import settings
 
+from core import operators
 from core.recent import recent
 from payments.models import Recovery
 from payments.rules.requests import Refused
@@ -16,11 +17,21 @@ def _latest() -> Recovery | None:
     return Recovery.objects.order_by("id").last()
 
 
+def _is_recovering() -> bool:
+    latest = _latest()
+    return settings.HOLD or (latest is not None and latest.ended_at is None)
+
+
 def refuse_while_recovering() -> None:
     """Until the lost keys and orders are back, a repeated request would pass for a new one."""
-    latest = _latest()
-    if settings.HOLD or (latest and latest.ended_at is None):
+    if _is_recovering():
         raise Refused(RECOVERING, "A restored backup is being brought level. Send the same request later.")
+
+
+def refuse_operators_while_recovering() -> None:
+    """Their previews would rest on payments that lack whatever happened after the backup."""
+    if _is_recovering():
+        raise operators.Refused("A restored backup is being brought level. Try again when that has ended.")
 
 
 def may_have_been_handled(asked_at: datetime) -> bool:
