@@ -104,7 +104,8 @@ class Ship(Repair):
     def warnings(self, case: Case, inputs: Inputs) -> list[str]:
         dossier = dossier_of(case)
         payment, warnings = dossier.payment, []
-        if short := payment.amount - money.totals(dossier).kept:
+        # A refund that is on its way and a lost dispute count as gone.
+        if short := payment.amount - money.refundable(dossier):
             warnings.append(f"The order ships {format_money(short, payment.currency)} short of its price.")
         if case.reason == Reason.STRAY_MONEY:
             warnings.append("The buyer may still have paid twice. That stays held, in a case of its own.")

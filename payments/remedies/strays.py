@@ -42,10 +42,13 @@ class RefundStray(OnPayment):
             accounts.get_gateway(capture.account_id).adapter.check_amount(amount, case.currency)
         except Unsupported as error:
             raise Refused(str(error)) from None
+        paid = dossier_of(case).capture
+        ships = "Then tell the shop to ship the order, unless something else holds it back."
         return Preview(
             will=[
                 f"Ask the provider to refund {format_money(amount, case.currency)} to the buyer.",
                 "Once the provider confirms it: book it out of suspense, lift the hold and close this case.",
+                *([ships] if paid and paid.notes.get("withheld") else []),
             ],
             will_not=[
                 "Touch what the buyer paid for the order.",
@@ -82,6 +85,9 @@ class WriteOff(Repair):
         repairs.write_off(dossier, dossier.get(case.subject), case.currency)
 
     def warnings(self, case: Case, inputs: Inputs) -> list[str]:
+        if money.lost_from_suspense(dossier_of(case), subject_of(case)):
+            # Only the lost part goes now, and the rest keeps a case.
+            return []
         if amount := _refundable(case):
             return [f"The buyer does not get {format_money(amount, case.currency)} back through Cuadre."]
         return []

@@ -1,6 +1,10 @@
 """The pure part of `apply`: find which attempt a fact is about, and let that kind's rules decide."""
 
+import hashlib
 from dataclasses import replace
+from typing import Any
+
+import orjson
 
 from payments import tags
 from payments.models import Kind, Operation, Origin
@@ -21,6 +25,9 @@ _RULES = {
 
 def decide(dossier: Dossier, fact: Fact, source: Source) -> Verdict:
     """Apply one fact, and then any that were waiting for it."""
+    dropped = [digest for each in dossier.operations for digest in each.notes.get("dropped", ())]
+    if dropped and not source.confirms and _digest(fact.to_json()) in dropped:
+        return Verdict.PARKED
     verdict = _decide(dossier, fact, source)
     payment = dossier.payment
     if verdict is Verdict.WAITING:
@@ -33,6 +40,18 @@ def decide(dossier: Dossier, fact: Fact, source: Source) -> Verdict:
     elif verdict is Verdict.APPLIED:
         retry_waiting(dossier)
     return verdict
+
+
+def drop_waiting(dossier: Dossier, operation: Operation, case_key: str) -> None:
+    """A waiting notice is read again for days, so its fact is remembered as one that a person turned down."""
+    payment = dossier.payment
+    if digests := [_digest(entry["fact"]) for entry in payment.waiting if entry.get("case") == case_key]:
+        operation.note(dropped=[*operation.notes.get("dropped", ()), *digests])
+        payment.waiting = [entry for entry in payment.waiting if entry.get("case") != case_key]
+
+
+def _digest(stored: dict[str, Any]) -> str:
+    return hashlib.sha256(orjson.dumps(stored, option=orjson.OPT_SORT_KEYS)).hexdigest()[:32]
 
 
 def retry_waiting(dossier: Dossier) -> None:

@@ -156,6 +156,11 @@ def _stray_by_kind(dossier: Dossier, capture: Operation) -> Counter[str]:
     return found
 
 
+def lost_from_suspense(dossier: Dossier, capture: Operation) -> int:
+    """What lost disputes took of this capture's stray money, and is not yet written off."""
+    return max(0, disputed(dossier, capture.attempt_id, "lost") - capture.notes.get("charged_back", 0))
+
+
 def stray_refundable(
     dossier: Dossier, capture: Operation, currency: str, *, besides: Operation | None = None
 ) -> int:
@@ -171,5 +176,5 @@ def stray_refundable(
         for each in dossier.children(refund, Kind.REFUND_REVERSAL)
         if each.notes.get("reserved")
     )
-    lost = disputed(dossier, capture.attempt_id, "lost")
+    lost = lost_from_suspense(dossier, capture)
     return max(0, suspense(dossier)[capture.id, currency] - on_its_way - may_be_repaired - lost)

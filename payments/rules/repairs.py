@@ -8,7 +8,7 @@ from payments.models import Kind, Operation, Origin
 from payments.providers.facts import About, Code, Fact, Outcome
 from payments.rules import money
 from payments.rules.dossier import Dossier, Source, Verdict
-from payments.rules.evidence import decide
+from payments.rules.evidence import decide, drop_waiting
 from payments.rules.settle import settling
 
 
@@ -31,10 +31,10 @@ def accept(dossier: Dossier, operation: Operation, fact: Fact) -> Verdict:
 
 def keep_ours(dossier: Dossier, operation: Operation, case_key: str) -> None:
     with settling(dossier):
-        attempt, payment = dossier.get(operation.attempt_id), dossier.payment
+        attempt = dossier.get(operation.attempt_id)
         if attempt.notes.get("contested"):
             attempt.note(contested=False)
-        payment.waiting = [entry for entry in payment.waiting if entry.get("case") != case_key]
+        drop_waiting(dossier, attempt, case_key)
 
 
 def link(dossier: Dossier, fact: Fact, attempt_tag: str) -> Verdict:
@@ -109,8 +109,9 @@ def write_off(dossier: Dossier, capture: Operation, currency: str) -> None:
     amount, earlier = money.suspense(dossier)[capture.id, currency], capture.notes.get("written_off", [])
     if amount < 0:
         account = Account.PROVIDER_ADJUSTMENTS
-    elif lost := money.disputed(dossier, capture.attempt_id, "lost"):
+    elif lost := money.lost_from_suspense(dossier, capture):
         account, amount = Account.CHARGEBACKS, min(amount, lost)
+        capture.note(charged_back=capture.notes.get("charged_back", 0) + amount)
     else:
         account = Account.OUTSIDE_ACTIVITY
     lines = Line(Account.SUSPENSE, amount, currency), Line(account, -amount, currency)

@@ -242,5 +242,6 @@ def _check_waiting(dossier: Dossier, entry: dict) -> dict:
         summary=f"The provider reported “{fact['about']} {fact['outcome']}”, and what must come before it has not.",
         ours=conflicts.version_of(dossier.attempt),
         theirs=fact,
+        recurs=True,
     )
     return entry | {"case": key}

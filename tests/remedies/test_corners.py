@@ -1,0 +1,141 @@
+"""An operator's decision holds when other cases, late notices and a restore get in its way."""
+
+import pytest
+from django.core import mail
+from django.core.management import call_command
+from django_otp.oath import totp
+from django_otp.plugins.otp_static.models import StaticToken
+from django_otp.plugins.otp_totp.models import TOTPDevice, default_key
+
+from console import two_factor
+from core import approvals, remedies
+from core.merchants import save_merchant
+from core.models import Approval, Case, Lane
+from core.operators import Refused
+from payments.models import Effect
+from payments.providers.facts import About, Outcome
+from tests.fixtures.cases import short_capture, strangers_charge
+from tests.fixtures.console import confirm, make_user, submit, text_of, url
+from tests.fixtures.stripe import dashboard
+from tests.fixtures.world import captured
+from tests.remedies.test_ways_out import PROOF, hear, stray_charge
+
+
+@pytest.fixture
+def stripe(stripe_world):
+    return stripe_world
+
+
+def test_two_notices_of_one_charge_cannot_be_linked_to_two_payments(stripe, desk):
+    first, second = stripe.paid(), stripe.paid()
+    reference = strangers_charge(stripe, capture_method="manual")
+    dashboard(stripe, f"payment_intents/{reference}/capture")
+    stripe.settle()
+    held, *_, taken = Case.objects.order_by("id")
+    requests = []
+    for case, order in ((held, first), (taken, second)):
+        given = {"payment": order.id, **PROOF}
+        seen = remedies.plan(case.id, "link", given).digest
+        requests.append(remedies.run(case.id, "link", given, operator=desk.ana, reason="Ours.", seen=seen))
+
+    approvals.approve(requests[1].approval.id, operator=desk.berta)
+    with pytest.raises(Refused, match=f"belongs to payment {second.id}"):
+        approvals.approve(requests[0].approval.id, operator=desk.berta)
+    assert first.operations() == ["authorize:succeeded", "capture:succeeded"]
+
+
+def test_a_waiting_notice_that_was_dropped_stays_dropped_when_its_receipt_is_read_again(stripe, desk):
+    order = stripe.authorized()
+    early = {"reference": "re_early", "amount": 100, "currency": "EUR"}
+    hear(stripe, order, About.REFUND, Outcome.SUCCEEDED, **early)
+    stripe.wait(minutes=61)
+    desk.use_approved("keep_ours")
+
+    hear(stripe, order, About.REFUND, Outcome.SUCCEEDED, **early)
+    order.capture()
+    stripe.settle()
+    assert (order.journals(), stripe.cases()) == ([captured(7200)], [])
+
+
+def test_another_notice_that_waits_for_the_same_step_gets_its_own_case(stripe, desk):
+    order = stripe.authorized()
+    for amount in (100, 200):
+        hear(stripe, order, About.REFUND, Outcome.SUCCEEDED, reference="re_1", amount=amount, currency="EUR")
+        stripe.wait(minutes=61)
+        assert desk.case().theirs["amount"] == amount
+        desk.use_approved("keep_ours")
+
+
+def test_a_lost_dispute_over_part_of_stray_money_is_written_off_once(stripe, desk):
+    order = stray_charge(stripe)
+    hear(stripe, order, About.DISPUTE, Outcome.LOST, reference="dp_1", amount=1000, currency="EUR")
+    warnings = desk.preview("write_off", "stray_money", **PROOF).warnings
+    desk.use_approved("write_off", "stray_money", **PROOF)
+    assert "refund 62.00 EUR" in desk.preview("refund_stray", "stray_money").will[0]
+
+    desk.use_approved("write_off", "stray_money", **PROOF)
+    assert order.journals()[1:] == [
+        {"suspense": 1000, "chargebacks": -1000},
+        {"suspense": 6200, "outside_activity": -6200},
+    ]
+    assert warnings == []
+
+
+def test_shipping_warns_of_a_refund_that_is_on_its_way(stripe, desk):
+    short_capture(stripe).refund()
+    assert desk.preview("ship").warnings == ["The order ships 72.00 EUR short of its price."]
+
+
+def test_refunding_stray_money_says_that_the_held_order_then_ships(stripe, desk):
+    order = stripe.authorized()
+    strangers_charge(stripe)
+    desk.use_approved("link", payment=order.id, **PROOF)
+    order.capture()
+    stripe.settle()
+    case = Case.objects.get(key__startswith="stray:")
+    assert "ship" in remedies.plan(case.id, "refund_stray", {}).preview.will[-1]
+
+
+def test_nothing_is_repaired_or_approved_while_a_restored_backup_is_not_level(stripe, desk, staff, settings):
+    order, finance = short_capture(stripe), staff("finance")
+    approvals.set_policy(stripe.merchant.id, required=True, refund_limits={"EUR": 0}, actor="eva", reason="x")
+    click = desk.prepare("ship")
+    click()
+    confirm(staff("support"), url("refund", order.id), amount="10.00")
+
+    settings.HOLD = True
+    for request in Approval.objects.order_by("-id"):
+        assert "restored backup" in text_of(finance.post(url("approve_request", request.id), follow=True))
+    with pytest.raises(Refused, match="restored backup"):
+        click()
+    assert list(Approval.objects.values_list("status", flat=True)) == ["pending", "pending"]
+
+
+def test_a_mail_that_a_recovery_skipped_is_sent_from_the_payments_page_once(stripe, staff):
+    stripe.merchant.sends_mail = True
+    save_merchant(stripe.merchant, actor="test")
+    order = stripe.create(capture="automatic", customer_email="eva@example.com")
+    stripe.work(Lane.CALLS)
+    call_command("recover")
+    stripe.settle()
+    ana, address = staff("operator"), url("resend_delivery", Effect.objects.get(target="mail").id)
+    assert (address in ana.get(url("payment", order.id)).text, mail.outbox) == (True, [])
+
+    for _ in range(2):
+        submit(ana, address, reason="It is not in the mail server's log.")
+        stripe.work()
+    assert len(mail.outbox) == 1
+
+
+def test_the_database_holds_no_usable_second_factor_and_its_key_can_be_rotated(db, clock, settings):
+    user, key = make_user("operator"), default_key()
+    _, codes = two_factor.enrol(user, key, f"{totp(bytes.fromhex(key)):06}")
+    stored = {*TOTPDevice.objects.values_list("key", flat=True)}
+    assert not {key, *codes} & {*stored, *StaticToken.objects.values_list("token", flat=True)}
+
+    new = b"n" * 32
+    settings.ENCRYPTION_KEYS = [new, *settings.ENCRYPTION_KEYS]
+    call_command("rotate_encryption")
+    settings.ENCRYPTION_KEYS = [new]
+    clock.shift(60)
+    assert two_factor.verify(user, f"{totp(bytes.fromhex(key)):06}") == two_factor.verify(user, codes[0])
