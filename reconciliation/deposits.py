@@ -13,6 +13,7 @@ from ledger.drafts import Account, JournalDraft
 from ledger.posting import post
 from payments.providers import provider_names
 from reconciliation import posting
+from reconciliation.banks import UNNAMED
 from reconciliation.formats import Kind
 from reconciliation.models import Payout, ReportRow
 
@@ -25,6 +26,7 @@ RETURN_EARLY_DAYS = 14
 # A shorter reference, such as a batch number, could be in any line's text.
 SHORTEST_REFERENCE = 8
 MAX_CANDIDATES = 20
+WRITTEN_OFF = "correction"
 
 
 class Candidate(NamedTuple):
@@ -44,6 +46,17 @@ def _carries(name: str) -> str:
             upper(replace({name}, ' ', ''))) > 0"""
 
 
+# Each format words a line in its own way, so one deposit that came in two is stored twice. The nth line of a
+# day and amount is new only if no other format had brought n of them before it.
+_NO_COPY = f"""(
+    SELECT file.format FROM reconciliation_reportrow twin,
+        LATERAL (SELECT format FROM reconciliation_import WHERE id = twin.file_id LIMIT 1) file
+    WHERE twin.merchant_id = line.merchant_id AND twin.kind = 'bank_line' AND twin.day = line.day
+        AND (twin.net, twin.currency) = (line.net, line.currency) AND twin.id <= line.id
+        AND (twin.scope = line.scope OR line.merchant_id || ':{UNNAMED}' IN (twin.scope, line.scope))
+    GROUP BY 1 ORDER BY count(*) DESC, max(twin.id) LIMIT 1
+) = (SELECT format FROM reconciliation_import WHERE id = line.file_id)"""
+
 _CANDIDATES = f"""
 SELECT payout.id, found.* FROM reconciliation_payout payout, LATERAL (
     SELECT line.id, line.net, line.currency, line.day, line.text, named FROM reconciliation_reportrow line,
@@ -53,7 +66,7 @@ SELECT payout.id, found.* FROM reconciliation_payout payout, LATERAL (
         AND line.day <= payout.arrival + {NAMED_WITHIN_DAYS}
         AND (named OR (line.net, line.currency) = (payout.amount, payout.currency)
             AND line.day <= payout.arrival + {ARRIVES_WITHIN_DAYS})
-        AND NOT EXISTS (SELECT FROM reconciliation_payout WHERE deposit_id = line.id)
+        AND NOT EXISTS (SELECT FROM reconciliation_payout WHERE deposit_id = line.id) AND {_NO_COPY}
     ORDER BY named DESC, line.id LIMIT {MAX_CANDIDATES}) found
 WHERE payout.id = ANY($1)
 """
@@ -100,13 +113,16 @@ def _may_be_from(payout: Payout, line: Candidate) -> bool:
 
 def match(merchant_id: str, actor: str) -> int:
     """Match and post what is certain, within the caller's turn. Returns the number of journals."""
-    payouts = in_transit(merchant_id)
+    # One that was written off may arrive after all. Only its reference proves that.
+    lost = Payout.objects.filter(merchant=merchant_id, matched_by=WRITTEN_OFF)
+    payouts = [*in_transit(merchant_id), *lost.select_related("account__merchant")]
     found = candidates(payouts)
     fitting = {
         payout.id: [
             line
             for line in found[payout.id]
             if (line.amount, line.currency) == (payout.amount, payout.currency)
+            and (line.named or not payout.matched_by)
         ]
         for payout in payouts
     }
@@ -115,12 +131,12 @@ def match(merchant_id: str, actor: str) -> int:
     for payout in payouts:
         lines = fitting[payout.id]
         if len(lines) == 1 and wanted[lines[0].line_id] == 1:
+            journals.append(journal_for(payout.account, payout, lines[0], actor))
             payout.deposit_id, payout.matched_by = (
                 lines[0].line_id,
                 "reference" if lines[0].named else "amount",
             )
             matched.append(payout)
-            journals.append(journal_for(payout.account, payout, lines[0], actor))
     post(journals)
     Payout.objects.bulk_update(matched, ["deposit", "matched_by"], batch_size=1000)
     return len(journals)
@@ -128,7 +144,9 @@ def match(merchant_id: str, actor: str) -> int:
 
 def journal_for(account: ProviderAccount, payout: Payout, line: Candidate, actor: str) -> JournalDraft:
     """The bank gets what the line says. A person may have matched one that says something else."""
-    if line.currency == payout.currency:
+    if payout.matched_by == WRITTEN_OFF:
+        lines = posting.move(line.amount, line.currency, Account.BANK, Account.PROVIDER_ADJUSTMENTS)
+    elif line.currency == payout.currency:
         lines = posting.move(line.amount, line.currency, Account.BANK, Account.PAYOUTS_IN_TRANSIT)
         short = payout.amount - line.amount
         lines += posting.move(short, line.currency, Account.PROVIDER_ADJUSTMENTS, Account.PAYOUTS_IN_TRANSIT)

@@ -20,6 +20,8 @@ from reconciliation.verdicts import figure_of
 
 # Cases per account, kind and subject. Any more wait behind one case that counts them and holds their sum.
 SHOWN = 50
+# Providers pay out what they held at the start within a week, or else with their first payout.
+OPENING_PAID_WITHIN = timedelta(days=7)
 
 
 @dataclass(frozen=True)
@@ -38,21 +40,22 @@ class Finding:
 
 
 def findings(account: ProviderAccount) -> list[Finding]:
+    # Accepting that a payout is late does not accept that it arrives short, so the kind counts too.
     repaired = set(
         Repair.objects.filter(account=account)
         .exclude(source_key__startswith="row:")
-        .values_list("source_key", flat=True)
+        .values_list("source_key", "case__reason")
     )
     found = [*_rows(account), *_movements(account)]
     for subject, source in {"payouts": _payouts, "batches": _batches, "files": _files}.items():
-        own = [each for each in source(account) if each.source_key not in repaired]
+        own = [each for each in source(account) if (each.source_key, each.mismatch) not in repaired]
         found += own[:SHOWN]
         counts, sums = Counter[tuple[str, str]](), Counter[tuple[str, str]]()
         for each in own[SHOWN:]:
             counts[each.mismatch, each.currency] += 1
             sums[each.mismatch, each.currency] += (each.amount or 0) * each.high_risk
         found += [_rest(account, subject, *key, count, sums[key]) for key, count in counts.items()]
-    return [each for each in found if each.source_key not in repaired]
+    return [each for each in found if (each.source_key, each.mismatch) not in repaired]
 
 
 def _rest(
@@ -236,11 +239,12 @@ def _batches(account: ProviderAccount) -> Iterator[Finding]:
         paid=Sum("payouts__amount", default=0)
     )
     uneven = batches.exclude(paid=F("net") + F("corrected")).exclude(payouts__outside=True)
-    opened = posting.opened_currencies(account)
+    unpaid = {currency: abs(amount) for currency, amount in posting.opening_balances(account).items()}
     for batch in uneven.filter(last_day__gte=account.books_from).order_by("id").prefetch_related("payouts"):
         missing = shortfall(batch)
-        if batch.currency in opened and _is_first(account, batch):
-            # It paid out the opening balance, whose rows need not be imported.
+        if abs(missing) <= unpaid.get(batch.currency, 0) and _is_early(account, batch):
+            # It paid out some of the opening balance, whose rows need not be imported.
+            unpaid[batch.currency] -= abs(missing)
             continue
         paid, listed = (
             format_money(each, batch.currency) for each in (batch.net + batch.corrected + missing, batch.net)
@@ -258,7 +262,9 @@ def _batches(account: ProviderAccount) -> Iterator[Finding]:
         )
 
 
-def _is_first(account: ProviderAccount, batch: Batch) -> bool:
+def _is_early(account: ProviderAccount, batch: Batch) -> bool:
+    if batch.last_day <= account.books_from + OPENING_PAID_WITHIN:
+        return True
     payouts = Payout.objects.filter(account=account, currency=batch.currency, outside=False, amount__gt=0)
     first = payouts.order_by("day", "id").first()
     return first is not None and first.batch_id == batch.id

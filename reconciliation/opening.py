@@ -27,7 +27,6 @@ def set_opening_balance(
         earlier = Entry.objects.filter(
             journal__merchant=account.merchant_id,
             journal__provider_account=account,
-            journal__kind__in=("outside_activity", "opening_balance"),
             journal__effective_date__lt=account.books_from,
             account=Account.PROCESSOR_RECEIVABLE,
             currency=currency,

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from django.db.models import F, Q
+from django.db.models import Exists, F, OuterRef, Q
 
 from core.ids import new_id
 from core.models import ProviderAccount
@@ -57,9 +57,10 @@ def record(account: ProviderAccount, row_ids: Sequence[int]) -> None:
 def book(account: ProviderAccount, actor: str) -> int:
     """Bring payouts in line with the rows stored so far, and post some. Returns the number of journals."""
     if TRAITS[account.provider].implies_payouts:
+        _name(account)
         _imply(account)
     _link_returns(account)
-    covered = Q(outside=True, day__lt=account.books_from, currency__in=posting.opened_currencies(account))
+    covered = Q(outside=True, day__lt=account.books_from, currency__in=posting.opening_balances(account))
     due = list(Payout.objects.filter(account=account).exclude(booked=F("amount")).exclude(covered)[:PER_STEP])
     journals = []
     for payout in due:
@@ -76,6 +77,27 @@ def book(account: ProviderAccount, actor: str) -> int:
     post(journals)
     Payout.objects.bulk_update(due, ["booked", "postings"])
     return len(journals)
+
+
+def _name(account: ProviderAccount) -> None:
+    """Give a payout whose row came without its id to its batch, or the batch would imply it a second time."""
+    own = Payout.objects.filter(account=account)
+    nameless = list(own.filter(row__kind=Kind.PAYOUT, batch=None).annotate(learned=F("row__match__batch")))
+    if not nameless:
+        return
+    stated = own.filter(row__isnull=False, batch__isnull=False).values("batch")
+    free = Batch.objects.filter(account=account).exclude(id__in=stated).order_by("-last_day", "id").in_bulk()
+    for payout in sorted(nameless, key=lambda each: (each.learned is None, each.day)):
+        equal = (
+            each.id
+            for each in free.values()
+            if (each.net, each.currency) == (payout.amount, payout.currency) and each.last_day <= payout.day
+        )
+        if batch := free.pop(payout.learned or next(equal, 0), None):
+            own.filter(id=payout.id).update(batch=batch, reference=batch.reference)
+            # Where both are booked, the one that the bank has not been matched to is taken back.
+            if implied := own.filter(batch=batch, row=None).first():
+                own.filter(id=payout.id if implied.matched_by else implied.id, matched_by="").update(amount=0)
 
 
 def _imply(account: ProviderAccount) -> None:
@@ -95,6 +117,7 @@ def _imply(account: ProviderAccount) -> None:
         for batch in batches
     )
     grown = Payout.objects.filter(account=account, row=None, matched_by="").exclude(amount=F("batch__net"))
+    grown = grown.exclude(Exists(Payout.objects.filter(batch=OuterRef("batch"), row__isnull=False)))
     for payout_id, net in grown.values_list("id", "batch__net"):
         Payout.objects.filter(id=payout_id).update(amount=net)
 

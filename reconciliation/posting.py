@@ -81,10 +81,10 @@ def draft(
     )
 
 
-def opened_currencies(account: ProviderAccount) -> list[str]:
-    """Those with an opening balance, which already holds everything dated before `books_from`."""
+def opening_balances(account: ProviderAccount) -> dict[str, int]:
+    """By currency. Each already holds everything dated before `books_from`."""
     state = AccountState.objects.filter(account=account).first()
-    return list(state.opening_balances) if state else []
+    return state.opening_balances if state else {}
 
 
 def post_rows(account: ProviderAccount, row_ids: Sequence[int], *, first: bool, actor: str) -> int:
@@ -92,7 +92,7 @@ def post_rows(account: ProviderAccount, row_ids: Sequence[int], *, first: bool, 
     if not row_ids:
         return 0
     journals, postings = [], []
-    sums = db.run(_SUMS, list(row_ids), first, account.books_from, opened_currencies(account))
+    sums = db.run(_SUMS, list(row_ids), first, account.books_from, list(opening_balances(account)))
     for kind, day, currency, amount, paid_currency, paid, members in sums:
         # A row is in one journal of a kind at most, so the ledger itself would refuse a second posting.
         key = f"rows:{members[0]}:{kind}"

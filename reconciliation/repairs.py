@@ -29,7 +29,7 @@ from reconciliation.formats.traits import TRAITS
 from reconciliation.models import Batch, Match, Mismatch, Payout, Repair, ReportRow, State, Unreported
 from reconciliation.posting import move
 from reconciliation.turns import turn
-from reconciliation.verdicts import NEWS, fact_of, figure_of
+from reconciliation.verdicts import NEWS, fact_of, figure_of, is_nameless_refund
 
 RECEIVABLE, ADJUSTMENTS = Account.PROCESSOR_RECEIVABLE, Account.PROVIDER_ADJUSTMENTS
 
@@ -141,7 +141,11 @@ def fact_to_import(subject: Subject) -> Fact | None:
     judge = examination.judges(account, [match.payment_id])[match.payment_id]
     # A person has confirmed that it is a movement of its own, whatever we have under way.
     fact = replace(judge.fact(row), anonymous=False)
-    done = next((each for each in judge.meant(row) if each.succeeded), None)
+    meant = judge.meant(row)
+    if is_nameless_refund(row) and not meant:
+        # Without its id, the provider's later notice of it would pass for a second refund.
+        return None
+    done = next((each for each in meant if each.succeeded), None)
     if done is None:
         return fact if fact.outcome is Outcome.SUCCEEDED and fact.amount else None
     rounds = sum(1 for each in judge.sequels(done) if each.notes["rank"])
@@ -259,7 +263,7 @@ def correct(subject: Subject, actor: str, reason: str) -> None:
     if match:
         close_row(subject, State.CORRECTED, actor)
     elif subject.payout:
-        Payout.objects.filter(id=subject.payout.id).update(matched_by="correction")
+        Payout.objects.filter(id=subject.payout.id).update(matched_by=deposits.WRITTEN_OFF)
     elif subject.batch:
         Batch.objects.filter(id=subject.batch.id).update(
             corrected=F("corrected") + findings.shortfall(subject.batch)

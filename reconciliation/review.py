@@ -5,7 +5,16 @@ from django.utils import timezone
 from core.models import Lane, ProviderAccount
 from core.outbox import queue
 from core.outbox.queue import NewJob
-from reconciliation import deposits, examination, matching, mismatches, payouts, posting, unreported
+from reconciliation import (
+    deposits,
+    examination,
+    matching,
+    mismatches,
+    payouts,
+    posting,
+    reversals,
+    unreported,
+)
 from reconciliation.models import AccountState, Import, Match, State
 from reconciliation.turns import turn
 
@@ -83,7 +92,9 @@ def step(account: ProviderAccount, state: AccountState, actor: str) -> int:
             posted += deposits.match(account.merchant_id, actor)
             state.review_stage = OPERATIONS
     elif state.review_stage == OPERATIONS:
-        state.review_stage = OPERATIONS if unreported.walk(account, state) else CASES
+        if not unreported.walk(account, state):
+            posted = reversals.replace_chargebacks(account, actor)
+            state.review_stage = CASES
     else:
         mismatches.update(account)
         state.review_stage, state.reviewed_at = "", timezone.now()

@@ -1,6 +1,6 @@
 """What a row means, given everything known of its payment. Pure: examination.py loads and stores.
 
-A row names its operation by the provider's reference or by our tag. An equal amount never decides.
+A row names its operation by the provider's reference or by our tag. An amount only chooses within its payment.
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -47,9 +47,14 @@ def _open(mismatch: Mismatch, operation: Operation | None = None) -> Verdict:
     return Verdict(State.OPEN, operation.id if operation else "", mismatch)
 
 
+def is_nameless_refund(row: ReportRow) -> bool:
+    """Some exports give a refund no id, or only its charge's."""
+    return row.kind == Kind.REFUND and row.reference in ("", row.charge_id)
+
+
 def fact_of(row: ReportRow, traits: Traits, news: tuple[About, Outcome], amount: int, at: datetime) -> Fact:
     about, outcome = news
-    reference, alias, parent = row.reference, "", row.charge_id
+    reference, alias, parent = "" if is_nameless_refund(row) else row.reference, "", row.charge_id
     if about is About.CAPTURE and row.charge_id:
         reference, alias, parent = row.payment_reference, row.charge_id, ""
     elif not traits.names_attempts and outcome is Outcome.REVERSED:
@@ -87,7 +92,8 @@ class Judge:
 
     def verdicts(self) -> dict[int, Verdict]:
         found: dict[int, Verdict] = {}
-        for row in self.rows:
+        # A reversal's own row has the first claim on it.
+        for row in sorted(self.rows, key=lambda row: row.kind in _DISPUTES):
             if row.id not in found:
                 together = self.together(row)
                 verdict = self._judge(together[0], together)
@@ -120,16 +126,14 @@ class Judge:
         figure = sum(each.payment_amount for each in together), row.payment_currency
         if row.kind == Kind.LIFECYCLE:
             return self._lifecycle(row)
+        sequels = [each for each in self.dossier.operations if each.notes.get("rank")]
+        if row.kind in _DISPUTES:
+            kinds = (Did.CAPTURE_REVERSAL, Did.CAPTURE_RECOVERY) if self.traits.mixes_reversals else ()
+            same_money = [each for each in sequels if each.kind in kinds]
+            return self._first_fitting(same_money, figure) or Verdict(State.BOOKED)
         if row.kind not in NEWS:
-            # Some providers report a reversal as a chargeback, or under a code that says only "reversal".
-            kinds = (Did.CAPTURE_REVERSAL, Did.CAPTURE_RECOVERY)
-            sequels = [
-                each
-                for each in self.dossier.operations
-                if each.kind in kinds or (row.kind not in _DISPUTES and "rank" in each.notes)
-            ]
-            unexplained = Verdict(State.BOOKED) if row.kind in _DISPUTES else _open(Mismatch.EXTERNAL_ONLY)
-            return self._first_fitting(sequels, figure) or unexplained
+            # Its code may say only "reversal".
+            return self._first_fitting(sequels, figure) or _open(Mismatch.EXTERNAL_ONLY)
         meant = self.meant(row)
         if not meant:
             return self._unknown_movement(row, figure)
@@ -169,9 +173,13 @@ class Judge:
         return None
 
     def _unknown_movement(self, row: ReportRow, figure: Figure) -> Verdict:
+        attempt = self._attempt(row)
+        if attempt and is_nameless_refund(row):
+            # Each refund explains one row, so one that we lack is still left over.
+            refunds = [each for each in self.dossier.on(attempt, Did.REFUND) if each.succeeded]
+            return self._first_fitting(refunds, figure) or _open(Mismatch.EXTERNAL_ONLY)
         if row.kind != Kind.CAPTURE:
             return _open(Mismatch.EXTERNAL_ONLY)
-        attempt = self._attempt(row)
         if attempt is None or self.dossier.captures_on(attempt):
             return _open(Mismatch.DUPLICATE_REFERENCE)
         if attempt.failed or self.dossier.is_canceled(attempt):
@@ -234,12 +242,11 @@ class Judge:
         about = about or NEWS[row.kind][0]
         # Where a reversal has an id of its own, it names what it undoes as its payment.
         undoes = not self.traits.names_attempts and row.kind in (Kind.CAPTURE_REVERSAL, Kind.REFUND_REVERSAL)
-        own = (
-            row.payment_reference
-            if undoes
-            else row.reference or (row.charge_id if about is About.CAPTURE else "")
-        )
-        if named := self._named([own], about):
+        own = row.payment_reference if undoes else row.reference or row.charge_id
+        own = "" if about is About.REFUND and own == row.charge_id else own
+        # A payment with charges succeeds only once, so its own id names its capture too.
+        whole = row.payment_reference if row.kind == Kind.CAPTURE and row.charge_id else ""
+        if named := self._named([own], about) or self._named([whole], about):
             return named
         attempt = self._attempt(row)
         if attempt is None:

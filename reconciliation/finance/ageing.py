@@ -64,8 +64,8 @@ _IN_TRANSIT = f"""
 SELECT p.id, p.account_id, p.currency, p.day, sum(net.amount)::bigint, p.returns_id FROM (
     SELECT * FROM reconciliation_payout p WHERE merchant_id = $1
         AND coalesce(
-            (SELECT book_date > $2 FROM ledger_journal WHERE source_key = p.id || ':deposit'),
-            (SELECT book_date > $2 FROM ledger_journal WHERE source_key = 'repair:payout:' || p.id), true)
+            (SELECT book_date > $2 FROM ledger_journal WHERE source_key = 'repair:payout:' || p.id),
+            (SELECT book_date > $2 FROM ledger_journal WHERE source_key = p.id || ':deposit'), true)
     OFFSET 0
 ) p, LATERAL (
     SELECT id FROM ledger_journal

@@ -14,12 +14,14 @@ class Traits(NamedTuple):
     has_batches: bool
     # A batch is a payout, even while no row shows the payout itself.
     implies_payouts: bool
+    # What its webhook calls a reversed capture, its report may call a chargeback.
+    mixes_reversals: bool = False
 
 
 TRAITS = {
     "stripe": Traits(names_attempts=True, has_batches=True, implies_payouts=True),
     "adyen": Traits(names_attempts=True, has_batches=True, implies_payouts=False),
-    "paypal": Traits(names_attempts=False, has_batches=False, implies_payouts=False),
+    "paypal": Traits(names_attempts=False, has_batches=False, implies_payouts=False, mixes_reversals=True),
 }
 STATEMENTS = [format for format in Format if format.source == "bank"]
 # The reports that list the money of a period. A payment missing from any other proves nothing.
