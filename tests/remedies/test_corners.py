@@ -1,5 +1,7 @@
 """An operator's decision holds when other cases, late notices and a restore get in its way."""
 
+from functools import partial
+
 import pytest
 from django.core import mail
 from django.core.management import call_command
@@ -12,12 +14,13 @@ from core import approvals, remedies
 from core.merchants import save_merchant
 from core.models import Approval, Case, Lane
 from core.operators import Refused
-from payments.models import Effect
+from payments.models import Effect, Operation
 from payments.providers.facts import About, Outcome
 from tests.fixtures.cases import short_capture, strangers_charge
 from tests.fixtures.console import confirm, make_user, submit, text_of, url
 from tests.fixtures.stripe import dashboard
-from tests.fixtures.world import captured
+from tests.fixtures.world import at_once, captured
+from tests.remedies.test_approvals import outcome
 from tests.remedies.test_ways_out import PROOF, hear, stray_charge
 
 
@@ -38,10 +41,10 @@ def test_two_notices_of_one_charge_cannot_be_linked_to_two_payments(stripe, desk
         seen = remedies.plan(case.id, "link", given).digest
         requests.append(remedies.run(case.id, "link", given, operator=desk.ana, reason="Ours.", seen=seen))
 
-    approvals.approve(requests[1].approval.id, operator=desk.berta)
-    with pytest.raises(Refused, match=f"belongs to payment {second.id}"):
-        approvals.approve(requests[0].approval.id, operator=desk.berta)
-    assert first.operations() == ["authorize:succeeded", "capture:succeeded"]
+    approve = [partial(approvals.approve, each.approval.id, operator=desk.berta) for each in requests]
+    assert sorted(at_once(*map(outcome, approve))) == ["ran", "stale"]
+    assert "belongs to payment" in Approval.objects.get(status="stale").note
+    assert Operation.objects.filter(kind="authorize", provider_reference=reference).count() == 1
 
 
 def test_a_waiting_notice_that_was_dropped_stays_dropped_when_its_receipt_is_read_again(stripe, desk):
