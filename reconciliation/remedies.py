@@ -14,10 +14,11 @@ from core.remedies import Inputs, Remedy, per_case
 from core.steps import Stage, Step
 from core.steps import State as Shown
 from ledger.drafts import Line
+from payments.models import Operation
 from reconciliation import deposits, mismatches, repairs, turns
 from reconciliation.findings import describe
 from reconciliation.formats import Kind
-from reconciliation.models import Mismatch, Repair, State
+from reconciliation.models import Match, Mismatch, Repair, State
 from reconciliation.repairs import Subject
 
 subject_of = per_case(Subject)
@@ -135,7 +136,12 @@ class BookOutside(_Repair):
     reasons = (Mismatch.EXTERNAL_ONLY,)
 
     def suits(self, subject: Subject) -> bool:
-        return subject.match is not None and not subject.match.payment_id
+        if subject.match is None or subject.match.payment_id:
+            return False
+        # The charge may have been linked to a payment since the row was last examined.
+        reference = subject.row.payment_reference
+        linked = Operation.objects.filter(account_id=subject.row.account_id, provider_reference=reference)
+        return not (reference and linked.exists())
 
     def preview(self, case: Case, inputs: Inputs) -> Preview:
         return Preview(
@@ -149,6 +155,10 @@ class BookOutside(_Repair):
         # Later rows of the same payment then follow it by themselves.
         name = (row.payment_reference or row.charge_id) if row.kind == Kind.CAPTURE else ""
         repairs.close_row(subject, State.OUTSIDE, mandate.actor, outside_payment=name)
+
+
+def booked_outside(account_id: str, references: list[str]) -> bool:
+    return Match.objects.filter(account_id=account_id, outside_payment__in=references).exists()
 
 
 class PostCorrection(_Repair):

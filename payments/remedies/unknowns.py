@@ -1,5 +1,7 @@
 """What only the provider knows: ask it, or record what a person found there."""
 
+from collections.abc import Callable
+
 from django import forms
 from django.db.models import Q
 
@@ -25,6 +27,9 @@ from payments.remedies.rehearsal import (
 from payments.rules import repairs
 from payments.rules.dossier import Dossier, Verdict
 
+# Each says whether an account's money under one of these references is in the books without a payment.
+BOOKED_APART: list[Callable[[str, list[str]], bool]] = []
+
 
 def evidence_field() -> forms.Field:
     return forms.CharField(
@@ -43,6 +48,8 @@ def require_unclaimed(case: Case, payment_id: str, references: list[str]) -> Non
     )
     if other := holders.exclude(payment_id=payment_id).first():
         raise Refused(f"That reference belongs to payment {other.payment_id}.")
+    if any(booked(str(case.account_id), references) for booked in BOOKED_APART):
+        raise Refused("Reconciliation has already booked that money as outside activity.")
 
 
 class AskProvider(OnPayment):

@@ -16,6 +16,7 @@ from core.models import Approval, Case, Lane
 from core.operators import Refused
 from payments.models import Effect, Operation
 from payments.providers.facts import About, Outcome
+from tests.fixtures import books
 from tests.fixtures.cases import short_capture, strangers_charge
 from tests.fixtures.console import confirm, make_user, submit, text_of, url
 from tests.fixtures.stripe import dashboard
@@ -142,3 +143,22 @@ def test_the_database_holds_no_usable_second_factor_and_its_key_can_be_rotated(d
     settings.ENCRYPTION_KEYS = [new]
     clock.shift(60)
     assert two_factor.verify(user, f"{totp(bytes.fromhex(key)):06}") == two_factor.verify(user, codes[0])
+
+
+@pytest.mark.parametrize("first", ["link", "book_outside"])
+def test_a_strangers_charge_is_linked_or_booked_outside_and_never_both(stripe, desk, first):
+    order = stripe.paid()
+    reference = strangers_charge(stripe)
+    stripe.settle()
+    amount = desk.case().amount
+    books.take(
+        stripe, books.write_rows([books.stripe_row("a", f"{amount / 100:.2f}", payment_intent_id=reference)])
+    )
+    link = partial(desk.use_approved, "link", "unknown_order", payment=order.id, **PROOF)
+    book_outside = partial(desk.use_approved, "book_outside", "external_only")
+    allowed, refused = (link, book_outside) if first == "link" else (book_outside, link)
+
+    allowed()
+    with pytest.raises(Refused):
+        refused()
+    assert stripe.balances()["processor_receivable"] == 7200 + amount
