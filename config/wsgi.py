@@ -1,5 +1,6 @@
 """The web entry point. Browsers get Django's whole stack, and programs get their view and nothing else."""
 
+import gc
 import logging
 import os
 from collections.abc import Iterable
@@ -23,6 +24,8 @@ logger = logging.getLogger(__name__)
 _resolver = get_resolver(machine_urls.__name__)
 alerts.watch_from_this_process()
 bodies.watch_from_this_process()
+# What start-up made lives for good, and a full collection would stall requests to find that out again.
+gc.freeze()
 
 
 @observed

@@ -27,7 +27,7 @@ MAX_IN_FLIGHT = 2000
 # A quiet lane looks often, so that a lone buyer does not wait. A busy one lets a batch gather,
 # since a batch costs about as much as one job.
 QUIET_TICK_SECONDS = 0.02
-BUSY_TICK_SECONDS = 0.1
+BUSY_TICK_SECONDS = 0.2
 # Checkouts rank first. One claim in four passes over them, so they cannot starve a backlog of captures.
 BACKLOG_TURN = 4
 PROMOTE_SECONDS = 0.25
@@ -74,7 +74,7 @@ class Drain:
             elif not claiming or began - busy_at >= linger.total_seconds():
                 return
             if not self.saturated and (linger or not handled):
-                tick = BUSY_TICK_SECONDS if handled > 3 else QUIET_TICK_SECONDS
+                tick = min(QUIET_TICK_SECONDS * max(handled / 2, 1), BUSY_TICK_SECONDS)
                 time.sleep(max(0.0, began + (tick if linger else 0.002) - time.monotonic()))
 
     def _claim_and_start(self) -> int:

@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 from argparse import ArgumentParser
@@ -43,5 +44,7 @@ class Command(BaseCommand):
             loglevel="WARNING",
             quiet=True,
         )
+        # The pool then shares what start-up made, and never stalls to search it for garbage.
+        gc.freeze()
         worker.start()
         sys.exit(worker.exitcode)
