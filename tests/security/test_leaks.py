@@ -15,7 +15,7 @@ from sentry_sdk.transport import Transport
 from config.celery import app
 from console import attention, tallies
 from console import tasks as console_tasks
-from core import db, sentry
+from core import db, logs, sentry
 from core.models import Case, Job, Lane
 from core.outbox import wake
 from payments import commands, queries
@@ -125,13 +125,16 @@ def test_a_librarys_own_message_is_cleaned(logged):
     log.error("Cannot connect to %s: %s", f"redis://default:{MARKER}@127.0.0.1/0", OSError(MARKER))
     log.error(f"Task exception was never retrieved\nfuture: <Task exception=KeyError('{MARKER}')>")
     log.error(ValueError(MARKER))
-    log.error("Refused %s for %s, \udcff", "4242 4242 4242 4242", f"{MARKER}@example.com")
+    log.error("Refused %s for %s", "4242 4242 4242 4242", f"{MARKER}@example.com")
     assert [line["message"] for line in logged()] == [
         "Cannot connect to redis://(withheld)@127.0.0.1/0: OSError",
         "Task exception was never retrieved",
         "ValueError",
-        "Refused (withheld) for (withheld), ?",
+        "Refused (withheld) for (withheld)",
     ]
+    assert "Broken ?" in logs.Formatter().format(
+        logging.makeLogRecord({"msg": "Broken \udcff", "levelname": "ERROR"})
+    )
 
 
 def test_celery_messages_carry_only_a_lanes_name(monkeypatch):
