@@ -12,7 +12,7 @@ install:
 
 test:
 	@$(INSTALL) dev servers browser
-	@exec $(PY) -m pytest $(ARGS)
+	@exec $(PY) -m pytest -n auto --maxprocesses 4 --dist loadfile $(ARGS)
 
 lint:
 	@$(INSTALL) dev

@@ -100,7 +100,6 @@ def test_unsigned_webhooks_and_bad_keys_do_not_grow_the_database(make_world):
 
 
 def test_made_up_keys_and_accounts_push_no_real_one_out_of_memory(world, monkeypatch):
-    monkeypatch.setattr(recent, "STALE_SECONDS", 1e12)
     caller, gateway = keys.authenticate(world.api.token), accounts.find_gateway(world.account.id)
     for n in range(20):
         assert keys.authenticate(f"ck_{n}") is accounts.find_gateway(f"acct_{n}") is None
