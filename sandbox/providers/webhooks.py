@@ -147,7 +147,7 @@ class Webhooks:
                     self._retry(run, failures + 1)
         finally:
             # Not in a done callback: until that ran, `wake` would count a sender that takes no more work.
-            self._senders.discard(asyncio.current_task())  # type: ignore[arg-type]
+            self._senders.discard(asyncio.current_task())
 
     async def _post(self, url: URL, event: Event) -> bool:
         headers, body = self._sign(event.body)

@@ -99,7 +99,7 @@ def test_unsigned_webhooks_and_bad_keys_do_not_grow_the_database(make_world):
     assert flood([0]) == flood(range(1, 40))
 
 
-def test_made_up_keys_and_accounts_push_no_real_one_out_of_memory(world, monkeypatch):
+def test_made_up_keys_and_accounts_push_no_real_one_out_of_memory(world):
     caller, gateway = keys.authenticate(world.api.token), accounts.find_gateway(world.account.id)
     for n in range(20):
         assert keys.authenticate(f"ck_{n}") is accounts.find_gateway(f"acct_{n}") is None
