@@ -101,4 +101,7 @@ def action(route: str, **options: Any) -> Callable[[View], View]:
 
 def show(request: HttpRequest, template: str, *, status: int = 200, **context: Any) -> HttpResponse:
     """Render a template that extends console/base.html, which reads `title`, `lead` and `crumbs` [(text, url)]."""
+    if crumbs := context.get("crumbs"):
+        # The sidebar marks the list that the page belongs to, which its path does not always say.
+        request.META["cuadre.section"] = crumbs[0][1]
     return TemplateResponse(request, template, context, status=status)

@@ -99,7 +99,8 @@ class Console(UnfoldAdminSite):
             }
             for menu, page in sorted(listed, key=lambda pair: pair[0].order)
         ]
-        here = [item for item in items if request.path.startswith(item["link"])]
+        section = request.META.get("cuadre.section", request.path)
+        here = [item for item in items if section.startswith(item["link"])]
         if nearest := max(here, key=lambda item: len(item["link"]), default=None):
             nearest["active"] = nearest["link"] != reverse("admin:index") or nearest["link"] == request.path
         return [

@@ -141,19 +141,38 @@ def _take(dossier: Dossier, operation: Operation, answer: Answer) -> None:
 
 @contextmanager
 def _operations_of(
-    jobs: Sequence[Claimed], payment_ids: Sequence[str] = ()
-) -> Iterator[dict[str, tuple[Dossier, Operation]]]:
-    if not payment_ids:
-        rows = db.run(
-            "SELECT payment_id FROM payments_operation WHERE id = ANY($1)", [job.subject for job in jobs]
-        )
-        payment_ids = [payment_id for (payment_id,) in rows]
+    jobs: Sequence[Claimed], payment_ids: Sequence[str]
+) -> Iterator[list[tuple[Dossier, Operation]]]:
+    """Each job's operation, with its payment locked."""
     with store.changing(payment_ids, jobs_in_hand={job.id for job in jobs}) as dossiers:
-        yield {each.id: (dossier, each) for dossier in dossiers.values() for each in dossier.operations}
+        found = {each.id: (dossier, each) for dossier in dossiers.values() for each in dossier.operations}
+        yield [found[job.subject] for job in jobs]
 
 
 class _OperationHandler(Handler):
     lane = Lane.CALLS
+
+    def prepare(self, job: Claimed, dossier: Dossier, operation: Operation) -> Call | None:
+        raise NotImplementedError
+
+    def conclude(self, job: Claimed, dossier: Dossier, operation: Operation, answer: Answer) -> None:
+        """The answer's facts are applied already."""
+        raise NotImplementedError
+
+    def start(self, jobs: Sequence[Claimed]) -> Sequence[Call]:
+        rows = db.run(
+            "SELECT payment_id FROM payments_operation WHERE id = ANY($1)", [job.subject for job in jobs]
+        )
+        with _operations_of(jobs, [payment_id for (payment_id,) in rows]) as operations:
+            calls = [self.prepare(job, *found) for job, found in zip(jobs, operations, strict=True)]
+        return [call for call in calls if call]
+
+    def finish(self, results: Sequence[tuple[Claimed, Answer]]) -> None:
+        jobs, payment_ids = [job for job, _ in results], [answer.payment_id for _, answer in results]
+        with _operations_of(jobs, payment_ids) as operations:
+            for (job, answer), (dossier, operation) in zip(results, operations, strict=True):
+                _take(dossier, operation, answer)
+                self.conclude(job, dossier, operation, answer)
 
     def job_for(self, subject: str) -> NewJob:
         return NewJob(self.lane, self.kind, subject, Operation.objects.get(id=subject).account_id)
@@ -175,32 +194,21 @@ class Send(_OperationHandler):
 
     kind = store.SEND
 
-    def start(self, jobs: Sequence[Claimed]) -> Sequence[Call]:
-        calls = []
-        with _operations_of(jobs) as operations:
-            for job in jobs:
-                dossier, operation = operations[job.subject]
-                if step := schedule.begin(dossier, operation, settings.CHALLENGE_LIMIT):
-                    calls.append(_call(job, dossier, operation, step))
-                else:
-                    _plan(job, dossier, operation)
-        return calls
+    def prepare(self, job: Claimed, dossier: Dossier, operation: Operation) -> Call | None:
+        if step := schedule.begin(dossier, operation, settings.CHALLENGE_LIMIT):
+            return _call(job, dossier, operation, step)
+        _plan(job, dossier, operation)
+        return None
 
-    def finish(self, results: Sequence[tuple[Claimed, Answer]]) -> None:
-        with _operations_of(
-            [job for job, _ in results], [answer.payment_id for _, answer in results]
-        ) as operations:
-            for job, answer in results:
-                dossier, operation = operations[job.subject]
-                _take(dossier, operation, answer)
-                if answer.step is Step.SEND and operation.is_open:
-                    with settling(dossier):
-                        if isinstance(answer.error, NotRun):
-                            schedule.not_run(operation, answer.try_number)
-                        else:
-                            schedule.unanswered(operation)
-                    retry_waiting(dossier)
-                _plan(job, dossier, operation, answer.error)
+    def conclude(self, job: Claimed, dossier: Dossier, operation: Operation, answer: Answer) -> None:
+        if answer.step is Step.SEND and operation.is_open:
+            with settling(dossier):
+                if isinstance(answer.error, NotRun):
+                    schedule.not_run(operation, answer.try_number)
+                else:
+                    schedule.unanswered(operation)
+            retry_waiting(dossier)
+        _plan(job, dossier, operation, answer.error)
 
 
 def _plan(job: Claimed, dossier: Dossier, operation: Operation, error: ProviderError | None = None) -> None:
@@ -215,30 +223,17 @@ class LookUp(_OperationHandler):
 
     kind = store.LOOK_UP
 
-    def start(self, jobs: Sequence[Claimed]) -> Sequence[Call]:
-        calls = []
-        with _operations_of(jobs) as operations:
-            for job in jobs:
-                dossier, operation = operations[job.subject]
-                # A reversal is read through what it reversed.
-                asked = operation if operation.kind in set(About) else dossier.get(operation.parent_id)
-                calls.append(_call(job, dossier, asked, Step.LOOK_UP))
-        return calls
+    def prepare(self, job: Claimed, dossier: Dossier, operation: Operation) -> Call:
+        # A reversal is read through what it reversed.
+        asked = operation if operation.kind in set(About) else dossier.get(operation.parent_id)
+        return _call(job, dossier, asked, Step.LOOK_UP)
 
-    def finish(self, results: Sequence[tuple[Claimed, Answer]]) -> None:
-        with _operations_of(
-            [job for job, _ in results], [answer.payment_id for _, answer in results]
-        ) as operations:
-            for job, answer in results:
-                dossier, operation = operations[job.subject]
-                _take(dossier, operation, answer)
-                if answer.error and job.claims < MAX_LOOK_UP_TRIES:
-                    wait = back_off(job.claims, longest=timedelta(minutes=15))
-                    job.postpone(
-                        dossier.now + wait, error=str(answer.error), overloaded=answer.error.overloaded
-                    )
-                # Whoever has a case about it open is now looking at old evidence.
-                Case.objects.filter(subject=operation.id, resolved_at=None).update(version=F("version") + 1)
+    def conclude(self, job: Claimed, dossier: Dossier, operation: Operation, answer: Answer) -> None:
+        if answer.error and job.claims < MAX_LOOK_UP_TRIES:
+            wait = back_off(job.claims, longest=timedelta(minutes=15))
+            job.postpone(dossier.now + wait, error=str(answer.error), overloaded=answer.error.overloaded)
+        # Whoever has a case about it open is now looking at old evidence.
+        Case.objects.filter(subject=operation.id, resolved_at=None).update(version=F("version") + 1)
 
 
 class Watch(Handler):
