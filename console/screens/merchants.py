@@ -58,6 +58,7 @@ def merchant(request: StaffRequest, merchant_id: str) -> HttpResponse:
 class MerchantForm(forms.ModelForm):
     time_zone = forms.ChoiceField(
         choices=lambda: [(zone, zone) for zone in sorted(available_timezones())],
+        initial="UTC",
         help_text="Decides which day and month a journal is in.",
     )
 

@@ -8,8 +8,8 @@ from console.monitoring.models import FIRING, Alert
 
 register = template.Library()
 
-# More would push the page's own content out of sight.
-SHOWN = 3
+# They share one line, above each page's own content.
+SHOWN = 4
 
 
 @register.inclusion_tag("console/parts/alerts.html")
