@@ -159,7 +159,10 @@ class Account(ABC):
 
     @control
     def unheard_charges(self) -> list[str]:
-        return sorted(self.webhooks.unheard)
+        unheard = self.webhooks.unheard - {""}
+        return sorted(
+            each.id for each in self.charges.values() if unheard & {each.id, *each.metadata.values()}
+        )
 
     @control
     def set_latency(self, seconds: float) -> None:

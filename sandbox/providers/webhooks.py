@@ -31,6 +31,8 @@ class Event(NamedTuple):
     id: str
     type: str
     body: bytes
+    # The caller's own reference, for an event about a charge that does not exist yet.
+    reference: str = ""
 
 
 @dataclass(slots=True)
@@ -49,7 +51,7 @@ class Webhooks:
         self.held = False
         self.chaos: Chaos | None = None
         self.counts: Counter[str] = Counter()
-        # The charges of which some event was never sent.
+        # The charges of which some event was never sent, by id or else by the caller's reference.
         self.unheard: set[str] = set()
         self._clock = clock
         self._session = session
@@ -107,8 +109,7 @@ class Webhooks:
     def _emit_unreliably(self, event: Event, charge: Charge | None, chaos: Chaos) -> None:
         if chaos.dice.random() < chaos.drop:
             self.counts["dropped"] += 1
-            if charge:
-                self.unheard.add(charge.id)
+            self.unheard.add(charge.id if charge else event.reference)
             return
         for _ in range(2 if chaos.dice.random() < chaos.duplicate else 1):
             self._unfinished += 1

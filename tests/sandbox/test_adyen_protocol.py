@@ -108,6 +108,14 @@ def test_a_cancel_by_reference_works_for_a_day(adyen, hours, result):
     assert adyen.heard()[-1] == f"TECHNICAL_CANCEL:{result}"
 
 
+def test_a_dropped_refusal_of_a_cancel_that_overtook_its_payment_counts_as_unheard(adyen):
+    adyen.account.disturb_webhooks(drop=1)
+    adyen.post("cancels", paymentReference="order-1")
+    adyen.account.clear_faults()
+    overtaken, _ = adyen.pay(), adyen.pay(reference="order-2")
+    assert adyen.account.control("unheard_charges") == [overtaken]
+
+
 def test_a_pending_payment_and_its_pending_capture_wait_for_the_control(adyen):
     adyen.account.add_fault("pending", times=2)
     payment = adyen.pay()

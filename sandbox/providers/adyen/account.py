@@ -77,7 +77,8 @@ class AdyenAccount(Account):
             }
         item |= fields
         body = {"live": str(self.live).lower(), "notificationItems": [{"NotificationRequestItem": item}]}
-        self.webhooks.emit(Event(f"{event}:{item['pspReference']}", event, to_json(body)), payment)
+        name, reference = f"{event}:{item['pspReference']}", item.get("merchantReference", "")
+        self.webhooks.emit(Event(name, event, to_json(body), reference), payment)
 
     def notify_of(self, event: str, payment: Payment, change: Modification, reason: str = "") -> None:
         self.notify(event, payment, _about(change, payment.id, reason))
