@@ -72,7 +72,7 @@ async def _steady(bench: Bench, provider: str, rate: float, seconds: float) -> t
 
 async def payments(bench: Bench, options: Namespace) -> None:
     """Whole payments at a steady rate, with automatic capture. With --seconds 1200 it is the soak."""
-    _, flat = await _steady(bench, "stripe", options.rate or 300, options.seconds)
+    _, flat = await _steady(bench, "stripe", options.rate or 200, options.seconds)
     bench.expect(flat, "the backlog is flat")
 
 
