@@ -9,15 +9,22 @@ from typing import NamedTuple
 from django.db.models import QuerySet
 from django.utils import timezone
 
+from core import db
 from core.models import Merchant, ProviderAccount
 from core.money import format_money
-from ledger.models import Journal, Tail, Total
+from ledger.models import Tail, Total
 from reconciliation import deposits
 from reconciliation.formats.traits import SETTLING, STATEMENTS
 from reconciliation.models import Import
 
 DAY = timedelta(days=1)
 _ADMITTED = (Import.Status.REVIEWING, Import.Status.DONE)
+_DAYS_WITH_PAYMENTS = """
+SELECT owner, day FROM unnest($2::text[], $3::date[]) active(owner, day), LATERAL (
+    SELECT FROM ledger_journal WHERE merchant_id = $1 AND book_date = day
+        AND provider_account_id = owner AND effective_date = day AND operation_id <> '' LIMIT 1) moved
+ORDER BY day
+"""
 
 
 class Span(NamedTuple):
@@ -93,17 +100,12 @@ def missing_for_month(merchant: Merchant, month: date) -> list[str]:
     }
     sums = Tail.objects.filter(**sales), Total.objects.filter(grain="day", **sales)
     active = {key for each in sums for key in each.values_list("provider_account", "book_date").distinct()}
+    paid = db.run(
+        _DAYS_WITH_PAYMENTS, merchant.id, [owner for owner, _ in active], [day for _, day in active]
+    )
     for account in ProviderAccount.objects.filter(merchant=merchant).order_by("id"):
         spans = covered(reports(account))
-        days = (first + n * DAY for n in range(period.last.day))
-        moved = Journal.objects.filter(merchant=merchant, provider_account=account).exclude(operation_id="")
-        bare = [
-            day
-            for day in days
-            if (account.id, day) in active
-            and not _within(spans, day)
-            and moved.filter(book_date=day, effective_date=day).exists()
-        ]
+        bare = [day for owner, day in paid if owner == account.id and not _within(spans, day)]
         missing += [f"No report of {account} covers {span}." for span in _runs(bare, spans)]
         missing += [f"No report of {account} holds {batch}." for batch in missing_batches(account)]
     spans, payouts = covered(statements(merchant.id)), deposits.in_transit(merchant.id)
