@@ -2,15 +2,18 @@
 
 from collections.abc import Sequence
 
+from django.conf import settings
 from django.contrib.auth.models import Group, Permission, User
 from django.contrib.auth.password_validation import validate_password
 from django.core.exceptions import PermissionDenied, ValidationError
 from django.db import transaction
 from django.db.models import QuerySet
 
+from console import two_factor
 from console.access import ROLES, Can, may, reach, reaches
 from console.models import Reach
-from core import audit_log
+from core import audit_log, sponsors
+from core.operators import Refused
 
 
 def visible_to(manager: User) -> QuerySet[User]:
@@ -23,7 +26,7 @@ def require_manageable(manager: User, user: User) -> None:
     if user.pk == manager.pk:
         raise PermissionDenied("Your own access is changed by another administrator.")
     # Asked of the rows and not of has_perm, which says no for anyone who is switched off.
-    held = set(Can) if user.is_superuser else _granted(roles_of(user), extras_of(user))
+    held = _granted(roles_of(user), extras_of(user))
     if not all(may(manager, each) for each in held):
         raise PermissionDenied(f"{user.username} has permissions that you do not.")
 
@@ -43,6 +46,10 @@ def _granted(roles: Sequence[str], extras: Sequence[str]) -> set[str]:
     return {*extras, *(can for role in roles for can in ROLES.get(role, ()))}
 
 
+def _reaches_all(user: User, merchant_ids: list[str] | None) -> bool:
+    return all(reaches(user, each) for each in ([None] if merchant_ids is None else merchant_ids))
+
+
 @transaction.atomic
 def save_member(
     user: User,
@@ -57,9 +64,10 @@ def save_member(
     """Create or change a member of staff. No `merchant_ids` means all of them. Raises ValidationError."""
     if user.pk:
         require_manageable(manager, user)
-    if not all(may(manager, each) for each in _granted(roles, extras)):
+    granted = _granted(roles, extras)
+    if not all(may(manager, each) for each in granted):
         raise ValidationError({"roles": "You can give only permissions that you have."})
-    if not all(reaches(manager, each) for each in ([None] if merchant_ids is None else merchant_ids)):
+    if not _reaches_all(manager, merchant_ids):
         raise ValidationError({"merchants": "You can give only merchants that you have."})
     if password:
         try:
@@ -67,10 +75,14 @@ def save_member(
         except ValidationError as error:
             raise ValidationError({"new_password": error.messages}) from None
         user.set_password(password)
-    action = "staff.change" if user.pk else "staff.create"
+    was = User.objects.select_for_update(no_key=True).filter(pk=user.pk).first()
+    # Someone who is switched off has no permission, so switching them on again is a gain too.
+    gains = not (was and _reaches_all(was, merchant_ids) and all(may(was, each) for each in granted))
     user.is_staff, user.is_superuser = True, False
     user.full_clean()
     user.save()
+    if password or gains:
+        sponsors.sponsor(user, by=manager)
     user.groups.set(Group.objects.filter(name__in=roles))
     codenames = [each.removeprefix("console.") for each in extras]
     user.user_permissions.set(
@@ -82,7 +94,7 @@ def save_member(
         Reach.objects.update_or_create(user=user, defaults={"merchant_ids": merchant_ids})
     audit_log.record(
         actor=manager.username,
-        action=action,
+        action="staff.change" if was else "staff.create",
         subject=user.username,
         reason=reason,
         roles=roles,
@@ -91,3 +103,19 @@ def save_member(
         active=user.is_active,
         new_password=bool(password),
     )
+
+
+def awaiting_word_of(voucher: User) -> QuerySet[User]:
+    """The sponsored accounts that this person could vouch for."""
+    ours = sponsors.behind(voucher)
+    sponsored = visible_to(voucher).filter(is_active=True, sponsorships__isnull=False).distinct()
+    return sponsored.exclude(pk__in=[each.pk for each in ours]).exclude(sponsorships__sponsor__in=ours)
+
+
+def vouch(user: User, *, voucher: User | None, reason: str) -> None:
+    """Raises Refused."""
+    if not (settings.DEMO or two_factor.is_enrolled(user)):
+        raise Refused(
+            f"{user} has not enrolled a second factor, so whoever knows their password still could."
+        )
+    sponsors.vouch(user, voucher=voucher, reason=reason)

@@ -17,7 +17,7 @@ from django_otp.plugins.otp_static.models import StaticDevice, StaticToken
 from django_otp.plugins.otp_totp.models import TOTPDevice
 
 from console.models import Authenticator
-from core import audit_log
+from core import audit_log, sponsors
 from core.crypto import MissingKey
 
 RECOVERY_CODES = 10
@@ -100,11 +100,17 @@ def _new_codes(user: User) -> list[str]:
 
 
 @transaction.atomic
-def reset(user: User, *, actor: str, reason: str) -> None:
-    """Forget a lost device. The sessions end too, or one on that device could enrol its own."""
+def reset(user: User, *, manager: User | None, reason: str) -> None:
+    """Forget a lost device. The sessions end too, or one on that device could enrol its own.
+
+    Without a `manager` it is the shell's doing.
+    """
+    if manager:
+        sponsors.sponsor(user, by=manager)
     TOTPDevice.objects.filter(user=user).delete()
     StaticDevice.objects.filter(user=user).delete()
     for session in Session.objects.filter(expire_date__gt=timezone.now()):
         if session.get_decoded().get(SESSION_KEY) == str(user.pk):
             session.delete()
+    actor = manager.username if manager else audit_log.shell_actor()
     audit_log.record(actor=actor, action="two_factor.reset", subject=user.username, reason=reason)

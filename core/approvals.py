@@ -20,7 +20,7 @@ from django.contrib.auth.models import User
 from django.db import transaction
 from django.utils import timezone
 
-from core import audit_log, money
+from core import audit_log, money, sponsors
 from core.ids import new_id
 from core.models import Approval, ApprovalPolicy, Case
 from core.operators import NotPermitted, Refused, Stale, may, require, require_reason
@@ -140,6 +140,7 @@ def approve(approval_id: str, *, operator: User, note: str = "") -> Outcome:
     require(operator, APPROVE, asked.merchant_id)
     if operator == asked.requested_by:
         raise NotPermitted("You asked for this, so someone else must approve it.")
+    sponsors.require_two_people(operator, asked.requested_by)
     _pass_gates()
     try:
         with transaction.atomic():

@@ -1,3 +1,4 @@
+import getpass
 from typing import Any
 
 from core.models import AuditEntry
@@ -9,3 +10,8 @@ def record(
     """Call it in the transaction of the action, so that neither exists without the other."""
     about = {"merchant_id": merchant_id, "subject": subject}
     return AuditEntry.objects.create(actor=actor, action=action, reason=reason, detail=detail, **about)
+
+
+def shell_actor() -> str:
+    """The actor of what a `cuadre` command does."""
+    return f"shell:{getpass.getuser()}"

@@ -13,6 +13,7 @@ from console.access import Can, find, may, scoped
 from console.pages import Menu, StaffRequest, action, page, show
 from console.paging import paged
 from console.queue.queues import ACTORS
+from console.staff import awaiting_word_of
 from core.approvals import approve, decline
 from core.models import Approval
 from core.models.approvals import WAITING
@@ -44,6 +45,9 @@ def approvals(request: StaffRequest) -> HttpResponse:
         title="Approvals",
         lead="Changes that one person asked for and another must agree to. Each runs exactly as it is written here.",
         past=past,
+        unvouched=awaiting_word_of(request.user).order_by("username")
+        if may(request.user, Can.APPROVE)
+        else [],
         page=paged(request, rows.exclude(WAITING)) if past else paged(request, rows.filter(WAITING), "id"),
     )
 

@@ -15,7 +15,7 @@ from console import two_factor
 from console.access import ROLES, Can, reach, scoped
 from console.forms import ReasonField, ReasonForm, carry_out, posted
 from console.pages import Menu, StaffRequest, action, page, show
-from console.staff import extras_of, require_manageable, roles_of, save_member, visible_to
+from console.staff import extras_of, require_manageable, roles_of, save_member, visible_to, vouch
 from core.models import Merchant
 
 
@@ -24,7 +24,7 @@ def staff(request: StaffRequest) -> HttpResponse:
     members = (
         visible_to(request.user)
         .select_related("reach")
-        .prefetch_related("groups", "user_permissions")
+        .prefetch_related("groups", "user_permissions", "sponsorships__sponsor")
         .annotate(enrolled=Exists(TOTPDevice.objects.filter(user=OuterRef("pk"))))
         .order_by("-is_active", "username")
     )
@@ -33,6 +33,7 @@ def staff(request: StaffRequest) -> HttpResponse:
         {
             "user": member,
             "roles": roles_of(member),
+            "sponsors": sorted(each.sponsor.username for each in member.sponsorships.all()),
             "extras": [Can(each).label for each in extras_of(member)],
             "merchants": None if (limit := reach(member)) is None else [merchants.get(key) for key in limit],
         }
@@ -129,7 +130,7 @@ def reset_two_factor(request: StaffRequest, user_id: int) -> HttpResponse:
     member = _member(request, user_id)
 
     def do(given: dict[str, Any]) -> HttpResponse:
-        two_factor.reset(member, actor=request.user.username, reason=given["reason"])
+        two_factor.reset(member, manager=request.user, reason=given["reason"])
         messages.success(request, "They enrol a new device at their next login.")
         return redirect("admin:staff")
 
@@ -142,4 +143,26 @@ def reset_two_factor(request: StaffRequest, user_id: int) -> HttpResponse:
         button="Reset",
         danger=True,
         back=reverse("admin:staff"),
+    )
+
+
+@action("staff/<int:user_id>/vouch/", needs=Can.APPROVE, name="vouch")
+def vouch_for_member(request: StaffRequest, user_id: int) -> HttpResponse:
+    member, back = get_object_or_404(visible_to(request.user), pk=user_id), reverse("admin:approvals")
+
+    def do(given: dict[str, Any]) -> HttpResponse:
+        vouch(member, voucher=request.user, reason=given["reason"])
+        messages.success(request, f"{member} now counts as a second person.")
+        return redirect(back)
+
+    return carry_out(
+        request,
+        ReasonForm(posted(request)),
+        do,
+        title=f"Vouch for {member}",
+        lead="First have them show you that they log in with their own phone. Say below how you checked.",
+        facts=[("E-mail", member.email or None), ("Roles", ", ".join(roles_of(member)).capitalize() or None)],
+        crumbs=[("Approvals", back)],
+        button="Vouch",
+        back=back,
     )

@@ -1,4 +1,4 @@
-from core.models.approvals import Approval, ApprovalPolicy
+from core.models.approvals import Approval, ApprovalPolicy, Sponsorship
 from core.models.audit import AuditEntry
 from core.models.cases import Case
 from core.models.comments import CaseComment
@@ -22,5 +22,6 @@ __all__ = [
     "ProviderAccount",
     "Sample",
     "Scope",
+    "Sponsorship",
     "WebhookSecret",
 ]

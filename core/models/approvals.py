@@ -23,6 +23,19 @@ class ApprovalPolicy(models.Model):
         verbose_name_plural = "approval policies"
 
 
+class Sponsorship(models.Model):
+    """The sponsor could be using the user's account. See core/sponsors.py."""
+
+    user = models.ForeignKey(
+        settings.AUTH_USER_MODEL, models.CASCADE, related_name="sponsorships", db_index=False
+    )
+    sponsor = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT, related_name="+")
+
+    class Meta:
+        default_permissions = ()
+        constraints = [models.UniqueConstraint(name="sponsored_once", fields=["user", "sponsor"])]
+
+
 class Status(models.TextChoices):
     PENDING = "pending"
     APPROVED = "approved"

@@ -1,6 +1,6 @@
 from typing import Any
 
-from django.core.management.base import BaseCommand, CommandError
+from django.core.management.base import BaseCommand, CommandError, CommandParser
 
 from console import audit
 
@@ -9,9 +9,14 @@ class Command(BaseCommand):
     help = "Check every rule of money across the database. Exits with 1 if one is broken."
     requires_system_checks = []
 
-    def handle(self, *args: Any, **options: Any) -> None:
+    def add_arguments(self, parser: CommandParser) -> None:
+        parser.add_argument(
+            "--connections", type=int, choices=range(1, 9), default=2, help="checks at a time (%(default)s)"
+        )
+
+    def handle(self, *args: Any, connections: int, **options: Any) -> None:
         found = 0
-        for problem in audit.problems():
+        for problem in audit.problems(connections):
             self.stdout.write(problem)
             found += 1
         if found:

@@ -1,10 +1,10 @@
-import getpass
 from argparse import ArgumentParser
 from typing import Any
 
 from django.core.management.base import BaseCommand, CommandError
 
 from console import erasure
+from core.audit_log import shell_actor
 from core.models import Merchant
 from payments.models import Payment
 
@@ -40,9 +40,7 @@ class Command(BaseCommand):
         if options["dry_run"] or not found:
             self.stdout.write("\n".join(found) or "No payment has that address.")
             return
-        outcome = erasure.erase_on_request(
-            found, actor=f"shell:{getpass.getuser()}", reason=options["reason"]
-        )
+        outcome = erasure.erase_on_request(found, actor=shell_actor(), reason=options["reason"])
         self.stdout.write(f"Payments erased: {len(outcome.erased)}.")
         for key in outcome.waiting:
             self.stdout.write(f"{key} is still under way, or in a case. It will be erased once that ends.")

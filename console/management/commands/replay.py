@@ -1,4 +1,3 @@
-import getpass
 from argparse import ArgumentParser
 from typing import Any
 
@@ -6,6 +5,7 @@ from django.core.management.base import BaseCommand, CommandError
 
 from core import replay
 from core.approvals import Preview
+from core.audit_log import shell_actor
 from core.operators import Refused
 from webhooks import refiling
 
@@ -50,7 +50,7 @@ class Command(BaseCommand):
             self.stdout.write("Nothing was changed." if failed or filed else "There is nothing to replay.")
             return
         given: dict[str, Any] = {key: options[key] for key in ("rate", "reason", "limit")} | {
-            "actor": f"shell:{getpass.getuser()}"
+            "actor": shell_actor()
         }
         try:
             queued = (

@@ -18,5 +18,5 @@ class Command(BaseCommand):
         user = User.objects.filter(username=username).first()
         if user is None:
             raise CommandError(f"There is no user named {username}.")
-        two_factor.reset(user, actor="command line", reason=reason)
+        two_factor.reset(user, manager=None, reason=reason)
         self.stdout.write(f"{username} is logged out, and enrols a new device at the next login.")

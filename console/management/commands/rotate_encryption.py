@@ -1,10 +1,10 @@
-import getpass
 from argparse import ArgumentParser
 from typing import Any
 
 from django.core.management.base import BaseCommand, CommandError
 
 from console import rotation
+from core.audit_log import shell_actor
 
 
 class Command(BaseCommand):
@@ -16,7 +16,7 @@ class Command(BaseCommand):
 
     def handle(self, *args: Any, **options: Any) -> None:
         left = unreadable = 0
-        for result in rotation.rotate(actor=f"shell:{getpass.getuser()}", check_only=options["check"]):
+        for result in rotation.rotate(actor=shell_actor(), check_only=options["check"]):
             self.stdout.write(
                 f"{result.column!s:<36}{result.changed:>10} encrypted again{result.left:>10} left"
             )
