@@ -1,7 +1,7 @@
 """Looks closely at the open rows of payments that we know, and lets them resolve open operations."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 
 from core import db
 from core.models import ProviderAccount
@@ -43,6 +43,11 @@ def judges(account: ProviderAccount, payment_ids: Collection[str]) -> dict[str, 
     waiting = Match.objects.filter(state=State.OPEN, account=account, payment_id__in=payment_ids)
     for match in sorted(waiting.select_related("row"), key=lambda match: match.row_id):
         rows[match.payment_id].append(as_known(match))
+    return judges_of(account, rows)
+
+
+def judges_of(account: ProviderAccount, rows: Mapping[str, Sequence[ReportRow]]) -> dict[str, Judge]:
+    """`rows` is by payment."""
     dossiers = store.read(list(rows))
     operation_ids = [operation.id for dossier in dossiers for operation in dossier.operations]
     booked: dict[str, dict[str, int]] = defaultdict(dict)

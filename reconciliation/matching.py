@@ -127,12 +127,13 @@ SELECT id, $1, state, mismatch, payment_id, operation_id, outside_payment, (
 FROM verdict ORDER BY verdict.id
 """
 
-_OPEN = """
+_KNOWN = """
 SELECT known.* FROM reconciliation_match match,
     LATERAL (SELECT stored FROM reconciliation_reportrow stored WHERE id = match.row_id LIMIT 1) kept,
     jsonb_populate_record(kept.stored, coalesce(match.learned, '{}')) known
-WHERE match.row_id = ANY($3::bigint[]) AND match.state = 'open'
+WHERE match.row_id = ANY($3::bigint[])
 """
+_OPEN = f"{_KNOWN} AND match.state = 'open'"
 _MATCH_AGAIN = f"""
 WITH {_JUDGED.format(rows=_OPEN)}
 UPDATE reconciliation_match match SET state = verdict.state, payment_id = verdict.payment_id,
@@ -158,6 +159,17 @@ def match_new(account: ProviderAccount, row_ids: Sequence[int]) -> None:
 def match_again(account: ProviderAccount, row_ids: Sequence[int]) -> list[int]:
     """Try open rows against what is known now, and return those that it explains."""
     return [row_id for row_id, state in _run(_MATCH_AGAIN, account, row_ids, new=False) if state != "open"]
+
+
+_PAYMENTS = f"""
+SELECT line.id, owner.payment_id FROM ({_KNOWN}) line, LATERAL ({_OWNER.format(condition="")}) owner
+WHERE owner.account_id = $1 ORDER BY line.id
+"""
+
+
+def payments_of(account: ProviderAccount, row_ids: Sequence[int]) -> list[tuple[int, str]]:
+    """Each of these rows that names a payment of the account's, with that payment."""
+    return db.run(_PAYMENTS, account.id, tags.tag_of(""), list(row_ids))
 
 
 _MOVEMENTS = """

@@ -10,6 +10,7 @@ from reconciliation import (
     examination,
     matching,
     mismatches,
+    overtaken,
     payouts,
     posting,
     reversals,
@@ -114,7 +115,8 @@ def _rows(account: ProviderAccount, state: AccountState, actor: str) -> int:
             break
     if not row_ids:
         state.review_stage = PAYOUTS
-        return 0
+        # Only now, so that an open row has had the first claim on each operation.
+        return overtaken.take_back_repairs(account, actor)
     state.reviewed_row = row_ids[-1]
     return explain(account, row_ids, actor)
 

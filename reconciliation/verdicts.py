@@ -43,6 +43,11 @@ def figure_of(operation: Operation) -> Figure:
     return DIRECTION[operation.kind] * operation.amount, operation.currency
 
 
+def has_confirmed_figure(operation: Operation, figure: Figure) -> bool:
+    """The provider's figure was confirmed, and the difference is an operation of its own."""
+    return bool(operation.notes.get("figure") == [abs(figure[0]), figure[1]])
+
+
 def _open(mismatch: Mismatch, operation: Operation | None = None) -> Verdict:
     return Verdict(State.OPEN, operation.id if operation else "", mismatch)
 
@@ -159,8 +164,7 @@ class Judge:
             return _open(
                 Mismatch.STALE_STATE if self.stands_reversed(operation) else Mismatch.DUPLICATE_REFERENCE
             )
-        if operation.notes.get("figure") == [abs(figure[0]), figure[1]]:
-            # The provider's figure was confirmed, and the difference is an operation of its own.
+        if has_confirmed_figure(operation, figure):
             return Verdict(State.MATCHED, operation.id)
         return _open(Mismatch.WRONG_AMOUNT, operation)
 

@@ -1,0 +1,116 @@
+"""Takes back a repair once the payment rules have booked the same money, as they do when a notice comes late.
+
+Payments never wait for reconciliation, so such money is in the books twice until the next review.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from core.models import ProviderAccount
+from ledger.drafts import Account, JournalDraft, Line
+from ledger.models import Direction, Journal
+from ledger.posting import post
+from payments.models import Operation
+from reconciliation import examination, matching, posting
+from reconciliation.models import Match, Mismatch, Repair, State, Unreported
+from reconciliation.verdicts import figure_of, has_confirmed_figure
+
+_TAKEN_BACK = ":taken_back"
+
+
+def take_back_repairs(account: ProviderAccount, actor: str) -> int:
+    """Within the caller's turn. Returns the number of journals."""
+    # Only people make repairs, so there are few enough to go over them all.
+    subjects = defaultdict(list)
+    for source_key in Repair.objects.filter(account=account).values_list("source_key", flat=True):
+        word, _, name = source_key.partition(":")
+        subjects[word].append(name)
+    rows = Match.objects.filter(row__in=subjects["row"]).exclude(mismatch=Mismatch.UNBALANCED_LEDGER)
+    matches = list(rows.select_related("row").order_by("row_id"))
+    row_ids = [*_match_late(account, matches), *_with_confirmed_figure(matches)]
+    keys = [key for row_id in row_ids for key in (f"repair:row:{row_id}", f"rows:{row_id}:outside_activity")]
+    keys += [f"repair:operation:{operation_id}" for operation_id in _undone(subjects["operation"])]
+    journals = _standing(keys)
+    post([_opposite(account, journal, actor) for journal in journals])
+    # Back on the list, a movement that was written off cancels out against what undid it.
+    Unreported.objects.bulk_create(
+        Unreported(operation_id=journal.operation_id, account=account)
+        for journal in journals
+        if journal.source_key.startswith("repair:operation:")
+    )
+    # A compensated row has had its conversion booked already.
+    unposted = [each.row_id for each in matches if each.state in (State.ACCEPTED, State.OUTSIDE)]
+    return len(journals) + posting.post_rows(
+        account, sorted(set(unposted) & set(row_ids)), first=False, actor=actor
+    )
+
+
+def _match_late(account: ProviderAccount, matches: list[Match]) -> Iterator[int]:
+    """Match each row that was closed without an operation, and has one now."""
+    alone = {each.row_id: each for each in matches if not each.operation_id and each.state != State.BOOKED}
+    rows = defaultdict(list)
+    for row_id, payment_id in matching.payments_of(account, list(alone)):
+        rows[payment_id].append(examination.as_known(alone[row_id]))
+    for payment_id, judge in examination.judges_of(account, rows).items():
+        for row_id, verdict in judge.verdicts().items():
+            if verdict.state == State.MATCHED:
+                known = {
+                    "payment_id": payment_id,
+                    "operation_id": verdict.operation_id,
+                    "outside_payment": "",
+                }
+                Match.objects.filter(row=row_id).update(state=State.MATCHED, **known)
+                yield row_id
+
+
+def _with_confirmed_figure(matches: list[Match]) -> Iterator[int]:
+    """The rows whose difference from their operation is now an operation of its own."""
+    operations = Operation.objects.in_bulk([each.operation_id for each in matches if each.operation_id])
+    for match in matches:
+        row, operation = examination.as_known(match), operations.get(match.operation_id)
+        if operation and has_confirmed_figure(operation, (row.payment_amount, row.payment_currency)):
+            Match.objects.filter(row=row.id).exclude(state=State.MATCHED).update(state=State.MATCHED)
+            yield row.id
+
+
+def _undone(operation_ids: list[str]) -> Iterator[str]:
+    """The movements that no report shows, and that the provider has since undone in full."""
+    for operation in Operation.objects.filter(id__in=operation_ids):
+        original = operation.parent_id if "rank" in operation.notes else operation.id
+        later = Operation.objects.filter(
+            payment=operation.payment_id, parent_id=original, id__gt=operation.id
+        )
+        last = later.filter(notes__rank__gt=0).order_by("id").last()
+        amount, currency = figure_of(operation)
+        if last and figure_of(last) == (-amount, currency) and last.id not in operation_ids:
+            reported = Match.objects.filter(operation_id__in=(operation.id, last.id)).exclude(operation_id="")
+            if not reported.exists():
+                yield operation.id
+
+
+def _standing(keys: list[str]) -> list[Journal]:
+    wanted = [*keys, *(key + _TAKEN_BACK for key in keys)]
+    posted = Journal.objects.prefetch_related("entries").in_bulk(wanted, field_name="source_key")
+    return [posted[key] for key in keys if key in posted and key + _TAKEN_BACK not in posted]
+
+
+def _opposite(account: ProviderAccount, journal: Journal, actor: str) -> JournalDraft:
+    lines = [
+        Line(
+            Account(each.account),
+            -each.amount if each.direction == Direction.DEBIT else each.amount,
+            each.currency,
+        )
+        for each in journal.entries.all()
+    ]
+    return posting.draft(
+        account,
+        journal.source_key + _TAKEN_BACK,
+        journal.kind,
+        lines[::-1],
+        journal.effective_date,
+        actor,
+        operation_id=journal.operation_id,
+        compensates=journal.source_key,
+        memo="The provider's notice has booked it since",
+    )

@@ -1,0 +1,92 @@
+"""A person repairs a mismatch, and the provider's own notice of the same money comes afterwards."""
+
+import pytest
+
+from ledger.models import Journal
+from payments.providers.facts import About, Outcome
+from reconciliation.models import Match
+from tests.fixtures import books
+from tests.fixtures.cases import silently_sent
+from tests.fixtures.stripe import dashboard
+from tests.reconciliation.test_mismatches import capture_unannounced, with_amount
+from tests.remedies.test_ways_out import hear
+
+
+def review_twice(world):
+    for _ in range(2):
+        books.look_again(world)
+
+
+@pytest.mark.parametrize("repair", ["post_correction", "accept_mismatch"])
+def test_a_repaired_row_is_booked_once_when_its_webhook_comes(world, desk, repair):
+    order, webhooks = capture_unannounced(world)
+    books.pay_out(world)
+    desk.use_approved(repair)
+
+    world.deliver(webhooks)
+    review_twice(world)
+
+    assert (books.unsettled(world), "provider_adjustments" in world.balances()) == ((0, 0), False)
+    assert (order.shipments, world.balances()["merchant_payable"], world.cases()) == (1, 7200, [])
+    assert Match.objects.get(operation_id=order.operations("capture")[0]["id"]).state == "matched"
+
+
+@pytest.mark.parametrize("repair", ["post_correction", "book_outside"])
+def test_a_row_that_named_no_payment_of_ours_is_booked_once_when_a_webhook_claims_it(
+    stripe_world, desk, repair
+):
+    world = stripe_world
+    order = silently_sent(world)
+    webhooks = world.webhooks()
+    books.take(world, books.write_rows([books.stripe_row("a", "72.00", payment_intent_id=order.reference)]))
+    desk.use_approved(repair)
+
+    world.deliver(webhooks)
+    review_twice(world)
+
+    assert world.balances() == {"processor_receivable": 7200, "merchant_payable": 7200}
+    assert not Match.objects.exclude(outside_payment="").exists()
+
+
+def test_a_compensated_difference_is_taken_back_once_the_providers_figure_is_booked(stripe_world, desk):
+    world, order = stripe_world, stripe_world.paid()
+    books.take(world, books.write_rows([with_amount(books.read_rows(world.sandbox.report())[0], "70.00")]))
+    desk.use_approved("post_correction")
+
+    hear(world, order, About.CAPTURE, Outcome.SUCCEEDED, amount=7000, currency="EUR")
+    desk.use_approved("accept_theirs")
+    review_twice(world)
+
+    assert world.balances() == {"processor_receivable": 7000, "merchant_payable": 7000}
+
+
+def test_a_write_off_is_taken_back_once_the_provider_says_that_the_capture_failed(stripe_world, desk):
+    world, orders = stripe_world, []
+    for days in (0, 7, 0):
+        orders.append(world.paid())
+        world.jump(days=days)
+    first, _, last = books.read_rows(world.sandbox.report())
+    books.take(world, books.write_rows([first, last]))
+    desk.use_approved("post_correction")
+
+    hear(world, orders[1], About.CAPTURE, Outcome.REVERSED)
+    world.jump(days=7)
+    books.take(world, books.write_rows([last, books.stripe_row("later", "-1.00", category="fee")]))
+    world.jump(days=7)
+    books.take(world, books.write_rows([last, books.stripe_row("latest", "-1.00", category="fee")]))
+
+    assert ("provider_adjustments" in world.balances(), books.open_mismatches()) == (False, [])
+
+
+def test_a_compensated_row_stays_compensated_when_other_money_moves(stripe_world, desk):
+    world, order = stripe_world, stripe_world.paid()
+    dashboard(world, "refunds", payment_intent=order.reference, amount=500)
+    world.webhooks()
+    books.take_report(world)
+    desk.use_approved("post_correction")
+
+    order.refund(amount=500)
+    world.settle()
+    books.pay_out(world)
+
+    assert (books.unsettled(world), Journal.objects.filter(kind="correction").count()) == ((0, 0), 1)
