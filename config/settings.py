@@ -29,6 +29,7 @@ HOLD = setting("CUADRE_HOLD", env.flag, False)
 DRAINS_PER_LANE = setting("CUADRE_DRAINS_PER_LANE", env.count, 1)
 PRIVATE_ENDPOINT_NETWORKS = setting("CUADRE_PRIVATE_ENDPOINT_NETWORKS", env.several(ip_network), [])
 CHALLENGE_LIMIT = timedelta(minutes=setting("CUADRE_CHALLENGE_MINUTES", env.count, 60))
+UNSENT_LIMIT = timedelta(hours=setting("CUADRE_UNSENT_HOURS", env.count, 6))
 RECEIPT_RETENTION = timedelta(days=setting("CUADRE_RECEIPT_RETENTION_DAYS", env.count, 90))
 PERSONAL_DATA_RETENTION = timedelta(days=setting("CUADRE_PERSONAL_DATA_DAYS", env.count, 540))
 # For each merchant, in each web process.

@@ -195,7 +195,7 @@ class Send(_OperationHandler):
     kind = store.SEND
 
     def prepare(self, job: Claimed, dossier: Dossier, operation: Operation) -> Call | None:
-        if step := schedule.begin(dossier, operation, settings.CHALLENGE_LIMIT):
+        if step := schedule.begin(dossier, operation, settings.CHALLENGE_LIMIT, settings.UNSENT_LIMIT):
             return _call(job, dossier, operation, step)
         _plan(job, dossier, operation)
         return None

@@ -18,6 +18,7 @@ class EventType(models.TextChoices):
     CAPTURE_REVERSED = "payment.capture_reversed"
     CAPTURE_RESTORED = "payment.capture_restored"
     FAILED = "payment.failed"
+    ATTEMPT_FAILED = "payment.attempt_failed"
     CANCELED = "payment.canceled"
     CANCEL_FAILED = "payment.cancel_failed"
     DISPUTED = "payment.disputed"

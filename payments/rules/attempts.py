@@ -110,6 +110,13 @@ def declined(dossier: Dossier, attempt: Operation, fact: Fact, source: Source) -
     return Verdict.APPLIED
 
 
+def fail_unsent(dossier: Dossier, attempt: Operation, code: Code, detail: str = "") -> None:
+    attempt.fail(dossier.now, code, detail)
+    if attempt.queued:
+        # It never became the payment's attempt, so the payment's status does not tell of it.
+        dossier.tell(EventType.ATTEMPT_FAILED, attempt)
+
+
 def authentication(
     dossier: Dossier, attempt: Operation, own: Operation | None, fact: Fact, source: Source
 ) -> Verdict:

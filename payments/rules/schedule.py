@@ -1,4 +1,7 @@
-"""What to do next about an open operation or a running hold, and when. Time alone never fails anything."""
+"""What to do next about an open operation or a running hold, and when.
+
+Time alone never fails anything that may have been sent.
+"""
 
 from datetime import datetime, timedelta
 from enum import StrEnum
@@ -7,7 +10,7 @@ from core.cases import Reason
 from core.outbox.handlers import back_off
 from payments.models import EventType, Kind, Operation, Origin, Payment
 from payments.providers.facts import About, Code
-from payments.rules import conflicts, money, movements
+from payments.rules import attempts, conflicts, money, movements
 from payments.rules.dossier import Dossier
 from payments.rules.settle import settling
 
@@ -45,12 +48,14 @@ def is_blocked(dossier: Dossier, operation: Operation) -> bool:
     return operation.kind == Kind.REFUND and money.disputed(dossier, attempt.id, "open") > 0
 
 
-def begin(dossier: Dossier, operation: Operation, challenge_limit: timedelta) -> Step | None:
+def begin(
+    dossier: Dossier, operation: Operation, challenge_limit: timedelta, unsent_limit: timedelta
+) -> Step | None:
     """Choose the operation's next call, and note it. The caller commits that before it makes the call."""
     if not operation.is_open:
         return None
     if operation.unsent:
-        step = _first_step(dossier, operation)
+        step = _first_step(dossier, operation, unsent_limit)
     else:
         with settling(dossier):
             step = _later_step(dossier, operation, challenge_limit)
@@ -59,7 +64,12 @@ def begin(dossier: Dossier, operation: Operation, challenge_limit: timedelta) ->
     return step
 
 
-def _first_step(dossier: Dossier, operation: Operation) -> Step | None:
+def _first_step(dossier: Dossier, operation: Operation, unsent_limit: timedelta) -> Step | None:
+    if operation.kind == Kind.AUTHORIZE and dossier.now >= operation.created_at + unsent_limit:
+        # The buyer has long gone, and nothing can have been charged.
+        with settling(dossier):
+            attempts.fail_unsent(dossier, operation, Code.PROCESSING_ERROR, "never_sent")
+        return None
     if is_blocked(dossier, operation):
         return None
     if operation.kind == Kind.REFUND and not _still_fits(dossier, operation):

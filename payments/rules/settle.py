@@ -78,16 +78,16 @@ def _replace_attempt(dossier: Dossier) -> None:
         return
     payment, last = dossier.payment, dossier.attempt
     if dossier.captures_on(last):
-        queued.fail(dossier.now, Code.ALREADY_CAPTURED)
+        attempts.fail_unsent(dossier, queued, Code.ALREADY_CAPTURED)
     elif dossier.cancel_wanted(last):
-        queued.fail(dossier.now, Code.CANCELED)
+        attempts.fail_unsent(dossier, queued, Code.CANCELED)
     elif last.failed or dossier.is_canceled(last):
         queued.queued = False
         payment.attempt_id, payment.account_id = queued.id, queued.account_id
         payment.capture_before, payment.card_brand, payment.card_last4 = None, "", ""
         payment.start_attempt()
     elif not dossier.open_on(last, Kind.CANCEL):
-        queued.fail(dossier.now, Code.PROVIDER_REFUSED)
+        attempts.fail_unsent(dossier, queued, Code.PROVIDER_REFUSED)
 
 
 def _derive(dossier: Dossier) -> None:

@@ -117,7 +117,11 @@ class PaymentMachine(RuleBasedStateMachine):
         with store.changing([self.id]) as dossiers:
             dossier = dossiers[self.id]
             unsent = [each for each in dossier.operations if each.unsent and each.id not in self.answered]
-            sent = [each for each in unsent if schedule.begin(dossier, each, settings.CHALLENGE_LIMIT)]
+            sent = [
+                each
+                for each in unsent
+                if schedule.begin(dossier, each, settings.CHALLENGE_LIMIT, settings.UNSENT_LIMIT)
+            ]
         for operation in sent:
             self.answered.add(operation.id)
             tag, about = tags.tag_of(operation.id), About(operation.kind)

@@ -45,7 +45,7 @@ def sent(*, automatic=False, capabilities=CAPABILITIES):
     given = {"payment_method_type": "card"}
     attempt = dossier.add(Kind.AUTHORIZE, Origin.API, None, account_id="acct_1", given=given)
     payment.attempt_id = attempt.id
-    schedule.begin(dossier, attempt, DAY)
+    schedule.begin(dossier, attempt, DAY, DAY)
     return dossier
 
 
@@ -78,7 +78,7 @@ NOT_FOUND = Fact(About.CANCEL, Outcome.FAILED, reference="C1")
 def cancel_by_tag(dossier):
     with settling(dossier):
         cancel = requests.cancel(dossier, Origin.API)
-    schedule.begin(dossier, cancel, DAY)
+    schedule.begin(dossier, cancel, DAY, DAY)
     return cancel
 
 
@@ -90,7 +90,7 @@ def test_a_cancel_by_tag_that_overtook_the_authorization_is_followed_by_one_by_r
         hear(dossier, fact, of=first if fact is ACCEPTED else None)
     second = dossier.open_on(dossier.attempt, Kind.CANCEL)
     assert first.failed and second.origin == Origin.SYSTEM
-    schedule.begin(dossier, second, DAY)
+    schedule.begin(dossier, second, DAY, DAY)
     assert not second.notes["by_tag"]
 
     hear(dossier, Fact(About.CANCEL, Outcome.SUCCEEDED, reference="C2", attempt_reference="P1"))

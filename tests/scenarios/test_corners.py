@@ -48,6 +48,8 @@ def test_a_challenge_that_could_not_be_replaced_can_still_be_passed(make_world):
     world.settle()
     assert order.operations() == ["authorize:pending", "cancel:failed", "authorize:failed"]
     assert "authenticate" in order["allowed_actions"]
+    [told] = [event for event in world.shop.events(order.id) if event["type"] == "payment.attempt_failed"]
+    assert told["operation"] == order.operations("authorize")[1]
 
     order.answer_challenge()
     world.settle()

@@ -1,5 +1,7 @@
 """Responses that are lost, workers that die, and a provider that is down."""
 
+from datetime import timedelta
+
 import pytest
 from django.db import transaction
 from django.utils import timezone
@@ -170,7 +172,27 @@ def test_while_the_provider_is_down_the_api_accepts_and_the_backlog_drains_later
     assert (world.at_provider(), lanes.statuses()["calls"]["depth"], world.cases()) == ((5, 36000, 0), 0, [])
 
 
-def test_what_never_reached_the_provider_does_not_use_up_the_keys_life(stripe_world):
+def test_a_buyer_who_left_hours_ago_is_not_charged_when_the_provider_returns(world):
+    held = world.authorized()
+    world.sandbox.set_outage("429")
+    held.capture()
+    left = world.create(capture="automatic")
+    world.wait(hours=5)
+    recent = world.create(capture="automatic")
+    world.jump(hours=2)
+
+    world.sandbox.set_outage(None)
+    world.wait(minutes=1, steps=2)
+    assert (left.told(), left["failure"]["retryable"]) == (["payment.failed"], True)
+    assert (held.shipments, recent.shipments, world.at_provider()) == (1, 1, (2, 14400, 0))
+
+    left.attempt()
+    world.settle()
+    assert (left.shipments, world.cases()) == (1, [])
+
+
+def test_what_never_reached_the_provider_does_not_use_up_the_keys_life(stripe_world, settings):
+    settings.UNSENT_LIMIT = timedelta(days=3)
     world, row = stripe_world, stripe_world.account
     reachable, row.api_base = row.api_base, "http://127.0.0.1:1"
     accounts.save_account(row, actor="test")

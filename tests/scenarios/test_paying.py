@@ -256,6 +256,19 @@ def test_a_challenge_that_pays_while_it_is_being_replaced_is_the_only_charge(str
     )
 
 
+def test_a_new_card_that_waits_hours_for_the_challenge_to_end_is_never_charged(world):
+    order = world.create("pm_card_threeDSecure2Required", capture="automatic")
+    world.settle()
+    world.sandbox.set_outage("429")
+    order.attempt("pm_card_visa")
+    world.wait(hours=7)
+    assert order.told() == ["payment.requires_action", "payment.attempt_failed"]
+
+    world.sandbox.set_outage(None)
+    world.wait(minutes=1, steps=2)
+    assert (order.status, world.at_provider()) == ("canceled", (1, 0, 0))
+
+
 def test_an_abandoned_challenge_is_canceled(world):
     order = world.create("pm_card_threeDSecure2Required")
     world.settle()
