@@ -7,13 +7,14 @@ class PaymentsConfig(AppConfig):
     def ready(self) -> None:
         from core import approvals
         from core.models import Lane
-        from core.outbox import handlers
+        from core.outbox import handlers, lanes
         from payments import accounts, calls, remedies
         from payments.events import deliver, mail, publish
-        from payments.recovery.state import refuse_operators_while_recovering
+        from payments.recovery.state import keep_lanes_paused, refuse_operators_while_recovering
 
         handlers.register(calls.Send(), calls.LookUp(), calls.Watch(), deliver.Deliver(), mail.Mail())
         handlers.LIMITS[Lane.CALLS] = accounts.call_limits
         handlers.LIMITS[Lane.EFFECTS] = publish.effect_limits
         approvals.GATES.append(refuse_operators_while_recovering)
+        lanes.RESUME_GATES.append(keep_lanes_paused)
         remedies.register()

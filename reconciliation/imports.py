@@ -12,6 +12,7 @@ from core.ids import new_id
 from core.models import Job, Lane, ProviderAccount
 from core.outbox import queue
 from core.outbox.queue import NewJob
+from payments.recovery.state import refuse_operators_while_recovering
 from reconciliation import admission, banks, files, mismatches, review, staging
 from reconciliation.formats import Options, Unreadable, limits
 from reconciliation.formats.source import too_large
@@ -196,6 +197,8 @@ def _review(file: Import) -> None:
 
 def run(file: Import, on_progress: Callable[[Progress], None] = lambda progress: None) -> Import:
     """Take an import to its end in this process, by the steps that a worker would take. Returns it afresh."""
+    # The paused lane does not stop this process, and rows of lost payments could pass for outside activity.
+    refuse_operators_while_recovering()
     job = queue.job_id(JOB, file.id)
     while not (file := advance(file.id)).is_finished:
         # Workers leave it alone for as long as this process shows signs of life.

@@ -1,5 +1,6 @@
 """The state of each lane: paused or not, its last heartbeat, and its backlog."""
 
+from collections.abc import Callable
 from datetime import datetime, timedelta
 from typing import TypedDict
 
@@ -18,6 +19,8 @@ from core.recent import forget, recent
 HEARTBEAT = timedelta(seconds=10)
 # Several missed heartbeats, so that a restart does not count as an outage.
 SILENCE = HEARTBEAT * 6
+# Each is called in the transaction that resumes a lane, and raises Refused if no lane may run now.
+RESUME_GATES: list[Callable[[], None]] = []
 
 
 class LaneStatus(TypedDict):
@@ -58,6 +61,9 @@ def needing_a_worker() -> list[str]:
 
 @transaction.atomic
 def set_paused(lane: str, paused: bool, *, actor: str, reason: str = "") -> None:
+    if not paused:
+        for gate in RESUME_GATES:
+            gate()
     LaneState.objects.update_or_create(lane=lane, defaults={"paused": paused})
     audit_log.record(
         actor=actor, action="lane.pause" if paused else "lane.resume", subject=lane, reason=reason

@@ -24,6 +24,7 @@ from payments.models.operation import OPEN
 from payments.providers.base import Finding
 from payments.providers.transport import Line, ProviderError
 from payments.recovery.rebuild import ACTOR, BATCH, rebuild
+from payments.recovery.state import lock_unfinished
 from payments.rules import adoption
 
 # For transactions that were open during the backup, and for clocks that differ.
@@ -65,8 +66,7 @@ def recover(
 
 @transaction.atomic
 def _begin(since: datetime | None) -> Recovery:
-    db.run("SELECT pg_advisory_xact_lock(hashtextextended('recovery', 0))")
-    recovery = Recovery.objects.filter(ended_at=None).first()
+    recovery = lock_unfinished()
     if recovery is None:
         paused = set(LaneState.objects.filter(paused=True).values_list("lane", flat=True))
         running = [lane for lane in Lane.values if lane not in paused]
@@ -130,6 +130,8 @@ def _page(gateway: Gateway, since: datetime, cursor: str, tries: int = 1) -> tup
 
 @transaction.atomic
 def _end(recovery: Recovery, vouched: Collection[str]) -> None:
+    # Before its row, as in `_begin`, since resuming a lane takes this lock too.
+    lock_unfinished()
     recovery.ended_at = timezone.now()
     recovery.save()
     audit_log.record(actor=ACTOR, action="recovery.end", subject=str(recovery), vouched=sorted(vouched))

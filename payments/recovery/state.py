@@ -4,12 +4,13 @@ from datetime import datetime
 
 from django.conf import settings
 
-from core import operators
+from core import db, operators
 from core.recent import recent
 from payments.models import Recovery
 from payments.rules.requests import Refused
 
 RECOVERING = "recovering"
+_TRY_LATER = "A restored backup is being brought level. Try again when that has ended."
 
 
 @recent
@@ -31,7 +32,19 @@ def refuse_while_recovering() -> None:
 def refuse_operators_while_recovering() -> None:
     """Their previews would rest on payments that lack whatever happened after the backup."""
     if _is_recovering():
-        raise operators.Refused("A restored backup is being brought level. Try again when that has ended.")
+        raise operators.Refused(_TRY_LATER)
+
+
+def lock_unfinished() -> Recovery | None:
+    """The recovery that is under way, read afresh. None can begin until the caller's transaction ends."""
+    db.run("SELECT pg_advisory_xact_lock(hashtextextended('recovery', 0))")
+    return Recovery.objects.filter(ended_at=None).first()
+
+
+def keep_lanes_paused() -> None:
+    """A lane that ran now would send again what only looks unsent, and take lost payments for strangers'."""
+    if lock_unfinished():
+        raise operators.Refused(_TRY_LATER)
 
 
 def may_have_been_handled(asked_at: datetime) -> bool:

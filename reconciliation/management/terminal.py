@@ -4,6 +4,7 @@ from django.core.management.base import CommandError, CommandParser
 from tqdm import tqdm
 
 from core.models import ProviderAccount
+from core.operators import Refused
 from reconciliation import imports
 from reconciliation.coverage import Span
 from reconciliation.models import Import, Mismatch, State
@@ -33,7 +34,10 @@ def run_and_describe(file: Import) -> str:
             bar.set_description_str(progress.label, refresh=False)
             bar.update(progress.fraction - bar.n)
 
-        file = imports.run(file, show)
+        try:
+            file = imports.run(file, show)
+        except Refused as refusal:
+            raise CommandError(str(refusal)) from None
     if file.status == Import.Status.REFUSED:
         flag = _FLAGS.get(file.needs, f"--{file.needs.replace('_', '-')}")
         raise CommandError(

@@ -13,11 +13,13 @@ from django.db import connection
 
 from core import recent
 from core.models import Lane, Merchant
+from core.operators import Refused
 from core.outbox import lanes
 from payments.events import effects
 from payments.models import Effect
 from payments.providers.stripe import history
 from sandbox.local import programs
+from tests.fixtures import books
 from tests.fixtures.api import refusal
 from tests.fixtures.world import Order
 
@@ -259,6 +261,35 @@ def test_the_service_stays_closed_until_someone_answers_for_an_account_that_cann
     world.wait(seconds=5, steps=2)
     assert order.status == "authorized"
     assert [lane for lane, status in lanes.statuses().items() if status["paused"]] == ["imports"]
+
+
+def test_no_lane_is_resumed_and_no_report_imported_until_the_recovery_has_ended(make_world):
+    world = make_world("adyen")
+    lanes.set_paused(Lane.IMPORTS, True, actor="test")
+    with pytest.raises(CommandError):
+        call_command("recover", stdout=StringIO())
+
+    for lane in (Lane.CALLS, Lane.IMPORTS):
+        with pytest.raises(Refused, match="restored backup"):
+            lanes.set_paused(lane, False, actor="test")
+    with pytest.raises(Refused, match="restored backup"):
+        books.take_report(world)
+    assert all(status["paused"] for status in lanes.statuses().values())
+
+
+def test_an_order_that_was_paid_again_before_its_stray_money_came_is_rebuilt(stripe_world, stripe_disaster):
+    world, disaster = stripe_world, stripe_disaster
+    with disaster.losing():
+        first = disaster.pay()
+        disaster.ask(first, "cancel")
+        second = disaster.pay(order=first["order"], capture="automatic")
+        world.sandbox.force_capture(first.reference)
+        world.settle()
+        before = standing([first, second]), world.cases()
+
+    disaster.recover()
+    world.settle()
+    assert (standing([first, second]), world.cases()) == before
 
 
 def test_the_service_stays_closed_when_the_provider_cannot_be_read(stripe_world):
