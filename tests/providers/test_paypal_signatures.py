@@ -1,5 +1,6 @@
 """Webhook signatures, and what a sender can and cannot make us fetch."""
 
+import asyncio
 import secrets
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -8,8 +9,9 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from cryptography import x509
 
+from core import outbound
 from payments.providers.base import Account, BadSignature
-from payments.providers.paypal import adapter, certificates
+from payments.providers.paypal import adapter, certificates, shared_fetch
 from payments.providers.transport import ProviderError
 from sandbox.providers.paypal.signing import CERTIFICATES, SUBJECT, Signer
 from tests.fixtures.paypal import scripted_server
@@ -18,7 +20,10 @@ BODY = b'{"id":"WH-1","event_type":"PAYMENT.CAPTURE.COMPLETED","resource":{"id":
 
 
 @pytest.fixture
-def server():
+def server(monkeypatch):
+    """As a new process meets it."""
+    monkeypatch.setattr(certificates, "_signers", {})
+    monkeypatch.setattr(certificates, "_tried", set())
     with scripted_server() as server:
         server.account = Account(secrets.token_hex(8), False, server.url, {}, {}, ("NEW", "OLD"))
         yield server
@@ -32,6 +37,20 @@ def publish(server, **options):
 
 def verify(account, headers, body=BODY, **later):
     return adapter.verify(account, headers, body, datetime.now(UTC) + timedelta(**later))
+
+
+def finish_fetches():
+    async def ended():
+        await asyncio.gather(*shared_fetch._under_way.values(), return_exceptions=True)
+
+    outbound.wait_for(ended)
+
+
+def verify_on_retry(account, headers):
+    with pytest.raises(ProviderError, match="not known yet"):
+        verify(account, headers)
+    finish_fetches()
+    return verify(account, headers)
 
 
 def test_each_webhook_id_in_its_window_verifies_with_one_fetch(server):
@@ -91,7 +110,7 @@ def test_a_live_account_trusts_no_test_server_even_from_the_cache(server):
         verify(replace(server.account, live=True), headers)
 
 
-def test_neither_a_redirect_nor_a_certificate_leads_to_another_server(server):
+def test_neither_a_redirect_nor_a_certificate_leads_to_another_server(server, caplog):
     with scripted_server() as other:
         theirs, path = publish(other), f"{CERTIFICATES}/CERT-1"
         headers = theirs.headers("NEW", BODY) | {"Paypal-Cert-Url": server.url + path}
@@ -99,9 +118,9 @@ def test_neither_a_redirect_nor_a_certificate_leads_to_another_server(server):
         with pytest.raises(ProviderError):
             verify(server.account, headers)
         server.replies[path] = (200, next(iter(theirs.files.values())))
-        with pytest.raises(BadSignature, match="issuer"):
-            verify(server.account, headers)
-        assert other.asked == []
+        with pytest.raises(ProviderError):
+            verify_on_retry(server.account, headers)
+        assert (other.asked, "without its issuer's" in caplog.text) == ([], True)
 
 
 @pytest.mark.parametrize("fault", ["down", "missing", "html", "huge"])
@@ -115,23 +134,25 @@ def test_a_failed_fetch_asks_for_a_retry_and_is_not_remembered(server, fault):
     with pytest.raises(ProviderError):
         verify(server.account, signer.headers("NEW", BODY))
     server.replies[path] = good
-    assert verify(server.account, signer.headers("NEW", BODY))
+    assert verify_on_retry(server.account, signer.headers("NEW", BODY))
 
 
-def test_a_certificate_needs_paypals_name_and_its_issuers_signature(server):
+@pytest.mark.parametrize("fault", ["name", "issuer"])
+def test_a_certificate_needs_paypals_name_and_its_issuers_signature(server, fault):
     misnamed, orphan = publish(server, subject="shop.example"), publish(server)
     issuers = [f"{each.url}-ISSUER".removeprefix(server.url) for each in (orphan, misnamed)]
     server.replies[issuers[0]] = server.replies[issuers[1]]
-    for signer in (misnamed, orphan):
-        with pytest.raises(BadSignature, match="not a valid one"):
-            verify(server.account, signer.headers("NEW", BODY))
+    with pytest.raises(BadSignature, match="not a valid one"):
+        verify(server.account, (misnamed if fault == "name" else orphan).headers("NEW", BODY))
 
 
-def test_a_kept_certificate_stops_working_when_it_runs_out(server):
+def test_a_kept_certificate_stops_working_when_it_runs_out(server, caplog):
     headers = publish(server, valid_until=datetime.now(UTC) + timedelta(days=1)).headers("NEW", BODY)
     assert verify(server.account, headers)
-    with pytest.raises(BadSignature, match="not a valid one"):
+    with pytest.raises(ProviderError):
         verify(server.account, headers, days=2)
+    finish_fetches()
+    assert "not a valid one" in caplog.text
 
 
 def test_the_sandboxs_authority_is_not_a_public_one(server):
@@ -141,12 +162,34 @@ def test_the_sandboxs_authority_is_not_a_public_one(server):
         certificates._checked(chain, certificates._public_roots(), SUBJECT, datetime.now(UTC))
 
 
-def test_made_up_urls_cause_few_fetches_and_stop_no_real_delivery(server):
+def test_made_up_urls_hold_no_thread_and_cause_one_fetch_at_a_time(server, monkeypatch):
+    monkeypatch.setattr(certificates, "PAUSE_SECONDS", 3600)
     headers = publish(server).headers("NEW", BODY)
     verify(server.account, headers)
     server.asked.clear()
-    for number in range(50):
-        with pytest.raises(ProviderError):
+    server.answering.clear()
+    for number in range(500):
+        with pytest.raises(ProviderError, match="not known yet"):
             verify(server.account, headers | {"Paypal-Cert-Url": f"{server.url}{CERTIFICATES}/CERT-{number}"})
-    assert verify(server.account, headers)
-    assert len(server.asked) == certificates.FETCHES_A_MINUTE - 1
+        assert verify(server.account, headers)
+    server.answering.set()
+    finish_fetches()
+    assert (server.asked, len(certificates._signers)) == ([f"{CERTIFICATES}/CERT-0"], 1)
+
+
+def test_a_new_certificate_works_when_paypal_delivers_again(server):
+    old, new = (publish(server).headers("NEW", BODY) for _ in range(2))
+    assert verify(server.account, old)
+    assert verify_on_retry(server.account, new)
+    assert verify(server.account, old)
+
+
+def test_other_valid_certificates_do_not_push_out_the_one_in_use(server, monkeypatch):
+    monkeypatch.setattr(certificates, "MAX_KEPT", 2)
+    monkeypatch.setattr(certificates, "PAUSE_SECONDS", 0)
+    in_use = publish(server).headers("NEW", BODY)
+    verify(server.account, in_use)
+    for _ in range(3):
+        verify_on_retry(server.account, publish(server).headers("NEW", BODY))
+    assert verify(server.account, in_use)
+    assert len(certificates._signers) == 2

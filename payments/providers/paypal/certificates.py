@@ -1,9 +1,9 @@
 """The certificates that sign PayPal's webhooks. The sender names the URL, and nothing vouches for that."""
 
+import logging
 import re
 import time
 import warnings
-from collections import defaultdict, deque
 from contextlib import suppress
 from datetime import datetime
 from functools import cache, partial
@@ -17,7 +17,9 @@ from cryptography.x509.verification import PolicyBuilder, Store, VerificationErr
 from core import outbound
 from payments.providers.base import Account, BadSignature
 from payments.providers.paypal.shared_fetch import shared_fetch
-from payments.providers.transport import Line, NotRun
+from payments.providers.transport import Line, NotRun, ProviderError
+
+logger = logging.getLogger(__name__)
 
 # By whether the account is live.
 _ORIGINS = {
@@ -34,12 +36,11 @@ _ISSUER_URL = re.compile(r"https?://(cacerts\.digicert\.com/[A-Za-z0-9_-]{1,100}
 
 # A chain of three is about 6 kB.
 MAX_BYTES = 64 * 1024
-# A web thread waits for the fetch.
 FETCH_SECONDS = 5.0
+# Between an account's background fetches. It is longer than a fetch, so they do not pile up.
+PAUSE_SECONDS = 6.0
 # PayPal changes its certificate about once a year.
 MAX_KEPT = 32
-# Per account and process. Beyond it, a delivery under an unknown URL is answered 5xx and PayPal retries.
-FETCHES_A_MINUTE = 6
 
 
 class _Signer(NamedTuple):
@@ -47,32 +48,63 @@ class _Signer(NamedTuple):
     valid_until: datetime
 
 
-# Only a certificate that passed every check is kept, so made-up URLs cannot push a real one out.
-# Web threads read it, and only the outbound loop's thread changes either.
+# By URL. Only a certificate that passed every check is kept, and only the outbound loop's thread writes.
 _signers: dict[str, _Signer] = {}
-_fetches: defaultdict[str, deque[float]] = defaultdict(lambda: deque(maxlen=FETCHES_A_MINUTE))
+# The API bases for which this process has ended a fetch, well or badly.
+_tried: set[str] = set()
+# By account: when its next background fetch may start.
+_paused_until: dict[str, float] = {}
 
 
 def signing_key(account: Account, url: str, now: datetime) -> RSAPublicKey:
-    """Raises BadSignature for a URL or a certificate that is not PayPal's, and ProviderError for no answer."""
+    """Raises BadSignature for what is not PayPal's, and ProviderError for what PayPal should send again.
+
+    Anyone can name an unknown URL, so web threads wait for a fetch only until the first one has ended.
+    """
     origin = _origin(url)
     at_paypal = origin in _ORIGINS[account.live]
     if not (at_paypal or (origin == account.api_base and not account.live)):
         raise BadSignature("PAYPAL-CERT-URL is not an address of PayPal's certificates.")
+    # Read before the certificates, since a fetch keeps its certificate before it counts as ended.
+    may_wait = account.api_base not in _tried
+    if signer := _kept(url, now):
+        return signer.key
+    fetch = partial(shared_fetch, url, partial(_learn, account, url, at_paypal, now))
+    if may_wait:
+        return outbound.wait_for(fetch).key
+    if time.monotonic() >= _paused_until.get(account.id, 0):
+        _paused_until[account.id] = time.monotonic() + PAUSE_SECONDS
+        outbound.submit(fetch, lambda _: None)
+    raise NotRun("its certificate is not known yet")
+
+
+def _kept(url: str, now: datetime) -> _Signer | None:
     signer = _signers.get(url)
-    if signer is None or signer.valid_until < now:
-        signer = outbound.wait_for(lambda: shared_fetch(url, partial(_fetch, account, url, at_paypal, now)))
-    return signer.key
+    return signer if signer and now <= signer.valid_until else None
+
+
+async def _learn(account: Account, url: str, at_paypal: bool, now: datetime) -> _Signer:
+    try:
+        # Another fetch may have ended since the web thread looked.
+        return _kept(url, now) or _keep(url, await _fetch(account, url, at_paypal, now), now)
+    except (BadSignature, ProviderError) as error:
+        logger.warning("a webhook for %s names a certificate that cannot be used: %s", account.id, error)
+        raise
+    finally:
+        _tried.add(account.api_base)
+
+
+def _keep(url: str, signer: _Signer, now: datetime) -> _Signer:
+    for ended in [each for each in _signers if not _kept(each, now)]:
+        del _signers[ended]
+    if len(_signers) == MAX_KEPT:
+        # The newest makes room, so that no run of URLs can push out the certificate that is in use.
+        _signers.popitem()
+    _signers[url] = signer
+    return signer
 
 
 async def _fetch(account: Account, url: str, at_paypal: bool, now: datetime) -> _Signer:
-    # Another fetch may have ended since the web thread looked.
-    if (signer := _signers.get(url)) and signer.valid_until >= now:
-        return signer
-    recent = _fetches[account.id]
-    if len(recent) == FETCHES_A_MINUTE and time.monotonic() - recent[0] < 60:
-        raise NotRun("too many unknown certificates were asked for in the last minute")
-    recent.append(time.monotonic())
     line = Line(FETCH_SECONDS)
     try:
         chain = x509.load_pem_x509_certificates(await _download(line, url))
@@ -83,11 +115,7 @@ async def _fetch(account: Account, url: str, at_paypal: bool, now: datetime) -> 
         raise NotRun("the signing certificate is unreadable") from None
     # A test account's own server already holds its credentials, so it may also vouch for its certificate.
     roots = _public_roots() if at_paypal else Store(chain[-1:])
-    signer = _checked(chain, roots, _SUBJECTS[account.live], now)
-    _signers[url] = signer
-    if len(_signers) > MAX_KEPT:
-        del _signers[next(iter(_signers))]
-    return signer
+    return _checked(chain, roots, _SUBJECTS[account.live], now)
 
 
 async def _download(line: Line, url: str) -> bytes:
@@ -98,7 +126,7 @@ async def _download(line: Line, url: str) -> bytes:
 
 
 def _issuer_url(certificate: x509.Certificate, account: Account, at_paypal: bool) -> str:
-    """PayPal may serve its certificate alone, and then that says where its issuer's is published."""
+    """PayPal serves its certificate alone, and that says where its issuer's is published."""
     named = [
         str(access.access_location.value)
         for extension in certificate.extensions
