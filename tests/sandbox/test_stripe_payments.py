@@ -72,7 +72,7 @@ def test_no_more_is_captured_than_was_authorized(api):
         ("amount=72.00", "amount", "parameter_invalid_integer"),
         ("amount=-1", "amount", "parameter_invalid_integer"),
         ("amount=49", "amount", "amount_too_small"),
-        ("amount=100000000", "amount", "amount_too_large"),
+        ("amount=1000000000000", "amount", "amount_too_large"),
         ("currency=xyz", "currency", None),
         ("currency=kwd&amount=1255", "amount", None),
         ("currency=isk&amount=7250", "amount", None),

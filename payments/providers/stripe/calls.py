@@ -51,7 +51,8 @@ def _refusal(reply: Reply) -> Json:
     error = reply.json().get("error")
     if reply.status not in (400, 402, 404) or not isinstance(error, dict):
         raise NoAnswer(f"HTTP {reply.status}", status=reply.status)
-    if error.get("type") not in ("card_error", "invalid_request_error"):
+    retry_advised = reply.headers.get("Stripe-Should-Retry") == "true"
+    if retry_advised or error.get("type") not in ("card_error", "invalid_request_error"):
         # Above all `idempotency_error`: the outcome of the first request under this key stands.
         raise NoAnswer(f"HTTP {reply.status} that settles nothing", status=reply.status)
     if error.get("code") in ("rate_limit", "lock_timeout", "idempotency_key_in_use"):

@@ -17,19 +17,29 @@ ORDER = "cuadre_order"
 ASKED = "cuadre_asked"
 CAPTURE_ASKED = "cuadre_capture_asked"
 
+# By the decline code, or else the error's code.
 _CODES = {
-    "insufficient_funds": Code.INSUFFICIENT_FUNDS,
-    "expired_card": Code.EXPIRED_CARD,
-    "incorrect_cvc": Code.INCORRECT_DETAILS,
-    "incorrect_number": Code.INCORRECT_DETAILS,
-    "incorrect_zip": Code.INCORRECT_DETAILS,
-    "invalid_cvc": Code.INCORRECT_DETAILS,
-    "authentication_required": Code.AUTHENTICATION_REQUIRED,
-    "payment_intent_authentication_failure": Code.AUTHENTICATION_FAILED,
-    "processing_error": Code.PROCESSING_ERROR,
-    "issuer_not_available": Code.PROCESSING_ERROR,
-    "try_again_later": Code.PROCESSING_ERROR,
-    "charge_expired_for_capture": Code.EXPIRED,
+    name: code
+    for code, names in {
+        Code.INSUFFICIENT_FUNDS: "insufficient_funds",
+        Code.EXPIRED_CARD: "expired_card expired_payment_method",
+        Code.INCORRECT_DETAILS: "incorrect_address incorrect_cvc incorrect_number incorrect_postal_code "
+        "incorrect_zip invalid_cvc invalid_expiry_month invalid_expiry_year invalid_number",
+        Code.AUTHENTICATION_REQUIRED: "authentication_required",
+        Code.AUTHENTICATION_FAILED: "authentication_failure payment_intent_authentication_failure",
+        Code.PROCESSING_ERROR: "issuer_not_available processing_error try_again_later",
+        Code.EXPIRED: "capture_charge_authorization_expired charge_expired_for_capture",
+        Code.NOT_REFUNDABLE: "charge_already_refunded charge_disputed charge_not_refundable "
+        "refund_disputed_payment",
+    }.items()
+    for name in names.split()
+}
+
+# The kinds of next action that name a page for the buyer, each with the field that holds it.
+_PAGES = {
+    "redirect_to_url": "url",
+    "alipay_handle_redirect": "url",
+    "cashapp_handle_redirect_or_display_qr_code": "hosted_instructions_url",
 }
 
 _REFUND_OUTCOMES = {
@@ -108,8 +118,9 @@ def intent_facts(intent: Json, at: datetime | None = None) -> list[Fact]:
 
 
 def _next_action(intent: Json) -> Json:
-    if redirect := intent["next_action"].get("redirect_to_url"):
-        return {"type": "redirect", "url": redirect["url"], "method": "GET", "data": None}
+    for kind, field in _PAGES.items():
+        if url := (intent["next_action"].get(kind) or {}).get(field):
+            return {"type": "redirect", "url": url, "method": "GET", "data": None}
     # Without a return URL, Stripe.js runs the challenge: `handleNextAction({clientSecret})`.
     return {
         "type": "component",

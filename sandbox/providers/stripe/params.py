@@ -11,7 +11,7 @@ from iso4217 import Currency
 from sandbox.providers.calls import Call
 from sandbox.providers.stripe.errors import Invalid
 
-MAX_AMOUNT = 99_999_999
+MAX_AMOUNT = 999_999_999_999
 MAX_METADATA_KEYS, MAX_METADATA_KEY_LENGTH, MAX_METADATA_VALUE_LENGTH = 50, 40, 500
 ZERO_DECIMAL = frozenset(
     ["BIF", "CLP", "DJF", "GNF", "JPY", "KMF", "KRW", "MGA", "PYG", "RWF", "VND", "VUV", "XAF", "XOF", "XPF"]
