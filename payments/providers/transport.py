@@ -62,11 +62,13 @@ class Line:
         body: bytes | None = None,
         *,
         harmless: bool = False,
+        with_500: bool = False,
         max_bytes: int = MAX_REPLY_BYTES,
     ) -> Reply:
         """Return any reply but 401, 403, 408, 429 and 5xx. Redirects are not followed.
 
-        `harmless` marks a POST that cannot move money, such as one for an access token.
+        `harmless` marks a POST that cannot move money, such as one for an access token. `with_500` also
+        returns a 500, for a provider that refuses some requests with one.
         """
         # Once one request of this job may have acted, the failure of a later one proves nothing.
         not_run = NoAnswer if self._may_have_acted else NotRun
@@ -92,7 +94,7 @@ class Line:
         if status in (401, 403, 429):
             raise not_run(f"HTTP {status}", status=status, overloaded=True)
         self._may_have_acted |= acts
-        if status == 408 or status >= 500:
+        if status == 408 or status > 500 or (status == 500 and not with_500):
             raise no_answer(f"HTTP {status}", status=status, overloaded=status > 500)
         return reply
 

@@ -11,7 +11,8 @@ from payments.providers.adyen import adapter
 from payments.providers.adyen.amounts import from_adyen, to_adyen
 from payments.providers.base import Account, Request, Unsupported
 from payments.providers.facts import About, Code, Outcome
-from payments.providers.transport import NoAnswer, Reply
+from payments.providers.transport import NoAnswer
+from tests.fixtures.canned import Canned
 
 ACCOUNT = Account(
     id="acct_1",
@@ -28,17 +29,6 @@ GIVEN = {
     "return_url": "https://shop.example/back",
     "details": {"redirectResult": "X6XtfGC3", "payment": "pay_1"},
 }
-
-
-class Canned:
-    """A line that gives one reply."""
-
-    def __init__(self, status, body, headers=None):
-        self.reply, self.bodies = Reply(status, headers or {}, json.dumps(body).encode()), []
-
-    async def request(self, method, url, headers, body, **options):
-        self.bodies.append(json.loads(body))
-        return self.reply
 
 
 def send(about, line, given=GIVEN, **known):
@@ -132,6 +122,8 @@ def test_the_hold_is_a_setting():
         (200, {"resultCode": "Refused", "refusalReason": "Expired Card"}, Outcome.FAILED, Code.EXPIRED_CARD),
         (422, {"errorCode": "800"}, Outcome.FAILED, Code.INVALID_PAYMENT_METHOD),
         (400, {"errorCode": "702"}, Outcome.FAILED, Code.PROVIDER_REFUSED),
+        (422, {"errorCode": "803_3"}, Outcome.FAILED, Code.INVALID_PAYMENT_METHOD),
+        (500, {"errorCode": "905_1", "errorType": "configuration"}, Outcome.FAILED, Code.PROVIDER_REFUSED),
     ],
 )
 def test_what_a_reply_to_a_payment_proves(status, body, outcome, code):
@@ -154,6 +146,9 @@ def test_what_a_reply_to_a_payment_proves(status, body, outcome, code):
         (409, {"errorCode": "704"}),
         (422, {"errorCode": "704"}),
         (422, {"errorCode": "000"}, {"transient-error": "true"}),
+        (500, {"errorCode": "903", "errorType": "internal"}),
+        (500, {"errorCode": "905"}),
+        (500, {"errorCode": "905", "errorType": "configuration"}, {"transient-error": "true"}),
         (400, {"message": "from a proxy"}),
         (400, "not an object"),
     ],
@@ -168,7 +163,7 @@ def test_only_adyens_own_details_are_passed_on_and_without_them_nothing_is_sent(
     assert meanings(send(About.AUTHENTICATE, line))[0] == (About.AUTHORIZE, Outcome.SUCCEEDED)
     failed = send(About.AUTHENTICATE, line, {"details": {"success": "true"}})
     assert meanings(failed) == [(About.AUTHENTICATE, Outcome.FAILED)]
-    assert line.bodies == [{"details": {"redirectResult": "X6XtfGC3"}}]
+    assert list(map(json.loads, line.bodies)) == [{"details": {"redirectResult": "X6XtfGC3"}}]
 
 
 @pytest.mark.parametrize(

@@ -210,6 +210,27 @@ def test_a_challenge_in_the_component_is_finished_by_the_server(world, passed, s
     order.ask("authentication", details=details)
     world.work()
     assert (order.status, order["next_action"], world.cases()) == (status, None, [])
+    world.settle()
+    assert (order["provider_reference"], world.cases()) == (world.sandbox.books()[0]["id"], [])
+
+
+def test_a_500_for_what_the_account_does_not_take_fails_the_attempt_at_once(world):
+    world.sandbox.control("refuse_currency", currency="NOK")
+    order = world.create(currency="NOK")
+    world.wait(hours=1, steps=2)
+    assert (order.status, len(world.sandbox.requests()), world.cases()) == ("failed", 1, [])
+
+
+@pytest.mark.parametrize("event", ["CHARGEBACK_REVERSED", "PREARBITRATION_ISSUER_WITHDRAWN"])
+def test_a_dispute_is_won_when_an_event_that_may_be_its_last_says_so(world, event):
+    order = world.paid()
+    world.sandbox.open_dispute(order.reference)
+    *_, chargeback = deliveries = world.webhooks()
+    world.deliver(deliveries)
+    for status, cases in (("Pending", ["dispute"]), ("Won", [])):
+        world.deliver([altered(world, chargeback, eventCode=event, additionalData={"disputeStatus": status})])
+        assert world.cases() == cases
+    assert order.told()[-1] == "payment.dispute_closed"
 
 
 @pytest.mark.parametrize("passed", [True, False])
@@ -281,13 +302,13 @@ def test_every_kind_of_request_and_its_reply_follow_adyens_openapi_file(world):
     world.authorized().cancel()
     for token in ("pm_card_visa", "pm_card_visa_chargeDeclined", "pm_unknown"):
         world.create(token, capture="automatic")
-    native, by_redirect, dropped = (
-        world.create(CHALLENGED, provider_options=each) for each in (NATIVE, {}, {})
-    )
     world.settle()
-    native.ask(
-        "authentication", details=world.sandbox.control("finish_component", reference=native.reference)
-    )
+    native = world.create(CHALLENGED, provider_options=NATIVE)
+    world.settle()
+    challenged = native.reference
+    by_redirect, dropped = world.create(CHALLENGED), world.create(CHALLENGED)
+    world.settle()
+    native.ask("authentication", details=world.sandbox.control("finish_component", reference=challenged))
     assert (
         urllib3.request(
             "POST", by_redirect["next_action"]["url"], fields={"result": "pass"}, redirect=False

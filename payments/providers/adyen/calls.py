@@ -15,8 +15,11 @@ from payments.providers.transport import Line, NoAnswer, Reply
 API_VERSION = "v72"
 # The key belongs to a request that is in progress or already done, whose outcome stands.
 _KEY_IN_USE = "704"
-# "Contract not found" and "PaymentDetail not found".
-_NO_SUCH_TOKEN = ("800", "803")
+# The shopper or the stored payment method is unknown, or disabled.
+_NO_SUCH_TOKEN = ("800", "803", "803_3")
+# Adyen neither accepts nor stores such a request, even when it says so with a 500, as it does for a card
+# brand or a currency that the merchant account does not take.
+_NOT_ACCEPTED = ("configuration", "validation")
 _DETAILS = ("redirectResult", "threeDSResult")
 _REFUND_REASONS = {
     "duplicate": "DUPLICATE",
@@ -31,14 +34,16 @@ async def post(line: Line, account: Account, path: str, body: Json, key: str = "
     if key:
         headers["Idempotency-Key"] = key
     url = f"{account.api_base}/{API_VERSION}/{path}"
-    return await line.request("POST", url, headers, orjson.dumps(body), harmless=not key)
+    return await line.request("POST", url, headers, orjson.dumps(body), harmless=not key, with_500=True)
 
 
 def _refusal(reply: Reply, about: About) -> list[Fact]:
     """The failure that a reply proves, if it refuses the request for good."""
-    number = reply.json().get("errorCode")
+    error = reply.json()
+    number = error.get("errorCode")
+    refused = reply.status in (400, 422) or (reply.status == 500 and error.get("errorType") in _NOT_ACCEPTED)
     if (
-        reply.status not in (400, 422)
+        not refused
         or not isinstance(number, str)
         or number == _KEY_IN_USE
         or reply.headers.get("transient-error") == "true"
@@ -70,6 +75,9 @@ def _authorization(result: Json) -> Fact:
             failure = failure_of(result.get("refusalReason", word), usual)
             return Fact(About.AUTHORIZE, Outcome.FAILED, **failure, **known)
         case "RedirectShopper" | "IdentifyShopper" | "ChallengeShopper" | "PresentToShopper":
+            # Adyen promises the payment's pspReference only with the result. One given here may be just this
+            # request's, and if it were kept, the authorization would pass for a second charge.
+            known["attempt_reference"] = ""
             action = _next_action(result["action"])
             return Fact(About.AUTHORIZE, Outcome.ACTION_REQUIRED, next_action=action, **known)
         case "Pending" | "Received":

@@ -32,6 +32,7 @@ _DISPUTES = {
     # The money is back, but the issuer may still take it again.
     "CHARGEBACK_REVERSED": (Outcome.PENDING, 3),
     "PREARBITRATION_OPEN": (Outcome.PENDING, 3),
+    "PREARBITRATION_ISSUER_WITHDRAWN": (Outcome.PENDING, 3),
     "ISSUER_RESPONSE_TIMEFRAME_EXPIRED": (Outcome.WON, 4),
     "PREARBITRATION_WON": (Outcome.WON, 4),
     "SECOND_CHARGEBACK": (Outcome.LOST, 4),
@@ -39,6 +40,8 @@ _DISPUTES = {
     "SCHEME_ARBITRATION_WON": (Outcome.WON, 5),
     "SCHEME_ARBITRATION_LOST": (Outcome.LOST, 5),
 }
+# Either may be the last word, and only its `disputeStatus` says so.
+_PERHAPS_WON = ("CHARGEBACK_REVERSED", "PREARBITRATION_ISSUER_WITHDRAWN")
 EVENTS = ("AUTHORISATION", *_MOVEMENTS, *_CANCELS, *_REVERSALS, *_EXPIRIES, *_DISPUTES, "REPORT_AVAILABLE")
 _IRRELEVANT = {
     **dict.fromkeys(
@@ -84,6 +87,8 @@ def _notice(account: Account, mode: object, entry: object) -> Notice:
         # These can alternate under one pspReference, and only their dates tell the rounds apart.
         claimed_at = _claimed_at(item)
         parts += [f"{claimed_at.timestamp():.0f}" if claimed_at else "", "again" * _is_recapture(item)]
+    elif _is_marked_won(signed, item):
+        parts.append("won")
     elif signed.event == "REPORT_AVAILABLE":
         parts.append(reports.fingerprint(item.get("reason")))
     kept = orjson.dumps({"live": mode, "notificationItems": [entry]})
@@ -100,6 +105,11 @@ def _claimed_at(item: Json) -> datetime | None:
 
 def _is_recapture(item: Json) -> bool:
     return item.get("reason") in _RECAPTURED
+
+
+def _is_marked_won(signed: Signed, item: Json) -> bool:
+    """The mark is unsigned, and Basic authentication vouches for it. It only lets refunds go on."""
+    return signed.event in _PERHAPS_WON and item.get("additionalData", {}).get("disputeStatus") == "Won"
 
 
 def read(account: Account, body: bytes) -> Reading:
@@ -128,7 +138,7 @@ def _fact(signed: Signed, item: Json) -> Fact | None:
     if event in _EXPIRIES:
         return Fact(About.AUTHORIZE, Outcome.EXPIRED, attempt_reference=payment, **_money(signed))
     if event in _DISPUTES:
-        outcome, rank = _DISPUTES[event]
+        outcome, rank = _DISPUTES["PREARBITRATION_WON" if _is_marked_won(signed, item) else event]
         known = {"reference": signed.reference, "attempt_reference": payment, **_money(signed)}
         detail = failure_of(item.get("reason"), Code.PROVIDER_REFUSED)["detail"]
         return Fact(About.DISPUTE, outcome, rank=rank, detail=detail, **known)

@@ -54,6 +54,7 @@ class AdyenAccount(Account):
         self.answered: dict[str, Payment] = {}
         # By the payment's pspReference: a capture or cancel that the `pending` fault holds up.
         self.held_up: dict[str, Callable[[], None]] = {}
+        self.refused_currencies: set[str] = set()
         self._last_event_at = 0
 
     def notify(self, event: str, payment: Payment | None, fields: Json, *, success: bool = True) -> None:
@@ -93,6 +94,11 @@ class AdyenAccount(Account):
         return payment
 
     # Authorizations
+
+    @control
+    def refuse_currency(self, currency: str) -> None:
+        """The merchant account is not set up for it."""
+        self.refused_currencies.add(currency)
 
     def start(self, payment: Payment, fault: str | None) -> None:
         self.payments[payment.id] = self.charges[payment.id] = payment

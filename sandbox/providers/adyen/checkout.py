@@ -80,6 +80,9 @@ def pay(account: AdyenAccount, call: Call) -> Reply:
     story = STORIES.get(_text(body, "paymentMethod", "storedPaymentMethodId"))
     if story is None:
         raise _invalid("800", "Contract not found")
+    if currency in account.refused_currencies:
+        message = f"Could not find an acquirer account for the provided currency ({currency})"
+        raise Refusal(error_reply(500, "905_3", message, "configuration"))
     payment = Payment(
         id=new_reference(),
         story=story,
@@ -137,7 +140,8 @@ def _challenge(account: AdyenAccount, payment: Payment) -> Json:
     if payment.native:
         token = b64encode(orjson.dumps({"threeDSServerTransID": payment.id})).decode()
         action = {"type": "threeDS2", "subtype": "challenge", "paymentMethodType": "scheme", "token": token}
-        return {"resultCode": "ChallengeShopper", "pspReference": payment.id, "action": action}
+        # Not the payment's: Adyen promises that one only with the result.
+        return {"resultCode": "ChallengeShopper", "pspReference": new_reference(), "action": action}
     action = {"type": "redirect", "method": "GET", "paymentMethodType": "scheme"}
     # With no pspReference, as Adyen may answer.
     return {"resultCode": "RedirectShopper", "action": action | {"url": account.challenge_url(payment)}}
