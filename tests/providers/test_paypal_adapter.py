@@ -158,6 +158,8 @@ def test_an_unexpected_reply_settles_nothing(server, about, reply):
         (About.AUTHENTICATE, "ORDER_ALREADY_AUTHORIZED", order("APPROVED")),
         (About.CAPTURE, "DUPLICATE_INVOICE_ID", order(payments=HELD)),
         (About.CAPTURE, "AUTHORIZATION_ALREADY_CAPTURED", order(payments=HELD)),
+        (About.CAPTURE, "MAX_CAPTURE_AMOUNT_EXCEEDED", order(payments=HELD)),
+        (About.CAPTURE, "MAX_CAPTURE_COUNT_EXCEEDED", order(payments=HELD)),
         (About.CANCEL, "PREVIOUSLY_VOIDED", order(payments=HELD)),
         (About.REFUND, "CAPTURE_FULLY_REFUNDED", order(payments=PAID)),
         (About.REFUND, "REFUND_AMOUNT_EXCEEDED", order(payments=PAID)),

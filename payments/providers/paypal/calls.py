@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from payments.providers.base import Account, Request
 from payments.providers.facts import About, Code, Fact, Outcome
-from payments.providers.paypal.amounts import from_paypal, to_paypal
+from payments.providers.paypal.amounts import from_paypal, to_paypal, unsigned
 from payments.providers.paypal.client import (
     AUTHORIZATIONS,
     CAPTURES,
@@ -35,6 +35,7 @@ _PERHAPS_OURS = frozenset(
         *("ORDER_ALREADY_AUTHORIZED", "ORDER_ALREADY_CAPTURED", "ORDER_COMPLETED_OR_VOIDED"),
         *("MAX_AUTHORIZATION_COUNT_EXCEEDED", "AUTHORIZATION_AMOUNT_EXCEEDED"),
         *("AUTHORIZATION_ALREADY_CAPTURED", "PREVIOUSLY_CAPTURED"),
+        *("MAX_CAPTURE_AMOUNT_EXCEEDED", "MAX_CAPTURE_COUNT_EXCEEDED"),
         *("CAPTURE_FULLY_REFUNDED", "REFUND_AMOUNT_EXCEEDED", "DUPLICATE_INVOICE_ID"),
     }
 )
@@ -212,7 +213,7 @@ async def refund(line: Line, account: Account, request: Request) -> list[Fact]:
 
 
 def _size(resource: Json) -> int:
-    return from_paypal(resource["amount"] | {"value": resource["amount"]["value"].removeprefix("-")})[0]
+    return from_paypal(unsigned(resource["amount"]))[0]
 
 
 def _total(order: Json, kind: str) -> int:

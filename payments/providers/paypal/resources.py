@@ -5,7 +5,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from payments.providers.facts import About, Code, Fact, Outcome
-from payments.providers.paypal.amounts import from_paypal
+from payments.providers.paypal.amounts import from_paypal, unsigned
 from payments.providers.paypal.client import CAPTURES, Json
 
 _TAG_PREFIX = "cuadre-"
@@ -204,8 +204,7 @@ def refund_fact(refund: Json, **known: Any) -> Fact:
 
 
 def reversal_fact(reversal: Json, capture: Fact) -> Fact:
-    """PayPal records a reversal as a refund that nobody asked for, and may give its amount a sign."""
-    money = reversal["amount"]
+    """PayPal records a reversal as a refund that nobody asked for."""
     return Fact(
         About.CAPTURE,
         Outcome.REVERSED,
@@ -213,7 +212,7 @@ def reversal_fact(reversal: Json, capture: Fact) -> Fact:
         attempt_reference=capture.attempt_reference,
         reference=capture.reference,
         occurred_at=_time(reversal, "create_time"),
-        **_money(money | {"value": money["value"].removeprefix("-")}),
+        **_money(unsigned(reversal["amount"])),
     )
 
 

@@ -15,7 +15,8 @@ DEFAULT_EVENTS = frozenset(
     {
         *("CHECKOUT.ORDER.APPROVED", "CHECKOUT.PAYMENT-APPROVAL.REVERSED"),
         *(f"PAYMENT.AUTHORIZATION.{verb}" for verb in ("CREATED", "VOIDED")),
-        *(f"PAYMENT.CAPTURE.{verb}" for verb in ("COMPLETED", "PENDING", "DECLINED", "REFUNDED", "REVERSED")),
+        *(f"PAYMENT.CAPTURE.{verb}" for verb in ("COMPLETED", "PENDING", "DECLINED", "DENIED")),
+        *(f"PAYMENT.CAPTURE.{verb}" for verb in ("REFUNDED", "REVERSED")),
         *(f"PAYMENT.REFUND.{verb}" for verb in ("PENDING", "FAILED")),
         *(f"CUSTOMER.DISPUTE.{verb}" for verb in ("CREATED", "UPDATED", "RESOLVED")),
     }
