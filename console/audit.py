@@ -1,102 +1,154 @@
 """Checks the rules of money across the whole database, by another path than the code that keeps them.
 
-Each check is one statement, so it sees one moment even while payments go on.
+All that a rule compares comes from one statement, so it sees one moment even while payments go on.
 """
 
+from collections import Counter
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from functools import partial
+from itertools import compress
 
 from django.db import connection
 
-from core import db
 from ledger import checks as ledger_checks
+from ledger.checks import EXAMPLES, Check, examples
+from ledger.scans import in_slices
 
-# A fault that repeats needs only a few examples.
-EXAMPLES = 20
 
-_MOVEMENTS = """
-SELECT id, payment_id, merchant_id, account_id, kind, currency, amount, stray_amount,
-       CASE WHEN kind IN ('capture', 'capture_recovery', 'refund_reversal') THEN 1 ELSE -1 END AS sign
-FROM payments_operation WHERE status = 'succeeded' AND kind NOT IN ('authorize', 'authenticate', 'cancel')
+def _unattended(*kinds: str) -> str:
+    jobs = " OR ".join(f"EXISTS (SELECT FROM core_job WHERE id = '{kind}:' || subject)" for kind in kinds)
+    return f"NOT ({jobs} OR EXISTS (SELECT FROM core_case WHERE core_case.subject = checked.subject))"
+
+
+_MOVED = "status = 'succeeded' AND kind NOT IN ('authorize', 'authenticate', 'cancel')"
+_SIGN = "CASE WHEN kind IN ('capture', 'capture_recovery', 'refund_reversal') THEN 1 ELSE -1 END"
+
+_PAYMENTS = f"""
+SELECT id AS subject, * FROM payments_payment LEFT JOIN (
+    SELECT payment_id AS id,
+        sum(own) FILTER (WHERE moved AND kind = 'capture') AS captured,
+        sum(-sign * own) FILTER (WHERE moved AND kind ^@ 'refund') AS refunded,
+        sum(-sign * own) FILTER (WHERE moved AND kind ^@ 'capture_') AS reversed,
+        sum(own) FILTER (WHERE notes @> '{{"reserved": true}}' OR (
+            kind = 'refund' AND status IN ('pending', 'unknown') AND NOT notes ? 'of_stray'
+            AND (SELECT stray_amount < amount FROM payments_operation WHERE id = operation.parent_id)
+        )) AS needed
+    FROM (
+        SELECT *, {_MOVED} AS moved, {_SIGN} AS sign, amount - stray_amount AS own FROM payments_operation
+        WHERE payment_id >= $1 AND payment_id < $2
+    ) operation GROUP BY 1
+) sums USING (id) LEFT JOIN (
+    SELECT payment_id AS id, count(*) AS told FROM payments_event
+    WHERE payment_id >= $1 AND payment_id < $2 AND type = 'payment.captured' GROUP BY 1
+) shipped USING (id)
+WHERE id >= $1 AND id < $2
 """
-
-
-def _attended(subject: str, *kinds: str) -> str:
-    jobs = " OR ".join(f"EXISTS (SELECT FROM core_job WHERE id = '{kind}:' || {subject})" for kind in kinds)
-    return f"({jobs} OR EXISTS (SELECT FROM core_case WHERE subject = {subject}))"
-
-
-CHECKS = {
-    "has totals that are not the sum of its operations": f"""
-        SELECT payment.id FROM payments_payment payment LEFT JOIN (
-            SELECT payment_id,
-                sum(amount - stray_amount) FILTER (WHERE kind = 'capture') AS captured,
-                sum(-sign * (amount - stray_amount)) FILTER (WHERE kind ^@ 'refund') AS refunded,
-                sum(-sign * (amount - stray_amount)) FILTER (WHERE kind ^@ 'capture_') AS reversed
-            FROM ({_MOVEMENTS}) movement GROUP BY payment_id) sums ON payment_id = payment.id
-        WHERE (captured_amount, refunded_amount, reversed_amount)
+_PAYMENT_FAULTS = {
+    "has totals that are not the sum of its operations": """
+        (captured_amount, refunded_amount, reversed_amount)
             <> (coalesce(captured, 0), coalesce(refunded, 0), coalesce(reversed, 0))""",
     "has totals outside their bounds, or a status that does not fit them": """
-        SELECT id FROM payments_payment
-        WHERE captured_amount > authorized_amount OR authorized_amount > amount
-            OR refunded_amount + pending_refund_amount > captured_amount
-            OR (captured_amount > 0) <> (status IN ('captured', 'partially_refunded', 'refunded', 'reversed'))
-            OR (status = 'refunded' AND refunded_amount < captured_amount)""",
+        captured_amount > authorized_amount OR authorized_amount > amount
+        OR refunded_amount + pending_refund_amount > captured_amount
+        OR (captured_amount > 0) <> (status IN ('captured', 'partially_refunded', 'refunded', 'reversed'))
+        OR (status = 'refunded' AND refunded_amount < captured_amount)""",
     "reserves another amount than its open refunds need": """
-        SELECT payment.id FROM payments_payment payment LEFT JOIN (
-            SELECT refund.payment_id, sum(refund.amount - refund.stray_amount) AS needed
-            FROM payments_operation refund JOIN payments_operation parent ON parent.id = refund.parent_id
-            WHERE refund.notes @> '{"reserved": true}' OR (
-                refund.kind = 'refund' AND refund.status IN ('pending', 'unknown')
-                AND NOT refund.notes ? 'of_stray' AND parent.stray_amount < parent.amount)
-            GROUP BY refund.payment_id) open ON payment_id = payment.id
-        WHERE pending_refund_amount <> least(coalesce(needed, 0), captured_amount - refunded_amount)""",
-    "shares its order with another live payment": """
-        SELECT min(id) FROM payments_payment WHERE status NOT IN ('failed', 'canceled', 'reversed', 'refunded')
-        GROUP BY merchant_id, "order" HAVING count(*) > 1""",
-    "moved money that its journal does not show, or has a journal and moved none": f"""
-        SELECT coalesce(movement.id, booked.source_key) FROM ({_MOVEMENTS}) movement FULL JOIN (
-            SELECT source_key, min(journal.merchant_id) AS merchant_id, min(journal.provider_account_id) AS account_id,
-                min(currency) AS currency,
-                coalesce(sum(signed) FILTER (WHERE account = 'processor_receivable'), 0) AS receivable,
-                coalesce(sum(signed) FILTER (WHERE account = 'merchant_payable'), 0) AS payable,
-                coalesce(sum(signed) FILTER (WHERE account = 'suspense'), 0) AS suspense
-            FROM ledger_journal journal JOIN (
-                SELECT *, CASE direction WHEN 'debit' THEN amount ELSE -amount END AS signed FROM ledger_entry
-            ) entry ON journal_id = journal.id
-            WHERE source_key = operation_id GROUP BY source_key) booked ON booked.source_key = movement.id
-        WHERE (movement.merchant_id, movement.account_id, movement.currency,
-               sign * amount, -sign * (amount - stray_amount), -sign * stray_amount)
-            IS DISTINCT FROM (booked.merchant_id, booked.account_id, booked.currency, receivable, payable, suspense)""",
+        pending_refund_amount <> least(coalesce(needed, 0), captured_amount - refunded_amount)""",
     "was told to ship other than once, or without being paid": """
-        SELECT payment.id FROM payments_payment payment LEFT JOIN (
-            SELECT payment_id, count(*) AS told FROM payments_event WHERE type = 'payment.captured' GROUP BY payment_id
-        ) shipped ON payment_id = payment.id
-        WHERE coalesce(told, 0) <> announced::int OR (announced AND captured_amount = 0)""",
+        coalesce(told, 0) <> announced::int OR (announced AND captured_amount = 0)""",
     "is paid, and neither the shop nor an operator was told": """
-        SELECT id FROM payments_payment payment
-        WHERE status IN ('captured', 'partially_refunded') AND NOT announced
-            AND NOT EXISTS (SELECT FROM core_case WHERE key = 'withheld:' || payment.id)""",
-    "has stray money that no case was opened for": f"""
-        SELECT payment_id FROM ({_MOVEMENTS}) movement WHERE stray_amount > 0
-        EXCEPT SELECT payment_id FROM core_case WHERE reason = 'stray_money'""",
-    "is open, and has no job and no case": f"""
-        SELECT id FROM payments_operation operation
-        WHERE status IN ('pending', 'unknown') AND NOT {_attended("operation.id", "send")}""",
-    "is not done, and has no job and no case": f"""
-        SELECT id FROM payments_effect effect
-        WHERE status NOT IN ('done', 'skipped') AND NOT {_attended("effect.id", "deliver", "mail")}""",
-    "was never read, and has no job and no case": f"""
-        SELECT id FROM webhooks_receipt receipt
-        WHERE status = 'received' AND NOT {_attended("receipt.id", "read_receipt", "confirm_receipt")}""",
+        status IN ('captured', 'partially_refunded') AND NOT announced
+        AND NOT EXISTS (SELECT FROM core_case WHERE key = 'withheld:' || checked.subject)""",
 }
 
 
-def problems() -> Iterator[str]:
-    """One sentence for each thing that breaks a rule."""
-    for fault, sql in CHECKS.items():
-        with db.scanning(), connection.cursor() as cursor:
-            # Materialised, so that the limit cannot lead the planner to expect an early match.
-            cursor.execute(f"WITH broken AS MATERIALIZED ({sql}) SELECT * FROM broken LIMIT {EXAMPLES}")
-            broken = cursor.fetchall()
-        yield from (f"{subject} {fault}." for (subject,) in broken)
-    yield from ledger_checks.problems()
+def _net(account: str) -> str:
+    signed = "CASE direction WHEN 'debit' THEN amount ELSE -amount END"
+    return f"coalesce(sum({signed}) FILTER (WHERE account = '{account}'), 0)"
+
+
+_OPERATIONS = f"""
+SELECT coalesce(id, source_key) AS subject, * FROM (
+    SELECT *, {_MOVED} AS moved, {_SIGN} AS sign FROM payments_operation WHERE id >= $1 AND id < $2
+) operation FULL JOIN (
+    SELECT source_key, merchant_id AS booked_merchant, provider_account_id AS booked_account, entries.*
+    FROM ledger_journal journal, LATERAL (
+        SELECT min(currency) AS booked_currency, {_net("processor_receivable")} AS receivable,
+            {_net("merchant_payable")} AS payable, {_net("suspense")} AS suspense
+        FROM ledger_entry WHERE journal_id = journal.id
+    ) entries
+    WHERE source_key >= $1 AND source_key < $2 AND source_key = operation_id
+) booked ON source_key = id
+"""
+_OPERATION_FAULTS = {
+    "moved money that its journal does not show, or has a journal and moved none": """
+        CASE WHEN moved THEN
+            (merchant_id, account_id, currency, sign * amount, -sign * (amount - stray_amount), -sign * stray_amount)
+            IS DISTINCT FROM (booked_merchant, booked_account, booked_currency, receivable, payable, suspense)
+        ELSE source_key IS NOT NULL END""",
+    "has stray money that no case was opened for": """
+        moved AND stray_amount > 0
+        AND NOT EXISTS (SELECT FROM core_case WHERE payment_id = checked.payment_id AND reason = 'stray_money')""",
+    "is open, and has no job and no case": f"status IN ('pending', 'unknown') AND {_unattended('send')}",
+}
+_EFFECT_FAULTS = {
+    "is not done, and has no job and no case": f"""
+        status NOT IN ('done', 'skipped') AND {_unattended("deliver", "mail")}"""
+}
+_RECEIPT_FAULTS = {
+    "was never read, and has no job and no case": f"""
+        status = 'received' AND {_unattended("read_receipt", "confirm_receipt")}"""
+}
+
+# Not in slices, since the index that would cut them is the guard that this checks.
+_SHARED_ORDERS = """
+SELECT min(id) FROM payments_payment WHERE status NOT IN ('failed', 'canceled', 'reversed', 'refunded')
+GROUP BY merchant_id, "order" HAVING count(*) > 1
+"""
+
+
+def _faults(table: str, faults: dict[str, str], rows: str = "") -> Iterator[str]:
+    """Try every fault's condition in one reading. `rows` are a slice of the table, with what they are held against."""
+    rows = rows or f"SELECT id AS subject, * FROM {table} WHERE id >= $1 AND id < $2"
+    conditions = [f"({condition})" for condition in faults.values()]
+    sql = f"SELECT subject, {', '.join(conditions)} FROM ({rows}) checked WHERE {' OR '.join(conditions)}"
+    seen: Counter[str] = Counter()
+    for subject, *verdicts in in_slices(table, sql):
+        for fault in compress(faults, verdicts):
+            seen[fault] += 1
+            if seen[fault] <= EXAMPLES:
+                yield f"{subject} {fault}."
+
+
+def _shared_orders() -> Iterator[str]:
+    for (payment_id,) in examples(_SHARED_ORDERS):
+        yield f"{payment_id} shares its order with another live payment."
+
+
+# The longest come first, so that the connections finish together.
+CHECKS: tuple[Check, ...] = (
+    *ledger_checks.CHECKS,
+    partial(_faults, "payments_operation", _OPERATION_FAULTS, _OPERATIONS),
+    partial(_faults, "payments_payment", _PAYMENT_FAULTS, _PAYMENTS),
+    _shared_orders,
+    partial(_faults, "payments_effect", _EFFECT_FAULTS),
+    partial(_faults, "webhooks_receipt", _RECEIPT_FAULTS),
+)
+
+
+def problems(connections: int = 1) -> Iterator[str]:
+    """One sentence for each thing that breaks a rule. With one connection, it is the caller's own."""
+    if connections == 1:
+        for check in CHECKS:
+            yield from check()
+    else:
+        with ThreadPoolExecutor(connections) as pool:
+            for found in pool.map(_on_its_own_connection, CHECKS):
+                yield from found
+
+
+def _on_its_own_connection(check: Check) -> list[str]:
+    with closing(connection):
+        return list(check())

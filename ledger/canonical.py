@@ -29,11 +29,17 @@ class SealedJournal(NamedTuple):
     entries: list[str]
 
 
+_POSTED_AT = SealedJournal._fields.index("posted_at")
+
+
 def line(journal: SealedJournal) -> bytes:
     """A compact JSON array of strings, with its newline."""
-    posted_at = journal.posted_at.astimezone(UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")
-    *fields, entries = journal._replace(posted_at=posted_at)  # type: ignore[arg-type]
-    return orjson.dumps([*fields, *sorted(entries)], option=orjson.OPT_APPEND_NEWLINE)
+    fields = [*journal[:-1], *sorted(journal.entries)]
+    fields[_POSTED_AT] = moment = journal.posted_at.astimezone(UTC)
+    # orjson writes a time in a fraction of what isoformat takes, but leaves out decimals that are all zero.
+    if not moment.microsecond:
+        fields[_POSTED_AT] = moment.isoformat(timespec="microseconds").replace("+00:00", "Z")
+    return orjson.dumps(fields, option=orjson.OPT_APPEND_NEWLINE | orjson.OPT_UTC_Z)
 
 
 def first_head(merchant_id: str, month: date) -> str:

@@ -4,17 +4,24 @@ They only read, and whatever they compare comes from one statement, so traffic r
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import date
-from itertools import chain
+from functools import partial
+from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from core import db
 from ledger import canonical, projection, seal
 from ledger.models import ClosedMonth
+from ledger.scans import in_slices
 
-# Past this many findings of one statement, more would only fill the memory and the screen.
-FINDINGS_PER_QUERY = 1_000
+Check = Callable[[], Iterator[str]]
+
+# A fault that repeats needs only a few examples. More would fill the memory and the screen.
+EXAMPLES = 20
+# For the statements that group millions of rows. With the default they spill to disk many times over.
+WORK_MEM = "64MB"
 
 _RULES = Path(__file__).parent / "migrations" / "0001_rules.sql"
 
@@ -29,10 +36,10 @@ SELECT id, entries, uneven, foreign_entries FROM (
         string_agg(e.currency, ', ') FILTER (WHERE e.net <> 0) AS uneven,
         bool_or((j.merchant_id, j.provider_account_id) IS DISTINCT FROM (e.merchant_id, e.provider_account_id))
             AS foreign_entries
-    FROM ledger_journal j FULL JOIN (
+    FROM (SELECT * FROM ledger_journal WHERE id >= $1 AND id < $2) j FULL JOIN (
         SELECT journal_id, merchant_id, provider_account_id, currency, count(*) AS entries,
             sum(CASE direction WHEN 'debit' THEN amount ELSE -amount END) AS net
-        FROM ledger_entry GROUP BY 1, 2, 3, 4
+        FROM ledger_entry WHERE journal_id >= $1 AND journal_id < $2 GROUP BY 1, 2, 3, 4
     ) e ON e.journal_id = j.id
     GROUP BY 1
 ) journals WHERE entries < 2 OR uneven IS NOT NULL OR foreign_entries
@@ -40,12 +47,12 @@ SELECT id, entries, uneven, foreign_entries FROM (
 
 # Each journal is in exactly one seal or queue row of its own chain.
 _MISPLACED = """
-SELECT id, merchant_id, month, bool_or(stored), count(*) FILTER (WHERE NOT stored) FROM (
-    SELECT id, merchant_id, date_trunc('month', book_date::timestamp)::date AS month, true AS stored
-    FROM ledger_journal
-    UNION ALL SELECT unnest(journal_ids), merchant_id, month, false FROM ledger_seal
-    UNION ALL SELECT unnest(journal_ids), merchant_id, month, false FROM ledger_unsealed
-) mentions GROUP BY 1, 2, 3 HAVING NOT bool_or(stored) OR count(*) <> 2
+SELECT id, bool_or(stored), count(*) FILTER (WHERE NOT stored) FROM (
+    SELECT id, true AS stored FROM ledger_journal
+    WHERE merchant_id = $1 AND book_date >= $2 AND book_date < ($2 + interval '1 month')::date
+    UNION ALL SELECT unnest(journal_ids), false FROM ledger_seal WHERE merchant_id = $1 AND month = $2
+    UNION ALL SELECT unnest(journal_ids), false FROM ledger_unsealed WHERE merchant_id = $1 AND month = $2
+) mentions GROUP BY 1 HAVING NOT bool_or(stored) OR count(*) <> 2
 """
 
 _UNSEALED_THOUGH_CLOSED = """
@@ -53,11 +60,23 @@ SELECT DISTINCT merchant_id, month FROM ledger_unsealed u
 WHERE month <= (SELECT max(month) FROM ledger_closedmonth WHERE merchant_id = u.merchant_id)
 """
 
-_CHAINS = "SELECT merchant_id, month FROM ledger_seal UNION SELECT merchant_id, month FROM ledger_closedmonth"
-
-
-def problems() -> Iterator[str]:
-    return chain(missing_triggers(), bad_journals(), incomplete_chains(), broken_chains(), wrong_totals())
+# Steps through the index from each merchant's month to the next, and reads no other journal.
+_CHAINS = """
+WITH RECURSIVE booked AS (
+    (SELECT merchant_id, book_date FROM ledger_journal ORDER BY 1, 2 LIMIT 1)
+    UNION ALL SELECT next.* FROM booked, LATERAL (
+        SELECT merchant_id, book_date FROM ledger_journal
+        WHERE (merchant_id, book_date) > (
+            booked.merchant_id, (date_trunc('month', booked.book_date::timestamp) + '1 month -1 day')::date)
+        ORDER BY 1, 2 LIMIT 1
+    ) next
+)
+SELECT merchant_id, date_trunc('month', book_date::timestamp)::date FROM booked
+UNION SELECT merchant_id, month FROM ledger_seal
+UNION SELECT merchant_id, month FROM ledger_unsealed
+UNION SELECT merchant_id, month FROM ledger_closedmonth
+ORDER BY 1, 2
+"""
 
 
 def missing_triggers() -> Iterator[str]:
@@ -67,7 +86,7 @@ def missing_triggers() -> Iterator[str]:
 
 
 def bad_journals() -> Iterator[str]:
-    for journal_id, entries, uneven, foreign_entries in _findings(_BAD_JOURNALS):
+    for journal_id, entries, uneven, foreign_entries in in_slices("ledger_journal", _BAD_JOURNALS):
         if entries < 2:
             yield f"Journal {journal_id} has fewer than two entries."
         if uneven:
@@ -77,19 +96,21 @@ def bad_journals() -> Iterator[str]:
 
 
 def incomplete_chains() -> Iterator[str]:
-    for journal_id, merchant_id, month, stored, mentions in _findings(_MISPLACED):
-        if not stored:
-            yield f"{_chain(merchant_id, month)} names journal {journal_id}, which is not in that month's books."
-        elif mentions:
-            yield f"{_chain(merchant_id, month)} names journal {journal_id} {mentions} times."
-        else:
-            yield f"{_chain(merchant_id, month)} lacks journal {journal_id}, which is not queued either."
-    for merchant_id, month in _findings(_UNSEALED_THOUGH_CLOSED):
+    for merchant_id, month in db.run(_CHAINS):
+        name = _chain(merchant_id, month)
+        for journal_id, stored, mentions in examples(_MISPLACED, merchant_id, month):
+            if not stored:
+                yield f"{name} names journal {journal_id}, which is not in that month's books."
+            elif mentions:
+                yield f"{name} names journal {journal_id} {mentions} times."
+            else:
+                yield f"{name} lacks journal {journal_id}, which is not queued either."
+    for merchant_id, month in db.run(_UNSEALED_THOUGH_CLOSED):
         yield f"{_chain(merchant_id, month)} got journals after the month was closed."
 
 
 def broken_chains() -> Iterator[str]:
-    for merchant_id, month in sorted(db.run(_CHAINS)):
+    for merchant_id, month in db.run(_CHAINS):
         # Read before the seals: the chain of a month that closes meanwhile may still grow.
         closed = ClosedMonth.objects.filter(merchant_id=merchant_id, month=month).first()
         previous = canonical.first_head(merchant_id, month)
@@ -111,11 +132,29 @@ def wrong_totals() -> Iterator[str]:
             )
 
 
-def _findings(sql: str) -> list[tuple]:
+def examples(sql: str, *params: Any) -> list[Any]:
+    """The first rows of a statement that cannot be cut into slices."""
     # A LIMIT that the planner could see would make it expect an early end, and choose a slower plan.
     with db.scanning():
-        return db.run(f"WITH found AS MATERIALIZED ({sql}) SELECT * FROM found LIMIT {FINDINGS_PER_QUERY}")
+        db.run(f"SET LOCAL work_mem = '{WORK_MEM}'")
+        return db.run(f"WITH found AS MATERIALIZED ({sql}) SELECT * FROM found LIMIT {EXAMPLES}", *params)
 
 
 def _chain(merchant_id: str, month: date) -> str:
     return f"The chain of {merchant_id} for {month:%Y-%m}"
+
+
+def _first_findings(check: Check) -> Iterator[str]:
+    return islice(check(), EXAMPLES)
+
+
+# The longest come first.
+CHECKS: tuple[Check, ...] = tuple(
+    partial(_first_findings, check)
+    for check in (broken_chains, wrong_totals, bad_journals, incomplete_chains, missing_triggers)
+)
+
+
+def problems() -> Iterator[str]:
+    for check in CHECKS:
+        yield from check()
