@@ -16,10 +16,10 @@ from core.outbox import queue
 from payments import accounts, client_tokens, store
 from payments.accounts import Gateway
 from payments.models import Kind, Operation, Origin, Payment
-from payments.models.payment import LIVE
+from payments.models.payment import HAS_ORDER
 from payments.providers.base import Unsupported
 from payments.recovery.state import refuse_while_recovering
-from payments.rules import render, requests
+from payments.rules import permitted, render, requests
 from payments.rules.dossier import Dossier
 from payments.rules.requests import Refused
 from payments.rules.settle import settling
@@ -215,7 +215,7 @@ def _order_was_taken(error: Exception) -> bool:
 
 def _refuse_taken_order(merchant_id: str, order: str) -> None:
     """Returns only if the other payment has closed since, which frees the order."""
-    for other in Payment.objects.filter(LIVE, merchant_id=merchant_id, order=order).values_list(
-        "id", flat=True
-    ):
-        raise Refused("order_has_payment", "This order already has a live payment.", payment=other)
+    holders = Payment.objects.filter(HAS_ORDER, merchant_id=merchant_id, order=order)
+    for other, closed in holders.values_list("id", "keeps_order"):
+        message = permitted.MAY_HAVE_PAID if closed else "This order already has a live payment."
+        raise Refused("order_has_payment", message, payment=other)

@@ -22,7 +22,7 @@ from ledger.posting import post
 from payments import accounts, measures
 from payments.events.publish import publish
 from payments.models import Kind, Operation, Payment
-from payments.models.payment import LIVE
+from payments.orders import rivals_of
 from payments.rules import schedule
 from payments.rules.dossier import Dossier, Provider
 
@@ -117,13 +117,11 @@ def _lock(payment_ids: list[str], actor: str) -> dict[str, Dossier]:
 
 
 def _note_taken_orders(dossiers: dict[str, Dossier]) -> None:
-    payments = [dossier.payment for dossier in dossiers.values()]
-    # If an order is paid again after this read, its unique index fails the commit, and the retry sees it.
-    if paid_back := [each for each in payments if each.captured_amount and each.is_closed]:
-        live = Payment.objects.filter(LIVE, order__in=[each.order for each in paid_back])
-        taken = set(live.values_list("merchant_id", "order"))
-        for payment in paid_back:
-            dossiers[payment.id].order_taken = (payment.merchant_id, payment.order) in taken
+    # If an order is taken after this read, its unique index fails the commit, and the retry sees it.
+    if closed := [dossier.payment for dossier in dossiers.values() if dossier.payment.is_closed]:
+        rivals = rivals_of(closed)
+        for payment in closed:
+            dossiers[payment.id].order_taken = bool(rivals[payment.id])
 
 
 def send_job(dossier: Dossier, operation: Operation) -> NewJob:

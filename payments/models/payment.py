@@ -25,6 +25,8 @@ _UNCAPTURED = [*_UNDECIDED, Status.AUTHORIZED]
 _PAID = [Status.CAPTURED, Status.PARTIALLY_REFUNDED, Status.REFUNDED, Status.REVERSED]
 CLOSED = (Status.FAILED, Status.CANCELED, Status.REVERSED, Status.REFUNDED)
 LIVE = ~Q(status__in=CLOSED)
+# An order has one such payment at most.
+HAS_ORDER = LIVE | Q(keeps_order=True)
 
 
 class Payment(models.Model):
@@ -52,6 +54,9 @@ class Payment(models.Model):
     released_amount = models.BigIntegerField(default=0)
     reversed_amount = models.BigIntegerField(default=0)
     announced = models.BooleanField(default=False, help_text="The shop was told to ship.")
+    keeps_order = models.BooleanField(
+        default=False, help_text="Though closed, it may hold the buyer's money, so no other may charge them."
+    )
     disputes = models.JSONField(default=dict, help_text="By the provider's reference.")
     waiting = models.JSONField(default=list, help_text="Facts that came too early.")
 
@@ -80,7 +85,7 @@ class Payment(models.Model):
                 ),
             ),
             models.UniqueConstraint(
-                name="one_live_payment_per_order", fields=["order", "merchant"], condition=LIVE
+                name="one_live_payment_per_order", fields=["order", "merchant"], condition=HAS_ORDER
             ),
         ]
         indexes = [
@@ -134,6 +139,6 @@ class Payment(models.Model):
     def reverse(self) -> None: ...
 
 
-def of_order(order: str) -> Q:
+def of_order(*orders: str) -> Q:
     """Live and closed payments are in separate indexes, and this condition reaches both."""
-    return Q(LIVE, order=order) | Q(status__in=CLOSED, order=order)
+    return Q(LIVE, order__in=orders) | Q(status__in=CLOSED, order__in=orders)

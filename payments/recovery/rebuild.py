@@ -72,6 +72,12 @@ def _rebuild_payment(payment_id: str, steps: list[_Step]) -> int:
     steps = sorted(steps, key=lambda step: step.operation_id)
     attempts = [step for step in steps if step.trace.about is About.AUTHORIZE]
     adopted = 0
+    # Stray money stops new charges for its order, and these were made already.
+    if attempts:
+        trace = attempts[0].trace
+        merchant_id = accounts.get_gateway(trace.account_id).row.merchant_id
+        keeping = Payment.objects.filter(keeps_order=True, merchant_id=merchant_id, order=trace.order)
+        keeping.exclude(id=payment_id).update(keeps_order=False)
     if not Payment.objects.filter(id=payment_id).exists():
         if not attempts:
             raise Refused("not_found", "Nothing shows its order and amount.")

@@ -15,6 +15,7 @@ from payments.models import Effect, Endpoint, Event, EventType, Kind, Operation
 from payments.remedies import conflicts, strays
 from payments.remedies.aftermath import dispute_of
 from payments.remedies.rehearsal import dossier_of, is_parked, kind_of, named, subject_of
+from payments.rules import money
 from payments.rules.dossier import Verdict
 
 _EFFECT_STATES: dict[str, State] = {
@@ -41,6 +42,11 @@ def steps_of_payment(case: Case) -> Iterator[Step]:
     yield from _effects(case, events)
     if case.resolved_at is None and case.queue == "red":
         yield from _decision(case)
+        if money.may_owe_buyer(dossier_of(case)):
+            for detail in strays.rivalry(case):
+                title = "Check the order's other payments"
+                guard = "Stray money never ships an order. It is the buyer's."
+                yield Step(stage=Stage.MATCH, title=title, state=State.DONE, detail=detail, guard=guard)
 
 
 def _was_asked_for(operation: Operation) -> bool:

@@ -8,9 +8,10 @@ from core.cases import Reason
 from core.models import Case
 from core.money import format_money
 from core.operators import Refused
-from core.remedies import Dismiss, Inputs
+from core.remedies import Dismiss, Inputs, per_case
 from payments import accounts, commands
 from payments.models import Kind, Operation, Origin
+from payments.orders import rivals_of
 from payments.providers.base import Unsupported
 from payments.remedies.rehearsal import OnPayment, Repair, dossier_of, kind_of, subject_of
 from payments.remedies.unknowns import evidence_field
@@ -23,6 +24,17 @@ def _refundable(case: Case) -> int:
     if money.disputed(dossier, capture.attempt_id, "open"):
         return 0
     return money.stray_refundable(dossier, capture, case.currency)
+
+
+@per_case
+def rivalry(case: Case) -> list[str]:
+    """What other payments have done about the order. Read each time, since either may have come first."""
+    payment = dossier_of(case).payment
+    return [
+        f"Order {payment.order} {'has been paid by' if other.captured_amount else 'has another payment,'} "
+        f"{other.id}, which is {other.status.replace('_', ' ')}."
+        for other in rivals_of([payment])[payment.id]
+    ]
 
 
 class RefundStray(OnPayment):
@@ -89,7 +101,8 @@ class WriteOff(Repair):
             # Only the lost part goes now, and the rest keeps a case.
             return []
         if amount := _refundable(case):
-            return [f"The buyer does not get {format_money(amount, case.currency)} back through Cuadre."]
+            kept = f"The buyer does not get {format_money(amount, case.currency)} back through Cuadre."
+            return [*rivalry(case), kept]
         return []
 
 

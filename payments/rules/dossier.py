@@ -62,7 +62,7 @@ class Dossier:
     operations: list[Operation]
     now: datetime
     provider_of: Callable[[str], Provider]
-    # Another payment is live for this order, so this one, which is closed, cannot reopen.
+    # Of a closed payment: another has its order, or has paid it since. So this one cannot reopen.
     order_taken: bool = False
     actor: str = "system"
 

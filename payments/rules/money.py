@@ -85,6 +85,13 @@ def suspense(dossier: Dossier) -> Counter[tuple[str, str]]:
     return found
 
 
+def may_owe_buyer(dossier: Dossier) -> bool:
+    """The provider has, or says that it has, money of the buyer's that does not pay for the order."""
+    return any(each.notes.get("contested") for each in dossier.operations) or any(
+        amount > 0 for amount in suspense(dossier).values()
+    )
+
+
 def book(dossier: Dossier, operation: Operation, at: datetime | None, *, compensates: str = "") -> None:
     """Mark a movement as succeeded, and draft its one journal."""
     operation.stray_amount = operation.amount - _part_in_bounds(dossier, operation)

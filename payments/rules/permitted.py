@@ -6,6 +6,8 @@ from payments.rules.dossier import Dossier
 
 Status = Payment.Status
 
+MAY_HAVE_PAID = "An earlier attempt may have taken the buyer's money. An operator must settle that first."
+
 
 def why_not_attempt(dossier: Dossier) -> str:
     payment = dossier.payment
@@ -13,11 +15,7 @@ def why_not_attempt(dossier: Dossier) -> str:
         return "A new attempt needs a payment that has failed or waits on the buyer."
     if payment.processing:
         return "The last attempt may still succeed. Wait for its result."
-    if any(amount > 0 for amount in money.suspense(dossier).values()) or any(
-        each.notes.get("contested") for each in dossier.operations
-    ):
-        return "An earlier attempt may have taken the buyer's money. An operator must settle that first."
-    return ""
+    return MAY_HAVE_PAID if money.may_owe_buyer(dossier) else ""
 
 
 def why_not_capture(dossier: Dossier) -> str:

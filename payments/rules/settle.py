@@ -33,7 +33,10 @@ def settling(dossier: Dossier) -> Iterator[None]:
     _finish_what_needs_no_call(dossier)
     _replace_attempt(dossier)
     _derive(dossier)
-    _announce(dossier, frozen=_hold_stray_money(dossier))
+    _hold_stray_money(dossier)
+    frozen, payment = money.may_owe_buyer(dossier), dossier.payment
+    payment.keeps_order = frozen and payment.is_closed and not dossier.order_taken
+    _announce(dossier, frozen=frozen)
     _close_answered_cases(dossier)
     if dossier.news or _visible(dossier) != before:
         dossier.payment.version += 1
@@ -146,12 +149,10 @@ def _status(dossier: Dossier, attempt: Operation, totals: money.Totals) -> Statu
     return Status(dossier.payment.status)
 
 
-def _hold_stray_money(dossier: Dossier) -> bool:
-    """Keep a hold and a case in step with stray money. Says whether the buyer may have paid twice."""
-    frozen = False
+def _hold_stray_money(dossier: Dossier) -> None:
+    """Keep a hold and a case in step with stray money."""
     for (capture_id, currency), amount in money.suspense(dossier).items():
         capture = dossier.get(capture_id)
-        frozen = frozen or amount > 0
         key = f"stray:{capture_id}:{currency}"
         if not _hold(dossier, capture, key, currency, abs(amount), "Stray money"):
             continue
@@ -168,7 +169,6 @@ def _hold_stray_money(dossier: Dossier) -> bool:
     for attempt in dossier.operations:
         if "contested" in attempt.notes:
             amount = attempt.amount if attempt.notes["contested"] else 0
-            frozen = frozen or amount > 0
             _hold(
                 dossier,
                 attempt,
@@ -177,7 +177,6 @@ def _hold_stray_money(dossier: Dossier) -> bool:
                 amount,
                 "Possible double charge",
             )
-    return frozen
 
 
 def _hold(dossier: Dossier, operation: Operation, key: str, currency: str, amount: int, reason: str) -> bool:

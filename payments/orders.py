@@ -1,0 +1,25 @@
+"""An order can have several payments, one after another. This finds those that stand in each other's way."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from django.db.models import Q
+
+from payments.models import Payment
+from payments.models.payment import HAS_ORDER, of_order
+
+
+def rivals_of(payments: Sequence[Payment]) -> dict[str, list[Payment]]:
+    """For each payment's id, the others that have its order now, or have paid it since."""
+    by_order = defaultdict(list)
+    orders = of_order(*{payment.order for payment in payments})
+    for other in Payment.objects.filter(orders, HAS_ORDER | Q(captured_amount__gt=0)):
+        by_order[other.merchant_id, other.order].append(other)
+    return {
+        payment.id: [
+            other
+            for other in by_order[payment.merchant_id, payment.order]
+            if other.id != payment.id and (other.id > payment.id or other.keeps_order or not other.is_closed)
+        ]
+        for payment in payments
+    }

@@ -1,0 +1,70 @@
+"""Several payments for one order, while one of them holds stray money."""
+
+from core import steps
+from payments.providers.facts import About, Outcome
+from tests.fixtures.api import refusal
+from tests.fixtures.cases import short_capture
+from tests.fixtures.world import captured
+from tests.remedies.test_ways_out import PROOF, hear, stray_charge
+
+
+def canceled(world):
+    order = world.authorized()
+    order.cancel()
+    world.settle()
+    return order
+
+
+def said(case):
+    return " ".join(step.detail for step in steps.steps_of(case))
+
+
+def test_an_order_takes_no_other_payment_until_its_stray_money_has_gone_back(world, desk):
+    first = stray_charge(world)
+    again = world.api.post("/v1/payments", world.request(order=first["order"]))
+    assert (refusal(again), again.json["payment"]) == ((409, "order_has_payment"), first.id)
+
+    desk.use("refund_stray")
+    world.settle()
+    assert world.paid(order=first["order"]).shipments == 1
+
+
+def test_a_declined_payment_is_not_tried_again_while_another_holds_stray_money(stripe_world):
+    world = stripe_world
+    first = canceled(world)
+    second = world.create("pm_card_visa_chargeDeclined", order=first["order"])
+    world.settle()
+    world.sandbox.force_capture(first.reference)
+    world.settle()
+    assert refusal(second.ask("attempts", payment_method="pm_card_visa")) == (409, "order_has_payment")
+
+
+def test_stray_money_says_that_another_payment_has_paid_its_order(world, desk):
+    first = canceled(world)
+    second = world.authorized(order=first["order"])
+    world.sandbox.force_capture(first.reference)
+    world.settle()
+    assert f"{second.id}, which is authorized" in said(desk.case())
+
+    second.capture()
+    world.settle()
+    assert f"paid by {second.id}" in said(desk.case())
+    assert f"paid by {second.id}" in desk.preview("write_off", **PROOF).warnings[0]
+    assert "ship" not in desk.offered()
+
+    desk.use("refund_stray")
+    world.settle()
+    assert (first.shipments, second.shipments, world.at_provider()) == (0, 1, (2, 14400, 7200))
+
+
+def test_money_that_returns_does_not_ship_an_order_that_a_later_payment_shipped(stripe_world):
+    world = stripe_world
+    first = short_capture(world)
+    hear(world, first, About.CAPTURE, Outcome.REVERSED)
+    second = world.paid(order=first["order"])
+    second.refund()
+    world.settle()
+
+    hear(world, first, About.CAPTURE, Outcome.RESTORED)
+    assert (first.journals()[-1], world.cases()) == (captured(5000, "suspense"), ["stray_money"])
+    assert (first.status, first.shipments, second.shipments) == ("reversed", 0, 1)
