@@ -148,12 +148,12 @@ def fact_to_import(subject: Subject) -> Fact | None:
     done = next((each for each in meant if each.succeeded), None)
     if done is None:
         return fact if fact.outcome is Outcome.SUCCEEDED and fact.amount else None
-    rounds = sum(1 for each in judge.sequels(done) if each.notes["rank"])
+    rounds = judge.dossier.rounds(done)
     fact = replace(fact, reference=done.provider_reference, alias=done.alias, tag=tags.tag_of(done.id))
     if fact.outcome is Outcome.REVERSED:
-        return None if judge.stands_reversed(done) else replace(fact, rank=rounds // 2 + 1)
+        return None if rounds.standing else replace(fact, rank=len(rounds.reversals) + 1)
     if match.mismatch == Mismatch.STALE_STATE:
-        return replace(fact, outcome=Outcome.RESTORED, rank=rounds // 2 + 1)
+        return replace(fact, outcome=Outcome.RESTORED, rank=len(rounds.recoveries) + 1)
     return fact if match.mismatch == Mismatch.WRONG_AMOUNT else None
 
 

@@ -162,7 +162,9 @@ class Judge:
             return verdict
         if operation.id in self.claimed:
             return _open(
-                Mismatch.STALE_STATE if self.stands_reversed(operation) else Mismatch.DUPLICATE_REFERENCE
+                Mismatch.STALE_STATE
+                if self.dossier.rounds(operation).standing
+                else Mismatch.DUPLICATE_REFERENCE
             )
         if has_confirmed_figure(operation, figure):
             return Verdict(State.MATCHED, operation.id)
@@ -211,9 +213,6 @@ class Judge:
             for each in self.dossier.operations
             if each.parent_id == operation.id and "rank" in each.notes
         ]
-
-    def stands_reversed(self, operation: Operation) -> bool:
-        return sum(1 for each in self.sequels(operation) if each.notes["rank"]) % 2 == 1
 
     def _tagged(self, row: ReportRow) -> Operation | None:
         named = [tag.operation_id for tag in map(tags.parse, (row.tag, row.payment_tag)) if tag]

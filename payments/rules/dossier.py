@@ -56,6 +56,23 @@ class EventDraft(NamedTuple):
     body: dict[str, Any]
 
 
+class Rounds(NamedTuple):
+    """A movement's reversals and recoveries, without the corrections of its figure. A pair shares a rank."""
+
+    reversals: list[Operation]
+    recoveries: list[Operation]
+
+    @property
+    def standing(self) -> list[Operation]:
+        """The reversals that have not been made good."""
+        recovered = {each.notes["rank"] for each in self.recoveries}
+        return [each for each in self.reversals if each.notes["rank"] not in recovered]
+
+
+REVERSAL_OF: dict[str, Kind] = {Kind.CAPTURE: Kind.CAPTURE_REVERSAL, Kind.REFUND: Kind.REFUND_REVERSAL}
+RECOVERY_OF: dict[str, Kind] = {Kind.CAPTURE: Kind.CAPTURE_RECOVERY, Kind.REFUND: Kind.REFUND_RECOVERY}
+
+
 @dataclass(eq=False)
 class Dossier:
     payment: Payment
@@ -116,6 +133,13 @@ class Dossier:
 
     def children(self, parent: Operation, kind: str) -> Iterator[Operation]:
         return (each for each in self.operations if each.parent_id == parent.id and each.kind == kind)
+
+    def rounds(self, movement: Operation) -> Rounds:
+        reversals, recoveries = (
+            [each for each in self.children(movement, kinds[movement.kind]) if each.notes["rank"]]
+            for kinds in (REVERSAL_OF, RECOVERY_OF)
+        )
+        return Rounds(reversals, recoveries)
 
     def capture_behind(self, operation: Operation) -> Operation:
         return self.capture_behind(self.get(operation.parent_id)) if operation.parent_id else operation

@@ -10,7 +10,7 @@ from core.cases import Reason
 from core.outbox.handlers import back_off
 from payments.models import EventType, Kind, Operation, Origin, Payment
 from payments.providers.facts import About, Code
-from payments.rules import attempts, conflicts, money, movements
+from payments.rules import attempts, conflicts, money, outcomes
 from payments.rules.dossier import Dossier
 from payments.rules.settle import settling
 
@@ -74,7 +74,7 @@ def _first_step(dossier: Dossier, operation: Operation, unsent_limit: timedelta)
         return None
     if operation.kind == Kind.REFUND and not _still_fits(dossier, operation):
         with settling(dossier):
-            movements.refuse(dossier, operation, Code.NOT_REFUNDABLE)
+            outcomes.refuse(dossier, operation, Code.NOT_REFUNDABLE)
         return None
     if operation.kind == Kind.CANCEL:
         # A resend must repeat the first request, even if the reference has become known meanwhile.

@@ -4,13 +4,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from core.cases import Reason
-from core.money import format_money
-from ledger.drafts import HoldDraft
 from payments.models import EventType, Kind, Operation, Origin, Payment
 from payments.models.payment import Status
 from payments.providers.facts import Code
-from payments.rules import attempts, money, render
+from payments.rules import attempts, money, render, withholding
 from payments.rules.dossier import Dossier, EventDraft
 
 _TRANSITIONS = {
@@ -33,10 +30,7 @@ def settling(dossier: Dossier) -> Iterator[None]:
     _finish_what_needs_no_call(dossier)
     _replace_attempt(dossier)
     _derive(dossier)
-    _hold_stray_money(dossier)
-    frozen, payment = money.may_owe_buyer(dossier), dossier.payment
-    payment.keeps_order = frozen and payment.is_closed and not dossier.order_taken
-    _announce(dossier, frozen=frozen)
+    withholding.update(dossier)
     _close_answered_cases(dossier)
     if dossier.news or _visible(dossier) != before:
         dossier.payment.version += 1
@@ -147,81 +141,6 @@ def _status(dossier: Dossier, attempt: Operation, totals: money.Totals) -> Statu
     if attempt.is_open and attempt.notes.get("action"):
         return Status.REQUIRES_ACTION
     return Status(dossier.payment.status)
-
-
-def _hold_stray_money(dossier: Dossier) -> None:
-    """Keep a hold and a case in step with stray money."""
-    for (capture_id, currency), amount in money.suspense(dossier).items():
-        capture = dossier.get(capture_id)
-        key = f"stray:{capture_id}:{currency}"
-        if not _hold(dossier, capture, key, currency, abs(amount), "Stray money"):
-            continue
-        dossier.close_case(key, "The amount has changed." if amount else "The stray money has gone back.")
-        if amount:
-            told = format_money(abs(amount), currency)
-            summary = (
-                f"The provider holds {told} of the buyer's that does not pay for this order. It ships nothing."
-                if amount > 0
-                else f"The provider paid the buyer {told} more than this payment had left."
-            )
-            fields = {"amount": abs(amount), "currency": currency, "summary": summary, "recurs": True}
-            dossier.open_case(key, capture, reason=Reason.STRAY_MONEY, **fields)
-    for attempt in dossier.operations:
-        if "contested" in attempt.notes:
-            amount = attempt.amount if attempt.notes["contested"] else 0
-            _hold(
-                dossier,
-                attempt,
-                f"contested:{attempt.id}",
-                attempt.currency,
-                amount,
-                "Possible double charge",
-            )
-
-
-def _hold(dossier: Dossier, operation: Operation, key: str, currency: str, amount: int, reason: str) -> bool:
-    held = operation.notes.get("held", {})
-    if held.get(currency, 0) == amount:
-        return False
-    operation.note(held=held | {currency: amount})
-    dossier.holds[key] = HoldDraft(key, operation.merchant_id, operation.account_id, currency, amount, reason)
-    return True
-
-
-def _announce(dossier: Dossier, *, frozen: bool) -> None:
-    """Tell the shop to ship, once, unless a person must look first."""
-    payment, capture = dossier.payment, dossier.capture
-    if payment.announced or capture is None:
-        return
-    key = f"withheld:{payment.id}"
-    short = capture.origin == Origin.PROVIDER and capture.booked_amount < payment.amount
-    if payment.is_closed:
-        if capture.notes.get("withheld"):
-            capture.note(withheld=False)
-            dossier.close_case(key, "The money has gone back, so there is nothing to ship.")
-    elif capture.notes.get("released") or not (short or frozen or payment.reversed_amount):
-        payment.announced = True
-        dossier.tell(EventType.CAPTURED, capture)
-        if capture.notes.get("withheld"):
-            capture.note(withheld=False)
-            dossier.close_case(key, "The shop was told to ship.")
-    elif not capture.notes.get("withheld"):
-        capture.note(withheld=True)
-        kept = format_money(payment.captured_amount - payment.reversed_amount, payment.currency)
-        why = (
-            "The buyer may have paid twice"
-            if frozen
-            else f"The provider took {kept} of {format_money(payment.amount, payment.currency)}"
-        )
-        dossier.open_case(
-            key,
-            capture,
-            reason=Reason.STRAY_MONEY if frozen else Reason.AMOUNT_CONFLICT,
-            summary=f"{why}, so the shop has not been told to ship.",
-            ours={"about": Kind.CAPTURE, "amount": payment.amount, "currency": payment.currency},
-            theirs={"about": Kind.CAPTURE, "amount": capture.amount, "currency": capture.currency},
-            recurs=True,
-        )
 
 
 def _close_answered_cases(dossier: Dossier) -> None:
