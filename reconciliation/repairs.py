@@ -151,7 +151,7 @@ def fact_to_import(subject: Subject) -> Fact | None:
     rounds = judge.dossier.rounds(done)
     fact = replace(fact, reference=done.provider_reference, alias=done.alias, tag=tags.tag_of(done.id))
     if fact.outcome is Outcome.REVERSED:
-        return None if rounds.standing else replace(fact, rank=len(rounds.reversals) + 1)
+        return None if rounds.standing and not fact.part else replace(fact, rank=len(rounds.reversals) + 1)
     if match.mismatch == Mismatch.STALE_STATE:
         return replace(fact, outcome=Outcome.RESTORED, rank=len(rounds.recoveries) + 1)
     return fact if match.mismatch == Mismatch.WRONG_AMOUNT else None

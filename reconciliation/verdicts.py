@@ -58,12 +58,12 @@ def is_nameless_refund(row: ReportRow) -> bool:
 
 
 def fact_of(row: ReportRow, traits: Traits, news: tuple[About, Outcome], amount: int, at: datetime) -> Fact:
-    about, outcome = news
+    (about, outcome), part = news, ""
     reference, alias, parent = "" if is_nameless_refund(row) else row.reference, "", row.charge_id
     if about is About.CAPTURE and row.charge_id:
         reference, alias, parent = row.payment_reference, row.charge_id, ""
     elif not traits.names_attempts and outcome is Outcome.REVERSED:
-        reference = row.payment_reference
+        reference, part = row.payment_reference, row.reference if about is About.CAPTURE else ""
     elif not traits.names_attempts and about is About.REFUND:
         parent = row.payment_reference
     return Fact(
@@ -77,6 +77,7 @@ def fact_of(row: ReportRow, traits: Traits, news: tuple[About, Outcome], amount:
         amount=abs(amount) or None,
         currency=row.payment_currency,
         occurred_at=at,
+        part=part,
         anonymous=row.tag == row.payment_tag,
     )
 

@@ -98,13 +98,15 @@ class Fact:
     # Orders news that can alternate. The nth reversal and its restoration have rank n, and of a dispute's
     # outcomes the highest rank stands.
     rank: int = 1
+    # Of a reversal: its own id, where the provider can take a capture back in parts. It replaces the rank.
+    part: str = ""
     # The source could not have carried the operation's own tag, so its absence does not mean "not ours".
     anonymous: bool = False
 
     def check(self) -> None:
         """Raises ValueError if a payload of an unforeseen shape has left something here that cannot be stored."""
         references = (self.tag, self.attempt_reference, self.reference, self.alias, self.capture_reference)
-        for text in (*references, self.currency, self.detail, self.card_brand, self.card_last4):
+        for text in (*references, self.part, self.currency, self.detail, self.card_brand, self.card_last4):
             if not isinstance(text, str) or len(text) > MAX_TEXT or "\x00" in text:
                 raise ValueError("a reference or a code is not a short text")
         if self.amount is not None and not 0 <= self.amount < 2**63:

@@ -32,16 +32,24 @@ def reverse(dossier: Dossier, operation: Operation, fact: Fact) -> Verdict:
     standing, currency = _standing_figure(operation)
     if (fact.amount or 0) > standing or fact.currency not in ("", currency):
         return conflicts.amount_conflict(dossier, operation, fact)
-    reversals, recoveries = dossier.rounds(operation)
-    if fact.rank <= len(reversals):
+    rounds = dossier.rounds(operation)
+    # A reversal that we know by no id may be this very one, so then only the rank can tell.
+    if fact.part and all(each.alias for each in rounds.reversals):
+        if any(each.alias == fact.part for each in rounds.reversals):
+            return Verdict.OLD_NEWS
+        if (fact.amount or standing) + sum(each.amount for each in rounds.standing) > standing:
+            return conflicts.amount_conflict(dossier, operation, fact)
+        fact = replace(fact, rank=len(rounds.reversals) + 1)
+    elif fact.rank <= len(rounds.reversals):
         return Verdict.OLD_NEWS
-    if fact.rank > len(recoveries) + 1:
+    elif fact.rank > len(rounds.recoveries) + 1:
         return Verdict.WAITING
     if operation.is_open:
         outcomes.take_effect(dossier, operation, fact)
     reversal = _follow(
         dossier, operation, REVERSAL_OF, replace(fact, amount=fact.amount or standing, currency=currency)
     )
+    reversal.alias = fact.part
     if operation.kind == Kind.REFUND and may_return:
         reversal.note(reserved=True)
     consequence = (

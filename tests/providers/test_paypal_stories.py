@@ -5,6 +5,7 @@ import json
 import pytest
 
 from payments import accounts
+from tests.fixtures import books
 from tests.fixtures.api import refusal
 from tests.fixtures.paypal import CHALLENGED, direct, euros, forged
 from tests.fixtures.world import captured, refunded
@@ -192,6 +193,23 @@ def test_a_reversed_capture_is_compensated_and_is_no_refund(world):
     world.settle()
     assert (order.status, order["refunded_amount"], world.cases()) == ("reversed", 0, ["reversal"])
     assert order.journals() == [captured(7200), refunded(7200)]
+
+
+@pytest.mark.parametrize("first", ["webhook", "report"])
+def test_each_partial_reversal_of_a_capture_is_booked_once(world, desk, first):
+    order = world.paid()
+    world.sandbox.control("reverse_capture", reference=order.reference, amount=1000)
+    world.settle()
+    world.sandbox.control("reverse_capture", reference=order.reference, amount=1000)
+    second = world.webhooks()
+    if first == "report":
+        books.take_report(world)
+        desk.use_approved("import_operation", "stale_state")
+    world.deliver(second)
+    assert order.journals() == [captured(7200), refunded(1000), refunded(1000)]
+
+    books.pay_out(world)
+    assert (books.unsettled(world), world.cases()) == ((0, 0), ["reversal", "reversal"])
 
 
 def test_forints_are_whole_at_paypal_and_hundredths_in_our_books(world):

@@ -211,6 +211,7 @@ def reversal_fact(reversal: Json, capture: Fact) -> Fact:
         tag=capture.tag,
         attempt_reference=capture.attempt_reference,
         reference=capture.reference,
+        part=reversal["id"],
         occurred_at=_time(reversal, "create_time"),
         **_money(unsigned(reversal["amount"])),
     )
