@@ -18,7 +18,7 @@ from reconciliation.formats.limits import MAX_TEXT_CHARS
 from reconciliation.formats.options import Options
 from reconciliation.formats.references import our_tag, refuse_rounded
 from reconciliation.formats.rows import Format, Kind, Row
-from reconciliation.formats.tables import Sheet
+from reconciliation.formats.workbooks import Sheet
 
 WORDS = {
     Kind.CAPTURE: "Settled",

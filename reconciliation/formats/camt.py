@@ -16,7 +16,7 @@ from reconciliation.formats.dates import Calendar
 from reconciliation.formats.errors import Unreadable
 from reconciliation.formats.options import Options
 from reconciliation.formats.rows import Row
-from reconciliation.formats.source import HEAD_BYTES, Source
+from reconciliation.formats.source import HEAD_BYTES, Source, clean
 
 # A batch entry can hold thousands of details. Its first ones say what it is.
 VALUES_KEPT = 20
@@ -111,12 +111,12 @@ def _parts(source: Source) -> Iterator[tuple[_Part, _Part]]:
     collector = _Collector(parser)
     parser.setContentHandler(collector)
     text = source.text()
-    chunk = text.read(HEAD_BYTES).lstrip("\ufeff \t\n")
+    chunk = clean(text.read(HEAD_BYTES)).lstrip()
     unfinished_chars = 0
     try:
         while chunk:
             elements = collector.elements
-            parser.feed(chunk.replace("\0", ""))
+            parser.feed(clean(chunk))
             unfinished_chars = unfinished_chars + len(chunk) if elements == collector.elements else 0
             if unfinished_chars > limits.MAX_LINE_CHARS:
                 raise Unreadable(f"an XML element is longer than {limits.MAX_LINE_CHARS:,} characters")

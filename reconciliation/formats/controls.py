@@ -7,16 +7,26 @@ from core.money import format_money
 from reconciliation.formats.limits import MAX_NOTES
 
 
+@dataclass(kw_only=True)
+class Period:
+    """The days that a file or a statement says it covers, widened to those of its rows."""
+
+    first_day: date | None = None
+    last_day: date | None = None
+
+    def cover(self, day: date) -> None:
+        self.first_day = min(self.first_day or day, day)
+        self.last_day = max(self.last_day or day, day)
+
+
 @dataclass
-class Statement:
+class Statement(Period):
     """A run of entries on one account, in minor units. One's closing should be the next one's opening."""
 
     account: str = ""
     currency: str = ""
     # The bank's statement number as written, such as "998/1". Banks restart and repeat these.
     sequence: str = ""
-    first_day: date | None = None
-    last_day: date | None = None
     opening: int | None = None
     closing: int | None = None
     entries: int = 0
@@ -27,13 +37,9 @@ class Statement:
         self.net += net
         self.cover(day)
 
-    def cover(self, day: date) -> None:
-        self.first_day = min(self.first_day or day, day)
-        self.last_day = max(self.last_day or day, day)
-
 
 @dataclass
-class Controls:
+class Controls(Period):
     """Complete only once the rows have been read to their end."""
 
     # Totals, counts and balances that disagree. The file was still read. At most MAX_NOTES, then a count.
@@ -41,9 +47,6 @@ class Controls:
     # What a person should know though nothing disagrees, such as lines left out because they are not booked.
     warnings: list[str] = field(default_factory=list)
     rows: int = 0
-    # The period that the file states, widened to the days of its rows.
-    first_day: date | None = None
-    last_day: date | None = None
     # Adyen's (merchant account, batch number).
     batches: set[tuple[str, int]] = field(default_factory=set)
     statements: list[Statement] = field(default_factory=list)
@@ -61,10 +64,6 @@ class Controls:
     def warn(self, warning: str) -> None:
         if len(self.warnings) < MAX_NOTES and warning not in self.warnings:
             self.warnings.append(warning)
-
-    def cover(self, day: date) -> None:
-        self.first_day = min(self.first_day or day, day)
-        self.last_day = max(self.last_day or day, day)
 
     def compare(self, what: str, stated: int, found: int, currency: str = "") -> None:
         """Fail unless a figure that the file states is the one its rows give. Counts have no currency."""

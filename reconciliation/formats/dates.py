@@ -58,7 +58,8 @@ def compact_day(text: str) -> date:
 
 
 @lru_cache(maxsize=256)
-def zone_named(name: str) -> tzinfo | None:
+def zone_named(written: str) -> tzinfo | None:
+    name = _unaccented(written).rstrip(".")
     if name.upper() in ZONE_HOURS:
         return timezone(timedelta(hours=ZONE_HOURS[name.upper()])) if ZONE_HOURS[name.upper()] else UTC
     if offset := OFFSET.fullmatch(name):

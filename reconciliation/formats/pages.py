@@ -6,9 +6,10 @@ from typing import Any
 
 import orjson
 
+from reconciliation.formats.amounts import currency_code
 from reconciliation.formats.errors import Unreadable
 from reconciliation.formats.limits import MAX_DOCUMENT_BYTES
-from reconciliation.formats.source import Source
+from reconciliation.formats.source import Source, clean
 
 
 def documents(source: Source) -> Iterator[tuple[int, Any]]:
@@ -52,7 +53,16 @@ def expecting(what: str, line: int) -> Iterator[None]:
 
 
 def text_at(parent: dict[str, Any], name: str) -> str:
-    return (parent.get(name) or "").replace("\0", "").strip()
+    value = parent.get(name) or ""
+    if not isinstance(value, str):
+        raise Unreadable(f"is not text, which {name!r} must be", value=str(value))
+    return clean(value).strip()
+
+
+def currency_at(parent: dict[str, Any], name: str) -> str:
+    if not (written := text_at(parent, name)):
+        raise Unreadable(f"{name!r} is missing or empty")
+    return currency_code(written)
 
 
 def integer_at(parent: dict[str, Any], name: str) -> int:

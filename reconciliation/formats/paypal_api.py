@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from reconciliation.formats import paypal
-from reconciliation.formats.amounts import currency_code, parse_amount
+from reconciliation.formats.amounts import parse_amount
 from reconciliation.formats.controls import Controls
 from reconciliation.formats.dates import Calendar
 from reconciliation.formats.errors import Unreadable
 from reconciliation.formats.options import Options
-from reconciliation.formats.pages import documents, expecting, integer_at, text_at
+from reconciliation.formats.pages import currency_at, documents, expecting, integer_at, text_at
 from reconciliation.formats.rows import Kind, Row
 from reconciliation.formats.source import Source
 
@@ -46,14 +46,14 @@ def read(source: Source, options: Options, controls: Controls) -> Iterator[Row]:
 
 def _row(line: int, info: dict[str, Any], account: str, calendar: Calendar) -> Row:
     amount = info["transaction_amount"]
-    currency = currency_code(amount["currency_code"])
-    gross = net = parse_amount(amount["value"], currency, ".")
+    currency = currency_at(amount, "currency_code")
+    gross = net = parse_amount(text_at(amount, "value"), currency, ".")
     if fee := info.get("fee_amount"):
-        if currency_code(fee["currency_code"]) != currency:
+        if currency_at(fee, "currency_code") != currency:
             raise Unreadable(
                 f"is the currency of a fee on an amount in {currency}", value=fee["currency_code"]
             )
-        net += parse_amount(fee["value"], currency, ".")
+        net += parse_amount(text_at(fee, "value"), currency, ".")
     code = text_at(info, "transaction_event_code")
     kind = Kind.UNKNOWN if info.get("transaction_status") == DENIED else paypal.kind_of(code)
     moment = calendar.moment(text_at(info, "transaction_initiation_date"))

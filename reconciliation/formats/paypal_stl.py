@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from core.money import format_money
 from reconciliation.formats import paypal
 from reconciliation.formats.amounts import currency_code, rescale, whole_number
-from reconciliation.formats.columns import Header, folded, skip_note
+from reconciliation.formats.columns import Header, folded, headers, skip_note
 from reconciliation.formats.controls import Controls, Statement
 from reconciliation.formats.dates import Calendar
 from reconciliation.formats.errors import Unreadable
@@ -30,7 +30,13 @@ FOOTER_CELLS = 14
 
 def recognise(table: Table) -> bool:
     types = [folded(cells[0]).upper() for _, cells in table.head]
-    return ("CH" in types[:20] and "SH" in types[:20]) or {"SB"} < set(types) & {"SB", "CH", "FH", "SH", "RH"}
+    if ("CH" in types[:20] and "SH" in types[:20]) or {"SB"} < set(types) & {"SB", "CH", "FH", "SH", "RH"}:
+        return True
+    for header in headers(table):
+        if header.has(*map(folded, REQUIRED)) and header.names[0] != "ch":
+            cause = "this is PayPal's settlement report, but its first column is not the row type (CH, SB)"
+            raise Unreadable(cause, line=header.line)
+    return False
 
 
 @dataclass

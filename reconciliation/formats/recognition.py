@@ -25,7 +25,8 @@ from reconciliation.formats.errors import Unreadable
 from reconciliation.formats.options import Options
 from reconciliation.formats.rows import Format, Row
 from reconciliation.formats.source import Source
-from reconciliation.formats.tables import Table, delimited_tables, workbook_tables
+from reconciliation.formats.tables import Table, delimited_tables
+from reconciliation.formats.workbooks import workbook_tables
 
 # How each kind of document starts. A table's cells can hold anything, so every pattern is anchored.
 DOCUMENTS = (

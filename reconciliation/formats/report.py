@@ -7,13 +7,13 @@ from itertools import islice
 from typing import IO
 
 from reconciliation.formats import limits, mapping
+from reconciliation.formats.archives import sources, unzipping
 from reconciliation.formats.controls import Controls
 from reconciliation.formats.errors import Unreadable
 from reconciliation.formats.mapping import Proposal
 from reconciliation.formats.options import Options
 from reconciliation.formats.recognition import Part, recognise, tables
 from reconciliation.formats.rows import Row
-from reconciliation.formats.source import sources, unzipping
 
 
 class Report:

@@ -7,18 +7,19 @@ from typing import Any
 from core.money import MAX_AMOUNT
 from payments.providers.stripe.amounts import from_stripe
 from reconciliation.formats import stripe
-from reconciliation.formats.amounts import currency_code
 from reconciliation.formats.controls import Controls
 from reconciliation.formats.dates import YEARS
 from reconciliation.formats.errors import Unreadable
 from reconciliation.formats.limits import MAX_TEXT_CHARS
 from reconciliation.formats.options import Options
-from reconciliation.formats.pages import documents, expecting, integer_at, text_at
+from reconciliation.formats.pages import currency_at, documents, expecting, integer_at, text_at
 from reconciliation.formats.references import our_tag
 from reconciliation.formats.rows import Kind, Row
 from reconciliation.formats.source import Source
 
 Json = dict[str, Any]
+
+SECONDS = range(int(datetime(YEARS.stop, 1, 1, tzinfo=UTC).timestamp()))
 
 
 def read(source: Source, options: Options, controls: Controls) -> Iterator[Row]:
@@ -67,16 +68,16 @@ def _tag(key: str, *objects: Json) -> str:
 
 def _minor(parent: Json, name: str) -> int:
     amount = integer_at(parent, name)
-    minor = from_stripe(abs(amount), currency_code(parent["currency"]))
+    minor = from_stripe(abs(amount), currency_at(parent, "currency"))
     if minor > MAX_AMOUNT:
         raise Unreadable("is too large to be an amount", value=str(amount))
     return -minor if amount < 0 else minor
 
 
 def _moment(parent: Json, name: str) -> tuple[date, datetime]:
-    time = datetime.fromtimestamp(integer_at(parent, name), UTC)
-    if time.year not in YEARS:
-        raise Unreadable("is not a time in Unix seconds", value=str(parent[name]))
+    if (seconds := integer_at(parent, name)) not in SECONDS:
+        raise Unreadable(f"is not a time in Unix seconds, which {name!r} must be", value=str(seconds))
+    time = datetime.fromtimestamp(seconds, UTC)
     return time.date(), time
 
 
@@ -95,7 +96,7 @@ def _payout(line: int, payout: Json) -> Iterator[Row]:
         (_id(payout, "balance_transaction"), _id(payout, "failure_balance_transaction")),
         text_at(payout, "status"),
         _moment(payout, "created"),
-        currency_code(payout["currency"]),
+        currency_at(payout, "currency"),
         _minor(payout, "amount"),
         _arrival(payout),
         _trace_id(payout),
@@ -108,7 +109,7 @@ def _transaction(line: int, item: Json, payout: str, controls: Controls) -> Row:
         raise Unreadable(
             "is neither a balance transaction with an id nor a payout", value=str(item["object"])
         )
-    currency = currency_code(item["currency"])
+    currency = currency_at(item, "currency")
     gross, net = _minor(item, "amount"), _minor(item, "net")
     controls.compare(f"line {line} ({key[:40]}): the net", net, gross - _minor(item, "fee"), currency)
     word = text_at(item, "reporting_category") or text_at(item, "type")
@@ -143,5 +144,7 @@ def _paid(item: Json, source: Json, kind: Kind) -> tuple[str, int] | None:
     # The stated rate only chooses between them.
     names = [name for name in ("amount_captured", "amount") if source.get(name)] or ["amount"]
     rate = item.get("exchange_rate") or 0
+    if not isinstance(rate, int | float):
+        raise Unreadable("is not a number, which 'exchange_rate' must be", value=str(rate))
     name = min(names, key=lambda name: abs(integer_at(source, name) * rate - abs(item["amount"])))
-    return currency_code(source["currency"]), _minor(source, name) * (-1 if item["amount"] < 0 else 1)
+    return currency_at(source, "currency"), _minor(source, name) * (-1 if item["amount"] < 0 else 1)

@@ -4,6 +4,7 @@ import io
 import json
 import os
 import random
+import re
 import subprocess
 import sys
 import zipfile
@@ -222,3 +223,40 @@ def test_public_samples_give_their_expected_figures():
         for figure in ("currency", "entries", "opening", "closing") if "statements" in expected else ():
             stated, given = ([each[figure] for each in side["statements"]] for side in (expected, found))
             assert given == stated, name
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("text", ["Café", "Rückzahlung 5 €", "“Rent”"])
+def test_accents_and_signs_come_out_right(read, sample, encoding, text):
+    assert read(sample("bank.csv", "Rent", text).encode(encoding))[0][1].text.startswith(text)
+
+
+def test_a_settlement_report_whose_row_types_were_moved_is_refused_by_name(read, sample):
+    file = io.StringIO()
+    csv.writer(file).writerows(row[::-1] for row in csv.reader(sample("paypal_stl.csv").splitlines()))
+    with pytest.raises(Unreadable, match="its first column is not the row type"):
+        read(file.getvalue())
+
+
+@pytest.mark.parametrize(
+    ("name", "member", "value", "cause"),
+    [
+        (
+            "stripe_api.jsonl",
+            "created",
+            "1772442900000",
+            "is not a time in Unix seconds, which 'created' must be",
+        ),
+        ("stripe_api.jsonl", "exchange_rate", '"n/a"', "is not a number, which 'exchange_rate' must be"),
+        ("paypal_api.json", "currency_code", "null", "'currency_code' is missing or empty"),
+        ("paypal_api.json", "value", "5", "is not text, which 'value' must be"),
+    ],
+)
+def test_a_json_member_of_another_type_is_named(read, sample, name, member, value, cause):
+    with pytest.raises(Unreadable, match=cause):
+        read(re.sub(rf'"{member}":[^,}}]+', f'"{member}": {value}', sample(name)))
+
+
+@pytest.mark.parametrize("zone", ["CET.", "\uff23\uff25\uff34"])
+def test_a_time_zone_may_be_typed_loosely(read, sample, zone):
+    assert read(sample("adyen_settlement.csv", "CET", zone)) == read(sample("adyen_settlement.csv"))
