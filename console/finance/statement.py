@@ -19,7 +19,7 @@ from core.models import ProviderAccount
 from core.money import EXPONENTS
 from ledger.models import Journal
 from payments.models import Operation, Payment
-from reconciliation.finance import ageing, figures, outstanding
+from reconciliation.finance import ageing, drilldown, figures, outstanding
 from reconciliation.finance.figures import Line
 from reconciliation.finance.months import Month
 from reconciliation.finance.statement import Statement, Waterfall, statements
@@ -144,7 +144,7 @@ def figure(request: StaffRequest, account_id: str, month: str, currency: str, na
         raise Http404
     after = find(request.user, Journal, request.GET["after"]) if request.GET.get("after") else None
     wanted = figures.figure(account, currency, Line(name), first, last)
-    amounts = figures.journals_of(account, currency, wanted, first, last, after=after, limit=PAGE_SIZE + 1)
+    amounts = drilldown.journals_of(account, currency, wanted, first, last, after=after, limit=PAGE_SIZE + 1)
     journals = cut(list(Journal.objects.filter(id__in=amounts).order_by("posted_at", "id")))
     operations = _operations([each.operation_id for each in journals])
     return show(

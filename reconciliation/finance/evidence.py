@@ -9,6 +9,7 @@ from typing import IO
 import orjson
 
 from ledger import canonical, seal
+from reconciliation.files import COMPRESSION
 from reconciliation.finance import tables, verification
 from reconciliation.finance.months import Month
 from reconciliation.finance.spreadsheets import csv_pieces
@@ -26,7 +27,7 @@ def write_bundle(month: Month, exports: Mapping[str, Iterable[bytes]], out: IO[b
         "actions.csv": csv_pieces(tables.actions(month)),
         verification.CHAIN: _chain(month, heads),
     }
-    with zipfile.ZipFile(out, "w") as bundle:
+    with zipfile.ZipFile(out, "w", zipfile.ZIP_DEFLATED, compresslevel=COMPRESSION) as bundle:
         files = {name: _add(bundle, name, pieces) for name, pieces in contents.items()}
         manifest = {
             "format": verification.FORMAT,
@@ -57,9 +58,8 @@ def _chain(month: Month, heads: list[str]) -> Iterator[bytes]:
 
 
 def _add(bundle: zipfile.ZipFile, name: str, pieces: Iterable[bytes]) -> str:
-    entry, digest = zipfile.ZipInfo(name), hashlib.sha256()
-    entry.compress_type, entry.external_attr = zipfile.ZIP_DEFLATED, 0o644 << 16
-    with bundle.open(entry, "w", force_zip64=True) as member:
+    digest = hashlib.sha256()
+    with bundle.open(name, "w", force_zip64=True) as member:
         for piece in pieces:
             digest.update(piece)
             member.write(piece)

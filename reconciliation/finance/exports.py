@@ -1,12 +1,12 @@
 """A month's downloads: made afresh while it is open, and stored for good once it is closed."""
 
+import hashlib
 import zlib
 from collections.abc import Iterator
 from functools import partial
 from tempfile import TemporaryFile
 from typing import IO
 
-from django.db import transaction
 from django.utils.text import slugify
 
 from reconciliation.files import CHUNK_BYTES, COMPRESSION, digest
@@ -33,9 +33,8 @@ def export(month: Month, kind: str, extension: str) -> Iterator[bytes]:
     if month.closed():
         # The worker that freezes a month may not have come to this one. No download differs from a later one.
         freeze(month, kind)
-        pieces = FrozenPiece.objects.filter(file=frozen(month)[f"{kind}.{extension}"])
-        for piece_id in pieces.order_by("id").values_list("id", flat=True):
-            yield zlib.decompress(FrozenPiece.objects.get(id=piece_id).data)
+        for key in frozen(month)[f"{kind}.{extension}"].pieces:
+            yield zlib.decompress(FrozenPiece.objects.get(sha256=key).data)
     elif extension == "csv":
         yield from csv_pieces(TABLES[kind](month))
     else:
@@ -66,23 +65,29 @@ def freeze(month: Month, kind: str) -> None:
         else:
             table = TABLES[kind](month)
             file.writelines(csv_pieces(table._replace(rows=also_to_xlsx(table, workbook))))
-        _store(month, kind, [file, workbook])
+        files = [
+            _stored(month, f"{kind}.{extension}", content)
+            for extension, content in zip(formats_of(kind), (file, workbook), strict=False)
+        ]
+    # One statement, so both formats are of one reading. Of two who freeze it at once, the second keeps nothing.
+    FrozenFile.objects.bulk_create(files, ignore_conflicts=True)
 
 
-@transaction.atomic
-def _store(month: Month, kind: str, contents: list[IO[bytes]]) -> None:
-    for extension, content in zip(formats_of(kind), contents, strict=False):
-        stored, is_first = FrozenFile.objects.get_or_create(
-            merchant=month.merchant,
-            month=month.first,
-            name=f"{kind}.{extension}",
-            defaults={"sha256": digest(content), "size": content.tell()},
-        )
-        # Of two who freeze it at once, the second waits on the unique name and then keeps nothing.
-        if not is_first:
-            return
-        for piece in _pieces(content):
-            FrozenPiece.objects.create(file=stored, data=zlib.compress(piece, COMPRESSION))
+def _stored(month: Month, name: str, content: IO[bytes]) -> FrozenFile:
+    """Store the pieces, each in a transaction of its own. They are no file until the caller saves this one."""
+    keys = []
+    for data in _pieces(content):
+        piece = FrozenPiece(sha256=hashlib.sha256(data).hexdigest(), data=zlib.compress(data, COMPRESSION))
+        FrozenPiece.objects.bulk_create([piece], ignore_conflicts=True)
+        keys.append(piece.sha256)
+    return FrozenFile(
+        merchant=month.merchant,
+        month=month.first,
+        name=name,
+        size=content.tell(),
+        sha256=digest(content),
+        pieces=keys,
+    )
 
 
 def _write_bundle(month: Month, out: IO[bytes]) -> None:

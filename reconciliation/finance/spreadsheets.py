@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from datetime import date, datetime
 from decimal import Decimal
+from functools import lru_cache
 from itertools import chain, islice
 from tempfile import TemporaryDirectory
 from typing import IO, Any, NamedTuple
@@ -35,16 +36,23 @@ def csv_pieces(table: Table) -> Iterator[bytes]:
     rows = chain([table.columns], table.rows)
     while piece := list(islice(rows, ROWS_PER_PIECE)):
         text = io.StringIO()
-        csv.writer(text).writerows([_csv_cell(cell) for cell in row] for row in piece)
+        csv.writer(text).writerows(map(_csv_row, piece))
         yield text.getvalue().encode()
 
 
-def _csv_cell(cell: Cell) -> Any:
-    if isinstance(cell, str):
-        return _inert(cell)
-    return cell.isoformat(" ", "seconds") if isinstance(cell, datetime) else cell
+def _csv_row(row: Sequence[Cell]) -> list[Cell]:
+    return [
+        _inert(cell)
+        if isinstance(cell, str)
+        else cell.isoformat(" ", "seconds")
+        if isinstance(cell, datetime)
+        else cell
+        for cell in row
+    ]
 
 
+# Most texts repeat from row to row.
+@lru_cache(maxsize=1024)
 def _inert(text: str) -> str:
     """Spreadsheets in much of Europe split a CSV at semicolons, so what follows one starts a cell too."""
     if ";" in text:
@@ -91,19 +99,21 @@ class _Workbook:
                 self._write(place, cell)
         self._line += 1
 
-    def _write(self, place: int, cell: Cell) -> None:
+    def _write(self, place: int, cell: str | int | Decimal | date) -> None:
         sheet, line = self._sheet, self._line
-        if isinstance(cell, datetime):
+        if isinstance(cell, str):
+            sheet.write_string(line, place, cell)
+        elif isinstance(cell, datetime):
             sheet.write_datetime(line, place, cell.replace(tzinfo=None), self._format("yyyy-mm-dd hh:mm:ss"))
         elif isinstance(cell, date):
             sheet.write_datetime(line, place, cell, self._format("yyyy-mm-dd"))
         elif isinstance(cell, int):
             sheet.write_number(line, place, cell)
-        elif isinstance(cell, Decimal) and len((number := cell.as_tuple()).digits) <= NUMBER_DIGITS:
+        elif len((number := cell.as_tuple()).digits) <= NUMBER_DIGITS:
             pattern = f"#,##0.{'0' * -int(number.exponent)}".rstrip(".")
             sheet.write_number(line, place, cell, self._format(pattern))
         else:
-            # So is an amount that Excel would round.
+            # Excel would round it.
             sheet.write_string(line, place, str(cell))
 
     def _format(self, pattern: str) -> Any:

@@ -1,28 +1,14 @@
-"""What the import commands share: the account argument, the progress bar and the summary."""
+"""An import at the terminal: its progress bar and its summary."""
 
-from django.core.management.base import CommandError, CommandParser
+from django.core.management.base import CommandError
 from tqdm import tqdm
 
-from core.models import ProviderAccount
 from core.operators import Refused
 from reconciliation import imports
 from reconciliation.coverage import Span
 from reconciliation.models import Import, Mismatch, State
 
-ACTOR = "command"
 _FLAGS = {"insisted": "--insist"}
-
-
-def add_account_argument(parser: CommandParser, more: str = "") -> None:
-    parser.add_argument("--account", required=True, metavar="ID", help=f"the provider account{more}")
-
-
-def account_named(account_id: str) -> ProviderAccount:
-    accounts = ProviderAccount.objects.select_related("merchant").order_by("id")
-    if account := accounts.filter(id=account_id).first():
-        return account
-    known = "".join(f"\n  {each.id}  {each} of {each.merchant}" for each in accounts[:20])
-    raise CommandError(f"There is no provider account {account_id!r}.{known and ' There are:'}{known}")
 
 
 def run_and_describe(file: Import) -> str:

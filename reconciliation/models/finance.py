@@ -1,3 +1,4 @@
+from django.contrib.postgres.fields import ArrayField
 from django.db import models
 from django.utils import timezone
 
@@ -39,6 +40,7 @@ class FrozenFile(models.Model):
     name = KeyField(help_text="Such as `journals.csv`.")
     size = models.BigIntegerField()
     sha256 = KeyField()
+    pieces = ArrayField(KeyField(), help_text="The keys of its FrozenPieces, in order.")
 
     class Meta:
         constraints = [models.UniqueConstraint(name="frozen_once", fields=["merchant", "month", "name"])]
@@ -46,8 +48,10 @@ class FrozenFile(models.Model):
 
 
 class FrozenPiece(models.Model):
-    file = models.ForeignKey(FrozenFile, models.PROTECT, related_name="pieces")
-    data = models.BinaryField(help_text="Compressed. A file is its pieces in order of id.")
+    """Named by its content, so it can be stored ahead of its file, and again after a crash."""
+
+    sha256 = KeyField(primary_key=True, help_text="Of its bytes before compression.")
+    data = models.BinaryField(help_text="Compressed.")
 
     class Meta:
         triggers = [append_only()]

@@ -6,7 +6,7 @@ from django.core.management.base import BaseCommand, CommandError, CommandParser
 
 from ledger.periods import CannotClose
 from reconciliation.finance import closing, exports
-from reconciliation.finance.arguments import add_merchant_argument, chosen_month
+from reconciliation.management.arguments import add_merchant_argument, chosen_month
 
 
 class Command(BaseCommand):

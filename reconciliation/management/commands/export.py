@@ -7,7 +7,7 @@ from typing import Any
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 
 from reconciliation.finance import exports
-from reconciliation.finance.arguments import add_merchant_argument, chosen_month
+from reconciliation.management.arguments import add_merchant_argument, chosen_month
 
 
 class Command(BaseCommand):

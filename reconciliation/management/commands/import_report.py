@@ -6,7 +6,8 @@ from django.core.management.base import BaseCommand, CommandError, CommandParser
 from reconciliation import imports
 from reconciliation.formats import Unreadable
 from reconciliation.formats.arguments import add_reading_arguments, reading_options
-from reconciliation.management import terminal
+from reconciliation.management.arguments import ACTOR, account_named, add_account_argument
+from reconciliation.management.terminal import run_and_describe
 from reconciliation.models import Import
 
 
@@ -15,7 +16,7 @@ class Command(BaseCommand):
 
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument("file", type=Path)
-        terminal.add_account_argument(parser, "; for a bank statement, any of the merchant's")
+        add_account_argument(parser, "; for a bank statement, any of the merchant's")
         parser.add_argument(
             "--bank-account", default="", help="the number or a name, if the statement has none"
         )
@@ -25,14 +26,14 @@ class Command(BaseCommand):
         add_reading_arguments(parser)
 
     def handle(self, *args: Any, **arguments: Any) -> None:
-        account, path = terminal.account_named(arguments["account"]), arguments["file"]
+        account, path = account_named(arguments["account"]), arguments["file"]
         try:
             with Path(path).open("rb") as content:
                 file = imports.submit(
                     account,
                     content,
                     name=Path(path).name,
-                    actor=terminal.ACTOR,
+                    actor=ACTOR,
                     origin=Import.Origin.COMMAND,
                     options=reading_options(arguments),
                     bank_account=arguments["bank_account"],
@@ -46,4 +47,4 @@ class Command(BaseCommand):
             self.stdout.write(
                 f"This file was imported on {file.created_at:%Y-%m-%d}, so nothing was added. Then:"
             )
-        self.stdout.write(terminal.run_and_describe(file))
+        self.stdout.write(run_and_describe(file))

@@ -4,7 +4,7 @@ from typing import Any
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 
 from core.money import MoneyError, format_money, to_minor
-from reconciliation.management import terminal
+from reconciliation.management.arguments import ACTOR, account_named, add_account_argument
 from reconciliation.opening import set_opening_balance
 
 
@@ -14,19 +14,17 @@ class Command(BaseCommand):
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument("amount", help="such as 1250.00")
         parser.add_argument("currency")
-        terminal.add_account_argument(parser)
+        add_account_argument(parser)
         parser.add_argument("--reason", required=True, help="where the figure comes from")
 
     def handle(self, *args: Any, **arguments: Any) -> str:
-        account, currency = terminal.account_named(arguments["account"]), arguments["currency"].upper()
+        account, currency = account_named(arguments["account"]), arguments["currency"].upper()
         try:
             amount = to_minor(Decimal(arguments["amount"]), currency)
         except InvalidOperation:
             raise CommandError(f"{arguments['amount']!r} is not an amount like 1250.00.") from None
         except MoneyError as error:
             raise CommandError(f"{error}.") from None
-        booked = set_opening_balance(
-            account, currency, amount, actor=terminal.ACTOR, reason=arguments["reason"]
-        )
+        booked = set_opening_balance(account, currency, amount, actor=ACTOR, reason=arguments["reason"])
         stated, posted = format_money(amount, currency), format_money(booked, currency)
         return f"{account} opens on {account.books_from} with {stated}. That took a posting of {posted}."

@@ -1,20 +1,15 @@
 import hashlib
 import io
-import json
-import os
-import subprocess
-import sys
-import zipfile
 
 import pytest
 from django.core.management import CommandError, call_command
 from django.db import IntegrityError
 
 from reconciliation.finance import closing, codes, exports
-from reconciliation.finance.verification import DIGEST_CHARS, Broken, verify
-from reconciliation.models import FrozenPiece, Import
+from reconciliation.finance.verification import verify
+from reconciliation.models import FrozenFile, FrozenPiece
 from tests.fixtures import books
-from tests.fixtures.finance import download, move_to, sell, table
+from tests.fixtures.finance import download, move_to, sell, table, unpacked
 from tests.fixtures.world import at_once
 
 
@@ -24,13 +19,6 @@ def everything(month):
         for kind in exports.KINDS
         for ending in exports.formats_of(kind)
     }
-
-
-@pytest.fixture
-def bundle(settled):
-    move_to(settled, 2026, 4, 3, 9)
-    closing.close(settled.march, actor="ana")
-    return download(settled.march, "bundle", "zip")
 
 
 def test_a_closed_month_exports_the_same_bytes_after_a_late_capture(settled):
@@ -93,64 +81,49 @@ def test_downloads_that_race_the_freezing_get_the_same_bytes(settled):
     closing.close(settled.march, actor="ana")
     first, second = at_once(*[lambda: download(settled.march, "bundle", "zip")] * 2)
     assert first == second and verify(io.BytesIO(first)).journals > 0
-    assert FrozenPiece.objects.count() == 11
+    assert FrozenFile.objects.count() == 11
 
 
-def test_a_bundle_is_verified_without_a_database_or_secrets(settled, bundle, tmp_path):
-    (tmp_path / "march.zip").write_bytes(bundle)
-    bare = {"PATH": os.environ["PATH"], "CUADRE_HOME": str(tmp_path)}
-    command = [sys.executable, "-m", "config.cli", "verify_bundle", str(tmp_path / "march.zip")]
-    done = subprocess.run(
-        [*command, "--head", settled.march.closed().head], env=bare, capture_output=True, text=True
+def test_a_month_that_nobody_froze_is_frozen_by_its_first_download(settled):
+    move_to(settled, 2026, 4, 3, 9)
+    closing.close(settled.march, actor="ana")
+    first = download(settled.march, "journals"), download(settled.march, "journals", "xlsx")
+    codes.save_codes(settled.merchant.id, {(settled.account.id, "bank"): "572"}, actor="ana")
+
+    assert (download(settled.march, "journals"), download(settled.march, "journals", "xlsx")) == first
+    for change in (FrozenFile.objects.all().delete, lambda: FrozenFile.objects.update(pieces=[])):
+        with pytest.raises(IntegrityError):
+            change()
+
+
+def test_a_freeze_that_is_killed_leaves_no_file_and_the_next_one_takes_up_its_pieces(settled, monkeypatch):
+    monkeypatch.setattr(exports, "CHUNK_BYTES", 1000)
+    move_to(settled, 2026, 4, 3, 9)
+    while_open = download(settled.march, "journals")
+    closing.close(settled.march, actor="ana")
+    with monkeypatch.context() as patched:
+        patched.setattr(exports, "digest", books.die)
+        books.killed(lambda: exports.freeze(settled.march, "journals"))
+    assert (exports.frozen(settled.march), FrozenPiece.objects.count() > 1) == ({}, True)
+
+    assert download(settled.march, "journals") == while_open
+    files = exports.frozen(settled.march)
+    assert (files["journals.csv"].size, files["journals.csv"].sha256) == (
+        len(while_open),
+        hashlib.sha256(while_open).hexdigest(),
+    )
+    assert {key for file in files.values() for key in file.pieces} == set(
+        FrozenPiece.objects.values_list("pk", flat=True)
     )
 
-    assert (done.returncode, done.stderr) == (0, "")
-    assert "2026-03 (Europe/Madrid)" in done.stdout
-    inside = zipfile.ZipFile(io.BytesIO(bundle))
-    assert all(file.sha256 in inside.read("sources.csv").decode() for file in Import.objects.all())
-    assert ",ana,,month.close," in inside.read("actions.csv").decode()
 
+def test_a_file_imported_between_the_close_and_the_freezing_counts_in_the_next_month(settled):
+    row = books.stripe_row("late", "-3.00", category="fee", source_id="")
+    move_to(settled, 2026, 4, 3, 9)
+    closing.close(settled.march, actor="ana")
+    move_to(settled, 2026, 4, 3, 10)
+    late = books.take(settled, books.write_rows([row]))
 
-def test_any_changed_byte_fails_a_bundle(bundle):
-    for place in range(len(bundle)):
-        changed = bytearray(bundle)
-        changed[place] ^= 1
-        with pytest.raises(Broken):
-            verify(io.BytesIO(changed))
-    for other in (b"", bundle[:-1], bundle + b"\n"):
-        with pytest.raises(Broken):
-            verify(io.BytesIO(other))
-    with pytest.raises(Broken, match="not in the head given"):
-        verify(io.BytesIO(bundle), head="0" * 64)
-
-
-@pytest.mark.parametrize(
-    ("name", "old", "new", "rehash", "fault"),
-    [
-        ("matched.csv", b"280.00", b"290.00", False, "matched.csv is not the file"),
-        ("journals.csv", b"280.00", b"290.00", True, "journals.csv are not those of the chain"),
-        ("trial_balance.csv", b"300.00", b"310.00", True, "trial_balance.csv are not those of the chain"),
-        ("chain.jsonl", b" 28000 ", b" 29000 ", True, "do not give its head"),
-    ],
-)
-def test_an_edit_shows_even_when_the_hashes_around_it_are_made_again(bundle, name, old, new, rehash, fault):
-    source, out = zipfile.ZipFile(io.BytesIO(bundle)), io.BytesIO()
-    files = {each: source.read(each) for each in source.namelist()}
-    files[name] = files[name].replace(old, new)
-    if rehash:
-        manifest = json.loads(files["manifest.json"])
-        manifest["files"][name] = hashlib.sha256(files[name]).hexdigest()
-        files["manifest.json"] = json.dumps(manifest)
-    with zipfile.ZipFile(out, "w") as forged:
-        for each, content in files.items():
-            forged.writestr(each, content)
-        forged.comment = b"0" * DIGEST_CHARS
-    body = out.getvalue()[:-DIGEST_CHARS]
-
-    with pytest.raises(Broken, match=fault):
-        verify(io.BytesIO(body + hashlib.sha256(body).hexdigest().encode()))
-
-
-def test_an_open_months_bundle_verifies_and_says_that_it_is_open(settled):
-    verified = verify(io.BytesIO(download(settled.march, "bundle", "zip")))
-    assert (verified.manifest["closed"], verified.journals > 0) == (None, True)
+    assert late.id not in {row["file"] for row in table(settled.march, "matched")}
+    assert late.id not in unpacked(download(settled.march, "bundle", "zip"))["sources.csv"].decode()
+    assert [row["file"] for row in table(settled.march.next, "matched")] == [late.id]

@@ -8,10 +8,12 @@ from django.core.management import CommandError, call_command
 
 from core.merchants import save_merchant
 from core.models import Merchant
-from reconciliation.finance import codes, spreadsheets, tables
+from reconciliation.finance import closing, codes, outstanding, spreadsheets, tables
+from reconciliation.finance.months import Month
 from reconciliation.finance.spreadsheets import Table
+from reconciliation.finance.verification import verify
 from tests.fixtures import books
-from tests.fixtures.finance import download, move_to, sell, sheets, table
+from tests.fixtures.finance import download, move_to, sell, sheets, table, unpacked
 
 
 def as_xlsx(*rows):
@@ -26,12 +28,12 @@ def test_journals_and_the_trial_balance_agree_and_carry_the_merchants_codes(sett
     for row in table(settled.march, "journals"):
         sums[row["code"], row["account"]] += Decimal(row["debit"] or 0) - Decimal(row["credit"] or 0)
 
-    closing = {
+    balances = {
         (row["code"], row["account"]): Decimal(row["closing"])
         for row in table(settled.march, "trial_balance")
     }
-    assert closing == dict(sums)
-    assert (closing["0572", "bank"], sum(closing.values())) == (Decimal("300.00"), 0)
+    assert balances == dict(sums)
+    assert (balances["0572", "bank"], sum(balances.values())) == (Decimal("300.00"), 0)
     april = {row["account"]: row["opening"] for row in table(settled.march.next, "trial_balance")}
     assert april["merchant_payable"] == "-338.00"
 
@@ -93,6 +95,10 @@ def test_even_an_empty_export_names_its_time_zone(shop, kind):
         (" =1", "' =1"),
         ("a;=1", "a;'=1"),
         ("{=1}", "{=1}"),
+        ("\uff1d1", "'\uff1d1"),
+        ("\tx", "'\tx"),
+        ("\rx", '"\'\rx"'),
+        ("a,=1", '"a,=1"'),
     ],
 )
 def test_text_never_becomes_a_formula(text, written):
@@ -130,3 +136,25 @@ def test_among_several_merchants_only_the_demo_chooses(settled, settings, capfdb
     settings.DEMO = True
     call_command("export", "journals", "--period", "2026-03")
     assert capfdbinary.readouterr().out == download(settled.march, "journals")
+
+
+def test_no_export_holds_anything_of_another_merchant(settled, make_world):
+    other = make_world("stripe", name="Another")
+    theirs = Month(other.merchant, settled.march.first)
+    sell(other, order="their-order")
+    books.pay_out(other)
+    file = books.take(other, books.write_rows([books.stripe_row("stranger")]))
+    codes.save_codes(other.merchant.id, {(other.account.id, "bank"): "their-code"}, actor="their-clerk")
+    move_to(settled, 2026, 4, 3, 9)
+    closing.close(theirs, actor="their-clerk", confirmed=outstanding.warnings(theirs))
+    traces = [other.merchant.id, other.account.id, file.id, "their-", "stranger"]
+
+    def found(month):
+        content = b"".join(unpacked(download(month, "bundle", "zip")).values()).decode()
+        return [trace for trace in traces if trace in content]
+
+    assert found(theirs) == traces
+    assert (found(settled.march), settled.march.closed()) == ([], None)
+    closing.close(settled.march, actor="ana")
+    assert found(settled.march) == []
+    assert verify(io.BytesIO(download(settled.march, "bundle", "zip"))).manifest["warnings"] == []

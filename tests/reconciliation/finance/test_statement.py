@@ -7,7 +7,7 @@ from ledger.drafts import Account
 from ledger.models import Journal
 from ledger.posting import post
 from reconciliation import posting
-from reconciliation.finance import figures
+from reconciliation.finance import drilldown, figures
 from reconciliation.finance.ageing import BANDS
 from reconciliation.finance.figures import Line
 from reconciliation.finance.statement import statements
@@ -109,7 +109,7 @@ def test_a_figure_lists_exactly_its_journals_page_by_page(shop, projected):
     wanted = figures.figure(shop.account, "EUR", Line.CAPTURES, *days)
 
     amounts, after = [], None
-    while found := figures.journals_of(shop.account, "EUR", wanted, *days, after=after, limit=2):
+    while found := drilldown.journals_of(shop.account, "EUR", wanted, *days, after=after, limit=2):
         amounts += found.values()
         after = Journal.objects.get(id=list(found)[-1])
     assert amounts == [100, 101, 102, 103, 104, 105]

@@ -1,10 +1,25 @@
-"""How a command is told its merchant and month."""
+"""How a command is told its provider account, or its merchant and month."""
 
 from django.conf import settings
 from django.core.management.base import CommandError, CommandParser
 
-from core.models import Merchant
+from core.models import Merchant, ProviderAccount
 from reconciliation.finance.months import Month, first_day
+
+# Who acts, as the audit log records it.
+ACTOR = "command"
+
+
+def add_account_argument(parser: CommandParser, more: str = "") -> None:
+    parser.add_argument("--account", required=True, metavar="ID", help=f"the provider account{more}")
+
+
+def account_named(account_id: str) -> ProviderAccount:
+    accounts = ProviderAccount.objects.select_related("merchant").order_by("id")
+    if account := accounts.filter(id=account_id).first():
+        return account
+    known = "".join(f"\n  {each.id}  {each} of {each.merchant}" for each in accounts[:20])
+    raise CommandError(f"There is no provider account {account_id!r}.{known and ' There are:'}{known}")
 
 
 def add_merchant_argument(parser: CommandParser) -> None:
