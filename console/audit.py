@@ -104,7 +104,8 @@ _RECEIPT_FAULTS = {
 
 # Not in slices, since the index that would cut them is the guard that this checks.
 _SHARED_ORDERS = """
-SELECT min(id) FROM payments_payment WHERE status NOT IN ('failed', 'canceled', 'reversed', 'refunded')
+SELECT min(id) FROM payments_payment
+WHERE status NOT IN ('failed', 'canceled', 'reversed', 'refunded') OR keeps_order
 GROUP BY merchant_id, "order" HAVING count(*) > 1
 """
 

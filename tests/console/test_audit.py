@@ -1,0 +1,58 @@
+"""The audit reads in slices, and finds a fault wherever they are cut."""
+
+import pytest
+from django.core.management import CommandError, call_command
+from django.db import connection, transaction
+
+from console import audit
+from ledger import scans
+
+CAPTURE = "UPDATE payments_operation SET {} WHERE id = (SELECT max(id) FROM payments_operation WHERE kind = 'capture')"
+DAMAGES = [
+    ("UPDATE payments_payment SET refunded_amount = 5", "totals that are not the sum", 3),
+    ("UPDATE payments_payment SET announced = false", "neither the shop nor an operator", 3),
+    (
+        "UPDATE payments_effect SET status = 'pending' WHERE id = (SELECT min(id) FROM payments_effect)",
+        "is not done",
+        1,
+    ),
+    ("DELETE FROM payments_operation WHERE kind = 'capture'", "has a journal and moved none", 3),
+    ("DELETE FROM ledger_journal", "its journal does not show", 3),
+    ("DELETE FROM ledger_journal", "is missing, or has entries", 3),
+    ("UPDATE ledger_journal SET merchant_id = 'mer_other'", "lacks journal", 3),
+    (CAPTURE.format("status = 'failed'"), "has a journal and moved none", 1),
+    (CAPTURE.format("stray_amount = 5"), "stray money that no case", 1),
+    (
+        "DROP INDEX one_live_payment_per_order; UPDATE payments_payment SET \"order\" = 'A'",
+        "shares its order",
+        1,
+    ),
+]
+
+
+def test_each_fault_is_found_once_however_the_slices_fall(stripe_world, monkeypatch):
+    for _ in range(3):
+        stripe_world.paid()
+    for rows in (1, 2):
+        monkeypatch.setattr(scans, "ROWS_PER_SLICE", rows)
+        assert list(audit.problems()) == []
+        for damage, finding, count in DAMAGES:
+            with transaction.atomic(), connection.cursor() as cursor:
+                cursor.execute(f"SET LOCAL session_replication_role = replica; {damage}")
+                assert sum(finding in problem for problem in audit.problems()) == count, damage
+                transaction.set_rollback(True)
+
+
+def test_the_command_reports_from_several_connections_with_a_few_examples(stripe_world, monkeypatch, capsys):
+    monkeypatch.setattr(audit, "EXAMPLES", 1)
+    stripe_world.paid()
+    stripe_world.paid()
+    with connection.cursor() as cursor:
+        cursor.execute("UPDATE payments_payment SET pending_refund_amount = 5")
+        with pytest.raises(CommandError, match="found 1 broken rule"):
+            call_command("audit")
+        cursor.execute("UPDATE payments_payment SET pending_refund_amount = 0")
+    call_command("audit")
+
+    fault, verdict = capsys.readouterr().out.splitlines()
+    assert ("reserves another amount" in fault, verdict) == (True, "Every rule of money holds.")
