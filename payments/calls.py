@@ -25,7 +25,7 @@ from payments.models import Kind, Operation
 from payments.providers.base import Request
 from payments.providers.facts import About, Fact
 from payments.providers.transport import Line, NoAnswer, NotRun, ProviderError
-from payments.rules import adoption, conflicts, schedule
+from payments.rules import adoption, conflicts, references, schedule
 from payments.rules.dossier import Dossier, Source
 from payments.rules.evidence import decide, retry_waiting
 from payments.rules.schedule import Step
@@ -229,7 +229,9 @@ class LookUp(_OperationHandler):
         return _call(job, dossier, asked, Step.LOOK_UP)
 
     def conclude(self, job: Claimed, dossier: Dossier, operation: Operation, answer: Answer) -> None:
-        if answer.error and job.claims < MAX_LOOK_UP_TRIES:
+        if operation.notes.get("typed") and (answer.error is None or answer.error.status == 404):
+            references.doubt(dossier, operation)
+        elif answer.error and job.claims < MAX_LOOK_UP_TRIES:
             wait = back_off(job.claims, longest=timedelta(minutes=15))
             job.postpone(dossier.now + wait, error=str(answer.error), overloaded=answer.error.overloaded)
         # Whoever has a case about it open is now looking at old evidence.

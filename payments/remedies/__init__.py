@@ -14,6 +14,8 @@ def register() -> None:
     remedies.register(
         unknowns.AskProvider(),
         unknowns.SettleUnknown(),
+        unknowns.CorrectReference(),
+        unknowns.DismissReference(),
         unknowns.ConfirmExpired(),
         unknowns.DismissLookUp(),
         unknowns.CredentialsFixed(),

@@ -156,6 +156,9 @@ def _decision(case: Case) -> Iterator[Step]:
             yield Step(stage=Stage.BOOK, title=title, state=state, remedies=("refund_stray",))
         case "uncanceled" if strays.may_be_held(case):
             yield missing(stage=Stage.CALL, title="Release the hold on the card", remedies=("cancel_again",))
+        case "mistyped":
+            title = "Find the reference at the provider"
+            yield missing(stage=Stage.MATCH, title=title, remedies=("correct_reference",))
         case "expired":
             remedies_left = ("ask_provider", "confirm_expired")
             yield uncertain(stage=Stage.CALL, title="Hear that the hold has ended", remedies=remedies_left)

@@ -1,6 +1,7 @@
 """What only the provider knows: ask it, or record what a person found there."""
 
 from collections.abc import Callable
+from typing import Any
 
 from django import forms
 from django.db.models import Q
@@ -36,6 +37,12 @@ def evidence_field() -> forms.Field:
         label="Evidence",
         max_length=500,
         help_text="Where a second person can see it: a page at the provider, a report or a support ticket.",
+    )
+
+
+def _reference_field(**options: Any) -> forms.Field:
+    return forms.RegexField(
+        r"^[\w.:-]+\Z", label="The provider's reference", max_length=255, strip=True, **options
     )
 
 
@@ -102,14 +109,8 @@ class SettleUnknown(Repair):
             )
         }
         if not operation.provider_reference and operation.kind in (Kind.AUTHORIZE, Kind.CAPTURE, Kind.REFUND):
-            fields["reference"] = forms.RegexField(
-                r"^[\w.:-]+\Z",
-                label="The provider's reference",
-                max_length=255,
-                strip=True,
-                required=False,
-                help_text="Needed if it took effect: later notices and reports are matched by it.",
-            )
+            needed = "Needed if it took effect: later notices and reports are matched by it."
+            fields["reference"] = _reference_field(required=False, help_text=needed)
         return fields | {"evidence": evidence_field()}
 
     def preview(self, case: Case, inputs: Inputs) -> Preview:
@@ -134,6 +135,44 @@ class SettleUnknown(Repair):
         if inputs["outcome"] == "succeeded":
             return []
         return ["The shop may then try again. If this one did take effect, the money moves twice."]
+
+
+class CorrectReference(Repair):
+    name = "correct_reference"
+    label = "Correct the reference"
+    hint = "Copy it again from the provider's own records. The provider is then asked about it."
+    done = "The reference was corrected."
+    reasons = (Reason.UNRESOLVED_UNKNOWN,)
+
+    def applies(self, case: Case) -> bool:
+        return kind_of(case) == "mistyped"
+
+    def fields(self, case: Case) -> dict[str, forms.Field]:
+        return {"reference": _reference_field(), "evidence": evidence_field()}
+
+    def preview(self, case: Case, inputs: Inputs) -> Preview:
+        reference, kind = inputs["reference"], subject_of(case).kind
+        if any(
+            (each.kind, each.provider_reference) == (kind, reference) for each in dossier_of(case).operations
+        ):
+            raise Refused("This payment already has that reference.")
+        require_unclaimed(case, case.payment_id, [reference])
+        return super().preview(case, inputs)
+
+    def repair(self, dossier: Dossier, case: Case, inputs: Inputs) -> None:
+        repairs.correct_reference(dossier, dossier.get(case.subject), inputs["reference"])
+
+
+class DismissReference(OnPayment, Dismiss):
+    name = "dismiss_reference"
+    hint = "The reference is right, and the provider no longer answers for it."
+    reasons = (Reason.UNRESOLVED_UNKNOWN,)
+
+    def applies(self, case: Case) -> bool:
+        return kind_of(case) == "mistyped"
+
+    def warnings(self, case: Case) -> list[str]:
+        return ["If it is wrong, whatever is sent under it fails until a notice or a report corrects it."]
 
 
 class ConfirmExpired(Repair):

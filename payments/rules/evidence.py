@@ -9,7 +9,7 @@ import orjson
 from payments import tags
 from payments.models import Kind, Operation, Origin
 from payments.providers.facts import About, Fact, Outcome
-from payments.rules import attempts, disputes, movements
+from payments.rules import attempts, disputes, movements, references
 from payments.rules.dossier import Dossier, Source, Verdict
 from payments.rules.settle import settling
 
@@ -69,6 +69,7 @@ def _decide(dossier: Dossier, fact: Fact, source: Source) -> Verdict:
     tag = tags.parse(fact.tag)
     own = next((each for each in dossier.operations if tag and each.id == tag.operation_id), None)
     with settling(dossier):
+        corrected = references.correct(dossier, own, fact, source)
         attempt = _attempt_meant(dossier, own, fact) or _second_charge(dossier, own, fact)
         if attempt is None:
             # Whatever presupposes a charge waits for that charge.
@@ -82,7 +83,8 @@ def _decide(dossier: Dossier, fact: Fact, source: Source) -> Verdict:
             attempt.alias = attempt.alias or fact.alias
         if fact.card_last4 and attempt is dossier.attempt and not attempt.notes.get("erased"):
             dossier.payment.card_brand, dossier.payment.card_last4 = fact.card_brand, fact.card_last4
-        return _RULES[fact.about](dossier, attempt, own, fact, source)
+        verdict = _RULES[fact.about](dossier, attempt, own, fact, source)
+        return Verdict.APPLIED if corrected and verdict is Verdict.OLD_NEWS else verdict
 
 
 def _as_capture_if_implied(dossier: Dossier, attempt: Operation, fact: Fact) -> Fact:

@@ -6,7 +6,7 @@ from core.cases import Reason
 from ledger.drafts import Account, JournalDraft, Line
 from payments.models import Kind, Operation, Origin
 from payments.providers.facts import About, Code, Fact, Outcome
-from payments.rules import money
+from payments.rules import money, references
 from payments.rules.dossier import Dossier, Source, Verdict
 from payments.rules.evidence import decide, drop_waiting
 from payments.rules.settle import settling
@@ -44,6 +44,7 @@ def link(dossier: Dossier, fact: Fact, attempt_tag: str) -> Verdict:
 
 def settle(dossier: Dossier, operation: Operation, tag: str, *, succeeded: bool, reference: str) -> None:
     """Give an unanswered operation the answer that the operator found at the provider."""
+    typed = not operation.provider_reference
     fact = Fact(About(operation.kind), Outcome.FAILED, tag, code=Code.PROCESSING_ERROR, detail="operator")
     if succeeded:
         fact = Fact(fact.about, Outcome.SUCCEEDED, tag, amount=operation.amount, currency=operation.currency)
@@ -53,6 +54,13 @@ def settle(dossier: Dossier, operation: Operation, tag: str, *, succeeded: bool,
             about = About.CAPTURE if dossier.payment.automatic_capture else About.AUTHORIZE
             fact = replace(fact, about=about, attempt_reference=reference)
     decide(dossier, fact, Source.OPERATOR)
+    if typed and operation.succeeded and reference:
+        references.take_typed(dossier, operation, reference)
+
+
+def correct_reference(dossier: Dossier, operation: Operation, reference: str) -> None:
+    with settling(dossier):
+        references.take_typed(dossier, operation, reference)
 
 
 def confirm_expired(dossier: Dossier, tag: str) -> Verdict:
