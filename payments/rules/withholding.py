@@ -62,11 +62,16 @@ def _announce(dossier: Dossier, *, frozen: bool) -> None:
         return
     key = f"withheld:{payment.id}"
     short = capture.origin == Origin.PROVIDER and capture.booked_amount < payment.amount
+    # While it was held back, the shop may have given the order up, or the buyer taken the money back.
+    touched = capture.notes.get("withheld") and (
+        money.refundable(dossier) < payment.captured_amount
+        or money.disputed(dossier, payment.attempt_id, "open")
+    )
     if payment.is_closed:
         if capture.notes.get("withheld"):
             capture.note(withheld=False)
             dossier.close_case(key, "The money has gone back, so there is nothing to ship.")
-    elif capture.notes.get("released") or not (short or frozen or payment.reversed_amount):
+    elif capture.notes.get("released") or not (short or frozen or touched or payment.reversed_amount):
         payment.announced = True
         dossier.tell(EventType.CAPTURED, capture)
         if capture.notes.get("withheld"):

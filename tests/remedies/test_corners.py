@@ -14,8 +14,11 @@ from core import approvals, remedies
 from core.merchants import save_merchant
 from core.models import Approval, Case, Lane
 from core.operators import Refused
+from payments import tags
+from payments.apply import Evidence, apply
 from payments.models import Effect, Operation
-from payments.providers.facts import About, Outcome
+from payments.providers.facts import About, Fact, Outcome
+from payments.rules.dossier import Source
 from tests.fixtures import books
 from tests.fixtures.cases import short_capture, strangers_charge
 from tests.fixtures.console import confirm, make_user, submit, text_of, url
@@ -98,6 +101,25 @@ def test_refunding_stray_money_says_that_the_held_order_then_ships(stripe, desk)
     stripe.settle()
     case = Case.objects.get(key__startswith="stray:")
     assert "ship" in remedies.plan(case.id, "refund_stray", {}).preview.will[-1]
+
+
+def test_a_held_order_does_not_ship_by_itself_once_its_own_refund_is_on_its_way(stripe, desk):
+    order = stripe.authorized()
+    strangers_charge(stripe)
+    desk.use_approved("link", payment=order.id, **PROOF)
+    order.capture()
+    stripe.settle()
+    case = Case.objects.get(key__startswith="stray:")
+    seen = remedies.plan(case.id, "refund_stray", {}).digest
+    remedies.run(case.id, "refund_stray", {}, operator=desk.ana, reason="Paid twice.", seen=seen)
+    stripe.sandbox.set_outage("429")
+    stray = order.operations("refund")[0]["id"]
+    order.refund()
+    gone = Fact(About.REFUND, Outcome.SUCCEEDED, tags.tag_of(stray), reference="re_stray")
+    apply([Evidence(stripe.account.id, Source.WEBHOOK, gone)])
+    stripe.sandbox.set_outage(None)
+    stripe.settle()
+    assert (order.status, order.shipments, stripe.cases()) == ("refunded", 0, [])
 
 
 def test_nothing_is_repaired_or_approved_while_a_restored_backup_is_not_level(stripe, desk, staff, settings):
