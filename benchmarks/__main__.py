@@ -18,6 +18,7 @@ PARTS = {
         payments.lifecycle,
         payments.burst,
         interfaces.api,
+        interfaces.neighbours,
         interfaces.webhooks,
         interfaces.lists,
         interfaces.idle,

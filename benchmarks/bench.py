@@ -34,12 +34,12 @@ class Cpu(dict[str, float]):
 
 
 class Bench:
-    def __init__(self, service: Playground) -> None:
+    def __init__(self, service: Playground, key: str = "CUADRE_API_KEY") -> None:
         self.service = service
         self.client = Client(service.port)
         self.misses: list[str] = []
         self._database = psycopg.connect(service.settings["DATABASE_URL"], autocommit=True)
-        self._auth = {"Authorization": f"Bearer {service.settings['CUADRE_API_KEY']}"}
+        self._auth = {"Authorization": f"Bearer {service.settings[key]}"}
 
     def sql(self, query: Any, *params: Any) -> Any:
         cursor = self._database.execute(query, params or None)

@@ -9,7 +9,7 @@ from argparse import Namespace
 import orjson
 
 from benchmarks.bench import Bench
-from benchmarks.load import request
+from benchmarks.load import Client, request
 
 ALL_LANES = ("calls", "receipts", "effects")
 
@@ -35,6 +35,33 @@ async def api(bench: Bench, options: Namespace) -> None:
                 timings = await bench.client.at_rate(rate, int(rate * seconds), make)
             print(f"{name}: {timings}\n  {cpu.describe(int(rate * seconds))}")
             bench.expect(timings.all_succeeded and timings.percentile(99) < p99, f"{name} p99 under {p99} ms")
+    await bench.drained()
+
+
+async def neighbours(bench: Bench, options: Namespace) -> None:
+    """One merchant sends far more than can be served, and another goes on selling."""
+    other, seconds = Bench(bench.service, "CUADRE_OTHER_API_KEY"), min(options.seconds, 5)
+    sale = {"amount": 7200, "currency": "EUR", "payment_method": "pm_card_visa"}
+    async with bench.paused(*ALL_LANES):
+        [*_, last] = await bench.create_many(500)
+        buyer = {"Authorization": f"Bearer {last['client_token']}"}
+        for name, rate, make in (
+            ("creates", 3000, lambda _: bench.create()),
+            ("status reads", 6000, lambda _: request("GET", f"/v1/payments/{last['id']}/status", buyer)),
+            ("pages of 500", 200, lambda _: bench.get("/v1/payments?limit=500")),
+        ):
+            flood, sales, reads = await asyncio.gather(
+                Client(bench.service.port, 600).at_rate(rate, int(rate * seconds), make),
+                other.client.at_rate(
+                    20,
+                    int(20 * seconds),
+                    lambda n: other.post("/v1/payments", {"order": f"{name} {n}", **sale}),  # noqa: B023
+                ),
+                other.client.at_rate(20, int(20 * seconds), lambda _: other.get("/v1/payments?limit=1")),
+            )
+            print(f"{rate} {name} a second: {flood}\n  the other's creates {sales}\n  and its lists {reads}")
+            served = all(each.all_succeeded and each.percentile(99) < 1000 for each in (sales, reads))
+            bench.expect(served, "the other merchant is served, with p99 under a second")
     await bench.drained()
 
 

@@ -42,10 +42,10 @@ class Timings:
 class Client:
     """A few lines over sockets, because a full HTTP client would take a fifth of the cores being measured."""
 
-    def __init__(self, port: int) -> None:
+    def __init__(self, port: int, connections: int = MAX_CONNECTIONS) -> None:
         self._port = port
         self._idle: list[tuple[asyncio.StreamReader, asyncio.StreamWriter]] = []
-        self._room = asyncio.Semaphore(MAX_CONNECTIONS)
+        self._room = asyncio.Semaphore(connections)
 
     async def send(self, data: bytes) -> tuple[int, bytes]:
         async with self._room:

@@ -72,7 +72,7 @@ async def _steady(bench: Bench, provider: str, rate: float, seconds: float) -> t
 
 async def payments(bench: Bench, options: Namespace) -> None:
     """Whole payments at a steady rate, with automatic capture. With --seconds 1200 it is the soak."""
-    _, flat = await _steady(bench, "stripe", options.rate or 200, options.seconds)
+    _, flat = await _steady(bench, "stripe", options.rate or 300, options.seconds)
     bench.expect(flat, "the backlog is flat")
 
 
@@ -83,7 +83,7 @@ async def burst(bench: Bench, options: Namespace) -> None:
 
 async def providers(bench: Bench, options: Namespace) -> None:
     """A whole payment at each provider, and its cost per provider call."""
-    rate, per_call = options.rate or 150, {}
+    rate, per_call = options.rate or 250, {}
     for provider in bench.service.providers:
         cpu, _ = await _steady(bench, provider, rate, options.seconds)
         account = bench.service.sandbox_account(provider)
@@ -96,7 +96,7 @@ async def providers(bench: Bench, options: Namespace) -> None:
 async def lifecycle(bench: Bench, options: Namespace) -> None:
     """Manual capture and a refund, step by step."""
     bench.service.sandbox_account("stripe").set_latency(PROVIDER_SECONDS)
-    rate = options.rate or 200
+    rate = options.rate or 300
     count, ids = int(rate * options.seconds), []
     steps = {
         "authorize": lambda _: bench.create(capture="manual"),

@@ -1,5 +1,6 @@
 """Every setting comes from the environment; docs/settings.md lists them."""
 
+import socket
 import sys
 from datetime import timedelta
 from importlib.metadata import version
@@ -9,6 +10,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import environ
+from django.http.request import split_domain_port
 
 from config import environment as env
 from config.environment import setting
@@ -55,7 +57,7 @@ SECRET_KEY = setting("CUADRE_SECRET_KEY", env.secret)
 SECRET_KEY_FALLBACKS = setting("CUADRE_OLD_SECRET_KEYS", env.several(env.secret), [])
 DEBUG = False
 ALLOWED_HOSTS = [
-    urlsplit(PUBLIC_URL).hostname,
+    split_domain_port(urlsplit(PUBLIC_URL).netloc)[0],
     "127.0.0.1",
     "localhost",
     *setting("CUADRE_OTHER_HOSTS", env.several(str), []),
@@ -102,7 +104,7 @@ MIDDLEWARE = [
     "django.middleware.csrf.CsrfViewMiddleware",
     "django.contrib.auth.middleware.AuthenticationMiddleware",
     "django_otp.middleware.OTPMiddleware",
-    "config.bodies.small_until_logged_in",
+    "config.serving.bodies.small_until_logged_in",
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "axes.middleware.AxesMiddleware",
@@ -136,6 +138,8 @@ DATABASES = {
     "default": {
         **_database,
         "CONN_MAX_AGE": None,
+        # Once a request of the console, so that its first page after a failover is not an error.
+        "CONN_HEALTH_CHECKS": True,
         "DISABLE_SERVER_SIDE_CURSORS": TRANSACTION_POOLING,
         "OPTIONS": {
             "connect_timeout": 5,
@@ -253,7 +257,21 @@ SPECTACULAR_SETTINGS = {
 
 CELERY_BROKER_URL = REDIS_URL
 CELERY_BROKER_CONNECTION_MAX_RETRIES = None
-CELERY_BROKER_TRANSPORT_OPTIONS = {"socket_timeout": 5, "socket_connect_timeout": 2}
+# Otherwise a worker exits on any error that Redis answers, as it does in a failover or when it is full.
+CELERY_BROKER_CHANNEL_ERROR_RETRY = True
+# Otherwise any certificate is accepted, and the password is sent to whoever shows it.
+CELERY_BROKER_USE_SSL = {"ssl_cert_reqs": "required"} if REDIS_URL.startswith("rediss:") else False
+CELERY_BROKER_TRANSPORT_OPTIONS = {
+    "socket_timeout": 5,
+    "socket_connect_timeout": 2,
+    # A worker waits for messages with no time limit, so only this shows that Redis's host has vanished.
+    "socket_keepalive": True,
+    "socket_keepalive_options": {
+        getattr(socket, name): value
+        for name, value in (("TCP_KEEPIDLE", 5), ("TCP_KEEPINTVL", 2), ("TCP_KEEPCNT", 5))
+        if hasattr(socket, name)
+    },
+}
 CELERY_TASK_DEFAULT_QUEUE = "upkeep"
 CELERY_TASK_IGNORE_RESULT = True
 CELERY_TASK_PUBLISH_RETRY = False

@@ -1,6 +1,5 @@
 """The web entry point. Browsers get Django's whole stack, and programs get their view and nothing else."""
 
-import gc
 import logging
 import os
 from collections.abc import Iterable
@@ -15,23 +14,16 @@ from django.urls import Resolver404, get_resolver
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "config.settings")
 browser_application = get_wsgi_application()
 
-from config import bodies, machine_urls  # noqa: E402
-from config.observed import observed  # noqa: E402
-from console.monitoring import alerts  # noqa: E402
+from config import machine_urls  # noqa: E402
+from config.serving.observed import observed  # noqa: E402
 from core import problems  # noqa: E402
 
 logger = logging.getLogger(__name__)
 _resolver = get_resolver(machine_urls.__name__)
-alerts.watch_from_this_process()
-bodies.watch_from_this_process()
-# What start-up made lives for good, and a full collection would stall requests to find that out again.
-gc.freeze()
 
 
 @observed
 def application(environ: dict[str, Any], start_response: Any) -> Iterable[bytes]:
-    if environ["REQUEST_METHOD"] != "GET":
-        environ["wsgi.input"] = bodies.TimedBody(environ)
     if not environ["PATH_INFO"].startswith(machine_urls.PREFIXES):
         return browser_application(environ, start_response)
     response = _respond(WSGIRequest(environ))

@@ -14,16 +14,22 @@ from payments.rules.dossier import Dossier
 LIFETIME = timedelta(hours=24)
 
 
-def _sign(payment_id: str, expires: int, secret: str) -> str:
-    signature = hmac.digest(secret.encode(), f"client_token:{payment_id}:{expires}".encode(), "sha256")
-    return f"ct_{expires:x}_{signature[:16].hex()}"
+def _sign(payment_id: str, expires: int, shop: str, secret: str) -> str:
+    signed = f"client_token:{payment_id}:{expires}:{shop}"
+    return f"ct_{expires:x}_{hmac.digest(secret.encode(), signed.encode(), 'sha256')[:16].hex()}_{shop}"
+
+
+def shop_of(token: str) -> str:
+    """The same for all of a merchant's buyers, who wait in line as one caller. It is not checked here."""
+    return token.rpartition("_")[2]
 
 
 def show(dossier: Dossier) -> dict[str, Any]:
     """The payment with its token, for the API. Events go without."""
     started = max(each.created_at for each in dossier.operations if each.kind == Kind.AUTHORIZE)
     expires = int((started + LIFETIME).timestamp())
-    return render.payment(dossier, _sign(dossier.payment.id, expires, settings.SECRET_KEY))
+    payment = dossier.payment
+    return render.payment(dossier, _sign(payment.id, expires, payment.merchant_id[-8:], settings.SECRET_KEY))
 
 
 def is_valid(token: str, payment_id: str, now: datetime) -> bool:
@@ -33,5 +39,6 @@ def is_valid(token: str, payment_id: str, now: datetime) -> bool:
         return False
     secrets = (settings.SECRET_KEY, *settings.SECRET_KEY_FALLBACKS)
     return now.timestamp() < expires and any(
-        hmac.compare_digest(token.encode(), _sign(payment_id, expires, secret).encode()) for secret in secrets
+        hmac.compare_digest(token.encode(), _sign(payment_id, expires, shop_of(token), secret).encode())
+        for secret in secrets
     )

@@ -12,7 +12,6 @@ from django.utils import timezone
 
 from core import audit_log, db
 from core.ids import new_id
-from core.outbox import queue
 from payments import accounts, client_tokens, store
 from payments.accounts import Gateway
 from payments.models import Kind, Operation, Origin, Payment
@@ -53,8 +52,7 @@ def create_payment(ask: Ask, request: Mapping[str, Any]) -> Accepted:
         attempt = dossier.attempt
         _check_attempt(gateway, dossier.payment, attempt.given)
         attempt.idempotency_key, attempt.request_digest = ask.key, digest
-        rows = store.PAYMENTS.inserting([dossier.payment]), store.OPERATIONS.inserting([attempt])
-        queue.enqueue([store.send_job(dossier, attempt)], *rows)
+        store.insert(dossier)
     except (Unsupported, IntegrityError) as error:
         if first := _first_request(ask, digest):
             # The first answer follows from the same request and the ids that it was given.
@@ -135,6 +133,10 @@ def new_attempt(ask: Ask, payment_id: str, request: Mapping[str, Any]) -> Accept
                 from_account=last.account_id,
                 to_account=named,
                 attempt=attempt.id,
+                amount=payment.amount,
+                currency=payment.currency,
+                provider=gateway.adapter.name,
+                capabilities=gateway.capabilities.methods[given["payment_method_type"]]._asdict(),
             )
         return attempt
 

@@ -1,9 +1,10 @@
 """What a merchant can read. Every query is bounded by the merchant's id, so another's objects do not exist."""
 
+from collections.abc import Sequence
 from datetime import date, datetime
 from typing import Any
 
-from core import db
+from core import batching, db
 from core.models import ProviderAccount
 from ledger.balances import balances
 from ledger.drafts import Account
@@ -27,18 +28,29 @@ def get_payment(merchant_id: str, payment_id: str) -> Dossier:
     raise Payment.DoesNotExist(payment_id)
 
 
+_STATUSES = """
+SELECT id, merchant_id, status, processing, next_action, failure_code FROM payments_payment WHERE id = ANY($1)
+"""
+
+
+@batching.shared
+def _status_of(payment_ids: Sequence[str]) -> list[Any]:
+    found = {row[0]: row[1:] for row in db.run(_STATUSES, list(payment_ids))}
+    return [found.get(payment_id) for payment_id in payment_ids]
+
+
 def get_status(payment_id: str, merchant_id: str | None) -> Json:
     """With no merchant, the caller has checked the payment's client token."""
-    sql = "SELECT merchant_id, status, processing, next_action, failure_code FROM payments_payment WHERE id = $1"
-    for owner, status, processing, next_action, code in db.run(sql, payment_id):
-        if merchant_id in (None, owner):
-            return {
-                "status": status,
-                "processing": processing,
-                "next_action": next_action,
-                "failure": render.failure(code),
-            }
-    raise Payment.DoesNotExist(payment_id)
+    row = _status_of(payment_id)
+    if row is None or merchant_id not in (None, row[0]):
+        raise Payment.DoesNotExist(payment_id)
+    _, status, processing, next_action, code = row
+    return {
+        "status": status,
+        "processing": processing,
+        "next_action": next_action,
+        "failure": render.failure(code),
+    }
 
 
 def get_operation(merchant_id: str, operation_id: str) -> Operation:

@@ -12,7 +12,7 @@ from django.conf import settings
 from django.db import transaction
 from django.utils import timezone
 
-from core import cases, db
+from core import batching, cases, db
 from core.models import Lane
 from core.outbox import queue
 from core.outbox.queue import NewJob
@@ -89,6 +89,19 @@ def read_for_rehearsal(payment_id: str) -> Dossier:
     [dossier] = read([payment_id])
     _note_taken_orders({payment_id: dossier})
     return dossier
+
+
+@batching.shared
+def insert(dossiers: Sequence[Dossier]) -> list[None]:
+    """A new payment, with its first attempt and the job that sends it."""
+    # In one order, so that two processes that were sent the same requests do not deadlock.
+    ordered = sorted(dossiers, key=lambda dossier: dossier.payment.order)
+    queue.enqueue(
+        [send_job(dossier, dossier.attempt) for dossier in ordered],
+        PAYMENTS.inserting(dossier.payment for dossier in ordered),
+        OPERATIONS.inserting(dossier.attempt for dossier in ordered),
+    )
+    return [None] * len(dossiers)
 
 
 @contextmanager

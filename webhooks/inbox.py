@@ -1,17 +1,20 @@
 """Verifies a delivery and stores its notices. What they mean is worked out later, in receipts.py."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from typing import Any
 
+import orjson
 from django.utils import timezone
 
-from core import db
+from core import batching, db
 from core.ids import new_id
 from core.models import Lane
 from core.outbox import queue
 from core.outbox.wake import wake
 from payments.accounts import Gateway
-from payments.providers.base import BadSignature
+from payments.providers.base import BadSignature, Notice
 from webhooks import measures
 from webhooks.models import seal_body
 
@@ -20,37 +23,58 @@ READ = "read_receipt"
 MAX_KEY = 255
 
 # A copy that arrives while the first is being committed waits for it, so neither is acknowledged early.
+# In one order, so that two processes that were sent the same notices do not deadlock.
 _STORE = f"""
 WITH stored AS (
     INSERT INTO webhooks_receipt (id, account_id, event_id, type, object_reference, live, received_at, body)
-    VALUES ($1, $2, $3, $4, $5, $6, $7, $8) ON CONFLICT (event_id, account_id) DO NOTHING RETURNING id)
-INSERT INTO core_job (id, lane, channel, rank, since)
-SELECT '{queue.job_id(READ, "")}' || id, '{Lane.RECEIPTS}', '', $9, $7 FROM stored RETURNING 1
+    SELECT id, account_id, event_id, type, object_reference, live, received_at, body
+    FROM json_populate_recordset(NULL::webhooks_receipt, $1::json) ORDER BY event_id, account_id, id
+    ON CONFLICT (event_id, account_id) DO NOTHING RETURNING id, received_at),
+queued AS (
+    INSERT INTO core_job (id, lane, channel, rank, since)
+    SELECT '{queue.job_id(READ, "")}' || id, '{Lane.RECEIPTS}', '',
+        extract(epoch FROM received_at) * 1000000, received_at
+    FROM stored)
+SELECT id FROM stored
 """
 
 
 def receive(gateway: Gateway, headers: Mapping[str, str], body: bytes) -> int:
     """Returns how many notices were new. Raises BadSignature, and then has stored nothing."""
-    now, stored = timezone.now(), 0
+    now = timezone.now()
     try:
         notices = gateway.adapter.verify(gateway.account, headers, body, now)
     except BadSignature:
         measures.arrived(gateway, "bad_signature")
         raise
-    for notice in notices:
-        receipt_id = new_id("rcp")
-        names = map(_storable, (notice.event_id, notice.type, notice.object_reference))
-        sealed = seal_body(receipt_id, notice.body)
-        stored += len(
-            db.run(
-                _STORE, receipt_id, gateway.row.id, *names, notice.live, now, sealed, queue.by_deadline(now)
-            )
-        )
+    stored = _store([_receipt(gateway, notice, now) for notice in notices])
     measures.arrived(gateway, "stored", stored)
     measures.arrived(gateway, "duplicate", len(notices) - stored)
     if stored:
         wake(Lane.RECEIPTS)
     return stored
+
+
+def _receipt(gateway: Gateway, notice: Notice, now: datetime) -> dict[str, Any]:
+    receipt_id = new_id("rcp")
+    return {
+        "id": receipt_id,
+        "account_id": gateway.row.id,
+        "event_id": _storable(notice.event_id),
+        "type": _storable(notice.type),
+        "object_reference": _storable(notice.object_reference),
+        "live": notice.live,
+        "received_at": now,
+        "body": f"\\x{seal_body(receipt_id, notice.body).hex()}",
+    }
+
+
+@batching.shared
+def _store(deliveries: Sequence[Sequence[dict[str, Any]]]) -> list[int]:
+    """For each delivery, how many of its receipts were new."""
+    rows = orjson.dumps([receipt for delivery in deliveries for receipt in delivery]).decode()
+    new = {receipt_id for (receipt_id,) in db.run(_STORE, rows)}
+    return [sum(receipt["id"] in new for receipt in delivery) for delivery in deliveries]
 
 
 def _storable(text: str) -> str:

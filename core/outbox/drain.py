@@ -55,7 +55,7 @@ class Drain:
         busy_at = time.monotonic()
         while True:
             began = time.monotonic()
-            claiming = keep_going()
+            claiming = wanted = keep_going()
             # Only a turn that claims a full batch goes without a pause.
             self.saturated = False
             try:
@@ -71,7 +71,8 @@ class Drain:
                 continue
             if handled or self._in_flight or (claiming and self._ready):
                 busy_at = time.monotonic()
-            elif not claiming or began - busy_at >= linger.total_seconds():
+            # A paused lane lingers too, or each new job would start another drain.
+            elif not wanted or began - busy_at >= linger.total_seconds():
                 return
             if not self.saturated and (linger or not handled):
                 tick = min(QUIET_TICK_SECONDS * max(handled / 2, 1), BUSY_TICK_SECONDS)

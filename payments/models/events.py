@@ -5,6 +5,7 @@ from django.utils import timezone
 
 from core.fields import KeyField, unchecked
 from core.models import Merchant
+from core.models.busy import Busy
 from core.triggers import never_deleted
 from payments.models.payment import Payment
 
@@ -28,7 +29,7 @@ class EventType(models.TextChoices):
     REFUND_REVERSED = "refund.reversed"
 
 
-class Event(models.Model):
+class Event(Busy):
     """A business fact for the storefront. Its id follows from the fact, so only `created_at` gives an order."""
 
     id = KeyField(primary_key=True)
@@ -86,7 +87,7 @@ class Endpoint(models.Model):
         return self.url
 
 
-class Effect(models.Model):
+class Effect(Busy):
     """One thing done about an event: its delivery to one endpoint, or the customer's mail."""
 
     MAIL = "mail"

@@ -7,6 +7,7 @@ from django_fsm import FSMField, transition
 
 from core.fields import KeyField, unchecked
 from core.models import Merchant, ProviderAccount
+from core.models.busy import Busy
 from core.triggers import fixed, never_deleted
 from payments.models.payment import Payment
 
@@ -43,7 +44,7 @@ _OPEN = [Status.PENDING, Status.UNKNOWN]
 OPEN = Q(status__in=_OPEN)
 
 
-class Operation(models.Model):
+class Operation(Busy):
     """One request to a provider, whose idempotency key is this id. An authorization is also its attempt."""
 
     Status = Status

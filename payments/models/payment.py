@@ -5,6 +5,7 @@ from django_fsm import FSMField, transition
 
 from core.fields import KeyField, unchecked
 from core.models import Merchant, ProviderAccount
+from core.models.busy import Busy
 from core.triggers import fixed, never_deleted
 
 
@@ -29,7 +30,7 @@ LIVE = ~Q(status__in=CLOSED)
 HAS_ORDER = LIVE | Q(keeps_order=True)
 
 
-class Payment(models.Model):
+class Payment(Busy):
     """What an order may do next. Its status and totals follow from its operations (rules/settle.py)."""
 
     Status = Status

@@ -13,8 +13,8 @@ from yarl import URL
 from sandbox.providers.books import Charge
 from sandbox.providers.clock import DAY_SECONDS, Clock
 
-# Per account. Enough for 500 a second at 60 ms each, without flooding a slow receiver.
-MAX_IN_FLIGHT = 32
+# Per account. Enough for 500 a second at 125 ms each, without flooding a slow receiver.
+MAX_IN_FLIGHT = 64
 # Far quicker than a real provider's back-off, so that a drill sees the retry. The last delay repeats.
 RETRY_SECONDS = (1, 2, 4, 8, 15, 30)
 GIVE_UP_SECONDS = 3 * DAY_SECONDS

@@ -12,6 +12,9 @@ from core.rate_limits import RateLimit
 
 Application = Callable[[dict[str, Any], Any], Iterable[bytes]]
 
+# In the WSGI environment: when a request arrived that then waited in line.
+ARRIVED = "cuadre.arrived"
+
 _ROUTES = {re.sub("<.*?>", "{id}", f"/{each.pattern}") for each in machine_urls.urlpatterns}
 _METHODS = ("GET", "POST", "HEAD", "OPTIONS")
 # An answer to a command starts with the id of what it made.
@@ -25,7 +28,7 @@ def observed(application: Application) -> Application:
         path = environ["PATH_INFO"]
         if not path.startswith(("/v1/", "/provider/")):
             return application(environ, start_response)
-        began, status = time.perf_counter(), ""
+        began, status = environ.get(ARRIVED) or time.perf_counter(), ""
 
         def respond(status_line: str, headers: Any) -> Any:
             nonlocal status

@@ -1,0 +1,1 @@
+"""What `cuadre web` puts between the HTTP server and the views."""

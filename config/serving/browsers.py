@@ -1,0 +1,40 @@
+"""Serves the console on the server's own threads, a few at a time, since each needs a connection."""
+
+from collections.abc import Iterable, Iterator
+from queue import LifoQueue
+from typing import Any
+
+from django.db import connections
+
+from config.serving.observed import Application
+
+
+class Browsers:
+    def __init__(self, application: Application, *, at_once: int) -> None:
+        self._application = application
+        # Last in, first out, so that a quiet console opens only one of them.
+        self._spare: LifoQueue[Any] = LifoQueue()
+        for _ in range(at_once):
+            connection = connections.create_connection("default")
+            connection.inc_thread_sharing()
+            self._spare.put(connection)
+
+    def __call__(self, environ: dict[str, Any], start_response: Any) -> Iterable[bytes]:
+        chunks = self._serve(environ, start_response)
+        # The server wants the status before it asks for the first chunk.
+        next(chunks)
+        return chunks
+
+    def _serve(self, environ: dict[str, Any], start_response: Any) -> Iterator[bytes]:
+        """An export reads the database while it is sent, so the connection is lent until the last chunk."""
+        connections["default"] = connection = self._spare.get()
+        try:
+            response: Any = self._application(environ, start_response)
+            try:
+                yield b""
+                yield from response
+            finally:
+                response.close()
+        finally:
+            self._spare.put(connection)
+            del connections["default"]

@@ -1,0 +1,119 @@
+"""Serves the API and webhooks. The server's threads only read bodies and wait; a few of ours do the work."""
+
+import io
+import logging
+import re
+import threading
+import time
+from collections.abc import Hashable, Iterable
+from typing import Any
+
+from config.serving.line import Line
+from config.serving.observed import ARRIVED, Application, observed
+from core.batching import Batcher
+from core.problems import MAX_BODY_BYTES, Problem
+from payments import client_tokens
+
+logger = logging.getLogger(__name__)
+
+# Those that need one statement, which they share: a create, a webhook and a status read.
+_SHARING = re.compile(r"POST /v1/payments|POST /provider/webhooks/\w+|GET /v1/payments/\w+/status")
+# Two, so that one batch that waits for a lock does not stop the rest.
+SHARING_THREADS = 2
+BATCH = 64
+# Nearly every body is smaller. Only a few larger ones are held at once, which caps the memory of a flood.
+SMALL_BODY_BYTES = 64 * 1024
+LARGE_BODIES = 16
+
+
+class _Request:
+    def __init__(self, application: Application, environ: dict[str, Any]) -> None:
+        self._application, self._environ = application, environ
+        self.head: tuple[str, Any] = ("500 Internal Server Error", [])
+        self.body: Iterable[bytes] = []
+        self.unanswered = threading.Lock()
+        self.unanswered.acquire()
+
+    def run(self) -> None:
+        try:
+            self.body = self._application(self._environ, self._start)
+        except Exception:
+            logger.exception("a request failed outside its view")
+
+    def _start(self, status: str, headers: Any) -> None:
+        self.head = status, headers
+
+
+class Programs:
+    def __init__(self, application: Application, *, threads: int, per_caller: int) -> None:
+        self._application = application
+        self._sharing = Line[_Request](per_caller=per_caller, batch=BATCH)
+        self._others = Line[_Request](per_caller=per_caller)
+        self._large_bodies = threading.Semaphore(LARGE_BODIES)
+        # Only real keys and accounts get here, so it stays small.
+        self._known: set[Hashable] = set()
+        for line in [self._sharing] * SHARING_THREADS + [self._others] * threads:
+            threading.Thread(target=_work, args=[line], name="api", daemon=True).start()
+
+    def __call__(self, environ: dict[str, Any], start_response: Any) -> Iterable[bytes]:
+        environ[ARRIVED] = time.perf_counter()
+        # The body is read here, so that a slow sender holds up nobody. The view refuses one that is too long.
+        read = environ["wsgi.input"].read
+        wanted = (
+            environ["REQUEST_METHOD"] == "POST" and int(environ.get("CONTENT_LENGTH") or 0) <= MAX_BODY_BYTES
+        )
+        body = read(SMALL_BODY_BYTES) if wanted else b""
+        if len(body) < SMALL_BODY_BYTES:
+            return self._wait_in_line(environ, body, start_response)
+        if not self._large_bodies.acquire(blocking=False):
+            return _turn_away(environ, start_response)
+        try:
+            return self._wait_in_line(environ, body + read(MAX_BODY_BYTES + 1 - len(body)), start_response)
+        finally:
+            self._large_bodies.release()
+
+    def _wait_in_line(self, environ: dict[str, Any], body: bytes, start_response: Any) -> Iterable[bytes]:
+        method, path, environ["wsgi.input"] = (
+            environ["REQUEST_METHOD"],
+            environ["PATH_INFO"],
+            io.BytesIO(body),
+        )
+        caller, request = _caller_of(environ), _Request(self._application, environ)
+        line = self._sharing if _SHARING.fullmatch(f"{method} {path}") else self._others
+        # Anyone can make up a name, so until one has been accepted it waits among all other strangers.
+        if not line.join(caller if caller in self._known else None, request):
+            return _turn_away(environ, start_response)
+        request.unanswered.acquire()
+        if request.head[0].startswith("2") and method != "OPTIONS":
+            self._known.add(caller)
+        start_response(*request.head)
+        return request.body
+
+
+def _caller_of(environ: dict[str, Any]) -> Hashable:
+    """An API key, a merchant's buyers together, or else the path: a provider account's, or a probe's."""
+    if not environ["PATH_INFO"].startswith("/v1/"):
+        return environ["PATH_INFO"]
+    token = "".join(environ.get("HTTP_AUTHORIZATION", "").split()[1:])
+    return client_tokens.shop_of(token) if token.startswith("ct_") else hash(token)
+
+
+def _work(line: Line[_Request]) -> None:
+    batcher = Batcher()
+    while True:
+        requests = line.take()
+        try:
+            batcher.run(request.run for request in requests)
+        except Exception:
+            logger.exception("a batch of requests failed")
+        for request in requests:
+            request.unanswered.release()
+
+
+@observed
+def _turn_away(environ: dict[str, Any], start_response: Any) -> Iterable[bytes]:
+    detail = "Too many of your requests are waiting. Send the same request again."
+    headers = {"Retry-After": "1", "Access-Control-Allow-Origin": "*"}
+    response = Problem(429, "rate_limited", detail, headers=headers).response()
+    start_response("429 Too Many Requests", list(response.items()))
+    return [response.content]

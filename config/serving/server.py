@@ -1,0 +1,33 @@
+"""Puts one web process together."""
+
+import gc
+from collections.abc import Iterable
+from typing import Any
+
+from config import machine_urls, wsgi
+from config.serving import bodies
+from config.serving.browsers import Browsers
+from config.serving.observed import Application
+from config.serving.programs import Programs
+from console.monitoring import alerts
+
+
+def build(*, threads: int, backpressure: int) -> Application:
+    # No caller can take more than half of the room, in both lines together.
+    programs = Programs(wsgi.application, threads=threads, per_caller=max(1, backpressure // 4))
+    browsers = Browsers(wsgi.application, at_once=threads)
+
+    def serve(environ: dict[str, Any], start_response: Any) -> Iterable[bytes]:
+        path = environ["PATH_INFO"]
+        if path == "/healthz":
+            # It needs no connection, and must not wait behind requests that wait for the database.
+            return wsgi.application(environ, start_response)
+        if environ["REQUEST_METHOD"] != "GET":
+            environ["wsgi.input"] = bodies.TimedBody(environ)
+        return (programs if path.startswith(machine_urls.PREFIXES) else browsers)(environ, start_response)
+
+    alerts.watch_from_this_process()
+    bodies.watch_from_this_process()
+    # What start-up made lives for good, and a full collection would stall requests to find that out again.
+    gc.freeze()
+    return serve

@@ -1,0 +1,149 @@
+"""Requests that share a statement get the answers that they would have got alone."""
+
+from functools import partial
+
+import pytest
+from django.db import connection, transaction
+
+from config.serving import line
+from config.serving.line import Line
+from core import db
+from core.batching import Batcher, shared
+from payments.models import Operation, Payment
+from tests.fixtures.api import refusal
+from webhooks.models import Receipt
+
+
+@pytest.fixture
+def world(stripe_world):
+    return stripe_world
+
+
+def together(*works):
+    answers = [None] * len(works)
+
+    def keep(place, work):
+        answers[place] = work()
+
+    Batcher().run(partial(keep, *each) for each in enumerate(works))
+    return answers
+
+
+def commits_in(table):
+    return db.run(f"SELECT count(DISTINCT xmin::text) FROM {table}")[0][0]
+
+
+def creating(world, body=None, key=None):
+    return partial(world.api.post, "/v1/payments", body or world.request(), key=key)
+
+
+def test_creates_share_one_commit_and_each_gets_its_own_payment(world):
+    bodies = [world.request(amount=100 + n) for n in range(20)]
+    answers = together(*(creating(world, body) for body in bodies))
+
+    assert [(each.json["order"], each.json["amount"]) for each in answers] == [
+        (body["order"], body["amount"]) for body in bodies
+    ]
+    assert commits_in("payments_payment") == commits_in("core_job") == 1
+    world.settle()
+    assert world.at_provider()[0] == 20
+
+
+def test_repeats_and_refusals_in_a_batch_touch_no_other_request(world):
+    earlier, twice = world.request(), world.request()
+    first = creating(world, earlier, "earlier")()
+    answers = together(
+        creating(world),
+        creating(world, earlier, "earlier"),
+        creating(world, twice, "twice"),
+        creating(world, twice, "twice"),
+        creating(world, twice, "another key"),
+        creating(world, key="earlier"),
+        creating(world, world.request(amount=-1)),
+        creating(world),
+    )
+
+    assert [each.status_code for each in answers] == [201, 201, 201, 201, 409, 409, 400, 201]
+    assert answers[1].json == first.json and answers[2].json == answers[3].json
+    assert ["Idempotent-Replayed" in each.headers for each in answers[:4]] == [False, True, False, True]
+    assert [refusal(each)[1] for each in answers[4:6]] == ["order_has_payment", "idempotency_conflict"]
+    assert Payment.objects.count() == Operation.objects.count() == 4
+
+
+def test_nobody_is_acknowledged_when_the_shared_commit_is_lost(world):
+    world.create()
+    [(backend,)] = db.run("SELECT pg_backend_pid()")
+
+    def cut():
+        with connection.copy().cursor() as other:
+            other.execute("SELECT pg_terminate_backend(%s, 5000)", [backend])
+            other.db.close()
+
+    *answers, _ = together(creating(world), creating(world), creating(world), cut)
+    assert [refusal(each) for each in answers] == [(503, "unavailable")] * 3
+    assert Payment.objects.count() == 1
+
+
+def test_webhooks_share_one_commit_and_copies_are_stored_once(world):
+    for _ in range(3):
+        world.create(capture="automatic")
+    world.work("calls")
+    deliveries = world.webhooks()
+    answers = together(*(partial(world.post_webhook, each) for each in deliveries * 2))
+
+    assert {each.status_code for each in answers} == {200}
+    assert (Receipt.objects.count(), commits_in("webhooks_receipt")) == (len(deliveries), 1)
+    assert db.run("SELECT count(*) FROM core_job WHERE lane = 'receipts'") == [(len(deliveries),)]
+
+
+def test_status_reads_that_share_a_query_see_only_their_own(world, make_world):
+    other, paid, fresh = make_world("stripe", name="Other"), world.paid(), world.create()
+    answers = together(
+        partial(world.api.get, f"{paid.path}/status"),
+        partial(other.api.get, f"{paid.path}/status"),
+        partial(world.api.get, "/v1/payments/pay_0/status"),
+        partial(world.api.get, f"{fresh.path}/status"),
+    )
+    assert [each.json["status"] for each in answers] == ["captured", 404, 404, "created"]
+
+
+def test_a_step_in_a_transaction_is_not_shared(db):
+    batches = []
+    step = shared(lambda items: batches.append(list(items)) or items)
+    assert together(partial(step, 1), transaction.atomic(partial(step, 2)), partial(step, 3)) == [1, 2, 3]
+    assert batches == [[2], [1, 3]]
+
+
+def test_callers_take_turns_and_a_flood_is_refused_alone():
+    waiting = Line(per_caller=100, batch=4)
+    assert [waiting.join("flood", n) for n in range(102)] == [True] * 100 + [False] * 2
+    assert waiting.join("shop", "a") and waiting.join("shop", "b")
+    assert [waiting.take(), waiting.take()] == [[0, "a", 1, "b"], [2, 3, 4, 5]]
+
+
+class Clock:
+    def __init__(self):
+        self.now, self.slept, self.meanwhile = 1000.0, 0.0, lambda: None
+
+    def monotonic(self):
+        return self.now
+
+    def sleep(self, seconds):
+        self.now, self.slept = self.now + seconds, self.slept + seconds
+        self.meanwhile()
+
+
+def test_a_line_gathers_steady_traffic_but_not_a_lone_or_patient_caller(monkeypatch):
+    monkeypatch.setattr(line, "time", clock := Clock())
+    waiting = Line(per_caller=100, batch=10)
+
+    def ask():
+        waiting.join("shop", None)
+        return len(waiting.take())
+
+    assert (ask(), clock.slept) == (1, 0)
+    clock.meanwhile = partial(waiting.join, "shop", None)
+    assert [ask() for _ in range(5)] == [3] * 5
+    clock.meanwhile, clock.slept = lambda: None, 0
+    assert [ask() for _ in range(50)] == [1] * 50
+    assert clock.slept == pytest.approx(line.FUTILE_TRIES * line.GATHER_SECONDS)

@@ -1,0 +1,95 @@
+"""The serving layer, around an application that answers only when the test lets it."""
+
+import io
+import threading
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from itertools import islice
+
+import pytest
+from django.db import connections
+from werkzeug.test import Client
+
+from config.serving import programs
+from config.serving.browsers import Browsers
+from config.serving.programs import Programs
+
+ROOM = 10
+
+
+class Gated:
+    def __init__(self):
+        self.served, self.open, self.entered = [], threading.Event(), threading.Semaphore(0)
+
+    def __call__(self, environ, start_response):
+        self.entered.release()
+        assert self.open.wait(30)
+        key = environ["HTTP_AUTHORIZATION"].split()[1]
+        self.served.append(key)
+        start_response("200 OK" if key in ("greedy", "quiet") else "401 Unauthorized", [])
+        return [b"%d" % len(environ["wsgi.input"].read())]
+
+
+@pytest.fixture
+def gated():
+    gated = Gated()
+    server = Programs(gated, threads=1, per_caller=ROOM)
+
+    def ask(key, body=b""):
+        headers = {"Authorization": f"Bearer {key}"}
+        return Client(server).post("/v1/payments/pay_1/refunds", headers=headers, data=io.BytesIO(body))
+
+    gated.open.set()
+    for key in ("greedy", "quiet"):
+        assert ask(key).status_code == 200 and gated.entered.acquire()
+    gated.open.clear()
+    gated.served.clear()
+    with ThreadPoolExecutor(40) as senders:
+        gated.send = lambda *request: senders.submit(ask, *request)
+        gated.send("greedy")
+        assert gated.entered.acquire(timeout=30)
+        yield gated
+        gated.open.set()
+
+
+def first_answers(sent, count):
+    return [each.result() for each in islice(as_completed(sent, 30), count)]
+
+
+@pytest.mark.parametrize("flood", [["greedy"] * 15, [f"made-up-{n}" for n in range(15)]])
+def test_a_flood_is_turned_away_and_another_merchant_does_not_wait_behind_it(gated, flood):
+    turned_away = first_answers([gated.send(key) for key in flood], len(flood) - ROOM)
+    assert {(each.status_code, each.json["code"]) for each in turned_away} == {(429, "rate_limited")}
+    # One more than fits, so that its refusal shows that the others are in line.
+    quiet = [gated.send("quiet") for _ in range(ROOM + 1)]
+    assert first_answers(quiet, 1)[0].status_code == 429
+    gated.open.set()
+
+    assert [each.result().status_code for each in quiet].count(200) == ROOM
+    assert [key == "quiet" for key in gated.served[1:7]] == [False, True] * 3
+
+
+def test_only_a_few_large_bodies_are_held_at_once(request, monkeypatch):
+    monkeypatch.setattr(programs, "LARGE_BODIES", 2)
+    gated = request.getfixturevalue("gated")
+    large = [gated.send("greedy", b"x" * 100_000) for _ in range(3)]
+    assert first_answers(large, 1)[0].status_code == 429
+    gated.open.set()
+    assert [each.result().text for each in large].count("100000") == 2
+    assert gated.send("greedy", b"x" * 100_000).result().text == "100000"
+
+
+def test_a_console_connection_is_lent_until_the_download_ends_or_is_given_up():
+    def export(environ, start_response):
+        return (connections["default"] for _ in range(2))
+
+    def visit():
+        server = Browsers(export, at_once=2)
+        download = server({}, None)
+        first = next(download)
+        with ThreadPoolExecutor(1) as other:
+            assert first not in other.submit(lambda: list(server({}, None))).result()
+        download.close()
+        assert list(server({}, None)) == [first, first]
+
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(visit).result()
