@@ -27,13 +27,17 @@ def _digest(token: str) -> str:
 
 
 @transaction.atomic
-def issue_key(merchant: Merchant, *, name: str, scopes: Sequence[str], actor: str) -> tuple[ApiKey, str]:
+def issue_key(
+    merchant: Merchant, *, name: str, scopes: Sequence[str], actor: str, reason: str = ""
+) -> tuple[ApiKey, str]:
     """Returns the key's row and its token, which cannot be shown again."""
     token = f"ck_{merchant.mode}_{secrets.token_hex(24)}"
     key = ApiKey.objects.create(
         id=new_id("key"), merchant=merchant, name=name, digest=_digest(token), hint=token[-4:], scopes=scopes
     )
-    audit_log.record(actor=actor, action="key.issue", subject=key.id, merchant_id=merchant.id, scopes=scopes)
+    audit_log.record(
+        actor=actor, action="key.issue", subject=key.id, merchant_id=merchant.id, reason=reason, scopes=scopes
+    )
     return key, token
 
 

@@ -50,6 +50,11 @@ def _open(row: ProviderAccount, webhook_secrets: tuple[str, ...] = ()) -> Gatewa
     return Gateway(row, adapter, account, adapter.capabilities(account))
 
 
+def capabilities_of(row: ProviderAccount) -> Capabilities:
+    """Of a row that was read with its merchant, with no further query."""
+    return _open(row).capabilities
+
+
 @recent_if_found
 def find_gateway(account_id: str) -> Gateway | None:
     row = ProviderAccount.objects.select_related("merchant").filter(id=account_id).first()
@@ -165,7 +170,7 @@ def _check(row: ProviderAccount, adapter: Adapter) -> None:
 
 @transaction.atomic
 def rotate_webhook_secret(
-    row: ProviderAccount, secret: str, *, actor: str, window: timedelta = ROTATION_WINDOW
+    row: ProviderAccount, secret: str, *, actor: str, reason: str = "", window: timedelta = ROTATION_WINDOW
 ) -> None:
     """Accept a new secret at once, and the earlier ones until the window ends."""
     if not secret.strip():
@@ -174,7 +179,11 @@ def rotate_webhook_secret(
     row.webhook_secrets.filter(Q(expires_at=None) | Q(expires_at__gt=ends)).update(expires_at=ends)
     WebhookSecret.objects.create(account=row, secret=crypto.encrypt(secret.strip().encode(), owner=row.id))
     audit_log.record(
-        actor=actor, action="account.rotate_webhook_secret", subject=row.id, merchant_id=row.merchant_id
+        actor=actor,
+        action="account.rotate_webhook_secret",
+        subject=row.id,
+        merchant_id=row.merchant_id,
+        reason=reason,
     )
     transaction.on_commit(forget)
 

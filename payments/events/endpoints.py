@@ -48,7 +48,7 @@ def destination(endpoint_id: str) -> Destination:
 
 
 @transaction.atomic
-def save_endpoint(endpoint: Endpoint, *, actor: str) -> tuple[Endpoint, str]:
+def save_endpoint(endpoint: Endpoint, *, actor: str, reason: str = "") -> tuple[Endpoint, str]:
     """Create or change an endpoint. A new one's secret is returned, this once. Raises ValidationError."""
     action, secret = "endpoint.change", ""
     if not endpoint.id:
@@ -63,6 +63,7 @@ def save_endpoint(endpoint: Endpoint, *, actor: str) -> tuple[Endpoint, str]:
         action=action,
         subject=endpoint.id,
         merchant_id=endpoint.merchant_id,
+        reason=reason,
         to=where,
         active=endpoint.active,
     )
@@ -71,14 +72,18 @@ def save_endpoint(endpoint: Endpoint, *, actor: str) -> tuple[Endpoint, str]:
 
 
 @transaction.atomic
-def rotate_secret(endpoint_id: str, *, actor: str) -> str:
+def rotate_secret(endpoint_id: str, *, actor: str, reason: str = "") -> str:
     """Deliveries carry both signatures until the window ends, so the shop can switch in its own time."""
     endpoint = Endpoint.objects.select_for_update().get(id=endpoint_id)
     endpoint.old_secret, endpoint.old_secret_expires_at = endpoint.secret, timezone.now() + ROTATION_WINDOW
     secret = _new_secret(endpoint)
     endpoint.save()
     audit_log.record(
-        actor=actor, action="endpoint.rotate_secret", subject=endpoint.id, merchant_id=endpoint.merchant_id
+        actor=actor,
+        action="endpoint.rotate_secret",
+        subject=endpoint.id,
+        merchant_id=endpoint.merchant_id,
+        reason=reason,
     )
     transaction.on_commit(forget)
     return secret
