@@ -40,8 +40,8 @@ class Span(NamedTuple):
         return self.first <= day <= self.last
 
 
-def reports(account: ProviderAccount) -> QuerySet[Import]:
-    return Import.objects.filter(account=account, status__in=_ADMITTED, format__in=SETTLING)
+def reports(*accounts: ProviderAccount) -> QuerySet[Import]:
+    return Import.objects.filter(account__in=accounts, status__in=_ADMITTED, format__in=SETTLING)
 
 
 def statements(merchant_id: str) -> QuerySet[Import]:
@@ -49,10 +49,12 @@ def statements(merchant_id: str) -> QuerySet[Import]:
 
 
 def covered(files: QuerySet[Import]) -> list[Span]:
+    return _joined(files.values_list("first_day", "last_day"))
+
+
+def _joined(periods: Iterable[tuple[date | None, date | None]]) -> list[Span]:
     spans: list[Span] = []
-    for first, last in (
-        files.exclude(first_day=None).order_by("first_day").values_list("first_day", "last_day")
-    ):
+    for first, last in sorted(each for each in periods if each[0]):
         assert first and last
         # A file cannot vouch for days that have yet to come, anywhere on earth.
         last = max(first, min(last, timezone.now().date() + DAY))
@@ -69,8 +71,12 @@ def gaps(spans: list[Span]) -> list[Span]:
 
 def missing_batches(account: ProviderAccount) -> list[str]:
     """Batch numbers rise by one, so a skipped number is a report that was never imported."""
+    return _skipped(reports(account).exclude(batches=[]).values_list("batches", flat=True))
+
+
+def _skipped(batches_of_files: Iterable[list[tuple[str, int]]]) -> list[str]:
     numbers = defaultdict(set)
-    for batches in reports(account).exclude(batches=[]).values_list("batches", flat=True):
+    for batches in batches_of_files:
         for name, number in batches:
             numbers[name].add(number)
     return [
@@ -103,11 +109,18 @@ def missing_for_month(merchant: Merchant, month: date) -> list[str]:
     paid = db.run(
         _DAYS_WITH_PAYMENTS, merchant.id, [owner for owner, _ in active], [day for _, day in active]
     )
-    for account in ProviderAccount.objects.filter(merchant=merchant).order_by("id"):
-        spans = covered(reports(account))
+    accounts = list(ProviderAccount.objects.filter(merchant=merchant).order_by("id"))
+    periods, batches = defaultdict(list), defaultdict(list)
+    for owner, start, end, held in reports(*accounts).values_list(
+        "account", "first_day", "last_day", "batches"
+    ):
+        periods[owner].append((start, end))
+        batches[owner].append(held)
+    for account in accounts:
+        spans = _joined(periods[account.id])
         bare = [day for owner, day in paid if owner == account.id and not _within(spans, day)]
         missing += [f"No report of {account} covers {span}." for span in _runs(bare, spans)]
-        missing += [f"No report of {account} holds {batch}." for batch in missing_batches(account)]
+        missing += [f"No report of {account} holds {batch}." for batch in _skipped(batches[account.id])]
     spans, payouts = covered(statements(merchant.id)), deposits.in_transit(merchant.id)
     canceled = deposits.canceled(payouts)
     due = {each.arrival for each in payouts if period.holds(each.arrival) and each.id not in canceled}
