@@ -45,7 +45,7 @@ def keep_roles(using: str = "default", **_: Any) -> None:
     ours = Permission.objects.using(using).filter(content_type__app_label="console")
     for role, permissions in ROLES.items():
         group, _created = Group.objects.using(using).get_or_create(name=role)
-        group.permissions.set(ours.filter(codename__in=[can.removeprefix("console.") for can in permissions]))
+        group.permissions.set(ours.filter(codename__in=[can.codename for can in permissions]))
 
 
 def may(user: Any, *permissions: str) -> bool:

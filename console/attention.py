@@ -1,21 +1,26 @@
 """What is waiting or going wrong now. It is read live, since it matters most when the workers have stopped."""
 
+from collections import Counter
 from datetime import date, datetime
 from typing import Any, NamedTuple
 
 from django.contrib.auth.models import User
-from django.db.models import Count, Exists, Func, Min, OuterRef, Q, QuerySet, Sum, TextField, Value
-from django.db.models.functions import Cast, Concat
+from django.db.models import Count, Exists, Min, OuterRef, Q, QuerySet, Sum
+from django.db.models.functions import Substr
 from django.utils import timezone
 
+from console import backlog
 from console.access import may, reach, scoped
 from console.models import Tally
 from console.queue.queues import QUEUES
 from core import db
 from core.cases import AgeLimit
 from core.models import Case, Job, Lane, ProviderAccount
+from core.models.jobs import kind_of_job
 from core.outbox import lanes
+from core.outbox.queue import job_id
 from payments.models import Endpoint, Operation
+from webhooks.inbox import READ
 from webhooks.models import Receipt
 
 _JOB_TYPES = {
@@ -51,7 +56,7 @@ def _past_limit(since: datetime) -> bool:
     return timezone.now() - since > AgeLimit.FULFILMENT.value
 
 
-def _backlog(user: User) -> QuerySet[Job]:
+def waiting_jobs(user: User) -> QuerySet[Job]:
     if reach(user) is None:
         return lanes.backlog()
     channels = [
@@ -60,32 +65,17 @@ def _backlog(user: User) -> QuerySet[Job]:
         for key in scoped(user, model).values_list("pk", flat=True)
     ]
     # Receipts share one channel.
-    ours = scoped(user, Receipt).filter(id=_part_of(OuterRef("id"), 2))
-    return lanes.backlog().filter(Q(channel__in=channels) | Q(Exists(ours), lane=Lane.RECEIPTS))
-
-
-def _part_of(job_id: Any, number: int) -> Func:
-    return Func(job_id, Value(":"), number, function="split_part", output_field=TextField())
+    ours = scoped(user, Receipt).filter(id=Substr(OuterRef("id"), len(job_id(READ, "")) + 1))
+    return lanes.backlog().filter(Q(channel__in=channels) | Q(lane=Lane.RECEIPTS) & Q(Exists(ours)))
 
 
 def open_cases(user: User) -> list[dict[str, Any]]:
     """Per reason, in the queues that the user may read."""
     readable = [name for name, queue in QUEUES.items() if may(user, *queue.read)]
-    rows: QuerySet[Any, Any] = (
-        scoped(user, Case).filter(resolved_at=None, queue__in=readable).values("reason")
-    )
-    return list(
-        rows.annotate(
-            number=Count("*"),
-            unowned=Count("id", filter=Q(owner=None)),
-            late=Count("id", filter=Q(due_at__lt=timezone.now())),
-            since=Min("opened_at"),
-            oldest=Min("id"),
-        )
-    )
+    return backlog.sum_cases(scoped(user, Case).filter(queue__in=readable))
 
 
-def unprocessed(user: User, cases: list[dict[str, Any]]) -> list[Waiting]:
+def unprocessed(user: User, cases: list[dict[str, Any]], jobs: list[backlog.Jobs]) -> list[Waiting]:
     """The oldest first. It goes by age and not by number, so that a flood of fresh work hides nothing."""
     found = [
         Waiting(
@@ -93,25 +83,21 @@ def unprocessed(user: User, cases: list[dict[str, Any]]) -> list[Waiting]:
             each["number"],
             each["since"],
             each["oldest"],
-            late=each["late"] > 0,
+            late=each["overdue"] > 0,
             is_case=True,
         )
         for each in cases
     ]
-    # The least of "time|id" names the oldest job without a sort.
-    dated_id = Concat(Cast("since", TextField()), Value("|"), "id", output_field=TextField())
+    oldest = backlog.oldest_by_kind(jobs)
+    named = waiting_jobs(user).filter(since__in=oldest.values()).values_list(kind_of_job("id"), "since")
     with db.scanning():
-        jobs = list(
-            _backlog(user)
-            .annotate(kind=_part_of("id", 1))
-            .values_list("kind")
-            .annotate(Count("id"), Min("since"), first=Min(dated_id))
-        )
-    for name, number, since, first in jobs:
-        label = _JOB_TYPES.get(name, name.replace("_", " ").capitalize())
-        found.append(
-            Waiting(label, number, since, first.partition("|")[2].partition(":")[2], _past_limit(since))
-        )
+        first = {(kind, since): key for kind, since, key in named.annotate(Min("id"))}
+    for kind, since in oldest.items():
+        label = _JOB_TYPES.get(kind, kind.replace("_", " ").capitalize())
+        number = sum(each.number for each in jobs if each.kind == kind)
+        # The oldest may have been done since it was counted.
+        subject = first.get((kind, since), "").partition(":")[2]
+        found.append(Waiting(label, number, since, subject, _past_limit(since)))
     early = scoped(user, Receipt).filter(status=Receipt.Status.WAITING)
     found += _summed("Receipts that came too early", early, "received_at")
     return sorted(found, key=lambda each: each.since)
@@ -127,7 +113,7 @@ def _summed(label: str, rows: QuerySet[Any], made_at: str) -> list[Waiting]:
     return [Waiting(label, late=_past_limit(sums["since"]), **sums)] if sums["number"] else []
 
 
-def provider_health(user: User, since: date) -> list[dict[str, Any]]:
+def provider_health(user: User, since: date, jobs: list[backlog.Jobs]) -> list[dict[str, Any]]:
     """Each account's calls from that day on, and the error that most of its waiting calls now have."""
     accounts = scoped(user, ProviderAccount).select_related("merchant").defer("credentials")
     health: dict[str, dict[str, Any]] = {
@@ -137,18 +123,18 @@ def provider_health(user: User, since: date) -> list[dict[str, Any]]:
     calls = Tally.objects.filter(account_id__in=health, day__gte=since, measure__endswith="_calls")
     for account_id, measure, count in calls.values_list("account_id", "measure").annotate(Sum("count")):
         health[account_id][measure] = count
-    failing = Job.objects.filter(lane=Lane.CALLS, channel__in=health).exclude(error="")
-    with db.scanning():
-        for account_id, error, count in (
-            failing.values_list("channel", "error").annotate(n=Count("*")).order_by("n")
-        ):
-            health[account_id]["retrying"] += count
-            health[account_id]["error"] = error
+    errors = Counter[tuple[str, str]]()
+    for group in jobs:
+        if group.error and group.channel in health and group.lane == Lane.CALLS:
+            errors[group.channel, group.error] += group.number
+    for (account_id, error), count in reversed(errors.most_common()):
+        health[account_id]["retrying"] += count
+        health[account_id]["error"] = error
     return sorted(health.values(), key=lambda each: (-each["retrying"], not each["account"].paused))
 
 
 def lane_health() -> list[dict[str, Any]]:
-    silent_since = timezone.now() - 3 * lanes.HEARTBEAT
+    silent_since = timezone.now() - lanes.SILENCE
     return [
         {
             **status,

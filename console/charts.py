@@ -22,6 +22,13 @@ STAGES = {
     "refunded": "returned to the buyer",
     "settled": "paid out by the provider",
 }
+# The stage that each one's rate is a share of.
+_SHARE_OF = {
+    "authorized": "accepted",
+    "captured": "authorized",
+    "refunded": "captured",
+    "settled": "captured",
+}
 # By journal kind: the stage, the account that shows it, and the side on which it grows. A payout and its
 # deposit are the same money, so the deposit is shown beside it and never added to it.
 _BOOKED = {
@@ -44,6 +51,9 @@ class Chart:
     stage: str
     meaning: str
     bars: list[Bar]
+    share_of: str
+    # In percent, of what the bars show. None where there is nothing to take a share of.
+    rate: float | None
 
     @property
     def amount(self) -> int:
@@ -96,6 +106,8 @@ def charts(merchants: list[Merchant], currency: str, *, by_money: bool) -> Chart
     money, number = amounts[currency], counts[currency]
     drawn = money if by_money else number
     top = max([1, *(value for (stage, _), value in drawn.items() if stage in STAGES)])
+    totals = {stage: sum(drawn[stage, day] for day in days) for stage in STAGES}
+    rates = {stage: 100 * totals[stage] / totals[base] for stage, base in _SHARE_OF.items() if totals[base]}
     stages = [
         Chart(
             stage,
@@ -104,6 +116,8 @@ def charts(merchants: list[Merchant], currency: str, *, by_money: bool) -> Chart
                 Bar(day, money[stage, day], number[stage, day], _percent(drawn[stage, day], top))
                 for day in days
             ],
+            _SHARE_OF.get(stage, ""),
+            rates.get(stage),
         )
         for stage, meaning in STAGES.items()
         if by_money or stage != "settled"

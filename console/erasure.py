@@ -12,8 +12,8 @@ from django.db.models import Value
 from django.db.models.functions import Lower
 from django.utils import timezone
 
-from console.monitoring import marks
-from console.monitoring.models import Erasure
+from console import marks
+from console.models import Erasure
 from console.paging import first_id_at
 from core import audit_log
 from core.ids import made_at

@@ -8,14 +8,16 @@ from decimal import Decimal
 from typing import Any
 
 from django import forms
+from django.contrib import messages
 from django.core.exceptions import NON_FIELD_ERRORS, ValidationError
 from django.db import transaction
 from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
 
 from console.access import scoped
 from console.models import SentForm
-from console.pages import show
-from core import money, operators
+from console.pages import StaffRequest, show
+from core import approvals, money, operators
 from core.models import Merchant
 from payments.providers.base import Unsupported
 from payments.rules.requests import Refused
@@ -135,6 +137,24 @@ def carry_out(
         except (Refused, Unsupported, operators.Refused) as error:
             form.add_error(None, str(error))
         except ValidationError as error:
-            for field, messages in error.update_error_dict({}).items():
-                form.add_error(field if field in form.fields else NON_FIELD_ERRORS, messages)
+            for field, problems in error.update_error_dict({}).items():
+                form.add_error(field if field in form.fields else NON_FIELD_ERRORS, problems)
     return show(request, template, form=form, **context)
+
+
+def review(
+    request: StaffRequest,
+    form: forms.Form,
+    name: str,
+    arguments: approvals.Arguments,
+    template: str,
+    **context: Any,
+) -> HttpResponse:
+    """For a `do`: show an action's `plan` or, once its digest comes back as `seen`, submit it and go `back`."""
+    if not (seen := request.POST.get("seen")):
+        return show(request, template, form=form, plan=approvals.plan(name, arguments), **context)
+    outcome = approvals.submit(
+        name, arguments, operator=request.user, reason=form.cleaned_data["reason"], seen=seen
+    )
+    (messages.warning if outcome.approval else messages.success)(request, outcome.message)
+    return redirect(context["back"])

@@ -84,7 +84,7 @@ def save_member(
     if password or gains:
         sponsors.sponsor(user, by=manager)
     user.groups.set(Group.objects.filter(name__in=roles))
-    codenames = [each.removeprefix("console.") for each in extras]
+    codenames = [Can(each).codename for each in extras]
     user.user_permissions.set(
         Permission.objects.filter(content_type__app_label="console", codename__in=codenames)
     )

@@ -9,7 +9,7 @@ from datetime import datetime, timedelta
 from django.db import connection, transaction
 from django.utils import timezone
 
-from console.models import Tally, TallyMark
+from console.models import Mark, Tally
 from console.paging import first_id_at
 
 # Ids do not commit in order. A row is counted once its transaction has long ended.
@@ -17,6 +17,8 @@ LAG = timedelta(minutes=1)
 # At the peak of 500 payments a second, this is 150,000 payments in a transaction.
 STRETCH = timedelta(minutes=5)
 KEPT = timedelta(days=31)
+# The mark before which everything is in the tallies.
+COUNTED_TO = "tallied_to"
 
 _ADD = """
 WITH events AS MATERIALIZED (
@@ -64,7 +66,7 @@ SELECT least(
 
 def catch_up(*, seconds: float = float("inf")) -> None:
     deadline, now = time.monotonic() + seconds, timezone.now()
-    TallyMark.objects.get_or_create(id=1, defaults={"counted_to": now - KEPT})
+    Mark.objects.get_or_create(name=COUNTED_TO, defaults={"at": now - KEPT})
     while _count_a_stretch(now - LAG) and time.monotonic() < deadline:
         pass
     Tally.objects.filter(day__lt=(now - KEPT).date()).delete()
@@ -77,14 +79,14 @@ def _ids(edge: str, moment: datetime) -> dict[str, str | datetime]:
 @transaction.atomic
 def _count_a_stretch(limit: datetime) -> bool:
     """The mark moves with the counts, under its lock, so a rival or a crash counts nothing twice."""
-    mark = TallyMark.objects.select_for_update().get()
-    start = mark.counted_to
+    mark = Mark.objects.select_for_update().get(name=COUNTED_TO)
+    start = mark.at
     if start >= limit:
         return False
     with connection.cursor() as cursor:
         cursor.execute(_NEXT, _ids("from", start))
         [upcoming] = cursor.fetchone()
-        mark.counted_to = min(max(upcoming or limit, start) + STRETCH, limit)
-        cursor.execute(_ADD, _ids("from", start) | _ids("to", mark.counted_to))
+        mark.at = min(max(upcoming or limit, start) + STRETCH, limit)
+        cursor.execute(_ADD, _ids("from", start) | _ids("to", mark.at))
     mark.save()
     return True

@@ -7,13 +7,14 @@ from typing import NamedTuple
 
 from django.conf import settings
 from django.db import transaction
-from django.db.models import Count, Exists, F, Func, Max, Min, OuterRef, Q, QuerySet, TextField, Value
+from django.db.models import Count, Exists, F, Max, Min, OuterRef, Q, QuerySet
 from django.utils import timezone
 
 from core import audit_log, db, steps
 from core.approvals import Mandate, Preview
 from core.cases import Reason
 from core.models import Case, Job
+from core.models.jobs import kind_of_job
 from core.operators import Refused, Stale, require_reason
 from core.outbox import faults
 from core.outbox.handlers import HANDLERS
@@ -25,7 +26,6 @@ MAX_RATE = 1000
 
 Merchants = Collection[str] | None
 
-_KIND = Func(F("job"), Value(":"), Value(1), function="split_part", output_field=TextField())
 _QUEUED = Exists(Job.objects.filter(id=OuterRef("job")))
 
 NOT_REPEATED = [
@@ -71,7 +71,7 @@ def open_groups(merchants: Merchants = None) -> list[Group]:
     """Oldest first. One bad release is one group, however many cases it opened, and so one alert."""
     grouped = (
         _technical(merchants)
-        .annotate(kind=_KIND)
+        .annotate(kind=kind_of_job("job"))
         .values_list("kind", "error", "code_version")
         .annotate(
             cases=Count("*"),
@@ -159,12 +159,12 @@ class RunAgain(Remedy):
     reasons = (Reason.TECHNICAL_ERROR,)
 
     def applies(self, case: Case) -> bool:
-        return case.job.partition(":")[0] in HANDLERS and not steps.queued(case)
+        return case.job_kind in HANDLERS and not steps.queued(case)
 
     def preview(self, case: Case, inputs: Inputs) -> Preview:
         return Preview(
             will=[
-                f"Run the step “{case.job.partition(':')[0]}” again.",
+                f"Run the step “{case.job_kind}” again.",
                 "Go on to the steps that follow it, where they are missing, and close this case if it works.",
             ],
             will_not=NOT_REPEATED[:1],

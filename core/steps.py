@@ -65,7 +65,7 @@ def steps_of(case: Case) -> list[Step]:
         found.append(
             Step(
                 stage=Stage.EFFECT,
-                title=f"Run the step “{case.job.partition(':')[0]}”",
+                title=f"Run the step “{case.job_kind}”",
                 state=State.UNDER_WAY if queued(case) else State.MISSING,
                 detail=case.error,
                 code_version=case.code_version,

@@ -1,11 +1,9 @@
 """What finance sets once: opening balances, its own ledger codes, and how the bank's files are read."""
 
-import re
 from typing import Any
 
 from django import forms
 from django.contrib import messages
-from django.core.exceptions import ValidationError
 from django.http import HttpResponse
 from django.shortcuts import redirect
 from django.urls import reverse
@@ -13,9 +11,8 @@ from django.urls import reverse
 from console.access import Can, find
 from console.finance.choosing import MerchantFilters
 from console.finance.questions import currency_field
-from console.forms import AmountField, ReasonField, carry_out, posted
-from console.pages import Menu, StaffRequest, action, show
-from core import approvals, operators
+from console.forms import AmountField, ReasonField, carry_out, posted, review
+from console.pages import Menu, StaffRequest, action
 from core.models import ProviderAccount
 from core.money import EXPONENTS
 from ledger.drafts import Account
@@ -64,13 +61,6 @@ def bookkeeping(request: StaffRequest) -> HttpResponse:
     )
 
 
-class BalanceField(AmountField):
-    """Unlike a movement, a balance may be zero."""
-
-    def to_python(self, value: Any) -> Any:
-        return 0 if re.fullmatch(r"0+(\.0+)?", (value or "").strip()) else super().to_python(value)
-
-
 @action("bookkeeping/opening/<account_id>/", needs=Can.RECONCILE)
 def opening_balance(request: StaffRequest, account_id: str) -> HttpResponse:
     account = find(request.user, ProviderAccount, account_id)
@@ -79,8 +69,12 @@ def opening_balance(request: StaffRequest, account_id: str) -> HttpResponse:
     help_text = "Available, pending and reserved together. Negative if you owed the provider."
     form.fields.update(
         currency=currency_field(),
-        amount=BalanceField(
-            currency if currency in EXPONENTS else "EUR", signed=True, label="Balance", help_text=help_text
+        amount=AmountField(
+            currency if currency in EXPONENTS else "EUR",
+            signed=True,
+            may_be_zero=True,
+            label="Balance",
+            help_text=help_text,
         ),
         reason=ReasonField(label="Where the figure comes from"),
     )
@@ -93,17 +87,9 @@ def opening_balance(request: StaffRequest, account_id: str) -> HttpResponse:
 
     def do(given: dict[str, Any]) -> HttpResponse:
         arguments = {"account": account.id, "currency": given["currency"], "amount": given["amount"]}
-        try:
-            if not (seen := request.POST.get("seen")):
-                plan = approvals.plan(opening.SET_OPENING, arguments)
-                return show(request, "console/finance/opening.html", form=form, plan=plan, **context)
-            outcome = approvals.submit(
-                opening.SET_OPENING, arguments, operator=request.user, reason=given["reason"], seen=seen
-            )
-        except operators.Refused as error:
-            raise ValidationError(str(error)) from None
-        (messages.warning if outcome.approval else messages.success)(request, outcome.message)
-        return redirect(back)
+        return review(
+            request, form, opening.SET_OPENING, arguments, "console/finance/opening.html", **context
+        )
 
     return carry_out(request, form, do, button="Review", **context)
 

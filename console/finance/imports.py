@@ -22,7 +22,7 @@ from core import audit_log
 from core.crypto import MissingKey
 from core.models import Job, ProviderAccount
 from core.outbox import queue
-from payments.accounts import get_gateway
+from payments.accounts import capabilities_of
 from reconciliation import fetching, files, imports
 from reconciliation.formats import Unreadable
 from reconciliation.models import AccountState, Import, Mismatch, State
@@ -75,7 +75,7 @@ def import_list(request: StaffRequest) -> HttpResponse:
     fetched = dict(AccountState.objects.filter(account__in=accounts).values_list("account", "fetched_until"))
     job_of = {each.id: queue.job_id(fetching.FETCH, each.id) for each in accounts}
     jobs = Job.objects.in_bulk(job_of.values())
-    fetchable = [each for each in accounts if get_gateway(each.id).capabilities.activity]
+    fetchable = [each for each in accounts if capabilities_of(each).activity]
     found = paged(request, Import.objects.filter(merchant=filters.the_merchant).select_related("account"))
     return carry_out(
         request,

@@ -11,9 +11,10 @@ from django.conf import settings
 from django.db import transaction
 from django.utils import timezone
 
-from console.monitoring import conditions, marks, notices
+from console import marks
+from console.models import FIRING, Alert
+from console.monitoring import conditions, notices
 from console.monitoring.conditions import Trouble
-from console.monitoring.models import FIRING, Alert
 from core import logs
 from core.background import Chore
 from core.outbox import lanes

@@ -5,7 +5,7 @@ from datetime import timedelta
 from django.db.models import Count
 from django.utils import timezone
 
-from console.monitoring import marks
+from console import marks
 from core import db
 from core.models import Sample
 from payments.models import Payment

@@ -10,7 +10,7 @@ from django.db.models.functions import Coalesce
 from django.utils import timezone
 from django.utils.timesince import timesince
 
-from console.monitoring import marks
+from console import marks
 from core import db
 from core.cases import Reason
 from core.models import Case, Job, Lane, LaneState, ProviderAccount

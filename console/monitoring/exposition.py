@@ -9,18 +9,20 @@ from typing import Any
 
 from django.conf import settings
 from django.db import InterfaceError, OperationalError
-from django.db.models import Count, Min, Q, Sum
+from django.db.models import Count, Min, Sum
 from django.http import HttpRequest, HttpResponse
 from django.utils import timezone
 from prometheus_client import CollectorRegistry, Metric, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 from prometheus_client.registry import Collector
 
-from console.monitoring import census, conditions, marks
-from console.monitoring.models import FIRING, Alert
+from console import backlog, marks
+from console.models import FIRING, Alert
+from console.monitoring import census, conditions
 from core import metrics, problems
 from core.models import Case, Sample
 from core.outbox import lanes
+from core.outbox.handlers import HANDLERS
 from payments.api.base import bearer_token, unauthorized
 from payments.models import Operation, Payment
 from reconciliation import mismatches
@@ -127,21 +129,15 @@ def _lanes() -> Iterator[Metric]:
         ("cuadre_lane_paused", "Whether an operator has paused the lane.", "paused"),
     ):
         yield _gauge(name, meaning, {lane: status[field] for lane, status in statuses.items()}, "lane")
+    oldest = backlog.oldest_by_kind(backlog.sum_jobs(lanes.backlog()))
+    ages = {kind: _age(oldest.get(kind)) for kind in HANDLERS}
+    yield _gauge("cuadre_job_oldest_seconds", "The age of the oldest waiting job of each kind.", ages, "kind")
     beats = {lane: _timestamp(at) for lane, at in conditions.heartbeats().items()}
     yield _gauge("cuadre_heartbeat_timestamp_seconds", "When a worker last served the lane.", beats, "lane")
 
 
 def _cases() -> Iterator[Metric]:
-    groups: list[Any] = list(
-        Case.objects.filter(resolved_at=None)
-        .values("queue", "reason")
-        .annotate(
-            number=Count("*"),
-            unowned=Count("id", filter=Q(owner=None)),
-            overdue=Count("id", filter=Q(due_at__lt=timezone.now())),
-            since=Min("opened_at"),
-        )
-    )
+    groups = backlog.sum_cases(Case.objects.all())
     by_queue = {queue: [group for group in groups if group["queue"] == queue] for queue in _QUEUES}
     by_reason = {f"{group['queue']} {group['reason']}": group["number"] for group in groups}
     yield _gauge("cuadre_open_cases", "Open cases.", by_reason, "queue", "reason")

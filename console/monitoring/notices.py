@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import html
 import logging
 from collections.abc import Sequence
 from functools import partial
@@ -12,8 +13,8 @@ from django.core.mail import send_mail
 from django.utils import timezone
 from standardwebhooks import Webhook
 
+from console.models import Alert
 from console.monitoring.conditions import KINDS
-from console.monitoring.models import Alert
 from core import outbound
 
 logger = logging.getLogger(__name__)
@@ -67,7 +68,7 @@ def _post(alerts: Sequence[Alert]) -> None:
         {"status": status_of(each), **{name: getattr(each, name) for name in fields}} for each in alerts
     ]
     # Chat tools read these three in `text` as mark-up, and an account's name may hold them.
-    text = _text(alerts).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    text = html.escape(_text(alerts), quote=False)
     body = orjson.dumps({"text": text, "alerts": listed}, option=orjson.OPT_UTC_Z)
     news = repr([(alert.id, alert.announced_at) for alert in alerts])
     message_id, now = f"alerts_{hashlib.sha256(news.encode()).hexdigest()[:24]}", timezone.now()

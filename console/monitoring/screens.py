@@ -1,8 +1,8 @@
 from django.http import HttpResponse
 
 from console.access import Can, scoped
+from console.models import FIRING, Alert
 from console.monitoring.conditions import KINDS
-from console.monitoring.models import FIRING, Alert
 from console.pages import Menu, StaffRequest, page, show
 from console.paging import paged
 

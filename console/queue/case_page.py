@@ -58,7 +58,7 @@ def case(request: StaffRequest, case_id: str) -> HttpResponse:
         steps=[(step, _buttons(step, permitted)) for step in listed],
         done=sum(step.state is State.DONE for step in listed),
         ways_out=[(remedy, remedy.name in permitted) for remedy in offered],
-        group_key=technical and replay.group_key(row.job.partition(":")[0], row.error, row.code_version),
+        group_key=technical and replay.group_key(row.job_kind, row.error, row.code_version),
         approvals=row.approvals.filter(WAITING).select_related("requested_by"),
         history=_history(row),
         owners=possible_owners(row) if may(user, queue.work) and not row.resolved_at else None,

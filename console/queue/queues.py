@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from django.contrib.auth.backends import ModelBackend
 from django.contrib.auth.models import User
 from django.db.models import Q, QuerySet
 from django.urls import reverse
@@ -61,17 +62,8 @@ def reason_text(queue: str, reason: str) -> ReasonText:
 
 
 def possible_owners(case: Case) -> QuerySet[User]:
-    codename = QUEUES[case.queue].work.removeprefix("console.")
-    permitted = (
-        Q(is_superuser=True)
-        | Q(groups__permissions__codename=codename)
-        | Q(user_permissions__codename=codename)
-    )
+    permitted = ModelBackend().with_perm(QUEUES[case.queue].work.value)
     in_reach = Q(reach=None)
     if case.merchant_id:
         in_reach |= Q(reach__merchant_ids__contains=[case.merchant_id])
-    return (
-        User.objects.filter(permitted, in_reach, is_active=True, is_staff=True)
-        .distinct()
-        .order_by("username")
-    )
+    return permitted.filter(in_reach, is_staff=True).order_by("username")

@@ -1,13 +1,11 @@
 """Provider accounts. Their forms are built from the adapter, and no page ever shows a credential."""
 
-from collections.abc import Mapping
 from datetime import timedelta
 from typing import Any
 
 from django import forms
 from django.contrib import messages
 from django.core.exceptions import ValidationError
-from django.db import transaction
 from django.db.models import Q
 from django.http import Http404, HttpResponse
 from django.shortcuts import redirect
@@ -15,7 +13,8 @@ from django.urls import reverse
 from django.utils import timezone
 
 from console.access import Can, find, may
-from console.forms import OnceField, ReasonField, ReasonForm, carry_out, only_once, posted
+from console.changes import change_account
+from console.forms import OnceField, ReasonField, carry_out, only_once, posted
 from console.pages import StaffRequest, action, page, show
 from console.screens.merchants import under
 from core.crypto import MissingKey
@@ -63,7 +62,7 @@ class AccountForm(forms.Form):
         self.fields["books_from"].required = self.fields["rate_limit"].required = bool(row.id)
         if row.merchant.mode == Mode.LIVE:
             del self.fields["api_base"]
-        self.fields.update(reason=ReasonField(required=bool(row.id)), once=OnceField())
+        self.fields.update(reason=ReasonField(), once=OnceField())
 
     def changes(self) -> dict[str, Any]:
         given = self.cleaned_data
@@ -78,16 +77,6 @@ class AccountForm(forms.Form):
             # Or whoever can edit the account could have the stored ones sent to them.
             raise ValidationError({"api_base": "To change this, enter the credentials again."})
         return None
-
-
-@transaction.atomic
-def _change(row: ProviderAccount, changes: Mapping[str, Any], **how: Any) -> ProviderAccount:
-    """The whole row is saved, so it is read again under the lock that every such save takes."""
-    Merchant.objects.select_for_update(no_key=True).get(id=row.merchant_id)
-    current = ProviderAccount.objects.get(id=row.id) if row.id else row
-    for name, value in changes.items():
-        setattr(current, name, value)
-    return accounts.save_account(current, **how)
 
 
 def _below(row: ProviderAccount) -> dict[str, Any]:
@@ -149,7 +138,7 @@ def _save(request: StaffRequest, row: ProviderAccount, **context: Any) -> HttpRe
     def do(given: dict[str, Any]) -> HttpResponse:
         how = {"credentials": form.credentials(), "actor": request.user.username, "reason": given["reason"]}
         with only_once(given["once"]):
-            saved = _change(row, form.changes(), **how)
+            saved = change_account(row, form.changes(), **how)
         messages.success(request, "The account is saved.")
         return redirect("admin:account", saved.id)
 
@@ -166,43 +155,14 @@ def rotate_webhook_secret(request: StaffRequest, account_id: str) -> HttpRespons
         label="The old one has leaked: refuse it at once",
         help_text="Otherwise it is accepted for another day, while the provider switches.",
     )
+    form.fields["reason"] = ReasonField()
 
     def do(given: dict[str, Any]) -> HttpResponse:
         window = timedelta(0) if given["leaked"] else accounts.ROTATION_WINDOW
-        accounts.rotate_webhook_secret(row, given["secret"], actor=request.user.username, window=window)
+        accounts.rotate_webhook_secret(
+            row, given["secret"], actor=request.user.username, reason=given["reason"], window=window
+        )
         messages.success(request, "Webhooks that are signed with the new secret are accepted from now on.")
         return redirect("admin:account", row.id)
 
     return carry_out(request, form, do, title="New webhook secret", **_below(row))
-
-
-@action("merchants/accounts/<account_id>/pause/", needs=(Can.CONFIGURE, Can.REPAIR))
-def pause_account(request: StaffRequest, account_id: str) -> HttpResponse:
-    lead = "Its calls wait, captures and refunds too. Payments are still accepted, and webhooks still read."
-    return _switch(request, account_id, "Pause", lead)
-
-
-@action("merchants/accounts/<account_id>/resume/", needs=(Can.CONFIGURE, Can.REPAIR))
-def resume_account(request: StaffRequest, account_id: str) -> HttpResponse:
-    return _switch(
-        request, account_id, "Resume", "The calls that have waited go out now, within its rate limit."
-    )
-
-
-def _switch(request: StaffRequest, account_id: str, verb: str, lead: str) -> HttpResponse:
-    row, pausing = find(request.user, ProviderAccount, account_id), verb == "Pause"
-    back = reverse("admin:account", args=[row.id])
-
-    def do(given: dict[str, Any]) -> HttpResponse:
-        _change(row, {"paused": pausing}, actor=request.user.username, reason=given["reason"])
-        messages.success(request, f"The account is {verb.lower()}d.")
-        return redirect(back)
-
-    context: dict[str, Any] = {
-        "title": f"{verb} {row.name}",
-        "facts": [("Merchant", row.merchant)],
-        "back": back,
-    }
-    return carry_out(
-        request, ReasonForm(posted(request)), do, lead=lead, button=verb, danger=pausing, **context
-    )

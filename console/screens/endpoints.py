@@ -8,7 +8,8 @@ from django.http import HttpResponse
 from django.shortcuts import redirect
 
 from console.access import Can, find
-from console.forms import OnceField, carry_out, only_once, posted
+from console.changes import change_endpoint
+from console.forms import OnceField, ReasonField, ReasonForm, carry_out, only_once, posted
 from console.pages import StaffRequest, action, show
 from console.screens.merchants import under
 from console.templatetags.console import age
@@ -30,10 +31,11 @@ class EndpointForm(forms.Form):
         initial=True,
         help_text="Events that happen while it is off are never delivered to it.",
     )
+    reason = ReasonField()
     once = OnceField()
 
 
-class RotationForm(forms.Form):
+class RotationForm(ReasonForm):
     once = OnceField()
 
 
@@ -49,12 +51,9 @@ def edit_endpoint(request: StaffRequest, endpoint_id: str) -> HttpResponse:
 
 def _save(request: StaffRequest, row: Endpoint, title: str) -> HttpResponse:
     def do(given: dict[str, Any]) -> HttpResponse:
-        with only_once(given.pop("once")):
-            # Read again under its lock, or the save could undo a rotation.
-            current = Endpoint.objects.select_for_update().get(id=row.id) if row.id else row
-            for name, value in given.items():
-                setattr(current, name, value)
-            _, secret = endpoints.save_endpoint(current, actor=request.user.username)
+        once, reason = given.pop("once"), given.pop("reason")
+        with only_once(once):
+            secret = change_endpoint(row, given, actor=request.user.username, reason=reason)
         if secret:
             return _reveal(request, row, secret)
         messages.success(request, "The endpoint is saved.")
@@ -72,7 +71,7 @@ def rotate_endpoint_secret(request: StaffRequest, endpoint_id: str) -> HttpRespo
     def do(given: dict[str, Any]) -> HttpResponse:
         # A second rotation would end the secret that the shop still uses.
         with only_once(given["once"]):
-            secret = endpoints.rotate_secret(row.id, actor=request.user.username)
+            secret = endpoints.rotate_secret(row.id, actor=request.user.username, reason=given["reason"])
         return _reveal(request, row, secret)
 
     return carry_out(

@@ -3,8 +3,8 @@ from typing import Any
 from django import template
 
 from console.access import Can, may, scoped
+from console.models import FIRING, Alert
 from console.monitoring.conditions import KINDS
-from console.monitoring.models import FIRING, Alert
 
 register = template.Library()
 

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 from zoneinfo import ZoneInfo
 
 from django import template
-from django.urls import NoReverseMatch, reverse
+from django.urls import reverse
 from django.utils import timezone
 from django.utils.html import format_html
 
@@ -92,10 +92,7 @@ def address(identifier: str) -> str:
     """The page of an id, or of the id in a key such as `stray:pay_…`. Empty if it has none."""
     found = ID_PATTERN.search(identifier)
     name = found and PAGE_OF_PREFIX.get(found[0].partition("_")[0])
-    try:
-        return reverse(f"admin:{name}", args=[found[0]]) if found and name else ""
-    except NoReverseMatch:
-        return ""
+    return reverse(f"admin:{name}", args=[found[0]]) if found and name else ""
 
 
 @register.filter

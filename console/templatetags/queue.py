@@ -34,7 +34,7 @@ def is_late(case: Case) -> bool:
 
 
 @register.filter
-def tone(state: str) -> str:
+def step_tone(state: str) -> str:
     return _TONES.get(state, "plain")
 
 

@@ -45,3 +45,7 @@ class Case(models.Model):
 
     def __str__(self) -> str:
         return self.id
+
+    @property
+    def job_kind(self) -> str:
+        return self.job.partition(":")[0]

@@ -3,6 +3,11 @@ from django.db import models
 from core.fields import KeyField
 
 
+def kind_of_job(column: str) -> models.Func:
+    """In SQL, of the job whose id is in that column."""
+    return models.Func(column, models.Value(":"), 1, function="split_part", output_field=models.TextField())
+
+
 class Lane(models.TextChoices):
     CALLS = "calls", "Provider calls"
     RECEIPTS = "receipts", "Receipts"

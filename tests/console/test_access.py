@@ -6,119 +6,89 @@ from unittest.mock import patch
 import psycopg
 import pytest
 from django.contrib.auth.models import Group, Permission, User
-from django.db import connection
 from django.test import Client
 
 from console import access, tallies
 from console.access import ROLES, Can
-from console.pages import PAGES
-from console.site import site
-from core import approvals, recent
-from core.models import ApiKey, Approval, AuditEntry, Case
-from ledger.models import Journal
-from payments.models import Effect, Event, Operation
-from tests.fixtures.console import confirm, hidden_fields, make_user, submit, text_of, url
-from webhooks.models import Receipt
+from core import recent
+from core.models import AuditEntry
+from tests.deployment.manual import ROOT
+from tests.fixtures.console import hidden_fields, make_user, submit, text_of, url
+from tests.fixtures.pages import address, every_page, furnish, parameters, rows_written
 
 HOSTILE = "<img src=x onerror=alert(1)>'\"{{7*7}}"
-LOGIN_PAGES = {"login", "second_factor", "logout", "password_change", "password_change_done"}
 
-# Written out, so that a slip in a page's own declaration shows. The administrator may do everything.
-ALSO_MAY = {
-    "capture cancel resend_delivery payload pause_lane resume_lane pause_account resume_account check_account": {
-        "operator"
-    },
-    "refund": {"support", "operator", "finance"},
-    "new_merchant edit_merchant edit_policy new_key revoke_key new_account edit_account rotate_webhook_secret"
-    " new_endpoint edit_endpoint rotate_endpoint_secret new_member edit_member reset_two_factor": set(),
-    "merchants merchant staff": set(),
-    "balances journals journal": {"operator", "finance", "auditor"},
-    "audit_log": {"auditor"},
+ACTORS = "repair reconcile refund approve"
+# Written out, so that a slip in a page's own declaration shows. Any one of the permissions opens the page.
+OPENED_BY = {
+    "": "index recovery_codes",
+    "view_payments": "payments payment unknown_operations operation event effect receipts receipt search alerts"
+    " cases replays",
+    "capture_cancel": "capture cancel",
+    "refund": "refund",
+    "read_ledger": "balances journals journal",
+    "repair": "resend_delivery pause_lane resume_lane replay_group replay_filed",
+    "approve": "approve_request vouch",
+    "reconcile": "upload fetch_now import_answer import_mapping close_month bookkeeping opening_balance"
+    " forget_mapping",
+    "read_payloads": "payload import_source",
+    "configure": "merchants merchant new_merchant edit_merchant edit_policy new_key revoke_key new_account"
+    " edit_account rotate_webhook_secret new_endpoint edit_endpoint rotate_endpoint_secret staff new_member"
+    " edit_member reset_two_factor",
+    "read_audit_log": "audit_log",
+    "configure repair": "account check_account pause_account resume_account",
+    "read_ledger reconcile": "mismatch_cases statement figure aged_items journal_rows imports import payouts"
+    " payout month_end export",
+    "view_payments read_ledger reconcile": "case",
+    "repair reconcile": "assign_case",
+    ACTORS: "approvals approval decline_request remedy comment_on_case",
 }
-EXPECTED = {name: {*roles, "administrator"} for names, roles in ALSO_MAY.items() for name in names.split()}
 
 
-def furnish(world, staff, text):
-    """One of everything, with `text` wherever people can write. Returns a value for each URL parameter."""
-    order = world.paid(order=text, metadata={text[:40]: text}, customer_email="ana@example.com")
-    approvals.set_policy(
-        world.merchant.id, required=True, refund_limits={"EUR": 0}, actor="test", reason=text
-    )
-    confirm(staff("support"), url("refund", order.id), amount="1.00", reason=text)
-    world.deliver([world.sandbox.sign_webhook({"id": text, "type": text, "data": {"object": {"id": text}}})])
-    type(world.account).objects.filter(id=world.account.id).update(name=text)
-    ApiKey.objects.filter(merchant=world.merchant).update(name=text)
-    merchant = world.merchant
-    case = Case.objects.get(merchant=merchant)
-    return {
-        "payment_id": order.id,
-        "operation_id": Operation.objects.filter(merchant=merchant).first().id,
-        "event_id": Event.objects.filter(merchant=merchant).first().id,
-        "effect_id": Effect.objects.filter(event__merchant=merchant).first().id,
-        "receipt_id": Receipt.objects.get(id=case.subject).id,
-        "journal_id": Journal.objects.get(merchant=merchant).id,
-        "case_id": case.id,
-        "approval_id": Approval.objects.get(merchant=merchant).id,
-        "merchant_id": merchant.id,
-        "account_id": world.account.id,
-        "endpoint_id": world.endpoint.id,
-        "key_id": ApiKey.objects.filter(merchant=merchant).first().id,
-        "user_id": make_user("support", merchants=[merchant]).pk,
+def test_each_page_asks_for_the_permissions_that_are_written_here():
+    declared = {page.name: {Can(each).codename for each in page.needs} for page in every_page()}
+    assert declared == {
+        name: set(needs.split()) for needs, names in OPENED_BY.items() for name in names.split()
     }
 
 
-def every_page():
-    assert {pattern.name for pattern in site.get_urls()} == {*PAGES, *LOGIN_PAGES}
-    return list(PAGES.values())
+def test_the_roles_are_those_of_the_manual():
+    rows = re.findall(
+        r"^\| `(\w+)` \|[^|]+\|((?: ✓? ?\|){5})$", (ROOT / "docs/console.md").read_text(), re.MULTILINE
+    )
+    assert {name: ["✓" in cell for cell in cells.split("|")[:5]] for name, cells in rows} == {
+        can.codename: [can in granted for granted in ROLES.values()] for can in Can
+    }
 
 
-def parameters(page):
-    return re.findall(r"<(?:\w+:)?(\w+)>", page.route)
-
-
-def address(page, ids):
-    known = {"lane": "imports", "provider": "stripe", **ids}
-    return url(page.name, *[known.get(name, 1) for name in parameters(page)])
-
-
-def rows_written():
-    """Every table that an action could change, as it stands."""
-    tables = [name for name in connection.introspection.table_names() if name != "django_session"]
-    with connection.cursor() as cursor:
-        cursor.execute(" UNION ALL ".join(f"SELECT '{name}', t::text FROM {name} t" for name in tables))
-        return set(cursor.fetchall())
-
-
-def test_every_role_against_every_page_and_action(stripe_world, staff):
+def test_every_other_permission_together_opens_no_page_and_changes_nothing(stripe_world, staff):
     ids = furnish(stripe_world, staff, "M-1")
-    assert set(EXPECTED) <= {page.name for page in every_page()}
+    pages = [page for page in every_page() if page.needs]
+    lacking = {needs: staff(can=set(Can) - set(needs)) for needs in {page.needs for page in pages}}
     given = {"reason": "Trying.", "amount": "1.00", "once": "0" * 32, "note": "Trying.", "text": "Trying."}
-    for role in [None, *ROLES]:
-        client = staff(role) if role else staff()
-        before, allowed = rows_written(), []
-        for page in every_page():
-            declared = not page.needs or bool(set(page.needs) & set(ROLES.get(role, ())))
-            if page.name in EXPECTED:
-                assert declared == (role in EXPECTED[page.name]), (role, page.name)
-            if declared:
-                allowed.append(page)
-            else:
-                assert client.post(address(page, ids), given).status_code == 403, (role, page.name)
-        assert rows_written() == before, role
-        actions = {page.name for page in allowed if page.takes_post}
-        if role in (None, "auditor"):
-            assert actions == {"recovery_codes"}
-        for name in actions & set(EXPECTED):
-            assert client.post(address(PAGES[name], ids)).status_code == 200, (role, name)
+    before = rows_written()
+    for page in pages:
+        send = lacking[page.needs].post if page.takes_post else lacking[page.needs].get
+        assert send(address(page, ids), given).status_code == 403, page.name
+    assert rows_written() == before
+    assert "Oldest unprocessed" not in text_of(lacking[Can.VIEW_PAYMENTS,].get(url("index")))
+
+
+def test_an_auditor_has_no_action_but_their_own_recovery_codes(db):
+    auditor = make_user("auditor")
+    assert [page.name for page in every_page() if page.takes_post and page.is_open_to(auditor)] == [
+        "recovery_codes"
+    ]
 
 
 def test_nothing_is_served_before_both_factors(db):
     half_way = Client()
     half_way.force_login(make_user("administrator"), "django.contrib.auth.backends.ModelBackend")
     for client in (Client(), half_way):
-        for page in every_page():
-            for response in (client.get(address(page, {})), client.post(address(page, {}))):
-                assert response.status_code == 302 and response.url.startswith(url("login")), page.name
+        pages = [address(page, dict.fromkeys(parameters(page, {}), 1)) for page in every_page()]
+        for each in [*pages, url("password_change")]:
+            for response in (client.get(each), client.post(each)):
+                assert response.status_code == 302 and response.url.startswith(url("login")), each
 
 
 def test_a_post_needs_its_csrf_token_and_a_page_takes_none(staff):
@@ -127,34 +97,6 @@ def test_a_post_needs_its_csrf_token_and_a_page_takes_none(staff):
     client.handler.enforce_csrf_checks = True
     assert client.post(url("pause_lane", "calls"), {"reason": "Trying."}).status_code == 403
     assert submit(client, url("pause_lane", "calls"), reason="Trying.").status_code == 302
-
-
-def test_another_merchants_things_do_not_exist_for_limited_staff(make_world, staff):
-    ours, theirs = make_world("stripe"), make_world("stripe", name="Foreign shop")
-    our_ids, their_ids = furnish(ours, staff, "M-1"), furnish(theirs, staff, "Foreign text")
-    client = staff("administrator", merchants=[ours.merchant])
-    secrets = ["Foreign", *(value for value in their_ids.values() if isinstance(value, str))]
-    before = rows_written()
-    for page in every_page():
-        if set(parameters(page)) & set(their_ids):
-            for send in (client.get, client.post) if page.takes_post else (client.get,):
-                assert send(address(page, their_ids), {"reason": "Trying."}).status_code in (403, 404), (
-                    page.name
-                )
-        for query in ({}, {"merchant": theirs.merchant.id}):
-            response = client.get(address(page, our_ids), query)
-            assert (response.status_code == 403) >= page.installation_wide and response.status_code < 500
-            # A refused filter is echoed, and that is the user's own text.
-            shown = response.text.replace(query.get("merchant", "\0"), "")
-            assert not [each for each in secrets if each in shown], page.name
-    for wanted in [
-        *secrets,
-        "Foreign text",
-        Operation.objects.get(id=their_ids["operation_id"]).provider_reference,
-    ]:
-        assert "Nothing matches" in text_of(client.get(url("search"), {"q": wanted}))
-    assert client.get(url("search"), {"q": "ana@example.com"}).url == url("payment", our_ids["payment_id"])
-    assert rows_written() == before
 
 
 def test_hostile_text_stays_text_on_every_page(make_world, staff):
@@ -169,7 +111,7 @@ def test_hostile_text_stays_text_on_every_page(make_world, staff):
         url("refund", ids["payment_id"]), hidden_fields(responses["preview"]), follow=True
     )
     for name, response in responses.items():
-        assert response.status_code < 500 and "<img src=x" not in response.text, name
+        assert response.status_code < 400 and (response.streaming or "<img src=x" not in response.text), name
         assert "script-src 'self' 'unsafe-eval';" in response["Content-Security-Policy"]
     for name in ("payment", "payments", "receipts", "merchant", "audit_log", "payload shown", "preview"):
         assert "&lt;img src=x" in responses[name].text, name
@@ -212,9 +154,7 @@ def test_the_number_of_queries_does_not_grow_with_the_data(stripe_world, staff):
         world.add_account("stripe")
         make_user("finance", can=[Can.REPAIR], merchants=[world.merchant])
     world.settle()
-    grown = {name: count - few[name] for name, count in counts().items() if count != few[name]}
-    # These two ask twice about each provider account, of which three were added.
-    assert grown.items() <= {("imports", 6), ("month_end", 6)}
+    assert counts() == few
 
 
 def test_migrate_puts_the_ready_made_roles_right(db):

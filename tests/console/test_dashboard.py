@@ -1,7 +1,9 @@
+from datetime import timedelta
+
 from django.utils import timezone
 
 from console import tallies
-from core.models import Lane
+from core.models import Job, Lane
 from ledger import posting, seal
 from ledger.drafts import Account, JournalDraft, Line
 from tests.fixtures.console import text_of, url
@@ -36,8 +38,12 @@ def test_the_charts_keep_stages_and_currencies_apart(stripe_world, staff):
 
     euros = {"accepted": (4, 5300), "authorized": (3, 5200), "captured": (2, 5000), "refunded": (1, 300)}
     assert stages(client) == (euros | {"settled": (0, 900)}, 800)
+    shown = text_of(client.get(url("index")))
+    for rate in ("98.1% of accepted", "96.2% of authorized", "6.0% of captured", "18.0% of captured"):
+        assert rate in shown
     assert stages(client, currency="JPY")[0]["captured"] == (1, 500)
-    assert "50.00 EUR" not in text_of(staff("support").get(url("index")))
+    counted = text_of(staff("support").get(url("index")))
+    assert "50.00 EUR" not in counted and "75.0% of accepted" in counted
 
 
 def test_a_provider_outage_and_silent_workers_show(stripe_world, staff):
@@ -64,3 +70,19 @@ def test_limited_staff_see_their_own_backlog_and_no_lanes(make_world, staff):
         ("Receipts to read", 1),
     ]
     assert context["lanes"] == []
+
+
+def test_the_oldest_job_of_each_kind_is_named_and_measured_among_fresh_ones(stripe_world, staff, scrape):
+    now = timezone.now()
+    ages = {"send:op_1": 5, "send:op_2": 7200, "send:op_3": 60, "look_up:op_4": 60, "mail:eff_1": 600}
+    Job.objects.bulk_create(
+        Job(key, Lane.CALLS, key[-1], rank=0, since=now - timedelta(seconds=age)) for key, age in ages.items()
+    )
+    waiting = staff("operator").get(url("index")).context["waiting"]
+    assert [(each.oldest, each.number) for each in waiting] == [("op_2", 3), ("eff_1", 1), ("op_4", 1)]
+    metric = scrape()
+    assert [metric("job_oldest_seconds", kind=kind) // 60 for kind in ("send", "mail", "deliver")] == [
+        120,
+        10,
+        0,
+    ]

@@ -1,5 +1,7 @@
 import re
 
+import pytest
+
 from core import approvals, keys
 from core.models import ApiKey, AuditEntry, Merchant, ProviderAccount
 from payments import accounts
@@ -36,7 +38,11 @@ def test_the_policy_takes_limits_in_major_units_and_turning_it_off_is_audited(st
 def test_a_key_is_shown_once_and_can_be_revoked(stripe_world, staff):
     client, merchant = staff("administrator"), stripe_world.merchant
     address = url("new_key", merchant.id)
-    form = hidden_fields(client.get(address)) | {"name": "Till", "scopes": "payments:read"}
+    form = hidden_fields(client.get(address)) | {
+        "name": "Till",
+        "scopes": "payments:read",
+        "reason": "A new till.",
+    }
     token = secret_on(client.post(address, form))
     assert keys.authenticate(token).scopes == {"payments:read"}
     assert "already sent" in text_of(client.post(address, form))
@@ -52,7 +58,7 @@ def test_an_account_made_in_the_console_takes_a_payment_and_never_shows_its_cred
     given = sandbox.credentials
     credentials = {name: given[name] for name in adapter.credentials}
     plain = {name: given[name] for name in adapter.options if name in given}
-    plain |= {"name": "Second", "api_base": sandbox.api_base, "active": "on"}
+    plain |= {"name": "Second", "api_base": sandbox.api_base, "active": "on", "reason": "A second shop."}
     address = url("new_account", world.merchant.id, world.provider)
 
     refused = submit(client, address, **plain | credentials | {"default_for": "EURO"})
@@ -60,7 +66,7 @@ def test_an_account_made_in_the_console_takes_a_payment_and_never_shows_its_cred
     submit(client, address, **plain | credentials)
     row = ProviderAccount.objects.get(name="Second")
     assert "No webhook secret is set" in text_of(client.post(url("check_account", row.id)))
-    submit(client, url("rotate_webhook_secret", row.id), secret=given["webhook_secret"])
+    submit(client, url("rotate_webhook_secret", row.id), secret=given["webhook_secret"], reason="Set up.")
 
     edit = plain | {"rate_limit": 900, "books_from": "2026-01-01", "reason": "More traffic."}
     moved = submit(client, url("edit_account", row.id), **edit | {"api_base": "http://127.0.0.1:1"})
@@ -78,16 +84,22 @@ def test_an_account_made_in_the_console_takes_a_payment_and_never_shows_its_cred
 
 def test_a_leaked_webhook_secret_ends_at_once_and_a_rotated_one_lives_on(stripe_world, staff):
     client, account = staff("administrator"), stripe_world.account
-    submit(client, url("rotate_webhook_secret", account.id), secret="whsec_second")
+    submit(client, url("rotate_webhook_secret", account.id), secret="whsec_second", reason="Yearly.")
     assert len(accounts.get_gateway(account.id).account.webhook_secrets) == 2
-    submit(client, url("rotate_webhook_secret", account.id), secret="whsec_third", leaked="on")
+    submit(
+        client,
+        url("rotate_webhook_secret", account.id),
+        secret="whsec_third",
+        leaked="on",
+        reason="It leaked.",
+    )
     assert accounts.get_gateway(account.id).account.webhook_secrets == ("whsec_third",)
 
 
 def test_a_repeated_rotation_does_not_end_the_secret_that_the_shop_uses(stripe_world, staff):
     world, client = stripe_world, staff("administrator")
     address = url("rotate_endpoint_secret", world.endpoint.id)
-    form = hidden_fields(client.get(address))
+    form = hidden_fields(client.get(address)) | {"reason": "Yearly."}
     new = secret_on(client.post(address, form))
     assert "already sent" in text_of(client.post(address, form))
     assert world.authorized().told() == ["payment.authorized"]
@@ -97,12 +109,14 @@ def test_a_repeated_rotation_does_not_end_the_secret_that_the_shop_uses(stripe_w
 
 def test_an_endpoint_is_checked_made_and_switched_off(stripe_world, staff):
     client, address = staff("administrator"), url("new_endpoint", stripe_world.merchant.id)
-    assert "full address" in text_of(submit(client, address, url="shop"))
-    assert secret_on(submit(client, address, url=f"{stripe_world.shop.url}/2", active="on")).startswith(
-        "whsec_"
-    )
+    assert "full address" in text_of(submit(client, address, url="shop", reason="New."))
+    assert secret_on(
+        submit(client, address, url=f"{stripe_world.shop.url}/2", active="on", reason="New.")
+    ).startswith("whsec_")
     row = Endpoint.objects.exclude(id=stripe_world.endpoint.id).get()
-    submit(client, url("edit_endpoint", row.id), url=row.url, event_types="payment.captured")
+    submit(
+        client, url("edit_endpoint", row.id), url=row.url, event_types="payment.captured", reason="Unused."
+    )
     row.refresh_from_db()
     assert (row.active, row.event_types) == (False, ["payment.captured"])
 
@@ -118,3 +132,15 @@ def test_work_waits_while_its_lane_or_account_is_paused(stripe_world, staff):
         world.wait(seconds=5)
         assert order.status == "authorized"
     assert AuditEntry.objects.filter(reason="The provider is unwell.").count() == 2
+
+
+@pytest.mark.parametrize(
+    "name", ["new_key", "rotate_webhook_secret", "edit_endpoint", "rotate_endpoint_secret"]
+)
+def test_a_change_of_who_can_speak_for_the_shop_or_the_provider_records_why(stripe_world, staff, name):
+    world, client = stripe_world, staff("administrator", name="eva")
+    subject = {"new_key": world.merchant, "rotate_webhook_secret": world.account}.get(name, world.endpoint)
+    fields = {"name": "Till", "scopes": "refunds:write", "secret": "whsec_new", "url": world.shop.url}
+    assert "This field is required" in text_of(submit(client, url(name, subject.id), **fields))
+    submit(client, url(name, subject.id), **fields, reason="Ticket 7.")
+    assert AuditEntry.objects.get(actor="eva").reason == "Ticket 7."

@@ -6,9 +6,9 @@ from django.core.mail.backends.locmem import EmailBackend
 from django.utils import timezone
 from standardwebhooks import Webhook
 
-from console import tasks
-from console.monitoring import alerts, marks
-from console.monitoring.models import FIRING, Alert
+from console import marks, tasks
+from console.models import FIRING, Alert
+from console.monitoring import alerts
 from core.cases import CaseDraft, Reason, close_cases, open_cases
 from core.models import Case, Lane, LaneState, Merchant
 from core.outbox import lanes

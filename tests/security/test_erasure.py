@@ -5,7 +5,7 @@ from django.core.management import CommandError, call_command
 from django.db import connection
 
 from console import erasure
-from console.monitoring.models import Erasure
+from console.models import Erasure
 from core.models import AuditEntry
 from payments import store
 from payments.models import Payment

@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 
 from django.utils import timezone
 
-from console.monitoring.models import Mark
+from console.models import Mark
 
 # When a timed task last ran, which takes beat, Redis and an upkeep worker.
 UPKEEP = "upkeep"
