@@ -80,6 +80,21 @@ def test_the_api_accepts_payments_without_redis_and_the_backlog_drains_afterward
     assert_each_paid_once(shop, payments)
 
 
+def test_the_worker_outlasts_a_redis_that_refuses_writes_as_in_a_failover(playground, shop):
+    wake_ups = redis.Redis.from_url(playground.settings["REDIS_URL"])
+    wake_ups.config_set("min-replicas-to-write", 1)
+    try:
+        eventually(
+            "a refused read of the queue",
+            lambda: wake_ups.info("commandstats")["cmdstat_brpop"]["rejected_calls"],
+        )
+    finally:
+        wake_ups.config_set("min-replicas-to-write", 0)
+
+    eventually("running drains", lambda: wake_ups.keys("cuadre:running:*"), lambda keys: not keys)
+    assert_each_paid_once(shop, [shop.pay("after-the-failover", 2500, capture="automatic")])
+
+
 def test_every_process_reconnects_after_a_crash_of_postgres(playground, shop):
     # A drain that fails drops its own connection, which would hide a sweep that never does.
     wake_ups = redis.Redis.from_url(playground.settings["REDIS_URL"])

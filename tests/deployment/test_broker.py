@@ -1,0 +1,51 @@
+"""The broker's connection, as the settings make it."""
+
+import os
+import runpy
+import socket
+import ssl
+import threading
+from contextlib import suppress
+from unittest.mock import patch
+
+import pytest
+from celery import Celery
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+from kombu.exceptions import OperationalError
+
+from sandbox.providers.paypal.signing import VALID_FROM, VALID_UNTIL
+
+pytestmark = pytest.mark.filterwarnings("ignore:'config.settings' found in sys.modules")
+
+
+@pytest.fixture
+def stranger(tmp_path):
+    """The port of a TLS server whose certificate nobody vouches for."""
+    key, name = ec.generate_private_key(ec.SECP256R1()), x509.Name.from_rfc4514_string("CN=127.0.0.1")
+    certificate = x509.CertificateBuilder(name, name, key.public_key(), 1, VALID_FROM, VALID_UNTIL)
+    pem, file = serialization.Encoding.PEM, tmp_path / "server.pem"
+    file.write_bytes(
+        key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+        + certificate.sign(key, hashes.SHA256()).public_bytes(pem)
+    )
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(file)
+
+    def greet(listener):
+        with suppress(OSError):
+            listener.accept()[0].close()
+
+    with context.wrap_socket(socket.create_server(("127.0.0.1", 0)), server_side=True) as listener:
+        threading.Thread(target=greet, args=(listener,), daemon=True).start()
+        yield listener.getsockname()[1]
+
+
+def test_a_broker_behind_tls_must_show_a_trusted_certificate(stranger):
+    with patch.dict(os.environ, REDIS_URL=f"rediss://127.0.0.1:{stranger}/0"):
+        settings = runpy.run_module("config.settings")
+    app = Celery(set_as_current=False, fixups=[])
+    app.config_from_object(settings, namespace="CELERY")
+    with app.connection() as broker, pytest.raises(OperationalError, match="CERTIFICATE_VERIFY_FAILED"):
+        broker.ensure_connection(max_retries=0)
