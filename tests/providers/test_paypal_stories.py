@@ -168,6 +168,7 @@ def test_a_pending_capture_ships_only_once_it_completes(world, capture, approved
         order.capture()
     else:
         order = world.create(capture="automatic")
+    world.work()
     world.wait(days=1, steps=2)
     assert (order["processing"], order.journals(), order.shipments) == (True, [], 0)
     world.sandbox.control("finish_processing", reference=order.reference, approved=approved)

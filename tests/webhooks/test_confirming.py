@@ -1,5 +1,6 @@
 from core.models import Job
 from webhooks.models import Receipt
+from webhooks.receipts import ConfirmReceipts
 
 
 def test_a_paypal_webhook_waits_out_an_outage_without_becoming_a_case(make_world):
@@ -12,7 +13,8 @@ def test_a_paypal_webhook_waits_out_an_outage_without_becoming_a_case(make_world
     world.sandbox.set_outage("503")
     world.wait(minutes=30, steps=8)
     assert world.cases() == []
-    assert set(Job.objects.values_list("error", "faults")) <= {("HTTP 503", 0)}
+    confirming = Job.objects.filter(id__startswith=ConfirmReceipts.kind)
+    assert list(confirming.values_list("error", "faults")) == [("HTTP 503", 0)] * len(deliveries)
 
     world.sandbox.set_outage(None)
     world.wait(minutes=30, steps=2)
