@@ -1,5 +1,6 @@
 """The jobs that call providers: send an operation until it is settled, look one up, and watch a hold."""
 
+import hashlib
 import logging
 import time
 from collections.abc import Iterator, Sequence
@@ -46,6 +47,8 @@ class Answer(NamedTuple):
     error: ProviderError | None
     http_status: int
     milliseconds: int
+    # Of the last reply, which is not kept. It shows whether a resend, or the provider's own log, has the same one.
+    digest: str
 
 
 def request_for(dossier: Dossier, operation: Operation) -> Request:
@@ -93,7 +96,8 @@ async def _ask(gateway: Gateway, request: Request, step: Step, payment_id: str, 
         error = NoAnswer(f"an unexpected reply ({faults.describe(caught)})")
     seconds = time.monotonic() - began
     measures.called(gateway, request, payment_id, step, error, line.last_status, seconds)
-    return Answer(payment_id, step, try_number, facts, error, line.last_status, int(seconds * 1000))
+    digest = hashlib.sha256(line.last_body).hexdigest()[:16] if line.last_body else ""
+    return Answer(payment_id, step, try_number, facts, error, line.last_status, int(seconds * 1000), digest)
 
 
 def _tag_for(fact: Fact, request: Request, step: Step) -> str:
@@ -115,6 +119,7 @@ def _take(dossier: Dossier, operation: Operation, answer: Answer) -> None:
         "http": answer.http_status,
         "ms": answer.milliseconds,
         "result": result,
+        "digest": answer.digest,
         "release": settings.RELEASE,
     }
     kept = (

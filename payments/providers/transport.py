@@ -50,7 +50,7 @@ class Line:
     """The requests of one job. They share one time limit, which ends before the job's lease."""
 
     def __init__(self, seconds: float | None = None) -> None:
-        self.last_status = 0
+        self.last_status, self.last_body = 0, b""
         self._deadline = time.monotonic() + (seconds or outbound.CALL_SECONDS)
         self._may_have_acted = False
 
@@ -91,6 +91,7 @@ class Line:
                 "timed out" if timed_out else "the connection broke", overloaded=timed_out
             ) from None
         self.last_status = status = reply.status
+        self.last_body = reply.body
         if status in (401, 403, 429):
             raise not_run(f"HTTP {status}", status=status, overloaded=True)
         self._may_have_acted |= acts

@@ -1,3 +1,5 @@
+import hashlib
+
 import pytest
 from django.core.exceptions import ValidationError
 
@@ -6,6 +8,7 @@ from console.forms import AmountField
 from core import approvals
 from core.models import Approval, AuditEntry, Lane
 from payments.models import Effect, Operation
+from payments.providers import transport
 from tests.fixtures.console import confirm, hidden_fields, submit, text_of, url
 from tests.fixtures.world import at_once, captured, refunded
 from webhooks.models import Receipt
@@ -35,6 +38,19 @@ def test_the_page_says_whether_the_buyer_is_charged_or_only_held(world, staff):
     assert "“One item is out of stock.”" in page()
     assert order.journals() == [captured(5000)] and order.shipments == 1
     assert "Journal capture" not in text_of(staff("support").get(url("payment", order.id)))
+
+
+def test_a_call_is_shown_with_the_digest_of_its_reply(stripe_world, staff, monkeypatch):
+    replies, read = [], transport._read
+
+    async def overhear(*arguments):
+        replies.append(await read(*arguments))
+        return replies[-1]
+
+    monkeypatch.setattr(transport, "_read", overhear)
+    page = staff("support").get(url("payment", stripe_world.authorized().id))
+    [reply] = replies
+    assert hashlib.sha256(reply).hexdigest()[:16] in text_of(page)
 
 
 def test_a_lost_answer_is_never_shown_as_not_charged(stripe_world, staff):

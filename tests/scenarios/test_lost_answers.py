@@ -238,5 +238,7 @@ def test_another_provider_is_tried_only_after_a_definite_failure(world):
         world.account.id,
         second.id,
     )
+    assert (entry.detail["amount"], entry.detail["currency"]) == (7200, "EUR")
+    assert entry.detail["capabilities"]["delayed_capture"] is True
     assert len(second_sandbox.books()) == 1
     assert world.api.read("/v1/balances", provider_account=second.id)["data"][0]["balance"] == 7200
