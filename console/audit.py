@@ -25,8 +25,9 @@ def _unattended(*kinds: str) -> str:
 _MOVED = "status = 'succeeded' AND kind NOT IN ('authorize', 'authenticate', 'cancel')"
 _SIGN = "CASE WHEN kind IN ('capture', 'capture_recovery', 'refund_reversal') THEN 1 ELSE -1 END"
 
+# Full joins, which no stale statistics can turn into a nested loop.
 _PAYMENTS = f"""
-SELECT id AS subject, * FROM payments_payment LEFT JOIN (
+SELECT id AS subject, * FROM (SELECT * FROM payments_payment WHERE id >= $1 AND id < $2) payment FULL JOIN (
     SELECT payment_id AS id,
         sum(own) FILTER (WHERE moved AND kind = 'capture') AS captured,
         sum(-sign * own) FILTER (WHERE moved AND kind ^@ 'refund') AS refunded,
@@ -39,16 +40,15 @@ SELECT id AS subject, * FROM payments_payment LEFT JOIN (
         SELECT *, {_MOVED} AS moved, {_SIGN} AS sign, amount - stray_amount AS own FROM payments_operation
         WHERE payment_id >= $1 AND payment_id < $2
     ) operation GROUP BY 1
-) sums USING (id) LEFT JOIN (
+) sums USING (id) FULL JOIN (
     SELECT payment_id AS id, count(*) AS told FROM payments_event
     WHERE payment_id >= $1 AND payment_id < $2 AND type = 'payment.captured' GROUP BY 1
 ) shipped USING (id)
-WHERE id >= $1 AND id < $2
 """
 _PAYMENT_FAULTS = {
     "has totals that are not the sum of its operations": """
         (captured_amount, refunded_amount, reversed_amount)
-            <> (coalesce(captured, 0), coalesce(refunded, 0), coalesce(reversed, 0))""",
+            IS DISTINCT FROM (coalesce(captured, 0), coalesce(refunded, 0), coalesce(reversed, 0))""",
     "has totals outside their bounds, or a status that does not fit them": """
         captured_amount > authorized_amount OR authorized_amount > amount
         OR refunded_amount + pending_refund_amount > captured_amount

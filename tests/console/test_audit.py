@@ -9,6 +9,7 @@ from ledger import scans
 
 CAPTURE = "UPDATE payments_operation SET {} WHERE id = (SELECT max(id) FROM payments_operation WHERE kind = 'capture')"
 DAMAGES = [
+    ("DELETE FROM payments_payment", "totals that are not the sum", 3),
     ("UPDATE payments_payment SET refunded_amount = 5", "totals that are not the sum", 3),
     ("UPDATE payments_payment SET announced = false", "neither the shop nor an operator", 3),
     (
