@@ -1,4 +1,4 @@
-"""Lets requests that arrive together share one statement, and so one commit.
+"""Lets requests that arrive together share their statements, and so their commit.
 
 Each runs in a greenlet of one thread, and is suspended only at a shared step, until that step has run for
 all of them. To its code this is an ordinary call: nothing is answered before its commit.
@@ -19,6 +19,10 @@ _Step = Callable[[Sequence[Any]], Sequence[Any]]
 _Resume = tuple["_Member", Callable[[], Any]]
 
 
+class Apart(Exception):
+    """A step raises it for items that must not share a run."""
+
+
 class _Member(greenlet):
     """Runs one work after another. A new greenlet for each would map and unmap a stack."""
 
@@ -31,7 +35,7 @@ class _Member(greenlet):
 
 
 def shared(step: Callable[[Sequence[A]], Sequence[R]]) -> Callable[[A], R]:
-    """Call a step with one item, though it takes many. It must be one statement, so that it fails whole."""
+    """Call a step with one item, though it takes many. It must fail whole: one statement, or a transaction."""
 
     def call(item: A) -> R:
         member = getcurrent()

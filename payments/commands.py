@@ -1,7 +1,7 @@
 """What a storefront or an operator can ask for. Each command is stored once under its idempotency key."""
 
 import hashlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from functools import partial
 from typing import Any, NamedTuple
@@ -10,7 +10,7 @@ import orjson
 from django.db import IntegrityError, transaction
 from django.utils import timezone
 
-from core import audit_log, db
+from core import audit_log, batching, db
 from core.ids import new_id
 from payments import accounts, client_tokens, store
 from payments.accounts import Gateway
@@ -24,6 +24,8 @@ from payments.rules.requests import Refused
 from payments.rules.settle import settling
 
 _ATTEMPT_FIELDS = ("payment_method", "payment_method_type", "provider_options", "return_url")
+# By merchant and idempotency key.
+_ByKey = dict[tuple[str, str], Operation]
 
 
 class Ask(NamedTuple):
@@ -168,32 +170,53 @@ def refund_stray(ask: Ask, payment_id: str, capture_id: str, currency: str, reas
     return _accept(ask, payment_id, _digest("refund_stray", capture_id, currency), rule)
 
 
+class _Command(NamedTuple):
+    ask: Ask
+    payment_id: str
+    digest: str
+    rule: Callable[[Dossier, Origin], Operation]
+
+
 def _accept(ask: Ask, payment_id: str, digest: str, rule: Callable[[Dossier, Origin], Operation]) -> Accepted:
     """Raises Payment.DoesNotExist, Refused or Unsupported, and then has stored nothing."""
     refuse_while_recovering()
     try:
-        with transaction.atomic(), store.changing([payment_id], actor=ask.actor) as dossiers:
-            dossier = dossiers.get(payment_id)
-            if dossier is None or dossier.payment.merchant_id != ask.merchant_id:
-                raise Payment.DoesNotExist(payment_id)
-            if first := _first_request(ask, digest):
-                return Accepted(render.accepted(first), replayed=True)
-            with settling(dossier):
-                operation = rule(dossier, ask.origin)
-                requests.check_count(dossier, operation)
-                operation.idempotency_key, operation.request_digest = ask.key, digest
-                if operation.kind in (Kind.CAPTURE, Kind.REFUND):
-                    accounts.get_gateway(operation.account_id).adapter.check_amount(
-                        operation.amount, operation.currency
-                    )
+        return _store(_Command(ask, payment_id, digest, rule))
     except IntegrityError as error:
         # The key went to a request for another payment meanwhile, or the order did.
         _first_request(ask, digest)
         if not _order_was_taken(error):
             raise
-        assert dossier
-        _refuse_taken_order(ask.merchant_id, dossier.payment.order)
+        _refuse_taken_order(ask.merchant_id, Payment.objects.get(id=payment_id).order)
         return _accept(ask, payment_id, digest, rule)
+
+
+@batching.shared
+def _store(batch: Sequence[_Command]) -> list[Accepted]:
+    """One that is refused undoes them all, and the others are then run without it."""
+    payment_ids = {command.payment_id for command in batch}
+    if len(payment_ids) < len(batch):
+        # A repeat is recognised only once the first is stored.
+        raise batching.Apart
+    with transaction.atomic(), store.changing(payment_ids) as dossiers:
+        earlier = _earlier_requests([command.ask for command in batch])
+        return [_decide(command, dossiers.get(command.payment_id), earlier) for command in batch]
+
+
+def _decide(command: _Command, dossier: Dossier | None, earlier: _ByKey) -> Accepted:
+    ask = command.ask
+    if dossier is None or dossier.payment.merchant_id != ask.merchant_id:
+        raise Payment.DoesNotExist(command.payment_id)
+    if first := _same_request(earlier, ask, command.digest):
+        return Accepted(render.accepted(first), replayed=True)
+    dossier.actor = ask.actor
+    with settling(dossier):
+        operation = command.rule(dossier, ask.origin)
+        requests.check_count(dossier, operation)
+        operation.idempotency_key, operation.request_digest = ask.key, command.digest
+        if operation.kind in (Kind.CAPTURE, Kind.REFUND):
+            adapter = accounts.get_gateway(operation.account_id).adapter
+            adapter.check_amount(operation.amount, operation.currency)
     return Accepted(render.accepted(operation))
 
 
@@ -202,13 +225,29 @@ def _digest(*request: Any) -> str:
 
 
 def _first_request(ask: Ask, digest: str) -> Operation | None:
-    condition = "WHERE merchant_id = $1 AND idempotency_key = $2 AND idempotency_key <> ''"
-    for first in store.OPERATIONS.select(condition, ask.merchant_id, ask.key):
-        # One that was recovered from the shop's record has no digest.
-        if first.request_digest not in (digest, ""):
-            raise Refused("idempotency_conflict", "This Idempotency-Key was used for a different request.")
-        return first
-    return None
+    return _same_request(_earlier_requests([ask]), ask, digest)
+
+
+# One probe of the unique index for each, whatever size the table had when the plan was made.
+_UNDER_KEYS = """
+WHERE id = ANY(ARRAY(
+    SELECT (SELECT id FROM payments_operation
+            WHERE merchant_id = asked.merchant AND idempotency_key = asked.key AND idempotency_key <> '')
+    FROM unnest($1::text[], $2::text[]) asked(merchant, key)))
+"""
+
+
+def _earlier_requests(asks: Sequence[Ask]) -> _ByKey:
+    found = store.OPERATIONS.select(_UNDER_KEYS, [ask.merchant_id for ask in asks], [ask.key for ask in asks])
+    return {(each.merchant_id, each.idempotency_key): each for each in found}
+
+
+def _same_request(earlier: _ByKey, ask: Ask, digest: str) -> Operation | None:
+    first = earlier.get((ask.merchant_id, ask.key))
+    # One that was recovered from the shop's record has no digest.
+    if first and first.request_digest not in (digest, ""):
+        raise Refused("idempotency_conflict", "This Idempotency-Key was used for a different request.")
+    return first
 
 
 def _order_was_taken(error: Exception) -> bool:

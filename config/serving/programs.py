@@ -16,10 +16,15 @@ from payments import client_tokens
 
 logger = logging.getLogger(__name__)
 
-# Those that need one statement, which they share: a create, a webhook and a status read.
-_SHARING = re.compile(r"POST /v1/payments|POST /provider/webhooks/\w+|GET /v1/payments/\w+/status")
-# Two, so that one batch that waits for a lock does not stop the rest.
-SHARING_THREADS = 2
+# Two kinds of request run in batches. Those that need one statement are kept apart from commands on a
+# payment, which may wait for its lock.
+_BATCHED = (
+    re.compile(r"POST /v1/payments|POST /provider/webhooks/\w+|GET /v1/payments/\w+/status"),
+    re.compile(r"POST /v1/payments/\w+/\w+"),
+)
+_THE_REST = re.compile(".*", re.DOTALL)
+# For each kind, so that one batch that waits does not stop the rest.
+BATCHING_THREADS = 2
 BATCH = 64
 # Nearly every body is smaller. Only a few larger ones are held at once, which caps the memory of a flood.
 SMALL_BODY_BYTES = 64 * 1024
@@ -47,13 +52,11 @@ class _Request:
 class Programs:
     def __init__(self, application: Application, *, threads: int, per_caller: int) -> None:
         self._application = application
-        self._sharing = Line[_Request](per_caller=per_caller, batch=BATCH)
-        self._others = Line[_Request](per_caller=per_caller)
+        self._lines = {kind: _staffed(BATCHING_THREADS, per_caller, BATCH) for kind in _BATCHED}
+        self._lines[_THE_REST] = _staffed(threads, per_caller, 1)
         self._large_bodies = threading.Semaphore(LARGE_BODIES)
         # Only real keys and accounts get here, so it stays small.
         self._known: set[Hashable] = set()
-        for line in [self._sharing] * SHARING_THREADS + [self._others] * threads:
-            threading.Thread(target=_work, args=[line], name="api", daemon=True).start()
 
     def __call__(self, environ: dict[str, Any], start_response: Any) -> Iterable[bytes]:
         environ[ARRIVED] = time.perf_counter()
@@ -79,7 +82,7 @@ class Programs:
             io.BytesIO(body),
         )
         caller, request = _caller_of(environ), _Request(self._application, environ)
-        line = self._sharing if _SHARING.fullmatch(f"{method} {path}") else self._others
+        line = next(line for kind, line in self._lines.items() if kind.fullmatch(f"{method} {path}"))
         # Anyone can make up a name, so until one has been accepted it waits among all other strangers.
         if not line.join(caller if caller in self._known else None, request):
             return _turn_away(environ, start_response)
@@ -96,6 +99,13 @@ def _caller_of(environ: dict[str, Any]) -> Hashable:
         return environ["PATH_INFO"]
     token = "".join(environ.get("HTTP_AUTHORIZATION", "").split()[1:])
     return client_tokens.shop_of(token) if token.startswith("ct_") else hash(token)
+
+
+def _staffed(threads: int, per_caller: int, batch: int) -> Line[_Request]:
+    line = Line[_Request](per_caller=per_caller, batch=batch)
+    for _ in range(threads):
+        threading.Thread(target=_work, args=[line], name="api", daemon=True).start()
+    return line
 
 
 def _work(line: Line[_Request]) -> None:

@@ -13,7 +13,7 @@ from console.monitoring import alerts
 
 
 def build(*, threads: int, backpressure: int) -> Application:
-    # No caller can take more than half of the room, in both lines together.
+    # Even a caller who fills its share of all three lines leaves room for the others.
     programs = Programs(wsgi.application, threads=threads, per_caller=max(1, backpressure // 4))
     browsers = Browsers(wsgi.application, at_once=threads)
 

@@ -10,7 +10,7 @@ from config.serving.line import Line
 from core import db
 from core.batching import Batcher, shared
 from payments.models import Operation, Payment
-from tests.fixtures.api import refusal
+from tests.fixtures.api import Api, refusal
 from webhooks.models import Receipt
 
 
@@ -82,6 +82,49 @@ def test_nobody_is_acknowledged_when_the_shared_commit_is_lost(world):
     *answers, _ = together(creating(world), creating(world), creating(world), cut)
     assert [refusal(each) for each in answers] == [(503, "unavailable")] * 3
     assert Payment.objects.count() == 1
+
+
+def test_commands_share_one_commit_and_each_is_its_own_callers(world):
+    orders, apis = [world.paid() for _ in range(4)], [Api(world.merchant) for _ in range(4)]
+    answers = together(
+        *(
+            partial(api.post, f"{order.path}/refunds", {"amount": 100 + n})
+            for n, (order, api) in enumerate(zip(orders, apis, strict=True))
+        )
+    )
+    assert [(each.json["payment"], each.json["amount"]) for each in answers] == [
+        (order.id, 100 + n) for n, order in enumerate(orders)
+    ]
+    assert commits_in("payments_operation WHERE kind = 'refund'") == 1
+    assert [Operation.objects.get(id=each.json["id"]).actor for each in answers] == [
+        api.key.id for api in apis
+    ]
+
+
+def test_rival_repeated_and_foreign_commands_in_a_batch_end_as_they_would_alone(world, make_world):
+    other = make_world("stripe", name="Other")
+    raced, repeated, foreign, first, second = (world.paid() for _ in range(5))
+    answers = together(
+        partial(raced.ask, "refunds", amount=4000),
+        partial(raced.ask, "refunds", amount=4000),
+        partial(repeated.ask, "refunds", amount=10, key="again"),
+        partial(repeated.ask, "refunds", amount=10, key="again"),
+        partial(other.api.post, f"{foreign.path}/refunds"),
+        partial(foreign.ask, "capture"),
+        partial(first.ask, "refunds", amount=20, key="one key"),
+        partial(second.ask, "refunds", amount=20, key="one key"),
+    )
+    assert [each.status_code for each in answers] == [202, 409, 202, 202, 404, 409, 202, 409]
+    assert answers[2].json == answers[3].json and refusal(answers[7])[1] == "idempotency_conflict"
+    world.settle()
+    assert [each["refunded_amount"] for each in (raced, repeated, foreign, first, second)] == [
+        4000,
+        10,
+        0,
+        20,
+        0,
+    ]
+    assert world.at_provider()[2] == 4030
 
 
 def test_webhooks_share_one_commit_and_copies_are_stored_once(world):

@@ -36,7 +36,7 @@ def gated():
 
     def ask(key, body=b""):
         headers = {"Authorization": f"Bearer {key}"}
-        return Client(server).post("/v1/payments/pay_1/refunds", headers=headers, data=io.BytesIO(body))
+        return Client(server).post("/v1/unbatched", headers=headers, data=io.BytesIO(body))
 
     gated.open.set()
     for key in ("greedy", "quiet"):

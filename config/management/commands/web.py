@@ -18,7 +18,7 @@ from config.environment import count
 # One process serves the peak of 500 payments a second, and fewer processes gather larger batches.
 MOST_WORKERS = 4
 # A request waits only for PostgreSQL, so a few threads fill a core. Each keeps one connection.
-THREADS = 3
+THREADS = 4
 # Under a second of one worker's work. Past it a request waits a second more, and then gets a 503.
 BACKPRESSURE = 1024
 STOP_SECONDS = 10
@@ -42,7 +42,7 @@ class Command(BaseCommand):
         for name, default, meaning in (
             ("--port", 8000, "The port to listen on"),
             ("--workers", min(max(cores // 2, 1), MOST_WORKERS), "Processes"),
-            ("--threads", THREADS, "API requests, and console pages, that a process works on at once"),
+            ("--threads", THREADS, "API reads, and console pages, that a process works on at once"),
             ("--backpressure", BACKPRESSURE, "Requests that a process queues before it answers 503"),
         ):
             parser.add_argument(name, type=count, default=default, help=f"{meaning} (%(default)s).")
