@@ -14,6 +14,8 @@ from sandbox.local.service import SHARED_SETTINGS, Service
 
 # Settings that name a private server, and the folder of each.
 SERVERS = {"DATABASE_URL": "postgres", "REDIS_URL": "redis"}
+# A command in another terminal must agree with the service on these too, if they were given.
+PASSED_ON = ("CUADRE_PRIVATE_ENDPOINT_NETWORKS", "CUADRE_TRANSACTION_POOLING", "CUADRE_RELEASE")
 
 
 def run_up(home: Path, *, port: int, host: str) -> NoReturn:
@@ -27,7 +29,7 @@ def run_up(home: Path, *, port: int, host: str) -> NoReturn:
         ports = claim_ports(port, 1, host, after_a_kill=env_file.exists())
         try:
             with Service(folder, ports=ports, host=host, settings=given, log_to_files=False) as service:
-                write_env(env_file, {name: service.settings[name] for name in SHARED_SETTINGS})
+                write_env(env_file, service.settings)
                 _welcome(service, home)
                 service.supervise()
         finally:
@@ -48,7 +50,8 @@ def claim_ports(first: int, count: int, host: str, *, after_a_kill: bool) -> Por
 
 
 def _given_settings(folder: Path) -> dict[str, str]:
-    given = {name: os.environ[name] for name in SHARED_SETTINGS if os.environ.get(name, "").strip()}
+    names = (*SHARED_SETTINGS, *PASSED_ON)
+    given = {name: os.environ[name] for name in names if os.environ.get(name, "").strip()}
     for name, server in SERVERS.items():
         password = folder / server / "password"
         # A shell that sourced the last run's up.env names our own server, which is ours to start.

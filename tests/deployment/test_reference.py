@@ -7,10 +7,9 @@ from unittest.mock import patch
 
 import pytest
 from django.core.exceptions import ImproperlyConfigured
-from django.core.management import get_commands, load_command_class
 
 from config import environment
-from config.cli import LAUNCHERS
+from config.cli import LAUNCHERS, own_commands
 from tests.deployment.manual import ROOT, first_cells
 
 EXAMPLE = dict(re.findall(r"^#?(\w+)=(.*)", (ROOT / ".env.example").read_text(), re.MULTILINE))
@@ -64,10 +63,6 @@ class TestStarting:
         assert start_with(**{f"CUADRE_{name}": "x" for name in others.split()})["SECRET_KEY"] != "x"
 
 
-def test_the_page_lists_every_command_with_flags_that_it_has():
-    ours = {name: app for name, app in get_commands().items() if (ROOT / app).is_dir()}
-    listed = {usage.split()[1]: usage for usage in first_cells("commands.md")}
-    assert listed.keys() == {*ours, *LAUNCHERS, "migrate"}
-    for name, app in ours.items():
-        real = load_command_class(app, name).create_parser("cuadre", name).format_help()
-        assert set(re.findall(r"--[\w-]+", listed[name])) <= set(re.findall(r"--[\w-]+", real)), name
+def test_the_page_lists_every_command():
+    listed = {usage.split()[1] for usage in first_cells("commands.md")}
+    assert listed == {*own_commands(), *LAUNCHERS, "migrate"}

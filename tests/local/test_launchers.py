@@ -4,6 +4,7 @@ import json
 import signal
 import socket
 from contextlib import suppress
+from importlib import metadata
 
 import psutil
 import pytest
@@ -11,6 +12,7 @@ import urllib3
 
 from sandbox.local.ports import LOOPBACK, Ports
 from sandbox.local.storefront import eventually
+from tests.deployment.manual import first_cells
 
 
 def finish(process):
@@ -51,9 +53,11 @@ def test_the_demo_tells_its_stories_on_its_own_data_and_leaves_nothing_behind(cu
 def test_up_restarts_a_dead_child_keeps_its_data_through_a_kill_and_stops_everything(cuadre, home):
     spare = Ports.free()
     spare.release()
-    first = cuadre("up", "--port", spare.first)
+    first = cuadre("up", "--port", spare.first, CUADRE_PRIVATE_ENDPOINT_NETWORKS="127.0.0.0/8")
     wait_until_up(first)
-    second, setup = cuadre("up"), cuadre("setup", "--merchant", "Shop", "--json")
+    # Only the service was told that a shop may be on this machine.
+    setup = cuadre("setup", "--merchant", "Shop", "--endpoint", f"http://{LOOPBACK}:1/events", "--json")
+    second = cuadre("up")
     assert "already running" in finish(second)[1]
     key = json.loads(finish(setup)[1])["api_key"]
     for secret in ("up.env", "up/secret.key", "up/encryption.key", "up/postgres/password"):
@@ -88,6 +92,16 @@ def test_a_port_in_use_is_named(cuadre, command):
         status, output = finish(cuadre(command, "--port", port))
     assert status == 1
     assert f"Cannot listen on port {port}" in output
+
+
+def test_with_nothing_running_a_command_says_so_and_the_help_lists_only_ours(cuadre, home):
+    setup, listing, version = cuadre("setup"), cuadre(), cuadre("--version")
+
+    status, output = finish(setup)
+    assert (status, f"nothing is running in {home}" in output) == (1, True)
+    listed = {line.split()[0] for line in finish(listing)[1].splitlines() if line.startswith("  ")}
+    assert listed == {usage.split()[1] for usage in first_cells("commands.md")}
+    assert finish(version) == (0, f"cuadre {metadata.version('cuadre')}\n")
 
 
 def test_up_names_a_wrong_setting(cuadre):
