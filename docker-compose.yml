@@ -6,7 +6,7 @@ x-cuadre: &cuadre
   # Any other setting in .env reaches Cuadre too.
   env_file: [{ path: .env, required: false }]
   environment:
-    CUADRE_URL: ${CUADRE_URL:-http://127.0.0.1:8000}
+    CUADRE_URL: ${CUADRE_URL:-http://127.0.0.1:${CUADRE_PORT:-8000}}
     CUADRE_SECRET_KEY: ${CUADRE_SECRET_KEY:?set it in .env}
     CUADRE_ENCRYPTION_KEYS: ${CUADRE_ENCRYPTION_KEYS:?set it in .env}
     DATABASE_URL: postgres://cuadre:${POSTGRES_PASSWORD:?set it in .env}@postgres:5432/cuadre

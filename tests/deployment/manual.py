@@ -15,3 +15,9 @@ def blocks(name, language):
 def first_cells(name):
     """What is in code type in the first column of each table."""
     return re.findall(r"^\| `([^`]+)`", page(name), re.MULTILINE)
+
+
+def block(name, containing):
+    """The one shell example on a page that has these words."""
+    [found] = [each for each in blocks(name, "sh") if containing in each]
+    return found
