@@ -6,10 +6,12 @@ from unittest.mock import patch
 import psycopg
 import pytest
 from django.contrib.auth.models import Group, Permission, User
+from django.core.exceptions import ValidationError
 from django.test import Client
 
 from console import access, tallies
 from console.access import ROLES, Can
+from console.staff import save_member
 from core import recent
 from core.models import AuditEntry
 from tests.deployment.manual import ROOT
@@ -71,7 +73,8 @@ def test_every_other_permission_together_opens_no_page_and_changes_nothing(strip
         send = lacking[page.needs].post if page.takes_post else lacking[page.needs].get
         assert send(address(page, ids), given).status_code == 403, page.name
     assert rows_written() == before
-    assert "Oldest unprocessed" not in text_of(lacking[Can.VIEW_PAYMENTS,].get(url("index")))
+    first_page = text_of(lacking[Can.VIEW_PAYMENTS,].get(url("index")))
+    assert "Oldest unprocessed" not in first_page and "Overdue cases" not in first_page
 
 
 def test_an_auditor_has_no_action_but_their_own_recovery_codes(db):
@@ -170,6 +173,16 @@ def test_a_limited_administrator_cannot_widen_anyones_reach(make_world, staff):
     new = {"username": "eva", "new_password": "plenty long enough", "roles": "support", "reason": "Hired."}
     for merchants in (["all"], [theirs.id], [ours.id, theirs.id], []):
         assert client.post(url("new_member"), new | {"merchants": merchants}).status_code == 200
+    with pytest.raises(ValidationError, match="only merchants that you have"):
+        save_member(
+            User(username="eva"),
+            roles=[],
+            extras=[],
+            merchant_ids=None,
+            password="",
+            manager=client.user,
+            reason="x",
+        )
     assert not User.objects.filter(username="eva").exists()
 
     assert client.post(url("new_member"), new | {"merchants": ours.id, "is_active": "on"}).status_code == 302

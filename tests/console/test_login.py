@@ -1,6 +1,7 @@
 from base64 import b32decode
 
 import pytest
+from django.core.exceptions import ValidationError
 from django.core.management import call_command
 from django.test import Client
 from django_otp.oath import totp
@@ -59,8 +60,20 @@ def test_each_session_is_offered_its_own_key_and_only_one_enrols(db):
     first, second = with_password(), with_password()
     codes = [f"{totp(b32decode(each.answer.context['key'].replace(' ', ''))):06}" for each in (first, second)]
     assert first.answer.context["key"] != second.answer.context["key"]
-    assert not gets_in("12345", first)
+    assert not gets_in("12345", first) and not gets_in(codes[1], first)
     assert gets_in(codes[0], first) and not gets_in(codes[1], second)
+
+
+def test_an_enrolment_that_lost_the_race_adds_no_second_device(ana):
+    key = default_key()
+    with pytest.raises(ValidationError, match="already enrolled"):
+        two_factor.enrol(ana, key, f"{totp(bytes.fromhex(key)):06}")
+
+
+def test_a_session_key_that_was_seen_before_the_code_is_worthless_after_it(ana):
+    client, onlooker = with_password(), Client()
+    onlooker.cookies["sessionid"] = client.session.session_key
+    assert gets_in(ana.code(), client) and onlooker.get(url("payments")).status_code == 302
 
 
 def test_a_reset_ends_the_lost_device_its_codes_and_its_sessions(ana):
@@ -76,6 +89,8 @@ def test_a_reset_ends_the_lost_device_its_codes_and_its_sessions(ana):
 def test_new_recovery_codes_end_the_old_ones(ana, clock):
     client = with_password()
     assert gets_in(ana.recovery_codes[0], client)
+    assert "codes" not in client.post(url("recovery_codes"), {"code": "000000"}).context
+    clock.shift(60)
     [new, *_] = client.post(url("recovery_codes"), {"code": ana.code()}).context["codes"]
     assert gets_in(new) and not gets_in(ana.recovery_codes[1])
 

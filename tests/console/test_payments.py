@@ -9,6 +9,7 @@ from core import approvals
 from core.models import Approval, AuditEntry, Lane
 from payments.models import Effect, Operation
 from payments.providers import transport
+from tests.fixtures.cases import failing_mail
 from tests.fixtures.console import confirm, hidden_fields, submit, text_of, url
 from tests.fixtures.world import at_once, captured, refunded
 from webhooks.models import Receipt
@@ -173,6 +174,15 @@ def test_a_delivery_is_sent_again_under_its_event_id(stripe_world, staff):
     stripe_world.settle()
     first, second = stripe_world.shop.events(order.id)
     assert first == second and AuditEntry.objects.get(action="delivery.resend").reason == "The shop lost it."
+
+
+def test_a_mail_that_may_have_left_is_not_sent_again_outside_its_case(stripe_world, staff):
+    with failing_mail(stripe_world, TimeoutError()):
+        stripe_world.paid(customer_email="ana@example.com")
+    mail = Effect.objects.get(target=Effect.MAIL)
+    refused = submit(staff("operator"), url("resend_delivery", mail.id), reason="She asked.")
+    assert "Only a mail that was skipped" in text_of(refused)
+    assert Effect.objects.get(id=mail.id).status == mail.status == "uncertain"
 
 
 def test_a_payload_is_shown_only_for_a_reason_that_is_recorded(stripe_world, staff):

@@ -8,7 +8,7 @@ from core import remedies
 from core.cases import CaseDraft, open_cases
 from core.models import Approval, Case, CaseComment
 from tests.fixtures.cases import bad_release, short_capture, silently_paid, strangers_charge
-from tests.fixtures.console import make_user, url
+from tests.fixtures.console import log_in, make_user, url
 
 
 @pytest.fixture
@@ -49,6 +49,14 @@ def test_another_merchants_staff_meet_none_of_it(world, make_world, staff, desk,
     assert Approval.objects.get().status == "pending"
 
 
+def test_whoever_cannot_approve_sees_only_their_own_requests(world, staff, desk):
+    short_capture(world)
+    request = desk.prepare("ship")().approval
+    for client, sees in ((log_in(desk.ana), True), (staff("finance"), True), (staff("operator"), False)):
+        assert (request.id in client.get(url("approvals")).text) is sees
+        assert client.get(url("approval", request.id)).status_code == (200 if sees else 404)
+
+
 def test_a_stale_page_changes_nothing_and_says_so(world, staff):
     strangers_charge(world)
     case = Case.objects.get()
@@ -84,7 +92,9 @@ def test_another_queue_has_the_same_pages_under_its_own_permissions(world, staff
         case.id in finance.get(url("cases")).text,
     ) == (True, False)
     assert "<td>1.250 KWD</td><td>500 JPY</td>" in finance.get(url("case", case.id)).text
-    assert staff("support").get(url("case", case.id)).status_code == 403
+    support = staff("support")
+    assert support.get(url("case", case.id)).status_code == 403
+    assert [case.id in client.get(url("index")).text for client in (finance, support)] == [True, False]
 
 
 def test_pages_take_no_more_queries_as_cases_and_steps_grow(world, staff, desk):

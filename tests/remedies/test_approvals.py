@@ -51,7 +51,7 @@ def test_nothing_happens_until_someone_else_approves_and_both_are_audited(world,
     click = desk.prepare("ship", operator=boss)
     request = click().approval
     assert click().approval == request
-    with pytest.raises(NotPermitted, match="someone else"):
+    with pytest.raises(NotPermitted, match="You asked for this"):
         approvals.approve(request.id, operator=boss)
     with pytest.raises(NotPermitted):
         approvals.approve(request.id, operator=desk.ana)
@@ -114,6 +114,17 @@ def test_a_rejected_request_never_runs(world, desk):
     with pytest.raises(Stale, match="already rejected"):
         approvals.approve(request.id, operator=desk.berta)
     assert world.cases() == ["amount_conflict"]
+
+
+def test_only_an_approver_of_that_merchant_decides_anothers_request(world, desk):
+    short_capture(world)
+    request = desk.prepare("ship")().approval
+    for outsider in (make_user("operator"), make_user("finance", merchants=[])):
+        for decide in (approvals.approve, approvals.decline):
+            with pytest.raises(NotPermitted):
+                decide(request.id, operator=outsider, note="Trying.")
+    approvals.decline(request.id, operator=desk.ana, note="I was wrong.")
+    assert Approval.objects.get().status == "withdrawn"
 
 
 def test_a_one_person_shop_turns_approvals_off_in_the_audit_log(world, desk):
