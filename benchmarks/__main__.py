@@ -7,6 +7,7 @@ import uvloop
 
 from benchmarks import interfaces, payments, upkeep
 from benchmarks.bench import Bench, running
+from core.collector import settle_collector
 from sandbox.local.playground import Playground
 
 CASES = "SELECT count(*) FROM core_case"
@@ -56,6 +57,8 @@ def main() -> None:
     if unknown := set(options.parts) - {*PARTS, "all"}:
         parser.error(f"there is no part named {', '.join(unknown)}")
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+    # A pause of the load would count as the service's latency.
+    settle_collector()
     with running(options.history) as service:
         misses = uvloop.run(measure(service, options))
     sys.exit(1 if misses else 0)

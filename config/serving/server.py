@@ -1,6 +1,5 @@
 """Puts one web process together."""
 
-import gc
 from collections.abc import Iterable
 from typing import Any
 
@@ -10,6 +9,7 @@ from config.serving.browsers import Browsers
 from config.serving.observed import Application
 from config.serving.programs import Programs
 from console.monitoring import alerts
+from core.collector import settle_collector
 
 
 def build(*, threads: int, backpressure: int) -> Application:
@@ -28,6 +28,5 @@ def build(*, threads: int, backpressure: int) -> Application:
 
     alerts.watch_from_this_process()
     bodies.watch_from_this_process()
-    # What start-up made lives for good, and a full collection would stall requests to find that out again.
-    gc.freeze()
+    settle_collector()
     return serve

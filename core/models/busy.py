@@ -13,7 +13,7 @@ class Busy(models.Model):
         abstract = True
 
     def __init__(self, *args: Any, **values: Any) -> None:
-        plain, made = _defaults(type(self))  # type: ignore[arg-type]
+        plain, made = _defaults(type(self))
         if args or not values.keys() <= plain.keys():
             super().__init__(*args, **values)
         else:

@@ -80,13 +80,14 @@ class Process:
             return
         self.kill()  # the children that a dead parent left behind
         with self.log.open("ab") if self.log else nullcontext() as output:
-            # In a session of its own, so that Ctrl-C reaches only the launcher, which stops things in order.
+            # In a group of its own, so that Ctrl-C reaches only the launcher, which stops things in order.
+            # Not a session: Linux shares the cores equally between those, whatever a process's priority.
             child = subprocess.Popen(
                 self.command,
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
-                start_new_session=True,
+                process_group=0,
                 **self.options,
             )
         self._running = child, Watchdog(_STOP_ORPHAN, child.pid, self.stop_signal.name.removeprefix("SIG"))

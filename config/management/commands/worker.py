@@ -1,4 +1,3 @@
-import gc
 import os
 import sys
 from argparse import ArgumentParser
@@ -8,11 +7,14 @@ from django.conf import settings
 from django.core.management.base import BaseCommand
 
 from config.celery import app
+from core.collector import settle_collector
 from core.models import Lane
 
 UPKEEP = "upkeep"
 # Two, so that one slow chore does not hold up the sweep for missed wake-ups.
 UPKEEP_SLOTS = 2
+# Where they share cores, a request goes before a job: somebody is waiting for it.
+NICENESS = 10
 
 
 class Command(BaseCommand):
@@ -44,7 +46,7 @@ class Command(BaseCommand):
             loglevel="WARNING",
             quiet=True,
         )
-        # The pool then shares what start-up made, and never stalls to search it for garbage.
-        gc.freeze()
+        settle_collector()
+        os.nice(NICENESS)
         worker.start()
         sys.exit(worker.exitcode)

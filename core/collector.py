@@ -1,0 +1,12 @@
+"""Python's garbage collector, set for a process that serves for long."""
+
+import gc
+
+# Above what a batch allocates, so that its objects are freed by their counts before they are ever searched.
+YOUNG_OBJECTS = 20_000
+
+
+def settle_collector() -> None:
+    """Call it after start-up. What that made lives for good, and forked processes then share it."""
+    gc.freeze()
+    gc.set_threshold(YOUNG_OBJECTS)
