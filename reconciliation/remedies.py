@@ -76,6 +76,7 @@ class ImportOperation(_Repair):
         if case.payment_id:
             will.append("Tell the shop what changes. Money that does not fit the order is held as stray.")
         else:
+            repairs.require_not_ours(subject)
             order = repairs.imported_order(subject.row)
             will.append(f"Create a captured payment for the order “{order}”, and tell the shop of it.")
         return Preview(will=will, will_not=["Send anything to the provider."], needs_approval=True)

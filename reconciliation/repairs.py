@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from datetime import date
+from datetime import date, timedelta
 from functools import cached_property
 
 from django.db.models import F
@@ -20,6 +20,7 @@ from payments import store, tags
 from payments.apply import Evidence, apply
 from payments.models import Kind as Did
 from payments.models import Operation, Origin, Payment
+from payments.models.operation import OPEN
 from payments.providers.facts import Fact, Outcome
 from payments.rules.dossier import Dossier, Source
 from payments.rules.money import DIRECTION
@@ -160,6 +161,27 @@ def fact_to_import(subject: Subject) -> Fact | None:
 def imported_order(row: ReportRow) -> str:
     """A name that no real order has, so that a shop ships nothing for it."""
     return f"imported-{row.payment_reference or row.reference}"
+
+
+def require_not_ours(subject: Subject) -> None:
+    """An unanswered attempt's notice bears its tag, so it would be booked beside a payment made for its row."""
+    row = subject.row
+    if row.tag or row.payment_tag:
+        return
+    unanswered = Operation.objects.filter(
+        OPEN,
+        kind=Did.AUTHORIZE,
+        account=subject.account,
+        provider_reference="",
+        currency=row.payment_currency,
+        amount=row.payment_amount,
+        # A day's margin covers the report's time zone.
+        first_sent_at__date__lte=row.day + timedelta(days=1),
+    )
+    if attempt := unanswered.first():
+        raise Refused(
+            f"This may be the charge of {attempt.payment_id}, which has no result yet. Settle that first."
+        )
 
 
 def import_operation(subject: Subject, fact: Fact, actor: str) -> None:

@@ -2,6 +2,7 @@
 
 import pytest
 
+from core.operators import Refused
 from ledger.models import Journal
 from payments.providers.facts import About, Outcome
 from reconciliation.models import Match
@@ -46,6 +47,18 @@ def test_a_row_that_named_no_payment_of_ours_is_booked_once_when_a_webhook_claim
 
     assert world.balances() == {"processor_receivable": 7200, "merchant_payable": 7200}
     assert not Match.objects.exclude(outside_payment="").exists()
+
+
+def test_a_charge_that_may_be_an_unanswered_attempts_is_not_imported_as_another_payment(stripe_world, desk):
+    world = stripe_world
+    order = silently_sent(world)
+    books.take(world, books.write_rows([books.stripe_row("a", "72.00", payment_intent_id=order.reference)]))
+    with pytest.raises(Refused, match=order.id):
+        desk.preview("import_operation")
+
+    world.settle()
+    books.look_again(world)
+    assert (world.balances()["merchant_payable"], world.cases()) == (7200, [])
 
 
 def test_a_compensated_difference_is_taken_back_once_the_providers_figure_is_booked(stripe_world, desk):
