@@ -28,8 +28,11 @@ def application(environ: dict[str, Any], start_response: Any) -> Iterable[bytes]
         return browser_application(environ, start_response)
     response = _respond(WSGIRequest(environ))
     if response.status_code >= 500:
-        # The connection may be broken, or be to a server that is no longer the primary.
-        connections["default"].close()
+        connection = connections["default"]
+        # It may be broken, or be to a server that is no longer the primary, which a rollback makes Django
+        # forget. A 503 from elsewhere keeps it: anyone can cause one, by naming an unknown certificate.
+        if response.status_code == 500 or connection.errors_occurred or environ["PATH_INFO"] == "/readyz":
+            connection.close()
     start_response(f"{response.status_code} {response.reason_phrase}", list(response.items()))
     return [response.content]
 

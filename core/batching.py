@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
-from django.db import connections
+from django.db import InterfaceError, OperationalError, connections
 from greenlet import getcurrent, greenlet
 
 A = TypeVar("A")
@@ -35,7 +35,11 @@ class _Member(greenlet):
 
 
 def shared(step: Callable[[Sequence[A]], Sequence[R]]) -> Callable[[A], R]:
-    """Call a step with one item, though it takes many. It must fail whole: one statement, or a transaction."""
+    """Call a step with one item, though it takes many.
+
+    It must fail whole, as one statement or a transaction does. It must also recognise what it has stored,
+    since it may be run again after a commit whose answer was lost.
+    """
 
     def call(item: A) -> R:
         member = getcurrent()
@@ -75,8 +79,7 @@ def _run(step: _Step, members: Sequence[tuple[_Member, Any]]) -> list[_Resume]:
     try:
         results = step([item for _, item in members])
     except Exception as error:
-        link = connections["default"].connection
-        if len(members) == 1 or link is None or link.closed:
+        if len(members) == 1 or _database_is_lost(error):
             return [(member, partial(member.throw, error)) for member, _ in members]
     else:
         return [
@@ -85,3 +88,8 @@ def _run(step: _Step, members: Sequence[tuple[_Member, Any]]) -> list[_Resume]:
         ]
     half = len(members) // 2
     return _run(step, members[:half]) + _run(step, members[half:])
+
+
+def _database_is_lost(error: Exception) -> bool:
+    link = connections["default"].connection
+    return isinstance(error, OperationalError | InterfaceError) and (link is None or link.closed)

@@ -95,7 +95,7 @@ def read_for_rehearsal(payment_id: str) -> Dossier:
 def insert(dossiers: Sequence[Dossier]) -> list[None]:
     """A new payment, with its first attempt and the job that sends it."""
     # In one order, so that two processes that were sent the same requests do not deadlock.
-    ordered = sorted(dossiers, key=lambda dossier: dossier.payment.order)
+    ordered = sorted(dossiers, key=lambda dossier: (dossier.payment.order, dossier.payment.merchant_id))
     queue.enqueue(
         [send_job(dossier, dossier.attempt) for dossier in ordered],
         PAYMENTS.inserting(dossier.payment for dossier in ordered),
@@ -106,20 +106,35 @@ def insert(dossiers: Sequence[Dossier]) -> list[None]:
 
 @contextmanager
 def changing(
-    payment_ids: Collection[str], *, actor: str = "system", jobs_in_hand: Collection[str] = ()
+    payment_ids: Collection[str],
+    *,
+    actor: str = "system",
+    jobs_in_hand: Collection[str] = (),
+    wait_ms: int | None = None,
 ) -> Iterator[dict[str, Dossier]]:
-    """Lock payments, let the rules change their dossiers, and write the difference."""
+    """Lock payments, let the rules change their dossiers, and write the difference.
+
+    With `wait_ms`, any lock that the transaction waits longer for raises OperationalError.
+    """
     with transaction.atomic(savepoint=False):
-        dossiers = _lock(sorted(set(payment_ids)), actor)
+        dossiers = _lock(sorted(set(payment_ids)), actor, wait_ms)
         loaded = [_Loaded(dossier) for dossier in dossiers.values()]
         yield dossiers
         _save(loaded, jobs_in_hand)
 
 
-def _lock(payment_ids: list[str], actor: str) -> dict[str, Dossier]:
+_LOCK = "WHERE id = ANY($1) ORDER BY id FOR NO KEY UPDATE"
+# The subquery runs once, before any row is locked, which saves a statement.
+_LOCK_WITHIN = _LOCK.replace("ORDER", "AND (SELECT set_config('lock_timeout', $2, true)) <> '' ORDER")
+
+
+def _lock(payment_ids: list[str], actor: str, wait_ms: int | None) -> dict[str, Dossier]:
     if not payment_ids:
         return {}
-    payments = PAYMENTS.select("WHERE id = ANY($1) ORDER BY id FOR NO KEY UPDATE", payment_ids)
+    if wait_ms:
+        payments = PAYMENTS.select(_LOCK_WITHIN, payment_ids, str(wait_ms))
+    else:
+        payments = PAYMENTS.select(_LOCK, payment_ids)
     now = timezone.now()
     dossiers = {payment.id: Dossier(payment, [], now, provider_of, actor=actor) for payment in payments}
     # A statement of its own, so that it sees whatever the lock's last holder committed.

@@ -1,5 +1,6 @@
 """Serves the console on the server's own threads, a few at a time, since each needs a connection."""
 
+import threading
 from collections.abc import Iterable, Iterator
 from queue import LifoQueue
 from typing import Any
@@ -10,8 +11,10 @@ from config.serving.observed import Application
 
 
 class Browsers:
-    def __init__(self, application: Application, *, at_once: int) -> None:
+    def __init__(self, application: Application, *, at_once: int, waiting: int) -> None:
         self._application = application
+        # Each that waits holds one of the server's threads, which payments need too.
+        self._room = threading.Semaphore(at_once + waiting)
         # Last in, first out, so that a quiet console opens only one of them.
         self._spare: LifoQueue[Any] = LifoQueue()
         for _ in range(at_once):
@@ -20,6 +23,9 @@ class Browsers:
             self._spare.put(connection)
 
     def __call__(self, environ: dict[str, Any], start_response: Any) -> Iterable[bytes]:
+        if not self._room.acquire(blocking=False):
+            start_response("503 Service Unavailable", [("Content-Type", "text/plain"), ("Retry-After", "1")])
+            return [b"The console is busy. Try again in a moment."]
         chunks = self._serve(environ, start_response)
         # The server wants the status before it asks for the first chunk.
         next(chunks)
@@ -37,4 +43,5 @@ class Browsers:
                 response.close()
         finally:
             self._spare.put(connection)
+            self._room.release()
             del connections["default"]

@@ -54,7 +54,8 @@ class Programs:
         self._application = application
         self._lines = {kind: _staffed(BATCHING_THREADS, per_caller, BATCH) for kind in _BATCHED}
         self._lines[_THE_REST] = _staffed(threads, per_caller, 1)
-        self._large_bodies = threading.Semaphore(LARGE_BODIES)
+        # By whether the caller is known, so that strangers cannot use up the room of the others.
+        self._large_bodies = {known: threading.Semaphore(LARGE_BODIES) for known in (True, False)}
         # Only real keys and accounts get here, so it stays small.
         self._known: set[Hashable] = set()
 
@@ -68,12 +69,13 @@ class Programs:
         body = read(SMALL_BODY_BYTES) if wanted else b""
         if len(body) < SMALL_BODY_BYTES:
             return self._wait_in_line(environ, body, start_response)
-        if not self._large_bodies.acquire(blocking=False):
+        room = self._large_bodies[_caller_of(environ) in self._known]
+        if not room.acquire(blocking=False):
             return _turn_away(environ, start_response)
         try:
             return self._wait_in_line(environ, body + read(MAX_BODY_BYTES + 1 - len(body)), start_response)
         finally:
-            self._large_bodies.release()
+            room.release()
 
     def _wait_in_line(self, environ: dict[str, Any], body: bytes, start_response: Any) -> Iterable[bytes]:
         method, path, environ["wsgi.input"] = (
@@ -87,7 +89,8 @@ class Programs:
         if not line.join(caller if caller in self._known else None, request):
             return _turn_away(environ, start_response)
         request.unanswered.acquire()
-        if request.head[0].startswith("2") and method != "OPTIONS":
+        # Not 204, which a browser's preflight gets with no credential.
+        if request.head[0].startswith(("200", "201", "202")):
             self._known.add(caller)
         start_response(*request.head)
         return request.body
@@ -114,7 +117,8 @@ def _work(line: Line[_Request]) -> None:
         requests = line.take()
         try:
             batcher.run(request.run for request in requests)
-        except Exception:
+        except BaseException:
+            # A panic in a library's Rust is no Exception, and nothing would replace this thread.
             logger.exception("a batch of requests failed")
         for request in requests:
             request.unanswered.release()

@@ -15,15 +15,19 @@ from core.collector import settle_collector
 def build(*, threads: int, backpressure: int) -> Application:
     # Even a caller who fills its share of all three lines leaves room for the others.
     programs = Programs(wsgi.application, threads=threads, per_caller=max(1, backpressure // 4))
-    browsers = Browsers(wsgi.application, at_once=threads)
+    browsers = Browsers(wsgi.application, at_once=threads, waiting=max(1, backpressure // 8))
 
     def serve(environ: dict[str, Any], start_response: Any) -> Iterable[bytes]:
         path = environ["PATH_INFO"]
         if path == "/healthz":
             # It needs no connection, and must not wait behind requests that wait for the database.
             return wsgi.application(environ, start_response)
-        if environ["REQUEST_METHOD"] != "GET":
+        # Django takes a method in either case, so all that comes before it must see the same one.
+        method = environ["REQUEST_METHOD"] = environ["REQUEST_METHOD"].upper()
+        if method != "GET":
             environ["wsgi.input"] = bodies.TimedBody(environ)
+        # The server allows any number of zeros in front, and `int` does not.
+        environ["CONTENT_LENGTH"] = environ.get("CONTENT_LENGTH", "").lstrip("0")
         return (programs if path.startswith(machine_urls.PREFIXES) else browsers)(environ, start_response)
 
     alerts.watch_from_this_process()

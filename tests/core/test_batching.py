@@ -1,16 +1,21 @@
 """Requests that share a statement get the answers that they would have got alone."""
 
+from collections import Counter
+from datetime import datetime
 from functools import partial
 
 import pytest
-from django.db import connection, transaction
+from django.db import OperationalError, connection, connections, transaction
+from django.db.models import Model
 
 from config.serving import line
 from config.serving.line import Line
 from core import db
 from core.batching import Batcher, shared
+from payments import commands
 from payments.models import Operation, Payment
 from tests.fixtures.api import Api, refusal
+from webhooks import measures
 from webhooks.models import Receipt
 
 
@@ -127,7 +132,83 @@ def test_rival_repeated_and_foreign_commands_in_a_batch_end_as_they_would_alone(
     assert world.at_provider()[2] == 4030
 
 
-def test_webhooks_share_one_commit_and_copies_are_stored_once(world):
+def test_repeats_are_told_apart_on_a_thread_that_has_no_connection_yet(world):
+    order = world.paid()
+    refund = partial(order.ask, "refunds", amount=10, key="again")
+    *answers, _ = together(refund, refund, connection.close)
+    assert [each.status_code for each in answers] == [202, 202]
+    assert len(order.operations("refund")) == 1
+
+
+def test_commands_are_stored_once_when_the_answer_to_their_commit_is_lost(world, monkeypatch):
+    orders, link = [world.paid() for _ in range(3)], connections["default"]
+
+    def commit_unheard():
+        monkeypatch.undo()
+        link.commit()
+        link.connection.close()
+        raise OperationalError
+
+    monkeypatch.setattr(link, "commit", commit_unheard)
+    answers = together(*(partial(order.ask, "refunds", amount=10) for order in orders))
+    assert [[each.json["id"]] for each in answers] == [
+        list(Operation.objects.filter(payment=order.id, kind="refund").values_list("id", flat=True))
+        for order in orders
+    ]
+
+
+def test_a_lost_database_is_not_tried_again_for_each_half(db):
+    tries = []
+
+    @shared
+    def step(items):
+        tries.append(items)
+        connection.close()
+        raise OperationalError
+
+    together(*[partial(pytest.raises, OperationalError, step, 0)] * 4)
+    assert len(tries) == 1
+
+
+def test_a_payment_that_stays_locked_holds_up_only_its_own_command(world, monkeypatch):
+    monkeypatch.setattr(commands, "LONE_WAIT_MS", 100)
+    orders, holder = [world.paid() for _ in range(3)], connection.copy()
+    refunds = [partial(order.ask, "refunds", amount=10, key=order.id) for order in orders]
+    with holder.cursor() as cursor:
+        # So that the test ends even if the command would wait for ever.
+        cursor.execute("SET idle_in_transaction_session_timeout = '10s'; BEGIN")
+        cursor.execute("SELECT FROM payments_payment WHERE id = %s FOR NO KEY UPDATE", [orders[1].id])
+    answers = together(*refunds)
+    holder.close()
+
+    assert [each.status_code for each in answers] == [202, 503, 202]
+    monkeypatch.undo()
+    assert refunds[1]().status_code == 202
+    assert db.run("SHOW lock_timeout") == [("0",)]
+
+
+def test_a_connection_that_can_no_longer_write_is_replaced(world):
+    order = world.paid()
+    world.create(capture="automatic")
+    world.work("calls")
+    webhook = partial(world.post_webhook, world.webhooks()[-1])
+    for request in (creating(world), partial(order.ask, "refunds", amount=1), webhook):
+        db.run("SET default_transaction_read_only = on")
+        assert together(request)[0].status_code >= 500
+        assert together(request)[0].status_code < 300
+
+
+def test_a_503_that_is_not_the_databases_keeps_the_shared_connection(world, settings):
+    world.create()
+    before, settings.HOLD = db.run("SELECT pg_backend_pid()"), True
+    connection.errors_occurred = False
+    assert refusal(creating(world)()) == (503, "recovering")
+    assert db.run("SELECT pg_backend_pid()") == before
+
+
+def test_webhooks_share_one_commit_and_copies_are_stored_once(world, monkeypatch):
+    counted = Counter()
+    monkeypatch.setattr(measures, "arrived", lambda _, outcome, count: counted.update({outcome: count}))
     for _ in range(3):
         world.create(capture="automatic")
     world.work("calls")
@@ -135,6 +216,7 @@ def test_webhooks_share_one_commit_and_copies_are_stored_once(world):
     answers = together(*(partial(world.post_webhook, each) for each in deliveries * 2))
 
     assert {each.status_code for each in answers} == {200}
+    assert counted == {"stored": len(deliveries), "duplicate": len(deliveries)}
     assert (Receipt.objects.count(), commits_in("webhooks_receipt")) == (len(deliveries), 1)
     assert db.run("SELECT count(*) FROM core_job WHERE lane = 'receipts'") == [(len(deliveries),)]
 
@@ -148,6 +230,17 @@ def test_status_reads_that_share_a_query_see_only_their_own(world, make_world):
         partial(world.api.get, f"{fresh.path}/status"),
     )
     assert [each.json["status"] for each in answers] == ["captured", 404, 404, "created"]
+
+
+@pytest.mark.parametrize("model", [Payment, Operation])
+def test_a_busy_model_has_djangos_defaults_and_shares_none(model):
+    quick, other, general = model(), model(), object.__new__(model)
+    Model.__init__(general)
+    for name, value in vars(general).items():
+        if name != "_state" and not isinstance(value, datetime):
+            assert vars(quick)[name] == value
+        if isinstance(value, dict | list):
+            assert vars(quick)[name] is not vars(other)[name]
 
 
 def test_a_step_in_a_transaction_is_not_shared(db):

@@ -54,6 +54,14 @@ def test_a_merchant_past_its_rate_is_told_when_to_return_and_no_other_is_touched
     assert again.status_code == 201 and "Idempotent-Replayed" not in again.headers
 
 
+def test_a_client_token_cannot_be_moved_to_another_shops_place_in_line(world):
+    order = world.create()
+    token = order["client_token"]
+    for sent, status in ((token, 200), (f"{token.rpartition('_')[0]}_elsewhere", 401)):
+        buyer = {"Authorization": f"Bearer {sent}"}
+        assert world.api.request("GET", f"{order.path}/status", buyer).status_code == status
+
+
 def test_a_page_costs_its_items_and_a_buyer_uses_none_of_the_merchants_reads(world, monkeypatch, seconds):
     orders = [world.create() for _ in range(6)]
     buyer = {"Authorization": f"Bearer {orders[0]['client_token']}"}
@@ -211,3 +219,19 @@ def test_bodies_that_stall_on_every_thread_are_hung_up_on_and_move_no_money(worl
         urllib3.request("GET", f"{web.url}/readyz", headers={"X": "x" * 200_000}, retries=False).status == 431
     )
     assert order.operations("refund") == []
+
+
+def test_an_oddly_framed_refund_is_for_the_amount_in_its_body(world, web):
+    order, body = world.paid(), '{"amount":1}'
+    chunks = f"3\r\n{body[:3]}\r\n9\r\n{body[3:]}\r\n0\r\n\r\n"
+    odd = [
+        ("post", f"Content-Length: 12\r\n\r\n{body}"),
+        ("POST", f"Content-Length: {'0' * 5000}12\r\n\r\n{body}"),
+        ("POST", f"Content-Length: 0\r\nTransfer-Encoding: chunked\r\n\r\n{chunks}"),
+    ]
+    for key, (method, rest) in enumerate(odd):
+        head = f"{method} {order.path}/refunds HTTP/1.1\r\nHost: x\r\nIdempotency-Key: {key}\r\n"
+        with socket.create_connection(("127.0.0.1", web.port), timeout=60) as link:
+            link.sendall(f"{head}Authorization: Bearer {world.api.token}\r\n{rest}".encode())
+            assert link.recv(100)[:12] == b"HTTP/1.1 202"
+    assert order["pending_refund_amount"] == len(odd)
