@@ -88,7 +88,7 @@ Take a payment yourself:
     -H 'Idempotency-Key: my-first' -H 'Content-Type: application/json' \\
     -d '{{"order": "MY-1", "amount": 2500, "currency": "EUR", "payment_method": "pm_card_visa",
          "capture": "automatic"}}'
-  curl '{playground.shop_url}/shipments?order=MY-1'
+  sleep 2; curl '{playground.shop_url}/shipments?order=MY-1'
 
 Its keys and addresses, for a shell:
 

@@ -147,9 +147,6 @@ class Service:
     def cuadre(self, *arguments: str) -> subprocess.CompletedProcess[str]:
         return self.run(CUADRE, *arguments)
 
-    def pids(self) -> dict[str, list[int]]:
-        return {role: process.pids() for role, process in self.processes.items()}
-
     def revive(self) -> None:
         """Launch again whatever is not running. Nothing else does, so a killed process stays dead."""
         for role, process in self.processes.items():
