@@ -25,7 +25,9 @@ def take_back_repairs(account: ProviderAccount, actor: str) -> int:
     for source_key in Repair.objects.filter(account=account).values_list("source_key", flat=True):
         word, _, name = source_key.partition(":")
         subjects[word].append(name)
-    rows = Match.objects.filter(row__in=subjects["row"]).exclude(mismatch=Mismatch.UNBALANCED_LEDGER)
+    rows = Match.objects.filter(row__in=[int(name) for name in subjects["row"]]).exclude(
+        mismatch=Mismatch.UNBALANCED_LEDGER
+    )
     matches = list(rows.select_related("row").order_by("row_id"))
     row_ids = [*_match_late(account, matches), *_with_confirmed_figure(matches)]
     keys = [key for row_id in row_ids for key in (f"repair:row:{row_id}", f"rows:{row_id}:outside_activity")]
