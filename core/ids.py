@@ -24,7 +24,3 @@ def derived_id(prefix: str, parent_id: str, name: str) -> str:
     """The same id for the same parent and name. It has the parent's time, so it is near the warm end too."""
     digest = hashlib.sha256(f"{parent_id}:{name}".encode()).hexdigest()
     return f"{prefix}_{parent_id[-27:-14]}{digest[:14]}"
-
-
-def time_of(made_id: str) -> datetime:
-    return datetime.fromtimestamp(int(made_id[-27:-14], 16) / 1_000_000, UTC)

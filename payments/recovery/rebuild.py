@@ -8,7 +8,7 @@ from django.db import IntegrityError, transaction
 from django.utils import timezone
 
 from core import db
-from core.ids import time_of
+from core.ids import made_at
 from core.outbox import queue
 from payments import accounts, store, tags
 from payments.apply import Evidence, apply
@@ -114,7 +114,7 @@ def _create(step: _Step) -> None:
         currency=trace.currency,
         automatic_capture=trace.automatic_capture,
         metadata=trace.metadata or {},
-        created_at=time_of(trace.payment_id),
+        created_at=made_at(trace.payment_id),
         version=adoption.VERSION_LEAP,
     )
     dossier = Dossier(payment, [], timezone.now(), store.provider_of, actor=ACTOR)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from core.ids import time_of
+from core.ids import made_at
 from payments.models import Kind, Operation, Origin, Payment
 from payments.providers.base import Trace
 from payments.providers.facts import Code
@@ -61,7 +61,7 @@ def _add(
         request_digest=digest,
         **fields,
     )
-    operation.created_at = time_of(operation_id)
+    operation.created_at = made_at(operation_id)
     doubt(operation)
     return operation
 
