@@ -1,6 +1,8 @@
 # Each target installs what it needs. ARGS goes to the command: make test ARGS="-k refund".
 PY := .venv/bin/python
 INSTALL := sh scripts/with-python.sh scripts/install.py
+# The tests and the drill start Python hundreds of times, and each would compile the whole project.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo install test lint bench drill
 
@@ -10,9 +12,10 @@ demo: install
 install:
 	@$(INSTALL) servers
 
+# Tests that run real processes mostly wait, so there are more workers than two cores would suggest.
 test:
 	@$(INSTALL) dev servers browser
-	@exec $(PY) -m pytest -n auto --maxprocesses 4 --dist loadfile $(ARGS)
+	@exec $(PY) -m pytest -n 4 --dist loadfile $(ARGS)
 
 lint:
 	@$(INSTALL) dev

@@ -8,6 +8,8 @@ import time
 from collections.abc import Hashable, Iterable
 from typing import Any
 
+from django.db import connection
+
 from config.serving.line import Line
 from config.serving.observed import ARRIVED, Application, observed
 from core.batching import Batcher
@@ -29,6 +31,8 @@ BATCH = 64
 # Nearly every body is smaller. Only a few larger ones are held at once, which caps the memory of a flood.
 SMALL_BODY_BYTES = 64 * 1024
 LARGE_BODIES = 16
+# A thread that has rested this long may have slept through a failover, and its next caller should not notice.
+RESTED_SECONDS = 0.25
 
 
 class _Request:
@@ -114,14 +118,22 @@ def _staffed(threads: int, per_caller: int, batch: int) -> Line[_Request]:
 def _work(line: Line[_Request]) -> None:
     batcher = Batcher()
     while True:
+        rested_from = time.monotonic()
         requests = line.take()
         try:
+            if time.monotonic() - rested_from > RESTED_SECONDS:
+                _forget_dead_connection()
             batcher.run(request.run for request in requests)
         except BaseException:
             # A panic in a library's Rust is no Exception, and nothing would replace this thread.
             logger.exception("a batch of requests failed")
         for request in requests:
             request.unanswered.release()
+
+
+def _forget_dead_connection() -> None:
+    if connection.connection is not None and not connection.is_usable():
+        connection.close()
 
 
 @observed

@@ -1,16 +1,15 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
-from datetime import UTC, date, datetime
+from datetime import UTC, datetime
 from itertools import count
 
 import psycopg
 import pytest
 from django.db import connection
 
-from core.ids import new_id
-from core.models import Merchant, ProviderAccount
 from ledger.balances import balances
 from ledger.drafts import Account, HoldDraft, JournalDraft, Line
+from tests.fixtures.factories import AccountFactory, MerchantFactory
 
 MID_MARCH = datetime(2025, 3, 15, 12, tzinfo=UTC)
 
@@ -19,19 +18,13 @@ class Books:
     """A merchant with one provider account, and short ways to write and read its ledger."""
 
     def __init__(self, time_zone="Europe/Madrid"):
-        self.id = new_id("mer")
-        self.merchant = Merchant.objects.create(id=self.id, name=self.id, mode="test", time_zone=time_zone)
+        self.merchant = MerchantFactory(time_zone=time_zone)
+        self.id = self.merchant.id
         self.account_id = self.add_account()
         self._numbers = count()
 
     def add_account(self):
-        return ProviderAccount.objects.create(
-            id=new_id("acc"),
-            merchant=self.merchant,
-            provider="stripe",
-            books_from=date(2025, 1, 1),
-            rate_limit=1,
-        ).id
+        return AccountFactory(merchant=self.merchant).id
 
     def capture(self, amount=7200, currency="EUR", **changes):
         lines = (

@@ -109,6 +109,6 @@ def test_every_process_reconnects_after_a_crash_of_postgres(playground, shop):
     eventually(
         "lanes that the sweep has not woken", lambda: sql(playground, unserved), lambda lanes: not lanes
     )
-    # Each web thread may find its connection broken once.
-    assert {shop.http.request("GET", f"{playground.url}/readyz").status for _ in range(40)} <= {200, 503}
+    # Every web thread gets a turn, and none of them may offer its old connection.
+    assert {shop.http.request("GET", f"{playground.url}/readyz").status for _ in range(40)} == {200}
     assert_each_paid_once(shop, [shop.pay("after-the-crash", 3000, capture="automatic")])

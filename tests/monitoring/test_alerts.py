@@ -10,12 +10,13 @@ from console import marks, tasks
 from console.models import FIRING, Alert
 from console.monitoring import alerts
 from core.cases import CaseDraft, Reason, close_cases, open_cases
-from core.models import Case, Lane, LaneState, Merchant
+from core.models import Case, Lane, LaneState
 from core.outbox import lanes
 from payments import accounts
 from tests.fixtures import books
 from tests.fixtures.cases import bad_release, flood, strangers_charge
 from tests.fixtures.console import url
+from tests.fixtures.factories import MerchantFactory
 from tests.fixtures.monitoring import recorder
 from tests.fixtures.world import at_once
 
@@ -70,7 +71,7 @@ def test_one_case_stuck_since_yesterday_is_named_among_900_fresh_ones(world, hoo
     assert hook.told() == [("overdue_case", "firing")]
     for page in ("index", "alerts", "payments"):
         assert "past their age limit in the red queue" in staff("operator").get(url(page)).text
-    other = Merchant.objects.create(id="mer_other", name="Other", mode="test")
+    other = MerchantFactory()
     for page in ("index", "alerts"):
         assert stuck.id not in staff("operator", merchants=[other]).get(url(page)).text
 

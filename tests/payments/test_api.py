@@ -9,10 +9,10 @@ from werkzeug.test import Client
 
 from config.wsgi import application
 from core import keys
-from core.merchants import save_merchant
-from core.models import ApiKey, Merchant, ProviderAccount
+from core.models import ApiKey, ProviderAccount
 from payments.api.urls import urlpatterns
 from tests.fixtures.api import Api, refusal
+from tests.fixtures.factories import MerchantFactory
 
 
 @pytest.fixture
@@ -33,7 +33,7 @@ def every_request(order, operation_id):
 
 def test_another_merchants_objects_do_not_exist(world):
     order = world.paid(order="M-1")
-    stranger = Api(save_merchant(Merchant(name="Other", mode="test"), actor="test"))
+    stranger = Api(MerchantFactory())
 
     for method, path, body in every_request(order, order["operations"][0]["id"]):
         response = stranger.request(method, path, {"Idempotency-Key": "k"}, json=body)

@@ -26,7 +26,8 @@ def test_a_shop_that_is_down_past_the_last_retry_can_get_the_same_event_later(wo
     """B18."""
     world.shop.status = 500
     order = world.create(capture="automatic")
-    world.wait(hours=27, steps=len(effects.RETRY_WAITS) + 2)
+    world.settle()
+    world.wait(hours=27, steps=len(effects.RETRY_WAITS) + 1)
 
     effect = Effect.objects.get()
     assert (effect.status, len(effect.attempts)) == ("failed", len(effects.RETRY_WAITS) + 1)

@@ -6,13 +6,12 @@ from decimal import Decimal
 import pytest
 from django.core.management import CommandError, call_command
 
-from core.merchants import save_merchant
-from core.models import Merchant
 from reconciliation.finance import closing, codes, outstanding, spreadsheets, tables
 from reconciliation.finance.months import Month
 from reconciliation.finance.spreadsheets import Table
 from reconciliation.finance.verification import verify
 from tests.fixtures import books
+from tests.fixtures.factories import MerchantFactory
 from tests.fixtures.finance import download, move_to, sell, sheets, table, unpacked
 
 
@@ -128,7 +127,7 @@ def test_the_command_writes_to_standard_output_or_a_file(settled, capfdbinary, t
 
 
 def test_among_several_merchants_only_the_demo_chooses(settled, settings, capfdbinary):
-    save_merchant(Merchant(name="Another", mode="test"), actor="test")
+    MerchantFactory(name="Another")
     with pytest.raises(CommandError, match=settled.merchant.id):
         call_command("export", "journals", "--period", "2026-03")
     call_command("export", "journals", "--period", "2026-03", "--merchant", "Another")
