@@ -1,11 +1,13 @@
 """The `cuadre` command: Django's management commands, plus the ones that start the service."""
 
+import gc
 import os
 import secrets
 import sys
 from importlib.metadata import version
 
 from config.environment import home
+from core.collector import settle_collector
 
 HELP = {"help", "--help", "-h"}
 # These read no data and sign nothing, so they run before anything is configured.
@@ -34,7 +36,7 @@ def main() -> None:
         os.environ.setdefault("REDIS_URL", "redis://unused")
         os.environ.setdefault("CUADRE_SECRET_KEY", secrets.token_urlsafe(48))
         os.environ.setdefault("CUADRE_ENCRYPTION_KEYS", secrets.token_hex(32))
-    _load_settings()
+    _set_up_django()
     if command in HELP and not arguments:
         _print_overview()
         return
@@ -52,10 +54,13 @@ def own_commands() -> dict[str, str]:
     return {name: app for name, app in get_commands().items() if app in ours}
 
 
-def _load_settings() -> None:
+def _set_up_django() -> None:
+    import django
     from django.conf import settings
     from django.core.exceptions import ImproperlyConfigured
 
+    # Loading makes no garbage, and searching for some takes a third of a short command's time.
+    gc.disable()
     try:
         settings.INSTALLED_APPS  # noqa: B018
     except ImproperlyConfigured as error:
@@ -65,13 +70,13 @@ def _load_settings() -> None:
             f"cuadre: DATABASE_URL is not set, and nothing is running in {home()}.\n"
             "Start `cuadre up` in this folder, or set CUADRE_HOME to where it runs, or give the settings."
         )
+    django.setup()
+    settle_collector()
 
 
 def _print_overview() -> None:
-    import django
     from django.core.management import load_command_class
 
-    django.setup()
     summaries = {
         name: load_command_class(app, name).help.partition(". ")[0].removesuffix(".")
         for name, app in own_commands().items()

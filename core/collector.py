@@ -1,4 +1,4 @@
-"""Python's garbage collector, set for a process that serves for long."""
+"""Python's garbage collector, which by default searches all of Django again and again."""
 
 import gc
 
@@ -10,3 +10,4 @@ def settle_collector() -> None:
     """Call it after start-up. What that made lives for good, and forked processes then share it."""
     gc.freeze()
     gc.set_threshold(YOUNG_OBJECTS)
+    gc.enable()

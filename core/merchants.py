@@ -1,3 +1,4 @@
+from functools import cache
 from zoneinfo import available_timezones
 
 from django.core.exceptions import ValidationError
@@ -9,12 +10,18 @@ from core.models import Merchant
 from core.recent import forget, recent
 
 
+@cache
+def time_zones() -> tuple[str, ...]:
+    """Finding them opens every zone's file."""
+    return tuple(sorted(available_timezones()))
+
+
 @transaction.atomic
 def save_merchant(merchant: Merchant, *, actor: str) -> Merchant:
     """Create or change a merchant. Raises ValidationError."""
     action = "merchant.change" if merchant.id else "merchant.create"
     merchant.id = merchant.id or new_id("mer")
-    if merchant.time_zone not in available_timezones():
+    if merchant.time_zone not in time_zones():
         raise ValidationError({"time_zone": f"{merchant.time_zone!r} is not a zone such as Europe/Madrid."})
     merchant.full_clean()
     merchant.save()

@@ -1,3 +1,5 @@
+from core.collector import settle_collector
+
 pytest_plugins = [
     "tests.fixtures.database",
     "tests.fixtures.world",
@@ -6,3 +8,7 @@ pytest_plugins = [
     "tests.fixtures.cases",
     "tests.fixtures.finance",
 ]
+
+
+def pytest_collection_finish():
+    settle_collector()

@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 from typing import Any
-from zoneinfo import available_timezones
 
 from django import forms
 from django.core.exceptions import ValidationError
 
+from core.merchants import time_zones
 from core.money import EXPONENTS
 from reconciliation import imports
 from reconciliation.formats import Options, Unreadable
@@ -38,7 +38,7 @@ def field_for(option: str, *, required: bool = True) -> forms.Field | None:
         case "decimal_mark":
             return choice("What comes before the cents?", _DECIMAL_MARKS)
         case "time_zone":
-            zones = [("", ""), *((zone, zone) for zone in sorted(available_timezones()))]
+            zones = [("", ""), *((zone, zone) for zone in time_zones())]
             return forms.ChoiceField(
                 label="Which time zone are its times in?", choices=zones, required=required
             )

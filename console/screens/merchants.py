@@ -1,7 +1,6 @@
 """Merchants, and their approval policy."""
 
 from typing import Any
-from zoneinfo import available_timezones
 
 from django import forms
 from django.contrib import messages
@@ -15,7 +14,7 @@ from console.access import Can, find, scoped
 from console.forms import AmountField, ReasonField, carry_out, posted
 from console.pages import Menu, StaffRequest, action, page, show
 from core import approvals, money
-from core.merchants import save_merchant
+from core.merchants import save_merchant, time_zones
 from core.models import Merchant
 from payments.providers import get_adapter, provider_names
 
@@ -57,7 +56,7 @@ def merchant(request: StaffRequest, merchant_id: str) -> HttpResponse:
 
 class MerchantForm(forms.ModelForm):
     time_zone = forms.ChoiceField(
-        choices=lambda: [(zone, zone) for zone in sorted(available_timezones())],
+        choices=lambda: [(zone, zone) for zone in time_zones()],
         initial="UTC",
         help_text="Decides which day and month a journal is in.",
     )
