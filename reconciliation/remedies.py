@@ -15,11 +15,12 @@ from core.steps import Stage, Step
 from core.steps import State as Shown
 from ledger.drafts import Line
 from payments.models import Operation
-from reconciliation import deposits, mismatches, repairs, turns
+from reconciliation import deposits, mismatches, turns
 from reconciliation.findings import describe
 from reconciliation.formats import Kind
 from reconciliation.models import Match, Mismatch, Repair, State
-from reconciliation.repairs import Subject
+from reconciliation.repairs import correcting, importing, pairing
+from reconciliation.repairs.subject import Subject, carry_out, close_row
 
 subject_of = per_case(Subject)
 
@@ -56,7 +57,7 @@ class _Repair(Remedy):
         subject = subject_of(case)
         effect: Callable[[], None] = partial(self.effect, subject, inputs, mandate)
         target = str(next(iter(inputs.values()), ""))
-        if not repairs.carry_out(
+        if not carry_out(
             subject, self.type, effect, actor=mandate.actor, reason=mandate.reason, target=target
         ):
             raise Stale("This repair was made before.")
@@ -68,7 +69,7 @@ class ImportOperation(_Repair):
     hint = "The provider is right, and this money is the merchant's."
 
     def suits(self, subject: Subject) -> bool:
-        return repairs.fact_to_import(subject) is not None
+        return importing.fact_to_import(subject) is not None
 
     def preview(self, case: Case, inputs: Inputs) -> Preview:
         subject = subject_of(case)
@@ -76,15 +77,15 @@ class ImportOperation(_Repair):
         if case.payment_id:
             will.append("Tell the shop what changes. Money that does not fit the order is held as stray.")
         else:
-            repairs.require_not_ours(subject)
-            order = repairs.imported_order(subject.row)
+            importing.require_not_ours(subject)
+            order = importing.imported_order(subject.row)
             will.append(f"Create a captured payment for the order “{order}”, and tell the shop of it.")
         return Preview(will=will, will_not=["Send anything to the provider."], needs_approval=True)
 
     def effect(self, subject: Subject, inputs: Inputs, mandate: Mandate) -> None:
-        fact = repairs.fact_to_import(subject)
+        fact = importing.fact_to_import(subject)
         assert fact
-        repairs.import_operation(subject, fact, mandate.actor)
+        importing.import_operation(subject, fact, mandate.actor)
 
 
 class MatchByHand(_Repair):
@@ -111,24 +112,24 @@ class MatchByHand(_Repair):
     def preview(self, case: Case, inputs: Inputs) -> Preview:
         subject = subject_of(case)
         if payout := subject.payout:
-            line = repairs.bank_line(inputs["line"])
+            line = pairing.bank_line(inputs["line"])
             lines = deposits.journal_for(subject.account, payout, line, "").lines
             will = [f"Take the bank line of {line.day} as this payout's.", *_entries(lines)]
         else:
-            operation = repairs.operation_for(subject, inputs["operation"])
+            operation = pairing.operation_for(subject, inputs["operation"])
             will = [
                 f"Take {describe(subject.row)} as the {operation.kind} {operation.id} of {operation.payment_id}."
             ]
             will += ["Book that operation as succeeded."] if operation.is_open else []
-            will += _entries(repairs.difference(subject.row, operation))
+            will += _entries(correcting.difference(subject.row, operation))
         return Preview(will=will, needs_approval=True)
 
     def effect(self, subject: Subject, inputs: Inputs, mandate: Mandate) -> None:
         if payout := subject.payout:
-            repairs.match_payout(subject, payout, repairs.bank_line(inputs["line"]), mandate.actor)
+            pairing.match_payout(subject, payout, pairing.bank_line(inputs["line"]), mandate.actor)
         else:
-            operation = repairs.operation_for(subject, inputs["operation"])
-            repairs.match_row(subject, operation, mandate.actor, mandate.reason)
+            operation = pairing.operation_for(subject, inputs["operation"])
+            pairing.match_row(subject, operation, mandate.actor, mandate.reason)
 
 
 class BookOutside(_Repair):
@@ -155,7 +156,7 @@ class BookOutside(_Repair):
         row = subject.row
         # Later rows of the same payment then follow it by themselves.
         name = (row.payment_reference or row.charge_id) if row.kind == Kind.CAPTURE else ""
-        repairs.close_row(subject, State.OUTSIDE, mandate.actor, outside_payment=name)
+        close_row(subject, State.OUTSIDE, mandate.actor, outside_payment=name)
 
 
 def booked_outside(account_id: str, references: list[str]) -> bool:
@@ -167,17 +168,17 @@ class PostCorrection(_Repair):
     hint = "Make the books agree with the provider or the bank, and leave the payment as it is."
 
     def suits(self, subject: Subject) -> bool:
-        return bool(repairs.correction(subject))
+        return bool(correcting.correction(subject))
 
     def preview(self, case: Case, inputs: Inputs) -> Preview:
         return Preview(
-            will=_entries(repairs.correction(subject_of(case))),
+            will=_entries(correcting.correction(subject_of(case))),
             will_not=["Change any payment or earlier journal, or tell the shop."],
             needs_approval=True,
         )
 
     def effect(self, subject: Subject, inputs: Inputs, mandate: Mandate) -> None:
-        repairs.correct(subject, mandate.actor, mandate.reason)
+        correcting.correct(subject, mandate.actor, mandate.reason)
 
 
 class Accept(_Repair):
@@ -201,7 +202,7 @@ class Accept(_Repair):
 
     def effect(self, subject: Subject, inputs: Inputs, mandate: Mandate) -> None:
         if subject.match:
-            repairs.close_row(subject, State.ACCEPTED, mandate.actor)
+            close_row(subject, State.ACCEPTED, mandate.actor)
 
 
 REMEDIES = (ImportOperation(), MatchByHand(), BookOutside(), PostCorrection(), Accept())

@@ -18,20 +18,20 @@ def _latest() -> Recovery | None:
     return Recovery.objects.order_by("id").last()
 
 
-def _is_recovering() -> bool:
+def is_recovering() -> bool:
     latest = _latest()
     return settings.HOLD or (latest is not None and latest.ended_at is None)
 
 
 def refuse_while_recovering() -> None:
     """Until the lost keys and orders are back, a repeated request would pass for a new one."""
-    if _is_recovering():
+    if is_recovering():
         raise Refused(RECOVERING, "A restored backup is being brought level. Send the same request later.")
 
 
 def refuse_operators_while_recovering() -> None:
     """Their previews would rest on payments that lack whatever happened after the backup."""
-    if _is_recovering():
+    if is_recovering():
         raise operators.Refused(_TRY_LATER)
 
 

@@ -263,7 +263,7 @@ def test_the_service_stays_closed_until_someone_answers_for_an_account_that_cann
     assert [lane for lane, status in lanes.statuses().items() if status["paused"]] == ["imports"]
 
 
-def test_no_lane_is_resumed_and_no_report_imported_until_the_recovery_has_ended(make_world):
+def test_no_lane_is_resumed_no_report_imported_and_no_month_closed_during_a_recovery(make_world):
     world = make_world("adyen")
     lanes.set_paused(Lane.IMPORTS, True, actor="test")
     with pytest.raises(CommandError):
@@ -274,6 +274,8 @@ def test_no_lane_is_resumed_and_no_report_imported_until_the_recovery_has_ended(
             lanes.set_paused(lane, False, actor="test")
     with pytest.raises(Refused, match="restored backup"):
         books.take_report(world)
+    with pytest.raises(CommandError, match="restored backup"):
+        call_command("close_period", "2025-03", "--yes", stdout=StringIO(), stderr=StringIO())
     assert all(status["paused"] for status in lanes.statuses().values())
 
 

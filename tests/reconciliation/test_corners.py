@@ -6,9 +6,11 @@ import pytest
 from django.utils import timezone
 
 from core.models import ProviderAccount
-from reconciliation import posting, repairs
+from reconciliation import posting
 from reconciliation.models import Payout, ReportRow
 from reconciliation.opening import set_opening_balance
+from reconciliation.repairs import importing
+from reconciliation.repairs.subject import Subject
 from tests.fixtures import books
 
 
@@ -44,7 +46,7 @@ def test_refund_rows_without_ids_explain_each_of_our_refunds_once(stripe_world, 
     rows = [books.stripe_row(name, "-12.00", category="refund", **names) for name in "ab"]
     books.take(stripe_world, books.write_rows(rows))
     assert (books.open_mismatches(), books.held()) == (["external_only"], 1200)
-    assert repairs.fact_to_import(repairs.Subject(books.mismatch("external_only"))) is None
+    assert importing.fact_to_import(Subject(books.mismatch("external_only"))) is None
 
 
 @pytest.mark.parametrize("order", ["together", "row first", "members first", "deposit first", "named later"])

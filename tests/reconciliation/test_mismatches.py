@@ -14,8 +14,9 @@ from ledger.drafts import Account
 from ledger.models import Journal
 from ledger.posting import post
 from payments.models import Event, Payment
-from reconciliation import coverage, deposits, findings, mismatches, posting, repairs
+from reconciliation import coverage, deposits, findings, mismatches, posting
 from reconciliation.models import Payout, Repair
+from reconciliation.repairs.subject import Subject, carry_out
 from tests.fixtures import books
 from tests.fixtures.console import url
 from tests.fixtures.stripe import dashboard
@@ -93,9 +94,7 @@ def test_a_repair_that_is_killed_and_run_again_counts_once(stripe_world, desk, m
         approvals.approve(approval.id, operator=desk.berta)
     with pytest.raises(Refused):
         approvals.approve(approval.id, operator=desk.berta)
-    assert not repairs.carry_out(
-        repairs.Subject(case), Repair.Type.IMPORT, pytest.fail, actor="ana", reason="Again."
-    )
+    assert not carry_out(Subject(case), Repair.Type.IMPORT, pytest.fail, actor="ana", reason="Again.")
     world.work()
 
     assert (books.journal_count(), world.balances()["merchant_payable"]) == (journals + 1, 7200)
@@ -291,7 +290,7 @@ def test_equal_payouts_without_references_wait_for_a_person(stripe_world, desk):
     )
     assert (len(world.cases()), books.held(), books.unsettled(world)) == (2, 0, (0, 2 * amount))
     case = mismatches.open_cases().first()
-    line = deposits.nearest_lines(repairs.Subject(case).payout)[0]
+    line = deposits.nearest_lines(Subject(case).payout)[0]
     given = {"line": str(line.id)}
     seen = remedies.plan(case.id, "match_by_hand", given).digest
     asked = remedies.run(case.id, "match_by_hand", given, operator=desk.ana, reason="The first.", seen=seen)

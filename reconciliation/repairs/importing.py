@@ -1,0 +1,125 @@
+"""Books the operation that a report row proves, through the payment's own rules."""
+
+from dataclasses import replace
+from datetime import timedelta
+
+from django.utils import timezone
+
+from core import cases, db
+from core.ids import new_id
+from core.models import Case, ProviderAccount
+from core.operators import Refused
+from payments import store, tags
+from payments.apply import Evidence, apply
+from payments.models import Kind as Did
+from payments.models import Operation, Origin, Payment
+from payments.models.operation import OPEN
+from payments.providers.facts import Fact, Outcome
+from payments.rules.dossier import Dossier, Source
+from reconciliation import examination, posting, review
+from reconciliation.formats import Kind
+from reconciliation.formats.traits import TRAITS
+from reconciliation.models import Match, Mismatch, ReportRow, State
+from reconciliation.repairs.subject import Subject
+from reconciliation.verdicts import NEWS, fact_of, is_nameless_refund
+
+
+def fact_to_import(subject: Subject) -> Fact | None:
+    """What the row proves, if the payment rules can book it."""
+    match = subject.match
+    if match is None or subject.row.kind not in NEWS or match.mismatch == Mismatch.UNBALANCED_LEDGER:
+        return None
+    row, account = subject.row, subject.account
+    if row.kind == Kind.UNCAPTURED:
+        return None
+    if not match.payment_id:
+        if (
+            row.kind != Kind.CAPTURE
+            or row.payment_amount <= 0
+            or not (row.payment_reference or row.reference)
+        ):
+            return None
+        at = row.time or posting.noon(account, row.day)
+        return fact_of(row, TRAITS[account.provider], NEWS[row.kind], row.payment_amount, at)
+    judge = examination.judges(account, [match.payment_id])[match.payment_id]
+    # A person has confirmed that it is a movement of its own, whatever we have under way.
+    fact = replace(judge.fact(row), anonymous=False)
+    meant = judge.meant(row)
+    if is_nameless_refund(row) and not meant:
+        # Without its id, the provider's later notice of it would pass for a second refund.
+        return None
+    done = next((each for each in meant if each.succeeded), None)
+    if done is None:
+        return fact if fact.outcome is Outcome.SUCCEEDED and fact.amount else None
+    rounds = judge.dossier.rounds(done)
+    fact = replace(fact, reference=done.provider_reference, alias=done.alias, tag=tags.tag_of(done.id))
+    if fact.outcome is Outcome.REVERSED:
+        return None if rounds.standing and not fact.part else replace(fact, rank=len(rounds.reversals) + 1)
+    if match.mismatch == Mismatch.STALE_STATE:
+        return replace(fact, outcome=Outcome.RESTORED, rank=len(rounds.recoveries) + 1)
+    return fact if match.mismatch == Mismatch.WRONG_AMOUNT else None
+
+
+def imported_order(row: ReportRow) -> str:
+    """A name that no real order has, so that a shop ships nothing for it."""
+    return f"imported-{row.payment_reference or row.reference}"
+
+
+def require_not_ours(subject: Subject) -> None:
+    """An unanswered attempt's notice bears its tag, so it would be booked beside a payment made for its row."""
+    row = subject.row
+    if row.tag or row.payment_tag:
+        return
+    unanswered = Operation.objects.filter(
+        OPEN,
+        kind=Did.AUTHORIZE,
+        account=subject.account,
+        provider_reference="",
+        currency=row.payment_currency,
+        amount=row.payment_amount,
+        # A day's margin covers the report's time zone.
+        first_sent_at__date__lte=row.day + timedelta(days=1),
+    )
+    if attempt := unanswered.first():
+        raise Refused(
+            f"This may be the charge of {attempt.payment_id}, which has no result yet. Settle that first."
+        )
+
+
+def import_operation(subject: Subject, fact: Fact, actor: str) -> None:
+    account, match = subject.account, subject.match
+    assert match
+    if not match.payment_id:
+        fact = replace(fact, tag=tags.tag_of(_new_payment(account, subject.row, fact, actor)))
+    red = Case.objects.filter(resolved_at=None, reason__in=("amount_conflict", "contradiction"))
+    [result] = apply([Evidence(account.id, Source.OPERATOR, fact)], actor=actor)
+    # The rules show any figure that contradicts ours to a person, and a person has just confirmed this one.
+    settled = red.filter(payment_id=result.payment_id, theirs=fact.to_json())
+    cases.close_cases(
+        settled.values_list("key", flat=True), "The report's version was imported.", actor=actor
+    )
+    review.explain(account, [match.row_id], actor)
+    if Match.objects.get(row=match.row_id).state == State.OPEN:
+        raise Refused("The payment's rules would not book this row as it stands. Choose another repair.")
+
+
+def _new_payment(account: ProviderAccount, row: ReportRow, fact: Fact, actor: str) -> str:
+    """A payment for money that was taken without us. Returns the id of its attempt."""
+    attempt_id, now = new_id("op"), timezone.now()
+    payment = Payment(
+        id=new_id("pay"),
+        merchant_id=account.merchant_id,
+        account_id=account.id,
+        attempt_id=attempt_id,
+        order=imported_order(row),
+        amount=row.payment_amount,
+        currency=row.payment_currency,
+        automatic_capture=True,
+        created_at=now,
+    )
+    dossier = Dossier(payment, [], now, store.provider_of, actor=actor)
+    known = {"id": attempt_id, "account_id": account.id, "provider_reference": fact.attempt_reference}
+    attempt = dossier.add(Did.AUTHORIZE, Origin.PROVIDER, None, **known)
+    attempt.succeed(now)
+    db.write(store.PAYMENTS.inserting([payment]), store.OPERATIONS.inserting([attempt]))
+    return attempt_id

@@ -1,0 +1,103 @@
+"""What a mismatch is about, and how any repair of it is done once."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+from core import cases
+from core.models import Case, ProviderAccount
+from payments.models import Operation
+from reconciliation import examination, findings, mismatches, posting, review
+from reconciliation.models import Batch, Match, Mismatch, Payout, Repair, ReportRow, State, Unreported
+from reconciliation.turns import turn
+
+
+@dataclass
+class Subject:
+    """What a mismatch is about. At most one of `match`, `operation`, `payout` and `batch` is set."""
+
+    case: Case
+
+    @cached_property
+    def account(self) -> ProviderAccount:
+        return review.load_account(str(self.case.account_id))
+
+    def _id(self, word: str) -> str | None:
+        kind, name, *_ = self.case.subject.split(":")
+        return name if kind == word else None
+
+    @cached_property
+    def match(self) -> Match | None:
+        row_id = self._id("row")
+        return Match.objects.select_related("row__file").get(row=int(row_id)) if row_id else None
+
+    @property
+    def row(self) -> ReportRow:
+        assert self.match
+        return examination.as_known(self.match)
+
+    @cached_property
+    def operation(self) -> Operation | None:
+        return Operation.objects.filter(id=self._id("operation") or "").first()
+
+    @cached_property
+    def payout(self) -> Payout | None:
+        return Payout.objects.filter(id=self._id("payout") or "").first()
+
+    @cached_property
+    def batch(self) -> Batch | None:
+        return Batch.objects.filter(id=int(self._id("batch") or 0)).first()
+
+    @property
+    def is_open(self) -> bool:
+        """The case may lag behind a review that is under way."""
+        if self.match:
+            return self.match.state == State.OPEN and self.match.mismatch == self.case.reason
+        if self.operation:
+            return not Match.objects.filter(operation_id=self.operation.id).exists()
+        if self.batch:
+            return self.case.subject.endswith(f":{self.batch.corrected}:{findings.shortfall(self.batch)}")
+        return not self.payout.matched_by if self.payout else not self._id("rest")
+
+
+def carry_out(
+    subject: Subject,
+    type: Repair.Type,
+    effect: Callable[[], None],
+    *,
+    actor: str,
+    reason: str,
+    target: str = "",
+) -> bool:
+    """Do a repair unless it was done before, and say whether it was done now.
+
+    Its record, its effects and the end of its case and hold commit together.
+    """
+    case, account = subject.case, subject.account
+    with turn(account.merchant_id):
+        details = {"account": account, "case": case, "actor": actor, "reason": reason, "target": target}
+        _, new = Repair.objects.get_or_create(source_key=case.subject, type=type, defaults=details)
+        if new:
+            effect()
+            if subject.operation:
+                Unreported.objects.filter(operation_id=subject.operation.id).delete()
+            cases.close_cases([case.key], f"{type.label}: {reason}", actor=actor)
+            mismatches.release(account, [case.key])
+            review.request(account)
+    return new
+
+
+def close_row(subject: Subject, state: State, actor: str, **known: str) -> None:
+    """The row keeps only an operation that it accounts for. Any other still needs a row of its own."""
+    assert subject.match
+    operation = booked_operation(subject.match)
+    changes = {"state": state, "operation_id": operation.id if operation else ""} | known
+    Match.objects.filter(row=subject.row.id).update(**changes)
+    posting.post_rows(subject.account, [subject.row.id], first=False, actor=actor)
+
+
+def booked_operation(match: Match) -> Operation | None:
+    """The succeeded operation that an open row is known to report, though they disagree."""
+    if match.mismatch not in (Mismatch.UNBALANCED_LEDGER, Mismatch.WRONG_AMOUNT):
+        return None
+    return Operation.objects.filter(id=match.operation_id, status=Operation.Status.SUCCEEDED).first()
