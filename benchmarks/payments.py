@@ -4,19 +4,27 @@ import asyncio
 import random
 import statistics
 from argparse import Namespace
+from collections.abc import Callable
 
 import orjson
 
 from benchmarks.bench import Bench, Cpu
-from benchmarks.load import request
+from benchmarks.load import Timings, request
 
 PROVIDER_SECONDS = 0.4
 READS_PER_SECOND = 20
 WARM_UP = 200
 
 _SIZE = "SELECT pg_database_size(current_database())"
+_OUTBOX = "SELECT pg_total_relation_size('core_job')"
 _WAL = "SELECT pg_current_wal_lsn() - '0/0'"
 _DELIVERED = "SELECT count(*) FROM payments_effect WHERE status = 'done' AND id > %s"
+
+
+def _by_quarter(name: str, samples: list[float], figure: Callable[[list[float]], float]) -> None:
+    size = len(samples) // 4
+    figures = (figure(samples[n * size : (n + 1) * size]) for n in range(4))
+    print(f"  {name}, by quarter of the run: {', '.join(f'{each:.0f}' for each in figures)}")
 
 
 async def _steady(bench: Bench, provider: str, rate: float, seconds: float) -> tuple[Cpu, bool]:
@@ -24,7 +32,7 @@ async def _steady(bench: Bench, provider: str, rate: float, seconds: float) -> t
     bench.service.sandbox_account(provider).set_latency(PROVIDER_SECONDS)
     watched = await bench.create_many(WARM_UP, 100, provider=provider)
     await bench.drained()
-    count, backlog, memory = int(rate * seconds), [], []
+    count, backlog, memory, outbox = int(rate * seconds), [], [], []
 
     def read(_: int) -> bytes:
         payment = random.choice(watched)
@@ -40,6 +48,7 @@ async def _steady(bench: Bench, provider: str, rate: float, seconds: float) -> t
             backlog.append(await asyncio.to_thread(bench.backlog))
             if seconds >= 300:
                 memory.append(await asyncio.to_thread(bench.memory_mb))
+                outbox.append(bench.sql(_OUTBOX) / 2**20)
 
     size, wal = bench.sql(_SIZE), bench.sql(_WAL)
     last_effect = bench.sql("SELECT max(id) FROM payments_effect")
@@ -60,7 +69,9 @@ async def _steady(bench: Bench, provider: str, rate: float, seconds: float) -> t
         f"  {(bench.sql(_SIZE) - size) / count:.0f} bytes and {(bench.sql(_WAL) - wal) / count:.0f} of WAL each"
     )
     if memory:
-        print(f"  web and workers hold {memory[2]:.0f} MB early and {memory[-1]:.0f} MB late")
+        _by_quarter("MB in web and workers", memory, max)
+        _by_quarter("MB of outbox", outbox, max)
+        _by_quarter("create p99", creates.milliseconds, lambda part: Timings(part).percentile(99))
     bench.expect(
         creates.all_succeeded and bench.sql(_DELIVERED, last_effect) == count, "each was delivered once"
     )

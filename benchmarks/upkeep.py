@@ -12,8 +12,14 @@ BACKLOG = 100_000
 CAPTURES = 1000
 RATE_LIMIT = 400
 HOLD_DAYS = (7, 3)
+# Journals. A larger workbook would take longer than all the other parts together.
+MOST_FOR_XLSX = 1_000_000
 
 _RESOLVED = "SELECT extract(epoch FROM {}) FROM payments_operation WHERE payment_id = ANY(%s) AND kind = %s"
+_BUSIEST_MONTH = """
+SELECT json_build_array(merchant_id, to_char(month, 'YYYY-MM'), sum(cardinality(journal_ids))) FROM ledger_seal
+GROUP BY merchant_id, month ORDER BY sum(cardinality(journal_ids)) DESC LIMIT 1
+"""
 
 
 async def outage(bench: Bench, options: Namespace) -> None:
@@ -64,20 +70,21 @@ async def outage(bench: Bench, options: Namespace) -> None:
 
 
 async def commands(bench: Bench, options: Namespace) -> None:
-    """Each command, on whatever the earlier parts have stored."""
-    month = ("--period", time.strftime("%Y-%m"), "--merchant", bench.service.settings["CUADRE_MERCHANT"])
+    """Each command, on whatever is stored. The exports are of the busiest month."""
+    await bench.create_many(1000, 300)
+    await bench.drained()
+    while bench.sql("SELECT count(*) FROM ledger_unsealed"):
+        await asyncio.sleep(0.5)
+    merchant, period, journals = bench.sql(_BUSIEST_MONTH)
+    month = ("--period", period, "--merchant", merchant)
     exports = [
         ("export", kind, *month, "--output", os.devnull)
         for kind in ("statement", "trial_balance", "journals", "bundle")
     ]
-    print(f"{bench.sql('SELECT count(*) FROM payments_payment')} payments")
-    for command in (
-        ("status",),
-        ("rebuild_balances",),
-        *exports,
-        (*exports[2], "--format", "xlsx"),
-        ("audit",),
-    ):
+    if journals <= MOST_FOR_XLSX:
+        exports.append((*exports[2], "--format", "xlsx"))
+    print(f"{bench.sql('SELECT count(*) FROM payments_payment')} payments; {journals} journals in that month")
+    for command in (("status",), ("rebuild_balances",), *exports, ("audit",)):
         began = time.monotonic()
         done = await asyncio.to_thread(bench.service.cuadre, *command)
         name = " ".join(command[:2]) + (" as XLSX" if "xlsx" in command else "")
