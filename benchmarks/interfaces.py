@@ -94,7 +94,7 @@ async def lists(bench: Bench, options: Namespace) -> None:
     made = await bench.create_many(1500, 300)
     await bench.drained()
     one = made[len(made) // 2]
-    for path in (
+    paths = (
         f"payments/{one['id']}",
         f"payments?order={one['order']}",
         "payments?status=failed",
@@ -105,15 +105,26 @@ async def lists(bench: Bench, options: Namespace) -> None:
         f"journals?payment={one['id']}",
         "journals?limit=500",
         "balances",
-    ):
-        taken, cursor = [], ""
-        for _ in range(3 if "limit" in path else 20):
+    )
+    taken: dict[str, list[float]] = {path: [] for path in paths}
+    cursors = dict.fromkeys(paths, "")
+    # Round after round, so that a busy moment cannot fall on one of them alone.
+    for turn in range(1, 46):
+        for path in paths:
             began = time.monotonic()
-            status, body = await bench.client.send(bench.get(f"/v1/{path}{cursor}"))
-            taken.append((time.monotonic() - began) * 1000)
+            status, body = await bench.client.send(bench.get(f"/v1/{path}{cursors[path]}"))
+            taken[path].append((time.monotonic() - began) * 1000)
             assert status == 200, body
-            cursor = f"&cursor={orjson.loads(body)['next']}" if "limit" in path else ""
-        print(f"{statistics.median(taken):7.1f} ms  GET /v1/{path}")
+            more = "limit" in path and turn % 3
+            cursors[path] = f"&cursor={orjson.loads(body)['next']}" if more else ""
+        # Pages count against the merchant's rate limit.
+        await asyncio.sleep(0.1)
+    for path in paths:
+        print(f"{statistics.median(taken[path]):7.1f} ms  GET /v1/{path}")
+    scrape = request(
+        "GET", "/metrics", {"Authorization": f"Bearer {bench.service.settings['CUADRE_METRICS_TOKEN']}"}
+    )
+    print(f"{(await bench.client.at_rate(5, 15, lambda _: scrape)).percentile(50):7.1f} ms  GET /metrics")
 
 
 async def idle(bench: Bench, options: Namespace) -> None:

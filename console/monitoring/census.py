@@ -23,6 +23,8 @@ def take() -> None:
         return
     now = timezone.now()
     with db.scanning():
+        # Nobody waits for it, and in parallel it would take the cores from requests.
+        db.run("SET LOCAL max_parallel_workers_per_gather = 0")
         counts = dict(Payment.objects.values_list("status").annotate(number=Count("*")))
     Sample.objects.bulk_create(
         [
