@@ -6,7 +6,7 @@ import re
 import time
 from pathlib import Path
 
-from reconciliation.formats import Options, open_report
+from reconciliation.formats import Options, Unreadable, open_report
 
 SAMPLES = Path(__file__).parents[1] / "tests/reconciliation/formats/samples"
 # What repeats in each kind of file. In a plain table it is everything below the header.
@@ -44,10 +44,13 @@ def main() -> None:
     for sample in sorted(SAMPLES.iterdir()):
         each, _ = read(sample, 1)
         sizes = (read(sample, size // each) for size in (rows // 50, rows))
-        print(
-            f"{sample.name:<24}"
-            + "".join(f"{seconds / count * 1e6:7.1f} µs a row of {count:<8,}" for count, seconds in sizes)
-        )
+        try:
+            said = "".join(
+                f"{seconds / count * 1e6:7.1f} µs a row of {count:<8,}" for count, seconds in sizes
+            )
+        except Unreadable as refusal:
+            said = f"refused: {refusal}"
+        print(f"{sample.name:<24}{said}")
 
 
 if __name__ == "__main__":
