@@ -6,7 +6,17 @@ from collections.abc import Sequence
 from django.db.models import Q
 
 from payments.models import Payment
-from payments.models.payment import HAS_ORDER, of_order
+from payments.models.payment import CLOSED, HAS_ORDER, of_order
+
+
+def closed_beside(payments: Sequence[Payment]) -> list[str]:
+    """The ids of the other closed payments of these payments' orders."""
+    orders = {(payment.merchant_id, payment.order) for payment in payments}
+    others = Payment.objects.filter(status__in=CLOSED, order__in=[order for _, order in orders]).exclude(
+        id__in=[payment.id for payment in payments]
+    )
+    found = others.values_list("id", "merchant_id", "order")
+    return sorted(other for other, merchant_id, order in found if (merchant_id, order) in orders)
 
 
 def rivals_of(payments: Sequence[Payment]) -> dict[str, list[Payment]]:

@@ -1,7 +1,8 @@
 """Loads dossiers, and commits what the rules decided: state, journals, events, cases and work, together.
 
 Locks are always taken in this order: payments by id, then whatever hangs from them. Operations, events
-and a payment's jobs are written only under their payment's lock.
+and a payment's jobs are written only under their payment's lock. `_pass_orders_on` is the one exception
+to the order.
 """
 
 from collections.abc import Collection, Iterator, Sequence
@@ -22,9 +23,10 @@ from ledger.posting import post
 from payments import accounts, measures
 from payments.events.publish import publish
 from payments.models import Kind, Operation, Payment
-from payments.orders import rivals_of
-from payments.rules import schedule
+from payments.orders import closed_beside, rivals_of
+from payments.rules import money, schedule
 from payments.rules.dossier import Dossier, Provider
+from payments.rules.settle import settling
 
 PAYMENTS = db.Table(
     Payment,
@@ -121,6 +123,27 @@ def changing(
         loaded = [_Loaded(dossier) for dossier in dossiers.values()]
         yield dossiers
         _save(loaded, jobs_in_hand)
+        if freed := [
+            each.dossier.payment for each in loaded if each.had_order and not _has_order(each.dossier.payment)
+        ]:
+            _pass_orders_on(freed)
+
+
+def _has_order(payment: Payment) -> bool:
+    return payment.keeps_order or not payment.is_closed
+
+
+def _pass_orders_on(freed: Sequence[Payment]) -> None:
+    """A payment that may hold the buyer's money could not keep its order while another had it. Now it can.
+
+    These locks are out of order, but rare, and whichever side loses a deadlock is run again.
+    """
+    others = closed_beside(freed)
+    for other in read(others) if others else ():
+        if money.may_owe_buyer(other):
+            # One at a time, so that each sees whether the last has taken the order.
+            with changing([other.payment.id]) as dossiers, settling(dossiers[other.payment.id]):
+                pass
 
 
 _LOCK = "WHERE id = ANY($1) ORDER BY id FOR NO KEY UPDATE"
@@ -173,6 +196,7 @@ class _Loaded:
     def __init__(self, dossier: Dossier) -> None:
         self.dossier = dossier
         self.payment = dict(vars(dossier.payment))
+        self.had_order = _has_order(dossier.payment)
         self.operations = {each.id: dict(vars(each)) for each in dossier.operations}
         self.blocked = {
             each.id for each in dossier.operations if each.unsent and schedule.is_blocked(dossier, each)

@@ -68,3 +68,18 @@ def test_money_that_returns_does_not_ship_an_order_that_a_later_payment_shipped(
     hear(world, first, About.CAPTURE, Outcome.RESTORED)
     assert (first.journals()[-1], world.cases()) == (captured(5000, "suspense"), ["stray_money"])
     assert (first.status, first.shipments, second.shipments) == ("reversed", 0, 1)
+
+
+def test_stray_money_keeps_the_order_once_the_payment_that_had_it_first_has_ended(world, desk):
+    first = canceled(world)
+    second = world.authorized(order=first["order"])
+    world.sandbox.force_capture(first.reference)
+    world.settle()
+    second.cancel()
+    world.settle()
+    again = world.api.post("/v1/payments", world.request(order=first["order"]))
+    assert (again.status_code, again.json.get("payment")) == (409, first.id)
+
+    desk.use("refund_stray")
+    world.settle()
+    assert world.paid(order=first["order"]).shipments == 1
