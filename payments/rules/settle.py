@@ -74,7 +74,8 @@ def _replace_attempt(dossier: Dossier) -> None:
     if queued is None:
         return
     payment, last = dossier.payment, dossier.attempt
-    if dossier.captures_on(last):
+    # Money taken for an attempt that had failed is stray, and was settled before this one was accepted.
+    if dossier.captures_on(last) and not last.failed:
         attempts.fail_unsent(dossier, queued, Code.ALREADY_CAPTURED)
     elif dossier.cancel_wanted(last):
         attempts.fail_unsent(dossier, queued, Code.CANCELED)

@@ -83,3 +83,18 @@ def test_stray_money_keeps_the_order_once_the_payment_that_had_it_first_has_ende
     desk.use("refund_stray")
     world.settle()
     assert world.paid(order=first["order"]).shipments == 1
+
+
+def test_a_declined_payment_can_be_tried_again_once_its_stray_money_has_gone_back(stripe_world, desk):
+    world = stripe_world
+    order = world.create("pm_card_visa_chargeDeclined", capture="automatic")
+    world.settle()
+    world.sandbox.force_capture(order.reference)
+    world.settle()
+    desk.use("dismiss_conflict", "contradiction")
+    desk.use("refund_stray")
+    world.settle()
+
+    order.attempt()
+    world.settle()
+    assert (order.status, order.shipments, world.at_provider()) == ("captured", 1, (2, 14400, 7200))
