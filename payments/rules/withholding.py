@@ -55,6 +55,14 @@ def _hold(dossier: Dossier, operation: Operation, key: str, currency: str, amoun
     return True
 
 
+def _was_given_up(dossier: Dossier, capture: Operation) -> bool:
+    """Someone meant to refund the order's own money. That stays so if the refund fails or comes back."""
+    return any(
+        each.booked_amount or not (each.origin == Origin.PROVIDER or each.notes.get("of_stray"))
+        for each in dossier.children(capture, Kind.REFUND)
+    )
+
+
 def _announce(dossier: Dossier, *, frozen: bool) -> None:
     """Tell the shop to ship, once, unless a person must look first."""
     payment, capture = dossier.payment, dossier.capture
@@ -63,8 +71,9 @@ def _announce(dossier: Dossier, *, frozen: bool) -> None:
     key = f"withheld:{payment.id}"
     short = capture.origin == Origin.PROVIDER and capture.booked_amount < payment.amount
     # While it was held back, the shop may have given the order up, or the buyer taken the money back.
-    touched = capture.notes.get("withheld") and (
-        money.refundable(dossier) < payment.captured_amount
+    touched = "withheld" in capture.notes and (
+        _was_given_up(dossier, capture)
+        or money.refundable(dossier) < payment.captured_amount
         or money.disputed(dossier, payment.attempt_id, "open")
     )
     if payment.is_closed:
@@ -80,11 +89,12 @@ def _announce(dossier: Dossier, *, frozen: bool) -> None:
     elif not capture.notes.get("withheld"):
         capture.note(withheld=True)
         kept = format_money(payment.captured_amount - payment.reversed_amount, payment.currency)
-        why = (
-            "The buyer may have paid twice"
-            if frozen
-            else f"The provider took {kept} of {format_money(payment.amount, payment.currency)}"
-        )
+        if frozen:
+            why = "The buyer may have paid twice"
+        elif touched and not (short or payment.reversed_amount):
+            why = "The order's money was refunded or disputed while it was held back"
+        else:
+            why = f"The provider took {kept} of {format_money(payment.amount, payment.currency)}"
         dossier.open_case(
             key,
             capture,

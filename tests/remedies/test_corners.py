@@ -122,6 +122,24 @@ def test_a_held_order_does_not_ship_by_itself_once_its_own_refund_is_on_its_way(
     assert (order.status, order.shipments, stripe.cases()) == ("refunded", 0, [])
 
 
+def test_a_held_order_that_was_refunded_does_not_ship_because_the_refund_comes_back(stripe, desk):
+    order = stripe.authorized()
+    strangers_charge(stripe)
+    desk.use_approved("link", payment=order.id, **PROOF)
+    order.capture()
+    stripe.settle()
+    refund = order.refund()["id"]
+    stripe.settle()
+    desk.use("refund_stray")
+    stripe.settle()
+
+    back = Fact(About.REFUND, Outcome.REVERSED, tags.tag_of(refund))
+    apply([Evidence(stripe.account.id, Source.WEBHOOK, back)])
+    stripe.settle()
+    assert (order.status, order.shipments) == ("captured", 0)
+    assert "ship" in desk.offered("amount_conflict")
+
+
 def test_nothing_is_repaired_or_approved_while_a_restored_backup_is_not_level(stripe, desk, staff, settings):
     order, finance = short_capture(stripe), staff("finance")
     approvals.set_policy(stripe.merchant.id, required=True, refund_limits={"EUR": 0}, actor="eva", reason="x")
