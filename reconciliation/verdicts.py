@@ -149,7 +149,10 @@ class Judge:
         if sum(each.succeeded for each in meant) > 1:
             return _open(Mismatch.DUPLICATE_REFERENCE, operation)
         if NEWS[row.kind][1] is Outcome.REVERSED:
-            return self._first_fitting(self.sequels(operation), figure) or _open(Mismatch.STALE_STATE)
+            # Where each part has an id, an equal amount does not make another part this row's.
+            part = self.fact(row).part
+            same = [each for each in self.sequels(operation) if not part or each.alias in ("", part)]
+            return self._first_fitting(same, figure) or _open(Mismatch.STALE_STATE)
         return self._movement(row, operation, figure)
 
     def _movement(self, row: ReportRow, operation: Operation, figure: Figure) -> Verdict:

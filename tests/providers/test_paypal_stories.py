@@ -213,6 +213,17 @@ def test_each_partial_reversal_of_a_capture_is_booked_once(world, desk, first):
     assert (books.unsettled(world), world.cases()) == ((0, 0), ["reversal", "reversal"])
 
 
+def test_a_lost_partial_reversal_is_not_taken_for_a_later_one_of_the_same_amount(world, desk):
+    order = world.paid()
+    world.sandbox.control("reverse_capture", reference=order.reference, amount=1000)
+    world.webhooks()
+    world.sandbox.control("reverse_capture", reference=order.reference, amount=1000)
+    world.settle()
+    books.take_report(world)
+    desk.use_approved("import_operation", "stale_state")
+    assert order.journals() == [captured(7200), refunded(1000), refunded(1000)]
+
+
 def test_forints_are_whole_at_paypal_and_hundredths_in_our_books(world):
     assert refusal(world.api.post("/v1/payments", world.request(amount=150050, currency="HUF"))) == (
         400,
