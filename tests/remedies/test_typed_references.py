@@ -2,6 +2,7 @@
 
 import pytest
 
+from core.models import Case
 from tests.fixtures import books
 from tests.fixtures.world import captured, refunded
 from tests.remedies.test_ways_out import PROOF, lose_for_good
@@ -54,3 +55,15 @@ def test_a_reference_that_the_provider_does_not_know_comes_back_to_be_corrected(
     order.refund()
     world.settle()
     assert (order.status, world.at_provider(), world.cases()) == ("refunded", (1, 7200, 7200), [])
+
+
+def test_the_providers_word_corrects_the_reference_and_is_no_second_capture(world, desk):
+    order = world.authorized()
+    _, lost = lose_for_good(world, "capture", order.capture)
+    # The hold has run out meanwhile, and has a case of its own.
+    desk.case = lambda reason=None: Case.objects.get(key__startswith="unresolved:")
+    settle(desk, "MISTYPED")
+    world.work()
+    world.deliver([world.sandbox.sign_webhook(each.body) for each in lost])
+    world.settle()
+    assert (order.journals(), order.shipments, world.cases()) == ([captured(7200)], 1, [])
