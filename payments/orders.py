@@ -9,6 +9,16 @@ from payments.models import Payment
 from payments.models.payment import CLOSED, HAS_ORDER, of_order
 
 
+def has_order(payment: Payment) -> bool:
+    return payment.keeps_order or not payment.is_closed
+
+
+def lock_holder(payment: Payment) -> None:
+    """Lock whichever payment has this one's order."""
+    holders = Payment.objects.filter(HAS_ORDER, merchant_id=payment.merchant_id, order=payment.order)
+    list(holders.select_for_update(no_key=True).values_list("id"))
+
+
 def closed_beside(payments: Sequence[Payment]) -> list[str]:
     """The ids of the other closed payments of these payments' orders."""
     orders = {(payment.merchant_id, payment.order) for payment in payments}
@@ -29,7 +39,8 @@ def rivals_of(payments: Sequence[Payment]) -> dict[str, list[Payment]]:
         payment.id: [
             other
             for other in by_order[payment.merchant_id, payment.order]
-            if other.id != payment.id and (other.id > payment.id or other.keeps_order or not other.is_closed)
+            # By attempt, since an older payment that was declined may have been tried again later.
+            if other.id != payment.id and (has_order(other) or other.attempt_id > payment.attempt_id)
         ]
         for payment in payments
     }

@@ -1,8 +1,8 @@
 """Loads dossiers, and commits what the rules decided: state, journals, events, cases and work, together.
 
 Locks are always taken in this order: payments by id, then whatever hangs from them. Operations, events
-and a payment's jobs are written only under their payment's lock. `_pass_orders_on` is the one exception
-to the order.
+and a payment's jobs are written only under their payment's lock. Passing an order from one payment to
+another is the one exception to the order. It is rare, and whichever side loses a deadlock is run again.
 """
 
 from collections.abc import Collection, Iterator, Sequence
@@ -23,7 +23,7 @@ from ledger.posting import post
 from payments import accounts, measures
 from payments.events.publish import publish
 from payments.models import Kind, Operation, Payment
-from payments.orders import closed_beside, rivals_of
+from payments.orders import closed_beside, has_order, lock_holder, rivals_of
 from payments.rules import money, schedule
 from payments.rules.dossier import Dossier, Provider
 from payments.rules.settle import settling
@@ -123,27 +123,33 @@ def changing(
         loaded = [_Loaded(dossier) for dossier in dossiers.values()]
         yield dossiers
         _save(loaded, jobs_in_hand)
-        if freed := [
-            each.dossier.payment for each in loaded if each.had_order and not _has_order(each.dossier.payment)
-        ]:
-            _pass_orders_on(freed)
+        _pass_orders_on(loaded)
 
 
-def _has_order(payment: Payment) -> bool:
-    return payment.keeps_order or not payment.is_closed
+def _pass_orders_on(loaded: Sequence["_Loaded"]) -> None:
+    """A payment that may hold the buyer's money cannot keep its order while another has it. Afterwards it does."""
+    for each in loaded:
+        if _waits_for_order(each.dossier) and not each.waited_for_order:
+            # The holder may be closing now, blind to this money. With its lock, one of the two sees the other.
+            lock_holder(each.dossier.payment)
+            _offer_order(each.dossier.payment.id)
+    freed = [
+        each.dossier.payment for each in loaded if each.had_order and not has_order(each.dossier.payment)
+    ]
+    if freed and (others := closed_beside(freed)):
+        for other in read(others):
+            if money.may_owe_buyer(other):
+                # One at a time, so that each sees whether the last has taken the order.
+                _offer_order(other.payment.id)
 
 
-def _pass_orders_on(freed: Sequence[Payment]) -> None:
-    """A payment that may hold the buyer's money could not keep its order while another had it. Now it can.
+def _waits_for_order(dossier: Dossier) -> bool:
+    return dossier.order_held and money.may_owe_buyer(dossier)
 
-    These locks are out of order, but rare, and whichever side loses a deadlock is run again.
-    """
-    others = closed_beside(freed)
-    for other in read(others) if others else ():
-        if money.may_owe_buyer(other):
-            # One at a time, so that each sees whether the last has taken the order.
-            with changing([other.payment.id]) as dossiers, settling(dossiers[other.payment.id]):
-                pass
+
+def _offer_order(payment_id: str) -> None:
+    with changing([payment_id]) as dossiers, settling(dossiers[payment_id]):
+        pass
 
 
 _LOCK = "WHERE id = ANY($1) ORDER BY id FOR NO KEY UPDATE"
@@ -173,6 +179,7 @@ def _note_taken_orders(dossiers: dict[str, Dossier]) -> None:
         rivals = rivals_of(closed)
         for payment in closed:
             dossiers[payment.id].order_taken = bool(rivals[payment.id])
+            dossiers[payment.id].order_held = any(map(has_order, rivals[payment.id]))
 
 
 def send_job(dossier: Dossier, operation: Operation) -> NewJob:
@@ -196,7 +203,8 @@ class _Loaded:
     def __init__(self, dossier: Dossier) -> None:
         self.dossier = dossier
         self.payment = dict(vars(dossier.payment))
-        self.had_order = _has_order(dossier.payment)
+        self.had_order = has_order(dossier.payment)
+        self.waited_for_order = _waits_for_order(dossier)
         self.operations = {each.id: dict(vars(each)) for each in dossier.operations}
         self.blocked = {
             each.id for each in dossier.operations if each.unsent and schedule.is_blocked(dossier, each)

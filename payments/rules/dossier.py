@@ -81,6 +81,8 @@ class Dossier:
     provider_of: Callable[[str], Provider]
     # Of a closed payment: another has its order, or has paid it since. So this one cannot reopen.
     order_taken: bool = False
+    # Another has it now, so this one cannot keep it either.
+    order_held: bool = False
     actor: str = "system"
 
     # What the decisions add. The store commits it all with the payment.

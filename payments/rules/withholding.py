@@ -12,7 +12,7 @@ def update(dossier: Dossier) -> None:
     """The payment's status and totals are derived already."""
     _hold_stray_money(dossier)
     frozen, payment = money.may_owe_buyer(dossier), dossier.payment
-    payment.keeps_order = frozen and payment.is_closed and not dossier.order_taken
+    payment.keeps_order = frozen and payment.is_closed and not dossier.order_held
     _announce(dossier, frozen=frozen)
 
 

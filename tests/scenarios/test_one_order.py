@@ -1,10 +1,13 @@
 """Several payments for one order, while one of them holds stray money."""
 
 from core import steps
-from payments.providers.facts import About, Outcome
+from payments import store
+from payments.providers.facts import About, Fact, Outcome
+from payments.rules.dossier import Source
+from payments.rules.evidence import decide
 from tests.fixtures.api import refusal
 from tests.fixtures.cases import short_capture
-from tests.fixtures.world import captured
+from tests.fixtures.world import at_once, captured
 from tests.remedies.test_ways_out import PROOF, hear, stray_charge
 
 
@@ -70,6 +73,21 @@ def test_money_that_returns_does_not_ship_an_order_that_a_later_payment_shipped(
     assert (first.status, first.shipments, second.shipments) == ("reversed", 0, 1)
 
 
+def test_money_that_returns_does_not_ship_an_order_that_an_older_payment_has_shipped_since(stripe_world):
+    world = stripe_world
+    first = world.create("pm_card_visa_chargeDeclined", capture="automatic")
+    world.settle()
+    second = world.authorized(order=first["order"])
+    hear(world, second, About.CAPTURE, Outcome.REVERSED, amount=7200, currency="EUR")
+    first.attempt()
+    world.settle()
+    first.refund()
+    world.settle()
+
+    hear(world, second, About.CAPTURE, Outcome.RESTORED)
+    assert (first.shipments, second.shipments, world.cases()) == (1, 0, ["stray_money"])
+
+
 def test_stray_money_keeps_the_order_once_the_payment_that_had_it_first_has_ended(world, desk):
     first = canceled(world)
     second = world.authorized(order=first["order"])
@@ -83,6 +101,28 @@ def test_stray_money_keeps_the_order_once_the_payment_that_had_it_first_has_ende
     desk.use("refund_stray")
     world.settle()
     assert world.paid(order=first["order"]).shipments == 1
+
+
+def test_stray_money_keeps_the_order_that_is_freed_just_before_it_commits(stripe_world):
+    world = stripe_world
+    first = canceled(world)
+    second = world.authorized(order=first["order"])
+    taken = Fact(About.CAPTURE, Outcome.SUCCEEDED, attempt_reference=first.reference)
+    with store.changing([first.id]) as dossiers:
+        decide(dossiers[first.id], taken, Source.WEBHOOK)
+        at_once(lambda: hear(world, second, About.CANCEL, Outcome.SUCCEEDED))
+    again = world.api.post("/v1/payments", world.request(order=first["order"]))
+    assert (again.status_code, again.json.get("payment")) == (409, first.id)
+
+
+def test_stray_money_keeps_the_order_once_the_payment_that_paid_it_is_reversed(stripe_world):
+    world = stripe_world
+    first = canceled(world)
+    second = world.paid(order=first["order"])
+    hear(world, first, About.CAPTURE, Outcome.SUCCEEDED)
+    hear(world, second, About.CAPTURE, Outcome.REVERSED)
+    again = world.api.post("/v1/payments", world.request(order=first["order"]))
+    assert (again.status_code, again.json.get("payment")) == (409, first.id)
 
 
 def test_a_declined_payment_can_be_tried_again_once_its_stray_money_has_gone_back(stripe_world, desk):
