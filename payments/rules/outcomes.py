@@ -25,5 +25,5 @@ def refuse(dossier: Dossier, operation: Operation, code: Code, detail: str = "")
     if operation.kind == Kind.CAPTURE:
         if dossier.capture is None:
             dossier.tell(EventType.CAPTURE_FAILED, operation)
-    elif not operation.notes.get("of_stray"):
+    elif dossier.capture_behind(operation) is dossier.capture and not operation.notes.get("of_stray"):
         dossier.tell(EventType.REFUND_FAILED, operation)

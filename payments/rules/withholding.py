@@ -57,8 +57,11 @@ def _hold(dossier: Dossier, operation: Operation, key: str, currency: str, amoun
 
 def _was_given_up(dossier: Dossier, capture: Operation) -> bool:
     """Someone meant to refund the order's own money. That stays so if the refund fails or comes back."""
+    # A dashboard's refund takes from the charge's stray money first, so it may have meant only that.
+    has_stray = any(key[0] == capture.id for key in money.suspense(dossier))
     return any(
-        each.booked_amount or not (each.origin == Origin.PROVIDER or each.notes.get("of_stray"))
+        each.booked_amount
+        or not (each.notes.get("of_stray") or (has_stray and each.origin == Origin.PROVIDER))
         for each in dossier.children(capture, Kind.REFUND)
     )
 
@@ -76,11 +79,14 @@ def _announce(dossier: Dossier, *, frozen: bool) -> None:
         or money.refundable(dossier) < payment.captured_amount
         or money.disputed(dossier, payment.attempt_id, "open")
     )
-    if payment.is_closed:
+    in_doubt = short or frozen or touched or payment.reversed_amount
+    # What a lost dispute took cannot be refunded, so such a payment never closes.
+    lost = in_doubt and money.totals(dossier).kept <= money.disputed(dossier, payment.attempt_id, "lost")
+    if payment.is_closed or lost:
         if capture.notes.get("withheld"):
             capture.note(withheld=False)
             dossier.close_case(key, "The money has gone back, so there is nothing to ship.")
-    elif capture.notes.get("released") or not (short or frozen or touched or payment.reversed_amount):
+    elif capture.notes.get("released") or not in_doubt:
         payment.announced = True
         dossier.tell(EventType.CAPTURED, capture)
         if capture.notes.get("withheld"):

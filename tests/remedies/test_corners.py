@@ -140,6 +140,37 @@ def test_a_held_order_that_was_refunded_does_not_ship_because_the_refund_comes_b
     assert "ship" in desk.offered("amount_conflict")
 
 
+def test_a_held_order_does_not_ship_because_its_refund_from_the_dashboard_fails(stripe, desk):
+    order = stripe.authorized()
+    strangers_charge(stripe)
+    desk.use_approved("link", payment=order.id, **PROOF)
+    order.capture()
+    stripe.settle()
+    case = Case.objects.get(key__startswith="stray:")
+    seen = remedies.plan(case.id, "refund_stray", {}).digest
+    remedies.run(case.id, "refund_stray", {}, operator=desk.ana, reason="Paid twice.", seen=seen)
+    for outcome_heard in (Outcome.PENDING, Outcome.FAILED):
+        hear(stripe, order, About.REFUND, outcome_heard, reference="re_1", amount=7200, currency="EUR")
+        stripe.settle()
+    assert (order.shipments, "ship" in desk.offered()) == (0, True)
+
+
+def test_a_held_order_whose_money_a_dispute_took_need_not_ship_to_close_its_case(stripe, desk):
+    order = short_capture(stripe)
+    hear(stripe, order, About.DISPUTE, Outcome.LOST, reference="dp_1", amount=1000, currency="EUR")
+    assert stripe.cases() == ["amount_conflict", "dispute"]
+    order.refund()
+    stripe.settle()
+    assert (order.shipments, stripe.cases()) == (0, ["dispute"])
+
+
+def test_the_shop_hears_nothing_of_a_dashboards_refund_of_stray_money_that_fails(stripe):
+    order = stray_charge(stripe)
+    told = order.told()
+    hear(stripe, order, About.REFUND, Outcome.FAILED, reference="re_1", amount=7200, currency="EUR")
+    assert (order.told(), stripe.cases()) == (told, ["stray_money"])
+
+
 def test_nothing_is_repaired_or_approved_while_a_restored_backup_is_not_level(stripe, desk, staff, settings):
     order, finance = short_capture(stripe), staff("finance")
     approvals.set_policy(stripe.merchant.id, required=True, refund_limits={"EUR": 0}, actor="eva", reason="x")
