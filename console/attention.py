@@ -32,6 +32,8 @@ _JOB_TYPES = {
     "deliver": "Deliveries to the shop",
     "mail": "Mail to customers",
 }
+# The limits of the cases that they would become. Any other kind may be holding up an order.
+_JOB_LIMITS = {"mail": AgeLimit.NOTICE}
 # Work that flows is done in seconds.
 SLOW_SECONDS = 60
 
@@ -52,8 +54,8 @@ class Waiting(NamedTuple):
         return "bad" if self.late else "warn" if slow or self.is_case else "plain"
 
 
-def _past_limit(since: datetime) -> bool:
-    return timezone.now() - since > AgeLimit.FULFILMENT.value
+def _past_limit(since: datetime, kind: str = "") -> bool:
+    return timezone.now() - since > _JOB_LIMITS.get(kind, AgeLimit.FULFILMENT).value
 
 
 def waiting_jobs(user: User) -> QuerySet[Job]:
@@ -97,7 +99,7 @@ def unprocessed(user: User, cases: list[dict[str, Any]], jobs: list[backlog.Jobs
         number = sum(each.number for each in jobs if each.kind == kind)
         # The oldest may have been done since it was counted.
         subject = first.get((kind, since), "").partition(":")[2]
-        found.append(Waiting(label, number, since, subject, _past_limit(since)))
+        found.append(Waiting(label, number, since, subject, _past_limit(since, kind)))
     early = scoped(user, Receipt).filter(status=Receipt.Status.WAITING)
     found += _summed("Receipts that came too early", early, "received_at")
     return sorted(found, key=lambda each: each.since)

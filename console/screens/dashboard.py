@@ -1,6 +1,7 @@
 """The first page."""
 
 from datetime import timedelta
+from typing import Any
 
 from django.http import HttpResponse
 from django.utils import timezone
@@ -9,6 +10,7 @@ from console import attention, backlog, charts, marks, tallies
 from console.access import Can, may, reach
 from console.forms import Filters
 from console.pages import Menu, StaffRequest, page, show
+from console.queue.queues import MISMATCH, RED
 from core.models import Mode
 
 
@@ -33,6 +35,8 @@ def index(request: StaffRequest) -> HttpResponse:
         now=timezone.now(),
         waiting=attention.unprocessed(user, cases, jobs),
         cases={name: sum(each[name] for each in cases) for name in ("number", "unowned", "overdue")},
+        mismatches=sum(each["number"] for each in cases if each["queue"] == MISMATCH.name),
+        queue_of={name: _queue_with(cases, name) for name in ("unowned", "overdue")},
         unknown=attention.unknown_operations(user),
         lanes=lane_health,
         unserved=[each["label"] for each in lane_health if not each["served"]],
@@ -45,3 +49,9 @@ def index(request: StaffRequest) -> HttpResponse:
         by_money=by_money,
         counted_to=marks.get(tallies.COUNTED_TO),
     )
+
+
+def _queue_with(cases: list[dict[str, Any]], measure: str) -> str:
+    """A tile counts both queues and can open only one, which must not be the empty one."""
+    holding = {each["queue"] for each in cases if each[measure]}
+    return f"admin:{(MISMATCH if holding == {MISMATCH.name} else RED).page}"

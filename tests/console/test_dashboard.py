@@ -3,6 +3,7 @@ from datetime import timedelta
 from django.utils import timezone
 
 from console import tallies
+from core.cases import CaseDraft, open_cases
 from core.models import Job, Lane
 from ledger import posting, seal
 from ledger.drafts import Account, JournalDraft, Line
@@ -86,3 +87,33 @@ def test_the_oldest_job_of_each_kind_is_named_and_measured_among_fresh_ones(stri
         10,
         0,
     ]
+
+
+def test_a_mail_may_wait_longer_than_a_delivery_to_the_shop(stripe_world, staff):
+    since = timezone.now() - timedelta(hours=2)
+    Job.objects.bulk_create(
+        Job(key, Lane.EFFECTS, key[-1], rank=0, since=since) for key in ("deliver:eff_1", "mail:eff_2")
+    )
+
+    def tones():
+        return {each.oldest: each.tone for each in staff("operator").get(url("index")).context["waiting"]}
+
+    assert tones() == {"eff_1": "bad", "eff_2": "warn"}
+    Job.objects.update(since=since - timedelta(days=3))
+    assert tones() == {"eff_1": "bad", "eff_2": "bad"}
+
+
+def test_a_tile_opens_the_queue_that_holds_its_cases(stripe_world, staff):
+    client = staff("finance")
+    open_cases([CaseDraft(key="a", queue="mismatch", reason="odd_row", subject="ledger:1", summary="Odd.")])
+    page = client.get(url("index"))
+    assert f'id="unowned" href="{url("mismatch_cases")}?show=unowned"' in page.text
+    assert page.context["queue_of"]["overdue"] == "admin:cases"
+
+    stripe_world.jump(hours=2)
+    assert client.get(url("index")).context["queue_of"]["overdue"] == "admin:mismatch_cases"
+
+    open_cases([CaseDraft(key="b", reason="unknown_order", subject="ledger:2", summary="Whose?")])
+    page = client.get(url("index"))
+    assert f'id="unowned" href="{url("cases")}?show=unowned"' in page.text
+    assert "Of 2 open, with 1 under Mismatches" in text_of(page)
