@@ -64,13 +64,16 @@ class MerchantForm(forms.ModelForm):
     class Meta:
         model = Merchant
         fields = ["name", "mode", "time_zone", "sends_mail", "mail_from"]
-        help_texts = {"mode": "It can never be changed."}
+        help_texts = {
+            "mode": "It can never be changed.",
+            "mail_from": "The sender of that mail. Empty means the installation's own address.",
+        }
 
 
 @action("merchants/new/", needs=Can.CONFIGURE, installation_wide=True)
 def new_merchant(request: StaffRequest) -> HttpResponse:
-    form = MerchantForm(posted(request))
-    return _save(request, form, title="New merchant", back=reverse("admin:merchants"))
+    form, back = MerchantForm(posted(request)), reverse("admin:merchants")
+    return _save(request, form, title="New merchant", crumbs=[("Merchants", back)], back=back)
 
 
 @action("merchants/<merchant_id>/edit/", needs=Can.CONFIGURE)

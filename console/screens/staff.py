@@ -45,6 +45,7 @@ def staff(request: StaffRequest) -> HttpResponse:
         "console/settings/staff.html",
         title="Staff and roles",
         rows=rows,
+        unvouched=any(row["sponsors"] for row in rows),
         roles=list(ROLES),
         matrix=matrix,
     )

@@ -37,6 +37,7 @@ PAGE_OF_PREFIX = {
     "apr": "approval",
     "mer": "merchant",
     "acct": "account",
+    "imp": "import",
 }
 
 
