@@ -19,7 +19,8 @@ from core.models import Case, Job, Lane, ProviderAccount
 from core.models.jobs import kind_of_job
 from core.outbox import lanes
 from core.outbox.queue import job_id
-from payments.models import Endpoint, Operation
+from payments.models import Endpoint, Kind, Operation
+from payments.models.operation import OPEN
 from webhooks.inbox import READ
 from webhooks.models import Receipt
 
@@ -33,7 +34,7 @@ _JOB_TYPES = {
     "mail": "Mail to customers",
 }
 # The limits of the cases that they would become. Any other kind may be holding up an order.
-_JOB_LIMITS = {"mail": AgeLimit.NOTICE}
+_LIMITS = {"mail": AgeLimit.NOTICE, "refund": AgeLimit.REFUND}
 # Work that flows is done in seconds.
 SLOW_SECONDS = 60
 
@@ -54,8 +55,8 @@ class Waiting(NamedTuple):
         return "bad" if self.late else "warn" if slow or self.is_case else "plain"
 
 
-def _past_limit(since: datetime, kind: str = "") -> bool:
-    return timezone.now() - since > _JOB_LIMITS.get(kind, AgeLimit.FULFILMENT).value
+def _past_limit(since: datetime, kind: str) -> bool:
+    return timezone.now() - since > _LIMITS.get(kind, AgeLimit.FULFILMENT).value
 
 
 def waiting_jobs(user: User) -> QuerySet[Job]:
@@ -102,6 +103,9 @@ def unprocessed(user: User, cases: list[dict[str, Any]], jobs: list[backlog.Jobs
         found.append(Waiting(label, number, since, subject, _past_limit(since, kind)))
     early = scoped(user, Receipt).filter(status=Receipt.Status.WAITING)
     found += _summed("Receipts that came too early", early, "received_at")
+    # The payment's condition reaches an index that holds only these.
+    refunds = scoped(user, Operation).filter(OPEN, kind=Kind.REFUND, payment__pending_refund_amount__gt=0)
+    found += _summed("Refunds not yet confirmed", refunds, "created_at", Kind.REFUND)
     return sorted(found, key=lambda each: each.since)
 
 
@@ -110,9 +114,9 @@ def unknown_operations(user: User) -> Waiting | None:
     return next(iter(_summed("Unknown operations", unknown, "created_at")), None)
 
 
-def _summed(label: str, rows: QuerySet[Any], made_at: str) -> list[Waiting]:
+def _summed(label: str, rows: QuerySet[Any], made_at: str, kind: str = "") -> list[Waiting]:
     sums = rows.aggregate(number=Count("*"), since=Min(made_at), oldest=Min("id"))
-    return [Waiting(label, late=_past_limit(sums["since"]), **sums)] if sums["number"] else []
+    return [Waiting(label, late=_past_limit(sums["since"], kind), **sums)] if sums["number"] else []
 
 
 def provider_health(user: User, since: date, jobs: list[backlog.Jobs]) -> list[dict[str, Any]]:

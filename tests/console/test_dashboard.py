@@ -103,6 +103,21 @@ def test_a_mail_may_wait_longer_than_a_delivery_to_the_shop(stripe_world, staff)
     assert tones() == {"eff_1": "bad", "eff_2": "bad"}
 
 
+def test_refunds_have_a_row_and_a_limit_of_their_own(stripe_world, staff):
+    refund = stripe_world.paid().refund()["id"]
+
+    def row():
+        waiting = staff("operator").get(url("index")).context["waiting"]
+        return [(each.oldest, each.tone) for each in waiting if each.type.startswith("Refunds")]
+
+    stripe_world.jump(hours=2)
+    assert row() == [(refund, "warn")]
+    stripe_world.jump(hours=23)
+    assert row() == [(refund, "bad")]
+    stripe_world.settle()
+    assert row() == []
+
+
 def test_a_tile_opens_the_queue_that_holds_its_cases(stripe_world, staff):
     client = staff("finance")
     open_cases([CaseDraft(key="a", queue="mismatch", reason="odd_row", subject="ledger:1", summary="Odd.")])
