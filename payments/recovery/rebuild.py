@@ -15,9 +15,11 @@ from payments.apply import Evidence, apply
 from payments.models import Payment
 from payments.providers.base import Finding, Trace
 from payments.providers.facts import About, Fact
+from payments.providers.facts import Outcome as Result
 from payments.rules import adoption
 from payments.rules.dossier import Dossier, Source
 from payments.rules.requests import Refused
+from payments.rules.settle import settling
 
 ACTOR = "recovery"
 BATCH = 200
@@ -44,7 +46,10 @@ def rebuild(findings: Sequence[Finding]) -> Outcome:
             by_payment[trace.payment_id].append(_Step(tag.operation_id, trace, facts))
         else:
             untraced += _evidence(account_id, facts)
-    adopted, waiting = 0, dict.fromkeys(sorted(by_payment), "")
+    untraced = [each for steps in by_payment.values() for each in _take_late_returns(steps)] + untraced
+    # An order's payments had it in the order of their last attempts, since a declined one can be tried again.
+    in_turn = sorted(by_payment, key=lambda payment_id: _last_attempt(by_payment[payment_id]))
+    adopted, waiting = 0, dict.fromkeys(in_turn, "")
     # A payment can be waiting for its order, until a later finding closes the payment that has it.
     while True:
         left_over = {}
@@ -62,6 +67,30 @@ def rebuild(findings: Sequence[Finding]) -> Outcome:
         waiting = left_over
 
 
+def _last_attempt(steps: list[_Step]) -> str:
+    return max((step.operation_id for step in steps if step.trace.about is About.AUTHORIZE), default="")
+
+
+def _take_late_returns(steps: list[_Step]) -> list[Evidence]:
+    """Remove the refunds' failures that follow a payment's last request, for applying after every payment.
+
+    Any earlier, one would reopen its payment and take the order from another that had paid it meanwhile.
+    """
+    # Providers give whole seconds.
+    last_asked = made_at(max(step.operation_id for step in steps)).replace(microsecond=0)
+    late = []
+    for index, step in enumerate(steps):
+        returns = [
+            fact
+            for fact in step.facts
+            if (fact.about, fact.outcome) == (About.REFUND, Result.REVERSED)
+            and (fact.occurred_at or last_asked) >= last_asked
+        ]
+        steps[index] = step._replace(facts=[fact for fact in step.facts if fact not in returns])
+        late += _evidence(step.trace.account_id, returns)
+    return late
+
+
 def _evidence(account_id: str, facts: Sequence[Fact]) -> list[Evidence]:
     # History is not the provider's present word, so it settles no conflict.
     return [Evidence(account_id, Source.REPORT, fact) for fact in facts]
@@ -72,12 +101,14 @@ def _rebuild_payment(payment_id: str, steps: list[_Step]) -> int:
     steps = sorted(steps, key=lambda step: step.operation_id)
     attempts = [step for step in steps if step.trace.about is About.AUTHORIZE]
     adopted = 0
+    keepers: list[str] = []
     # Stray money stops new charges for its order, and these were made already.
     if attempts:
         trace = attempts[0].trace
         merchant_id = accounts.get_gateway(trace.account_id).row.merchant_id
         keeping = Payment.objects.filter(keeps_order=True, merchant_id=merchant_id, order=trace.order)
-        keeping.exclude(id=payment_id).update(keeps_order=False)
+        keepers = list(keeping.exclude(id=payment_id).values_list("id", flat=True))
+        keeping.filter(id__in=keepers).update(keeps_order=False)
     if not Payment.objects.filter(id=payment_id).exists():
         if not attempts:
             raise Refused("not_found", "Nothing shows its order and amount.")
@@ -95,6 +126,10 @@ def _rebuild_payment(payment_id: str, steps: list[_Step]) -> int:
         with store.changing([payment_id], actor=ACTOR) as dossiers:
             adopted += adoption.adopt(dossiers[payment_id], operation_id, trace)
         apply(_evidence(trace.account_id, facts), actor=ACTOR)
+    # If this payment was closed all along, it has freed no order, and nothing else would give it back.
+    for keeper in keepers:
+        with store.changing([keeper], actor=ACTOR) as dossiers, settling(dossiers[keeper]):
+            pass
     [dossier] = store.read([payment_id])
     if adopted and dossier.attempt.succeeded and dossier.capabilities(dossier.attempt).look_up:
         # It brings what the findings lack, such as the hold's real end.

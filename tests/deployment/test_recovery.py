@@ -294,6 +294,50 @@ def test_an_order_that_was_paid_again_before_its_stray_money_came_is_rebuilt(str
     assert (standing([first, second]), world.cases()) == before
 
 
+def test_stray_money_still_keeps_its_order_after_a_recovery(stripe_world, stripe_disaster):
+    world, disaster = stripe_world, stripe_disaster
+    first = disaster.pay()
+    disaster.ask(first, "cancel")
+    disaster.pay(DECLINED, order=first["order"])
+    world.sandbox.force_capture(first.reference)
+    world.settle()
+
+    disaster.recover()
+
+    again = world.api.post("/v1/payments", world.request(order=first["order"]))
+    assert again.status_code == 409
+
+
+def test_a_payment_that_was_tried_again_after_a_later_one_of_its_order_is_rebuilt(
+    stripe_world, stripe_disaster
+):
+    world, disaster = stripe_world, stripe_disaster
+    with disaster.losing():
+        first = disaster.pay(DECLINED, capture="automatic")
+        second = disaster.pay(DECLINED, order=first["order"])
+        disaster.ask(first, "attempts", payment_method="pm_card_visa")
+        before = standing([first, second])
+
+    disaster.recover()
+    world.settle()
+    assert standing([first, second]) == before
+
+
+def test_an_order_that_was_paid_again_before_its_refund_came_back_is_rebuilt(stripe_world, stripe_disaster):
+    world, disaster = stripe_world, stripe_disaster
+    with disaster.losing():
+        first = disaster.pay(capture="automatic")
+        disaster.ask(first, "refunds")
+        second = disaster.pay(order=first["order"], capture="automatic")
+        world.sandbox.fail_refund(first.operations("refund")[0]["provider_reference"])
+        world.settle()
+        before = standing([first, second])
+
+    disaster.recover()
+    world.settle()
+    assert standing([first, second]) == before
+
+
 def test_the_service_stays_closed_when_the_provider_cannot_be_read(stripe_world):
     stripe_world.sandbox.add_fault("401", "read")
     with pytest.raises(CommandError, match="Stripe could not be read: HTTP 401"):
