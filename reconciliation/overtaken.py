@@ -6,16 +6,19 @@ Payments never wait for reconciliation, so such money is in the books twice unti
 from collections import defaultdict
 from collections.abc import Iterator
 
+from django.db.models import Q
+
 from core.models import ProviderAccount
 from ledger.drafts import Account, JournalDraft, Line
 from ledger.models import Direction, Journal
 from ledger.posting import post
 from payments.models import Operation
-from reconciliation import examination, matching, posting
-from reconciliation.models import Match, Mismatch, Repair, State, Unreported
+from reconciliation import deposits, examination, matching, posting
+from reconciliation.models import Match, Mismatch, Payout, Posting, Repair, State, Unreported
 from reconciliation.verdicts import figure_of, has_confirmed_figure
 
 _TAKEN_BACK = ":taken_back"
+_MEMO = "The provider's notice has booked it since"
 
 
 def take_back_repairs(account: ProviderAccount, actor: str) -> int:
@@ -31,7 +34,8 @@ def take_back_repairs(account: ProviderAccount, actor: str) -> int:
     matches = list(rows.select_related("row").order_by("row_id"))
     row_ids = [*_match_late(account, matches), *_with_confirmed_figure(matches)]
     keys = [key for row_id in row_ids for key in (f"repair:row:{row_id}", f"rows:{row_id}:outside_activity")]
-    keys += [f"repair:operation:{operation_id}" for operation_id in _undone(subjects["operation"])]
+    overtaken = {*_undone(subjects["operation"]), *_reported(subjects["operation"])}
+    keys += [f"repair:operation:{operation_id}" for operation_id in sorted(overtaken)]
     journals = _standing(keys)
     post([_opposite(account, journal, actor) for journal in journals])
     # Back on the list, a movement that was written off cancels out against what undid it.
@@ -42,9 +46,60 @@ def take_back_repairs(account: ProviderAccount, actor: str) -> int:
     )
     # A compensated row has had its conversion booked already.
     unposted = [each.row_id for each in matches if each.state in (State.ACCEPTED, State.OUTSIDE)]
-    return len(journals) + posting.post_rows(
-        account, sorted(set(unposted) & set(row_ids)), first=False, actor=actor
+    posted = posting.post_rows(account, sorted(set(unposted) & set(row_ids)), first=False, actor=actor)
+    for match in matches:
+        if match.outside_payment and match.row_id in row_ids:
+            posted += _bring_followers_in(account, match, [each.row_id for each in matches], actor)
+    return len(journals) + posted
+
+
+def _bring_followers_in(account: ProviderAccount, charge: Match, repaired: list[int], actor: str) -> int:
+    """Judge again the rows that were outside activity only because this charge was."""
+    name = charge.outside_payment
+    following = Match.objects.filter(
+        Q(row__payment_reference=name) | Q(row__charge_id=name) | Q(learned__payment_reference=name),
+        state=State.OUTSIDE,
+        row__account=account,
+        row__effective_date__gte=max(account.books_from, charge.row.effective_date),
     )
+    followers = following.exclude(row__in=repaired).select_related("row").in_bulk()
+    owners = dict(matching.payments_of(account, list(followers)))
+    # A row that was once open had its fee booked then. Any other's went outside with it.
+    with_fee = [row_id for row_id in owners if not followers[row_id].mismatch]
+    journals = []
+    for row_id, payment_id in owners.items():
+        Match.objects.filter(row=row_id).update(state=State.OPEN, payment_id=payment_id, outside_payment="")
+        row, kind = followers[row_id].row, "outside_activity"
+        amount = row.gross - (row.fee if row_id in with_fee else 0)
+        if lines := posting.move(
+            amount, row.currency, Account.OUTSIDE_ACTIVITY, Account.PROCESSOR_RECEIVABLE
+        ):
+            key, day = f"rows:{row_id}:{kind}{_TAKEN_BACK}", row.effective_date
+            alike = {"account": account, "kind": kind, "effective_date": day}
+            summed = Posting.objects.get(row_ids__contains=[row_id], **alike).source_key
+            journals.append(
+                posting.draft(account, key, kind, lines, day, actor, compensates=summed, memo=_MEMO)
+            )
+            Posting.objects.create(source_key=key, row_ids=[row_id], **alike)
+    post(journals)
+    posted = len(journals) + posting.post_rows(account, with_fee, first=True, actor=actor)
+    explained = examination.examine(account, set(owners.values()))
+    return posted + posting.post_rows(account, explained, first=False, actor=actor)
+
+
+def take_back_returned(account: ProviderAccount, actor: str) -> int:
+    """Undo the write-off of each payout that has since gone back to the provider. Returns the number of journals.
+
+    Its return counts as written off in turn, so a bank line with its reference can still undo either.
+    """
+    lost = Payout.objects.filter(account=account, matched_by=deposits.WRITTEN_OFF, returned_by__matched_by="")
+    ids = list(lost.exclude(returned_by__booked=0).values_list("id", flat=True))
+    if not ids:
+        return 0
+    journals = _standing([f"repair:payout:{payout_id}" for payout_id in ids])
+    post([_opposite(account, journal, actor) for journal in journals])
+    Payout.objects.filter(returns__in=ids).update(matched_by=deposits.WRITTEN_OFF)
+    return len(journals)
 
 
 def _match_late(account: ProviderAccount, matches: list[Match]) -> Iterator[int]:
@@ -90,6 +145,13 @@ def _undone(operation_ids: list[str]) -> Iterator[str]:
                 yield operation.id
 
 
+def _reported(operation_ids: list[str]) -> list[str]:
+    """The movements that a row has shown after all. Repairing an unbalanced one deals with its write-off."""
+    rows = Match.objects.filter(operation_id__in=operation_ids).exclude(operation_id="")
+    settled = rows.exclude(state=State.OPEN).exclude(mismatch=Mismatch.UNBALANCED_LEDGER)
+    return list(settled.values_list("operation_id", flat=True))
+
+
 def _standing(keys: list[str]) -> list[Journal]:
     wanted = [*keys, *(key + _TAKEN_BACK for key in keys)]
     posted = Journal.objects.prefetch_related("entries").in_bulk(wanted, field_name="source_key")
@@ -114,5 +176,5 @@ def _opposite(account: ProviderAccount, journal: Journal, actor: str) -> Journal
         actor,
         operation_id=journal.operation_id,
         compensates=journal.source_key,
-        memo="The provider's notice has booked it since",
+        memo=_MEMO,
     )

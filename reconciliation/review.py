@@ -91,6 +91,7 @@ def step(account: ProviderAccount, state: AccountState, actor: str) -> int:
         posted = payouts.book(account, actor)
         if posted < payouts.PER_STEP:
             posted += deposits.match(account.merchant_id, actor)
+            posted += overtaken.take_back_returned(account, actor)
             state.review_stage = OPERATIONS
     elif state.review_stage == OPERATIONS:
         if not unreported.walk(account, state):

@@ -15,8 +15,9 @@ from payments.models import Kind as Did
 from payments.models import Operation, Origin, Payment
 from payments.models.operation import OPEN
 from payments.providers.facts import Fact, Outcome
+from payments.remedies.unknowns import require_unclaimed
 from payments.rules.dossier import Dossier, Source
-from reconciliation import examination, posting, review
+from reconciliation import examination, matching, posting, review
 from reconciliation.formats import Kind
 from reconciliation.formats.traits import TRAITS
 from reconciliation.models import Match, Mismatch, ReportRow, State
@@ -66,10 +67,17 @@ def imported_order(row: ReportRow) -> str:
 
 
 def require_not_ours(subject: Subject) -> None:
-    """An unanswered attempt's notice bears its tag, so it would be booked beside a payment made for its row."""
+    """A charge of one of our payments would be booked there too, beside the payment made for its row."""
     row = subject.row
+    # A notice, a link or a recovery may have given it a payment since the row was last examined.
+    require_unclaimed(
+        subject.case, "", [name for name in (row.reference, row.payment_reference, row.charge_id) if name]
+    )
+    if payment_id := dict(matching.payments_of(subject.account, [row.id])).get(row.id):
+        raise Refused(f"This row names payment {payment_id}. The next review compares them.")
     if row.tag or row.payment_tag:
         return
+    # An unanswered attempt's notice will bear its tag.
     unanswered = Operation.objects.filter(
         OPEN,
         kind=Did.AUTHORIZE,

@@ -4,11 +4,13 @@ import pytest
 
 from core.operators import Refused
 from ledger.models import Journal
+from payments.models import Payment
 from payments.providers.facts import About, Outcome
 from reconciliation.models import Match
 from tests.fixtures import books
 from tests.fixtures.cases import silently_sent
 from tests.fixtures.stripe import dashboard
+from tests.reconciliation.test_corners import overdue_payout
 from tests.reconciliation.test_mismatches import capture_unannounced, with_amount
 from tests.remedies.test_ways_out import hear
 
@@ -103,3 +105,68 @@ def test_a_compensated_row_stays_compensated_when_other_money_moves(stripe_world
     books.pay_out(world)
 
     assert (books.unsettled(world), Journal.objects.filter(kind="correction").count()) == ((0, 0), 1)
+
+
+def test_a_charge_that_found_its_payment_since_the_last_review_is_not_imported(stripe_world, desk):
+    world = stripe_world
+    order = silently_sent(world)
+    books.take(world, books.write_rows([books.stripe_row("a", "72.00", payment_intent_id=order.reference)]))
+    world.deliver(world.webhooks())
+
+    with pytest.raises(Refused, match=order.id):
+        desk.preview("import_operation")
+    books.look_again(world)
+
+    assert (Payment.objects.count(), world.balances()["merchant_payable"], world.cases()) == (1, 7200, [])
+
+
+@pytest.mark.parametrize("repair", ["post_correction", "import_operation"])
+def test_a_write_off_is_taken_back_when_its_row_comes_with_another_amount(stripe_world, desk, repair):
+    world = stripe_world
+    for days in (0, 7, 0):
+        world.paid()
+        world.jump(days=days)
+    first, late, last = books.read_rows(world.sandbox.report())
+    books.take(world, books.write_rows([with_amount(first, "72.00"), with_amount(last, "72.00")]))
+    desk.use_approved("post_correction")
+
+    books.take(world, books.write_rows([with_amount(late, "70.00")]))
+    desk.use_approved(repair, "wrong_amount")
+    review_twice(world)
+
+    assert (books.unsettled(world), books.open_mismatches()) == ((7200 + 7000 + 7200, 0), [])
+
+
+def test_a_payouts_write_off_is_taken_back_when_the_provider_reports_its_return(stripe_world, desk):
+    world, payout = stripe_world, overdue_payout(stripe_world)
+    desk.use_approved("post_correction")
+
+    world.sandbox.fail_payout(payout.reference)
+    books.take_report(world)
+    review_twice(world)
+
+    assert (books.unsettled(world), "provider_adjustments" in world.balances()) == ((payout.amount, 0), False)
+
+
+def test_rows_that_followed_a_charge_into_outside_activity_follow_it_back(stripe_world, desk):
+    world = stripe_world
+    order = silently_sent(world)
+    names = {"payment_intent_id": order.reference}
+    books.take(world, books.write_rows([books.stripe_row("a", "72.00", **names)]))
+    desk.use_approved("book_outside")
+    refund = dashboard(world, "refunds", payment_intent=order.reference, amount=500)["id"]
+    rows = [
+        books.stripe_row("b", "-5.00", category="refund", source_id=refund, **names),
+        books.stripe_row("c", "-10.00", category="dispute", fee="15.00", net="-25.00", **names),
+    ]
+    books.take(world, books.write_rows(rows))
+
+    world.deliver(world.webhooks())
+    review_twice(world)
+
+    assert world.balances() == {
+        "processor_receivable": 4200,
+        "merchant_payable": 6700,
+        "chargebacks": 1000,
+        "provider_fees": 1500,
+    }
