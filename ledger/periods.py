@@ -20,7 +20,7 @@ class CannotClose(Exception):
     """The message says why, in words for an operator."""
 
 
-def close_month(merchant: Merchant, month: date, actor: str) -> ClosedMonth:
+def close_month(merchant: Merchant, month: date, actor: str, reason: str = "") -> ClosedMonth:
     """Close the month that the date falls in. Closing it again returns the first record."""
     month = month.replace(day=1)
     if month >= timezone.localdate(timezone=ZoneInfo(merchant.time_zone)).replace(day=1):
@@ -38,6 +38,7 @@ def close_month(merchant: Merchant, month: date, actor: str) -> ClosedMonth:
             action="month.close",
             subject=merchant.id,
             merchant_id=merchant.id,
+            reason=reason,
             month=f"{month:%Y-%m}",
             head=head,
         )

@@ -12,7 +12,7 @@ from django.utils.http import content_disposition_header
 
 from console.access import Can
 from console.finance.choosing import READERS, MonthFilters, address, find_month
-from console.forms import carry_out, posted
+from console.forms import ReasonForm, carry_out, posted
 from console.pages import Menu, StaffRequest, action, page, show
 from ledger.periods import CannotClose
 from reconciliation.finance import closing, exports, outstanding
@@ -76,7 +76,7 @@ def close_month(request: StaffRequest, merchant_id: str, month: str) -> HttpResp
     if chosen.closed():
         return redirect(back)
     warnings = outstanding.warnings(chosen)
-    form = forms.Form(posted(request))
+    form = ReasonForm(posted(request))
     if warnings:
         # The tick carries what was read, so that it confirms no warning which came after the page.
         seen = hashlib.sha256("\n".join(warnings).encode()).hexdigest()
@@ -90,7 +90,7 @@ def close_month(request: StaffRequest, merchant_id: str, month: str) -> HttpResp
 
     def do(given: dict[str, Any]) -> HttpResponse:
         try:
-            closing.close(chosen, actor=request.user.username, confirmed=warnings)
+            closing.close(chosen, actor=request.user.username, reason=given["reason"], confirmed=warnings)
         except CannotClose as refusal:
             raise ValidationError(str(refusal)) from None
         messages.success(request, f"{chosen.name} is closed.")

@@ -27,7 +27,7 @@ class Unconfirmed(periods.CannotClose):
         self.warnings = warnings
 
 
-def close(month: Month, *, actor: str, confirmed: Sequence[str] = ()) -> ClosedMonth:
+def close(month: Month, *, actor: str, reason: str = "", confirmed: Sequence[str] = ()) -> ClosedMonth:
     """Raises CannotClose, which is Unconfirmed if there is a warning that the person has not `confirmed`."""
     if closed := month.closed():
         return closed
@@ -41,7 +41,7 @@ def close(month: Month, *, actor: str, confirmed: Sequence[str] = ()) -> ClosedM
     # Outside the transaction, which postings wait for.
     seal.seal_month(month.merchant.id, month.first)
     with transaction.atomic():
-        closed = periods.close_month(month.merchant, month.first, actor)
+        closed = periods.close_month(month.merchant, month.first, actor, reason)
         _, is_first = Closing.objects.get_or_create(
             merchant=month.merchant, month=month.first, defaults={"warnings": warnings}
         )

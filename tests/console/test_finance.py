@@ -187,7 +187,9 @@ def test_closing_needs_the_warnings_that_stand_to_be_confirmed(shop, staff):
     books.take(shop, books.write_rows([books.stripe_row("stranger", at=shop.march.start.replace(day=9))]))
     for given in ({}, {"confirm": stale}):
         assert "tick the box" in text_of(ana.post(address, given)) and not shop.march.closed()
-    closed = ana.post(address, {"confirm": tick()}, follow=True)
+    assert ana.post(address, {"confirm": tick()}).context["form"].errors.keys() == {"reason"}
+    closed = ana.post(address, {"confirm": tick(), "reason": "March is agreed."}, follow=True)
+    assert AuditEntry.objects.get(action="month.close").reason == "March is agreed."
     assert shop.march.closed().head in text_of(closed)
     for link in links(closed, "/2026-03/"):
         assert ana.get(link).getvalue() == download(shop.march, *link.rpartition("/")[2].split("."))

@@ -16,6 +16,7 @@ class Command(BaseCommand):
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument("period", metavar="YYYY-MM")
         parser.add_argument("-y", "--yes", action="store_true", help="close it even if there are warnings")
+        parser.add_argument("--reason", default="", help="for the audit log")
         add_merchant_argument(parser)
 
     def handle(self, *args: Any, **options: Any) -> None:
@@ -23,7 +24,7 @@ class Command(BaseCommand):
         confirmed: list[str] = []
         while True:
             try:
-                closed = closing.close(month, actor=actor, confirmed=confirmed)
+                closed = closing.close(month, actor=actor, reason=options["reason"], confirmed=confirmed)
                 break
             except closing.Unconfirmed as doubt:
                 confirmed = doubt.warnings
