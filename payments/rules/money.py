@@ -135,12 +135,13 @@ def _part_in_bounds(dossier: Dossier, operation: Operation) -> int:
     now, stray = totals(dossier), _stray_by_kind(dossier, capture)
     # Reversals and refunds each settle with suspense by themselves, so their order does not matter.
     restored = stray[Kind.CAPTURE_RECOVERY] - stray[Kind.CAPTURE_REVERSAL]
+    given_back = stray[Kind.REFUND] + stray[Kind.REFUND_RECOVERY] - stray[Kind.REFUND_REVERSAL]
     if operation.kind == Kind.CAPTURE_REVERSAL:
-        first, room = capture.stray_amount + restored, now.captured - now.reversed
+        # A refund that came back to suspense goes to the buyer with the rest of the capture.
+        first, room = capture.stray_amount + restored + max(-given_back, 0), now.captured - now.reversed
     elif operation.kind == Kind.CAPTURE_RECOVERY:
         first, room = -capture.stray_amount - restored, now.reversed
     else:
-        given_back = stray[Kind.REFUND] + stray[Kind.REFUND_RECOVERY] - stray[Kind.REFUND_REVERSAL]
         owed = capture.stray_amount + max(restored, 0) - given_back
         refund = operation if operation.kind == Kind.REFUND else dossier.get(operation.parent_id)
         if refund.notes.get("of_stray"):
@@ -151,8 +152,10 @@ def _part_in_bounds(dossier: Dossier, operation: Operation) -> int:
             first, room = owed if refund.origin == Origin.PROVIDER else 0, now.captured - now.refunded
     # What is in suspense is settled first.
     part = min(max(operation.amount - max(first, 0), 0), room)
-    would_reopen = DIRECTION[operation.kind] > 0 and now.kept + part > 0
-    return 0 if would_reopen and dossier.order_taken else part
+    if DIRECTION[operation.kind] > 0 and dossier.order_taken:
+        # The payment cannot reopen, but what the buyer was paid twice over is not theirs again.
+        return min(part, max(-now.kept, 0))
+    return part
 
 
 def _stray_by_kind(dossier: Dossier, capture: Operation) -> Counter[str]:

@@ -138,3 +138,35 @@ def test_a_declined_payment_can_be_tried_again_once_its_stray_money_has_gone_bac
     order.attempt()
     world.settle()
     assert (order.status, order.shipments, world.at_provider()) == ("captured", 1, (2, 14400, 7200))
+
+
+def test_a_capture_that_returns_to_a_taken_order_is_stray_only_as_far_as_it_was_not_refunded(stripe_world):
+    world = stripe_world
+    first = world.paid()
+    first.refund(amount=2000)
+    world.settle()
+    hear(world, first, About.CAPTURE, Outcome.REVERSED)
+    world.paid(order=first["order"])
+
+    hear(world, first, About.CAPTURE, Outcome.RESTORED)
+    assert first.journals()[-1] == {
+        "processor_receivable": 7200,
+        "merchant_payable": -2000,
+        "suspense": -5200,
+    }
+    assert (first.status, world.cases()) == ("reversed", ["stray_money"])
+
+
+def test_a_refund_that_came_back_to_a_taken_order_is_not_owed_once_its_capture_is_reversed(stripe_world):
+    world = stripe_world
+    first = world.paid()
+    first.refund()
+    world.settle()
+    world.paid(order=first["order"])
+    [refund] = first.operations("refund")
+    hear(world, first, About.REFUND, Outcome.REVERSED, reference=refund["provider_reference"])
+    assert "stray_money" in world.cases()
+
+    hear(world, first, About.CAPTURE, Outcome.REVERSED)
+    assert first.journals()[-1] == captured(-7200, "suspense")
+    assert "stray_money" not in world.cases()
