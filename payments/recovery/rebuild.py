@@ -1,7 +1,8 @@
 """Puts findings back into the database, one payment at a time. Doing so twice changes nothing more."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from django.db import IntegrityError, transaction
@@ -13,6 +14,7 @@ from core.outbox import queue
 from payments import accounts, store, tags
 from payments.apply import Evidence, apply
 from payments.models import Payment
+from payments.models.payment import CLOSED
 from payments.providers.base import Finding, Trace
 from payments.providers.facts import About, Fact
 from payments.providers.facts import Outcome as Result
@@ -50,6 +52,10 @@ def rebuild(findings: Sequence[Finding]) -> Outcome:
     # An order's payments had it in the order of their last attempts, since a declined one can be tried again.
     in_turn = sorted(by_payment, key=lambda payment_id: _last_attempt(by_payment[payment_id]))
     adopted, waiting = 0, dict.fromkeys(in_turn, "")
+    for payment_id, steps in _first_turns(by_payment):
+        # The loop below takes these steps too, and reports whatever still stands in their way.
+        with suppress(Refused, IntegrityError):
+            adopted += _rebuild_payment(payment_id, steps)
     # A payment can be waiting for its order, until a later finding closes the payment that has it.
     while True:
         left_over = {}
@@ -69,6 +75,25 @@ def rebuild(findings: Sequence[Finding]) -> Outcome:
 
 def _last_attempt(steps: list[_Step]) -> str:
     return max((step.operation_id for step in steps if step.trace.about is About.AUTHORIZE), default="")
+
+
+def _first_turns(by_payment: dict[str, list[_Step]]) -> Iterator[tuple[str, list[_Step]]]:
+    """Each payment that is live here and was tried again after another of its order, with its steps until then.
+
+    They end in the decline that freed the order. Rebuilt in one go, it would never make way for the other.
+    """
+    by_order = defaultdict(list)
+    for payment_id, steps in by_payment.items():
+        if attempt := next((step for step in steps if step.trace.about is About.AUTHORIZE), None):
+            merchant_id = accounts.get_gateway(attempt.trace.account_id).row.merchant_id
+            by_order[merchant_id, attempt.trace.order].append(payment_id)
+    for rivals in (each for each in by_order.values() if len(each) > 1):
+        live = Payment.objects.filter(id__in=rivals).exclude(status__in=CLOSED)
+        for payment_id, attempt_id in live.values_list("id", "attempt_id"):
+            steps = by_payment[payment_id]
+            turns = (_last_attempt(by_payment[other]) for other in rivals)
+            if until := min((turn for turn in turns if attempt_id < turn < _last_attempt(steps)), default=""):
+                yield payment_id, [step for step in steps if step.operation_id < until]
 
 
 def _take_late_returns(steps: list[_Step]) -> list[Evidence]:

@@ -323,6 +323,24 @@ def test_a_payment_that_was_tried_again_after_a_later_one_of_its_order_is_rebuil
     assert standing([first, second]) == before
 
 
+def test_a_payment_that_was_live_in_the_backup_makes_way_for_one_between_its_attempts(
+    stripe_world, stripe_disaster
+):
+    world, disaster = stripe_world, stripe_disaster
+    first = Order(world, disaster.post("/v1/payments", world.request(DECLINED, capture="automatic"))["id"])
+    with disaster.losing():
+        world.settle()
+        second = disaster.pay(order=first["order"])
+        disaster.ask(second, "cancel")
+        disaster.ask(first, "attempts", payment_method="pm_card_visa")
+        before = standing([first, second]), event_ids(world)
+
+    for _ in range(2):
+        disaster.recover()
+        world.settle()
+        assert (standing([first, second]), event_ids(world)) == before
+
+
 def test_an_order_that_was_paid_again_before_its_refund_came_back_is_rebuilt(stripe_world, stripe_disaster):
     world, disaster = stripe_world, stripe_disaster
     with disaster.losing():
