@@ -60,10 +60,13 @@ WHERE j.book_date <= $2 ORDER BY 1
 """
 
 # A payout's journals have source keys that start with its id and a colon, and a semicolon sorts next.
+# Once its write-off is taken back, a payout and its return are in transit again, and cancel out.
 _IN_TRANSIT = f"""
 SELECT p.id, p.account_id, p.currency, p.day, sum(net.amount)::bigint, p.returns_id FROM (
     SELECT * FROM reconciliation_payout p WHERE merchant_id = $1
         AND coalesce(
+            (SELECT true FROM ledger_journal WHERE book_date + 0 <= $2
+                AND source_key = 'repair:payout:' || coalesce(p.returns_id, p.id) || ':taken_back'),
             (SELECT book_date > $2 FROM ledger_journal WHERE source_key = 'repair:payout:' || p.id),
             (SELECT book_date > $2 FROM ledger_journal WHERE source_key = p.id || ':deposit'), true)
     OFFSET 0

@@ -1,11 +1,14 @@
 """A person repairs a mismatch, and the provider's own notice of the same money comes afterwards."""
 
+from datetime import date
+
 import pytest
 
 from core.operators import Refused
 from ledger.models import Journal
 from payments.models import Payment
 from payments.providers.facts import About, Outcome
+from reconciliation.finance import ageing
 from reconciliation.models import Match
 from tests.fixtures import books
 from tests.fixtures.cases import silently_sent
@@ -146,6 +149,7 @@ def test_a_payouts_write_off_is_taken_back_when_the_provider_reports_its_return(
     review_twice(world)
 
     assert (books.unsettled(world), "provider_adjustments" in world.balances()) == ((payout.amount, 0), False)
+    assert ageing.in_transit(world.account.merchant_id, date.max) == []
 
 
 def test_rows_that_followed_a_charge_into_outside_activity_follow_it_back(stripe_world, desk):
