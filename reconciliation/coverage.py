@@ -111,10 +111,14 @@ def missing_for_month(merchant: Merchant, month: date) -> list[str]:
     )
     accounts = list(ProviderAccount.objects.filter(merchant=merchant).order_by("id"))
     periods, batches = defaultdict(list), defaultdict(list)
-    for owner, start, end, held in reports(*accounts).values_list(
-        "account", "first_day", "last_day", "batches"
+    for owner, origin, start, end, held in reports(*accounts).values_list(
+        "account", "origin", "first_day", "last_day", "batches"
     ):
-        periods[owner].append((start, end))
+        if origin != Import.Origin.FETCH:
+            periods[owner].append((start, end))
+        elif start and end and start < end:
+            # A fetch stops partway through its last day, and a later one has the rest.
+            periods[owner].append((start, end - DAY))
         batches[owner].append(held)
     for account in accounts:
         spans = _joined(periods[account.id])

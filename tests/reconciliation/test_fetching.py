@@ -2,12 +2,15 @@
 
 import io
 from itertools import pairwise
+from zoneinfo import ZoneInfo
 
 import pytest
 from django.core.management import call_command
+from django.utils import timezone
 
 from core.models import Lane
-from reconciliation import fetching
+from reconciliation import coverage, fetching
+from reconciliation.finance.months import today
 from reconciliation.models import Import, Match, Payout
 from tests.fixtures import books
 
@@ -57,6 +60,21 @@ def test_downtime_and_an_outage_leave_no_gap(listed):
     windows = list(Import.objects.order_by("id"))
     assert len(windows) == 3 and all(later.first_day <= each.last_day for each, later in pairwise(windows))
     assert (Match.objects.filter(state="matched").count(), listed.cases()) == (3, [])
+
+
+def test_a_day_that_was_fetched_only_in_part_is_missing_from_its_month(stripe_world):
+    world, merchant = stripe_world, stripe_world.account.merchant
+
+    def fetch_and_list_missing():
+        call_command("fetch_reports", account=world.account.id, stdout=io.StringIO())
+        return coverage.missing_for_month(merchant, day)
+
+    world.jump(hours=36 - timezone.localtime(timezone=ZoneInfo(merchant.time_zone)).hour)
+    day = today(merchant)
+    world.paid()
+    assert fetch_and_list_missing() == [f"No report of {world.account} covers {day}."]
+    world.jump(days=1)
+    assert fetch_and_list_missing() == []
 
 
 def test_a_provider_that_stays_down_becomes_a_case(stripe_world):
