@@ -2,11 +2,12 @@
 
 import io
 from collections.abc import Awaitable, Callable
-from datetime import UTC, datetime, time, timedelta
+from datetime import UTC, date, datetime, time, timedelta
 from typing import NamedTuple
 from urllib.parse import urlsplit
 from zoneinfo import ZoneInfo
 
+from django.db.models import Min
 from django.utils import timezone
 
 from core import outbound
@@ -14,6 +15,7 @@ from core.models import Lane, ProviderAccount
 from core.outbox import queue
 from core.outbox.queue import NewJob
 from payments import accounts
+from payments.providers.base import Activity
 from payments.providers.transport import Line
 from reconciliation import files, imports
 from reconciliation.models import AccountState, Import
@@ -66,21 +68,36 @@ def next_page(account_id: str, *, least: timedelta) -> Page | None:
     with turn(account.merchant_id):
         state, _ = AccountState.objects.get_or_create(account=account)
         if state.fetching_id is None:
-            opening = datetime.combine(account.books_from, time(), ZoneInfo(account.merchant.time_zone))
-            reached, latest = (
-                state.fetched_until or opening,
-                (timezone.now() - limits.lag).replace(microsecond=0),
-            )
-            if latest - reached < least:
+            window = _next_window(account, state, limits, least)
+            if window is None:
                 return None
-            start = (reached - OVERLAP if state.fetched_until else reached).astimezone(UTC)
-            end = min(latest, start + min(limits.longest_window, LONGEST_WINDOW))
+            start, end = window
             name = f"{account.name} from {start:%Y-%m-%d %H:%M} to {end:%Y-%m-%d %H:%M} UTC"
             state.fetching = imports.begin(account, name=name, origin=Import.Origin.FETCH, actor="system")
             state.fetch_start, state.fetch_end, state.fetch_cursor = start, end, ""
             state.save()
     assert state.fetching_id and state.fetch_start and state.fetch_end
     return Page(account_id, state.fetching_id, state.fetch_start, state.fetch_end, state.fetch_cursor)
+
+
+def _next_window(
+    account: ProviderAccount, state: AccountState, limits: Activity, least: timedelta
+) -> tuple[datetime, datetime] | None:
+    def midnight(day: date) -> datetime:
+        return datetime.combine(day, time(), ZoneInfo(account.merchant.time_zone)).astimezone(UTC)
+
+    opening, longest = midnight(account.books_from), min(limits.longest_window, LONGEST_WINDOW)
+    latest = (timezone.now() - limits.lag).replace(microsecond=0)
+    if latest - (state.fetched_until or opening) >= least:
+        start = state.fetched_until - OVERLAP if state.fetched_until else opening
+        return start, min(latest, start + longest)
+    fetched = Import.objects.filter(account=account, origin=Import.Origin.FETCH)
+    earliest = fetched.aggregate(day=Min("first_day"))["day"]
+    if earliest and account.books_from < earliest:
+        # The books were moved back. Whole days, since `first_day` is all that remembers how far this has come.
+        start = midnight(max(account.books_from, earliest - longest + timedelta(days=2)))
+        return start, min(latest, midnight(earliest) + OVERLAP)
+    return None
 
 
 def asking_for(page: Page) -> Callable[[], Awaitable[tuple[bytes, str]]]:
@@ -105,7 +122,7 @@ def store_page(page: Page, content: bytes, cursor: str) -> None:
             file.first_day, file.last_day = (each.astimezone(zone).date() for each in (page.start, page.end))
             file.sha256 = files.digest(files.open_stored(file))
             imports.release(file)
-            state.fetching, state.fetched_until = None, page.end
+            state.fetching, state.fetched_until = None, max(page.end, state.fetched_until or page.end)
         state.save()
 
 

@@ -1,6 +1,7 @@
 """Reports that arrive without a person."""
 
 import io
+from datetime import timedelta
 from itertools import pairwise
 from zoneinfo import ZoneInfo
 
@@ -8,7 +9,7 @@ import pytest
 from django.core.management import call_command
 from django.utils import timezone
 
-from core.models import Lane
+from core.models import Lane, ProviderAccount
 from reconciliation import coverage, fetching
 from reconciliation.finance.months import today
 from reconciliation.models import Import, Match, Payout
@@ -60,6 +61,19 @@ def test_downtime_and_an_outage_leave_no_gap(listed):
     windows = list(Import.objects.order_by("id"))
     assert len(windows) == 3 and all(later.first_day <= each.last_day for each, later in pairwise(windows))
     assert (Match.objects.filter(state="matched").count(), listed.cases()) == (3, [])
+
+
+def test_books_that_are_moved_back_get_the_days_that_they_gain(stripe_world):
+    world, first_day = stripe_world, stripe_world.account.books_from
+    world.paid()
+    world.jump(days=10)
+    for books_from, rows in ((first_day + timedelta(days=9), 0), (first_day, 1)):
+        ProviderAccount.objects.update(books_from=books_from)
+        world.jump(hours=1)
+        fetching.fetch_now(world.account.id)
+        world.work(Lane.IMPORTS)
+        assert Match.objects.filter(state="matched").count() == rows
+    assert (fetching.fetch_now(world.account.id), world.cases()) == ([], [])
 
 
 def test_a_day_that_was_fetched_only_in_part_is_missing_from_its_month(stripe_world):
