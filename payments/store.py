@@ -252,6 +252,7 @@ def _save(loaded: Sequence[_Loaded], jobs_in_hand: Collection[str]) -> None:
     if holds := [hold for dossier in dossiers for hold in dossier.holds.values()]:
         set_holds(holds)
     for dossier in dossiers:
+        cases.open_cases(dossier.past_cases)
         for key, resolution in dossier.closed_cases.items():
             cases.close_cases([key], resolution, actor=dossier.actor)
     cases.open_cases([case for dossier in dossiers for case in dossier.cases.values()])

@@ -90,6 +90,8 @@ class Dossier:
     holds: dict[str, HoldDraft] = field(default_factory=dict)
     cases: dict[str, CaseDraft] = field(default_factory=dict)
     closed_cases: dict[str, str] = field(default_factory=dict)
+    # Over before they could be stored. Each is opened and closed at once, for the record.
+    past_cases: list[CaseDraft] = field(default_factory=list)
     events: list[EventDraft] = field(default_factory=list)
     look_ups: list[Operation] = field(default_factory=list)
     # Events that wait for the payment to be settled, since they show it as it then stands.

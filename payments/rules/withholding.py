@@ -21,6 +21,8 @@ def _hold_stray_money(dossier: Dossier) -> None:
     for (capture_id, currency), amount in money.suspense(dossier).items():
         capture = dossier.get(capture_id)
         key = f"stray:{capture_id}:{currency}"
+        if not amount and (key in dossier.cases or currency not in capture.notes.get("held", {})):
+            _record_passing(dossier, capture, key, currency)
         if not _hold(dossier, capture, key, currency, abs(amount), "Stray money"):
             continue
         dossier.close_case(key, "The amount has changed." if amount else "The stray money has gone back.")
@@ -44,6 +46,16 @@ def _hold_stray_money(dossier: Dossier) -> None:
                 amount,
                 "Possible double charge",
             )
+
+
+def _record_passing(dossier: Dossier, capture: Operation, key: str, currency: str) -> None:
+    """Stray money that came and went in one transaction leaves a closed case, as it would have in two."""
+    if key not in dossier.cases:
+        capture.note(held=capture.notes.get("held", {}) | {currency: 0})
+        summary = "Stray money had gone back by the time that we heard of it."
+        dossier.open_case(key, capture, reason=Reason.STRAY_MONEY, summary=summary)
+    dossier.past_cases.append(dossier.cases[key])
+    dossier.close_case(key, "The stray money has gone back.")
 
 
 def _hold(dossier: Dossier, operation: Operation, key: str, currency: str, amount: int, reason: str) -> bool:

@@ -1,6 +1,7 @@
 """Several payments for one order, while one of them holds stray money."""
 
 from core import steps
+from core.models import Case
 from payments import store
 from payments.providers.facts import About, Fact, Outcome
 from payments.rules.dossier import Source
@@ -170,3 +171,10 @@ def test_a_refund_that_came_back_to_a_taken_order_is_not_owed_once_its_capture_i
     hear(world, first, About.CAPTURE, Outcome.REVERSED)
     assert first.journals()[-1] == captured(-7200, "suspense")
     assert "stray_money" not in world.cases()
+
+
+def test_stray_money_that_is_gone_when_we_hear_of_it_leaves_a_closed_case(stripe_world):
+    world = stripe_world
+    order = canceled(world)
+    hear(world, order, About.CAPTURE, Outcome.REVERSED, amount=7200, currency="EUR")
+    assert Case.objects.get(reason="stray_money").resolved_at
