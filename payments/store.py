@@ -132,7 +132,7 @@ def _pass_orders_on(loaded: Sequence["_Loaded"]) -> None:
         if _waits_for_order(each.dossier) and not each.waited_for_order:
             # The holder may be closing now, blind to this money. With its lock, one of the two sees the other.
             lock_holder(each.dossier.payment)
-            _offer_order(each.dossier.payment.id)
+            offer_order(each.dossier.payment.id)
     freed = [
         each.dossier.payment for each in loaded if each.had_order and not has_order(each.dossier.payment)
     ]
@@ -140,14 +140,15 @@ def _pass_orders_on(loaded: Sequence["_Loaded"]) -> None:
         for other in read(others):
             if money.may_owe_buyer(other):
                 # One at a time, so that each sees whether the last has taken the order.
-                _offer_order(other.payment.id)
+                offer_order(other.payment.id)
 
 
 def _waits_for_order(dossier: Dossier) -> bool:
     return dossier.order_held and money.may_owe_buyer(dossier)
 
 
-def _offer_order(payment_id: str) -> None:
+def offer_order(payment_id: str) -> None:
+    """Settle it afresh, so that it keeps its order if it may hold the buyer's money and no other has it."""
     with changing([payment_id]) as dossiers, settling(dossiers[payment_id]):
         pass
 

@@ -21,7 +21,6 @@ from payments.providers.facts import Outcome as Result
 from payments.rules import adoption
 from payments.rules.dossier import Dossier, Source
 from payments.rules.requests import Refused
-from payments.rules.settle import settling
 
 ACTOR = "recovery"
 BATCH = 200
@@ -153,8 +152,7 @@ def _rebuild_payment(payment_id: str, steps: list[_Step]) -> int:
         apply(_evidence(trace.account_id, facts), actor=ACTOR)
     # If this payment was closed all along, it has freed no order, and nothing else would give it back.
     for keeper in keepers:
-        with store.changing([keeper], actor=ACTOR) as dossiers, settling(dossiers[keeper]):
-            pass
+        store.offer_order(keeper)
     [dossier] = store.read([payment_id])
     if adopted and dossier.attempt.succeeded and dossier.capabilities(dossier.attempt).look_up:
         # It brings what the findings lack, such as the hold's real end.
