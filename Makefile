@@ -12,10 +12,10 @@ demo: install
 install:
 	@$(INSTALL) servers
 
-# Tests that run real processes mostly wait, so there are more workers than two cores would suggest.
+# Tests that run real processes mostly wait, so a third worker keeps two cores busy.
 test:
 	@$(INSTALL) dev servers browser
-	@exec $(PY) -m pytest -n 4 --dist loadfile $(ARGS)
+	@exec $(PY) -m pytest -n 3 --dist loadfile $(ARGS)
 
 lint:
 	@$(INSTALL) dev
