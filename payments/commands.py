@@ -15,7 +15,7 @@ from core.ids import new_id
 from payments import accounts, client_tokens, store
 from payments.accounts import Gateway
 from payments.models import Kind, Operation, Origin, Payment
-from payments.models.payment import HAS_ORDER
+from payments.orders import holder_of
 from payments.providers.base import Unsupported
 from payments.recovery.state import refuse_while_recovering
 from payments.rules import permitted, render, requests
@@ -264,7 +264,6 @@ def _order_was_taken(error: Exception) -> bool:
 
 def _refuse_taken_order(merchant_id: str, order: str) -> None:
     """Returns only if the other payment has closed since, which frees the order."""
-    holders = Payment.objects.filter(HAS_ORDER, merchant_id=merchant_id, order=order)
-    for other, closed in holders.values_list("id", "keeps_order"):
+    for other, closed in holder_of(merchant_id, order).values_list("id", "keeps_order"):
         message = permitted.MAY_HAVE_PAID if closed else "This order already has a live payment."
         raise Refused("order_has_payment", message, payment=other)

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from django.db.models import Q
+from django.db.models import Q, QuerySet
 
 from payments.models import Payment
 from payments.models.payment import CLOSED, HAS_ORDER, of_order
@@ -13,10 +13,14 @@ def has_order(payment: Payment) -> bool:
     return payment.keeps_order or not payment.is_closed
 
 
+def holder_of(merchant_id: str, order: str) -> QuerySet[Payment]:
+    """One payment, or none."""
+    return Payment.objects.filter(HAS_ORDER, merchant_id=merchant_id, order=order)
+
+
 def lock_holder(payment: Payment) -> None:
     """Lock whichever payment has this one's order."""
-    holders = Payment.objects.filter(HAS_ORDER, merchant_id=payment.merchant_id, order=payment.order)
-    list(holders.select_for_update(no_key=True).values_list("id"))
+    list(holder_of(payment.merchant_id, payment.order).select_for_update(no_key=True).values_list("id"))
 
 
 def closed_beside(payments: Sequence[Payment]) -> list[str]:

@@ -17,7 +17,7 @@ from reconciliation import deposits, examination, matching, posting
 from reconciliation.models import Match, Mismatch, Payout, Posting, Repair, State, Unreported
 from reconciliation.verdicts import figure_of, has_confirmed_figure
 
-_TAKEN_BACK = ":taken_back"
+TAKEN_BACK = ":taken_back"
 _MEMO = "The provider's notice has booked it since"
 
 
@@ -74,7 +74,7 @@ def _bring_followers_in(account: ProviderAccount, charge: Match, repaired: list[
         if lines := posting.move(
             amount, row.currency, Account.OUTSIDE_ACTIVITY, Account.PROCESSOR_RECEIVABLE
         ):
-            key, day = f"rows:{row_id}:{kind}{_TAKEN_BACK}", row.effective_date
+            key, day = f"rows:{row_id}:{kind}{TAKEN_BACK}", row.effective_date
             alike = {"account": account, "kind": kind, "effective_date": day}
             summed = Posting.objects.get(row_ids__contains=[row_id], **alike).source_key
             journals.append(
@@ -153,9 +153,9 @@ def _reported(operation_ids: list[str]) -> list[str]:
 
 
 def _standing(keys: list[str]) -> list[Journal]:
-    wanted = [*keys, *(key + _TAKEN_BACK for key in keys)]
+    wanted = [*keys, *(key + TAKEN_BACK for key in keys)]
     posted = Journal.objects.prefetch_related("entries").in_bulk(wanted, field_name="source_key")
-    return [posted[key] for key in keys if key in posted and key + _TAKEN_BACK not in posted]
+    return [posted[key] for key in keys if key in posted and key + TAKEN_BACK not in posted]
 
 
 def _opposite(account: ProviderAccount, journal: Journal, actor: str) -> JournalDraft:
@@ -169,7 +169,7 @@ def _opposite(account: ProviderAccount, journal: Journal, actor: str) -> Journal
     ]
     return posting.draft(
         account,
-        journal.source_key + _TAKEN_BACK,
+        journal.source_key + TAKEN_BACK,
         journal.kind,
         lines[::-1],
         journal.effective_date,

@@ -14,7 +14,8 @@ from core.outbox import queue
 from payments import accounts, store, tags
 from payments.apply import Evidence, apply
 from payments.models import Payment
-from payments.models.payment import CLOSED
+from payments.models.payment import LIVE
+from payments.orders import holder_of
 from payments.providers.base import Finding, Trace
 from payments.providers.facts import About, Fact
 from payments.providers.facts import Outcome as Result
@@ -72,6 +73,11 @@ def rebuild(findings: Sequence[Finding]) -> Outcome:
         waiting = left_over
 
 
+def _order_of(trace: Trace) -> tuple[str, str]:
+    """The merchant's id, and its order."""
+    return accounts.get_gateway(trace.account_id).row.merchant_id, trace.order
+
+
 def _last_attempt(steps: list[_Step]) -> str:
     return max((step.operation_id for step in steps if step.trace.about is About.AUTHORIZE), default="")
 
@@ -84,10 +90,9 @@ def _first_turns(by_payment: dict[str, list[_Step]]) -> Iterator[tuple[str, list
     by_order = defaultdict(list)
     for payment_id, steps in by_payment.items():
         if attempt := next((step for step in steps if step.trace.about is About.AUTHORIZE), None):
-            merchant_id = accounts.get_gateway(attempt.trace.account_id).row.merchant_id
-            by_order[merchant_id, attempt.trace.order].append(payment_id)
+            by_order[_order_of(attempt.trace)].append(payment_id)
     for rivals in (each for each in by_order.values() if len(each) > 1):
-        live = Payment.objects.filter(id__in=rivals).exclude(status__in=CLOSED)
+        live = Payment.objects.filter(LIVE, id__in=rivals)
         for payment_id, attempt_id in live.values_list("id", "attempt_id"):
             steps = by_payment[payment_id]
             turns = (_last_attempt(by_payment[other]) for other in rivals)
@@ -128,9 +133,7 @@ def _rebuild_payment(payment_id: str, steps: list[_Step]) -> int:
     keepers: list[str] = []
     # Stray money stops new charges for its order, and these were made already.
     if attempts:
-        trace = attempts[0].trace
-        merchant_id = accounts.get_gateway(trace.account_id).row.merchant_id
-        keeping = Payment.objects.filter(keeps_order=True, merchant_id=merchant_id, order=trace.order)
+        keeping = holder_of(*_order_of(attempts[0].trace)).filter(keeps_order=True)
         keepers = list(keeping.exclude(id=payment_id).values_list("id", flat=True))
         keeping.filter(id__in=keepers).update(keeps_order=False)
     if not Payment.objects.filter(id=payment_id).exists():

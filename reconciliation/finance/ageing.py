@@ -8,6 +8,7 @@ from typing import NamedTuple
 from core import db
 from ledger.balances import turnover
 from reconciliation.finance.figures import Book, Line, figures
+from reconciliation.overtaken import TAKEN_BACK
 
 # Far more than a month leaves unexplained. Any beyond it are aged with the rest of the balance.
 MOST_UNREPORTED = 5_000
@@ -66,7 +67,7 @@ SELECT p.id, p.account_id, p.currency, p.day, sum(net.amount)::bigint, p.returns
     SELECT * FROM reconciliation_payout p WHERE merchant_id = $1
         AND coalesce(
             (SELECT true FROM ledger_journal WHERE book_date + 0 <= $2
-                AND source_key = 'repair:payout:' || coalesce(p.returns_id, p.id) || ':taken_back'),
+                AND source_key = 'repair:payout:' || coalesce(p.returns_id, p.id) || '{TAKEN_BACK}'),
             (SELECT book_date > $2 FROM ledger_journal WHERE source_key = 'repair:payout:' || p.id),
             (SELECT book_date > $2 FROM ledger_journal WHERE source_key = p.id || ':deposit'), true)
     OFFSET 0
