@@ -34,8 +34,8 @@ services:
     image: postgres:17
     command: >-
       postgres -c max_connections=200 -c shared_buffers=256MB -c random_page_cost=1.1
-      -c max_wal_size=2GB -c checkpoint_timeout=10min
-      -c autovacuum_naptime=15s -c autovacuum_vacuum_scale_factor=0.05 -c autovacuum_vacuum_cost_limit=1000
+      -c max_wal_size=8GB -c checkpoint_timeout=10min
+      -c autovacuum_naptime=15s -c autovacuum_vacuum_scale_factor=0.05
     environment:
       POSTGRES_USER: cuadre
       POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?set it in .env}

@@ -21,10 +21,14 @@ _WAL = "SELECT pg_current_wal_lsn() - '0/0'"
 _DELIVERED = "SELECT count(*) FROM payments_effect WHERE status = 'done' AND id > %s"
 
 
-def _by_quarter(name: str, samples: list[float], figure: Callable[[list[float]], float]) -> None:
+def _expect_flat(
+    bench: Bench, name: str, samples: list[float], figure: Callable[[list[float]], float], within: float
+) -> None:
+    """The first quarter of a run fills caches and pools, so the later ones are held against the second."""
     size = len(samples) // 4
-    figures = (figure(samples[n * size : (n + 1) * size]) for n in range(4))
+    figures = [figure(samples[n * size : (n + 1) * size]) for n in range(4)]
     print(f"  {name}, by quarter of the run: {', '.join(f'{each:.0f}' for each in figures)}")
+    bench.expect(max(figures[2:]) <= within * figures[1], f"{name} stays within {within} times")
 
 
 async def _steady(bench: Bench, provider: str, rate: float, seconds: float) -> tuple[Cpu, bool]:
@@ -69,9 +73,12 @@ async def _steady(bench: Bench, provider: str, rate: float, seconds: float) -> t
         f"  {(bench.sql(_SIZE) - size) / count:.0f} bytes and {(bench.sql(_WAL) - wal) / count:.0f} of WAL each"
     )
     if memory:
-        _by_quarter("MB in web and workers", memory, max)
-        _by_quarter("MB of outbox", outbox, max)
-        _by_quarter("create p99", creates.milliseconds, lambda part: Timings(part).percentile(99))
+        _expect_flat(bench, "MB in web and workers", memory, max, 1.1)
+        _expect_flat(bench, "MB of outbox", outbox, max, 1.5)
+        _expect_flat(bench, "create median", creates.milliseconds, statistics.median, 1.2)
+        _expect_flat(
+            bench, "create p99", creates.milliseconds, lambda part: Timings(part).percentile(99), 1.5
+        )
     bench.expect(
         creates.all_succeeded and bench.sql(_DELIVERED, last_effect) == count, "each was delivered once"
     )

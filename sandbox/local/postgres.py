@@ -37,13 +37,12 @@ SETTINGS = {
     "dynamic_shared_memory_type": "sysv" if LINUX else "posix",
     "random_page_cost": "1.1",
     # Each checkpoint makes every page be logged whole once more, so under load they should be rare.
-    "max_wal_size": "2GB",
+    "max_wal_size": "8GB",
     "checkpoint_timeout": "10min",
     "log_checkpoints": "off",
     # Every payment leaves dead rows in the outbox and in its own tables.
     "autovacuum_naptime": "15s",
     "autovacuum_vacuum_scale_factor": "0.05",
-    "autovacuum_vacuum_cost_limit": "1000",
     "timezone": "UTC",
     "log_timezone": "UTC",
 }
