@@ -6,9 +6,6 @@ from django.core.management.base import CommandError, CommandParser
 from core.models import Merchant, ProviderAccount
 from reconciliation.finance.months import Month, first_day
 
-# Who acts, as the audit log records it.
-ACTOR = "command"
-
 
 def add_account_argument(parser: CommandParser, more: str = "") -> None:
     parser.add_argument("--account", required=True, metavar="ID", help=f"the provider account{more}")

@@ -1,5 +1,6 @@
 """Files: kept, read once, refused whole, and resumed."""
 
+import getpass
 import hashlib
 import io
 
@@ -7,7 +8,7 @@ import pytest
 from django.core.management import CommandError, call_command
 from django.db import IntegrityError
 
-from core.models import Job, Lane
+from core.models import AuditEntry, Job, Lane
 from reconciliation import admission, banks, files, imports, posting, staging
 from reconciliation.formats import Mapping, Options
 from reconciliation.models import Chunk, Import, Match, ReportRow, StagedRow
@@ -152,6 +153,7 @@ def test_the_command_says_what_it_did_or_why_not(stripe_world, tmp_path):
 
     for part in ("2 added", "1 matched to an operation", "1 unexplained", "1 posted", "1 external only"):
         assert part in said.getvalue()
+    assert AuditEntry.objects.get(action="report.import").actor == f"shell:{getpass.getuser()}"
     path.write_text("Dear diary")
     with pytest.raises(CommandError, match=r"not a report.*Nothing was changed"):
         call_command("import_report", str(path), account=world.account.id)

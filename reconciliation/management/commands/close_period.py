@@ -1,9 +1,9 @@
-import getpass
 import sys
 from typing import Any
 
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 
+from core.audit_log import shell_actor
 from ledger.periods import CannotClose
 from reconciliation.finance import closing, exports
 from reconciliation.management.arguments import add_merchant_argument, chosen_month
@@ -20,7 +20,7 @@ class Command(BaseCommand):
         add_merchant_argument(parser)
 
     def handle(self, *args: Any, **options: Any) -> None:
-        month, actor = chosen_month(options["merchant"], options["period"]), f"command:{getpass.getuser()}"
+        month, actor = chosen_month(options["merchant"], options["period"]), shell_actor()
         confirmed: list[str] = []
         while True:
             try:

@@ -3,10 +3,11 @@ from typing import Any
 
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 
+from core.audit_log import shell_actor
 from reconciliation import imports
 from reconciliation.formats import Unreadable
 from reconciliation.formats.arguments import add_reading_arguments, reading_options
-from reconciliation.management.arguments import ACTOR, account_named, add_account_argument
+from reconciliation.management.arguments import account_named, add_account_argument
 from reconciliation.management.terminal import run_and_describe
 from reconciliation.models import Import
 
@@ -33,7 +34,7 @@ class Command(BaseCommand):
                     account,
                     content,
                     name=Path(path).name,
-                    actor=ACTOR,
+                    actor=shell_actor(),
                     origin=Import.Origin.COMMAND,
                     options=reading_options(arguments),
                     bank_account=arguments["bank_account"],

@@ -3,8 +3,9 @@ from typing import Any
 
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 
+from core.audit_log import shell_actor
 from core.money import MoneyError, format_money, to_minor
-from reconciliation.management.arguments import ACTOR, account_named, add_account_argument
+from reconciliation.management.arguments import account_named, add_account_argument
 from reconciliation.opening import set_opening_balance
 
 
@@ -25,6 +26,8 @@ class Command(BaseCommand):
             raise CommandError(f"{arguments['amount']!r} is not an amount like 1250.00.") from None
         except MoneyError as error:
             raise CommandError(f"{error}.") from None
-        booked = set_opening_balance(account, currency, amount, actor=ACTOR, reason=arguments["reason"])
+        booked = set_opening_balance(
+            account, currency, amount, actor=shell_actor(), reason=arguments["reason"]
+        )
         stated, posted = format_money(amount, currency), format_money(booked, currency)
         return f"{account} opens on {account.books_from} with {stated}. That took a posting of {posted}."
