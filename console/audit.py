@@ -60,6 +60,9 @@ _PAYMENT_FAULTS = {
         coalesce(told, 0) <> announced::int OR (announced AND captured_amount = 0)""",
     "is paid, and neither the shop nor an operator was told": """
         status IN ('captured', 'partially_refunded') AND NOT announced
+        AND captured_amount - refunded_amount - reversed_amount > (
+            SELECT coalesce(sum((value ->> 'amount')::bigint), 0) FROM jsonb_each(disputes)
+            WHERE (value ->> 'status', value ->> 'attempt') = ('lost', attempt_id))
         AND NOT EXISTS (SELECT FROM core_case WHERE key = 'withheld:' || checked.subject)""",
 }
 

@@ -57,3 +57,17 @@ def test_the_command_reports_from_several_connections_with_a_few_examples(stripe
 
     fault, verdict = capsys.readouterr().out.splitlines()
     assert ("reserves another amount" in fault, verdict) == (True, "Every rule of money holds.")
+
+
+def test_a_payment_whose_money_a_dispute_took_before_it_shipped_is_no_fault(make_world):
+    world = make_world("adyen")
+    order = world.authorized()
+    world.sandbox.force_capture(order.reference, 5000)
+    capture = world.webhooks()
+    world.sandbox.open_dispute(order.reference)
+    world.sandbox.close_dispute(order.reference, won=False)
+    world.settle()
+    world.deliver(capture)
+
+    assert (order.status, order.shipments, world.cases()) == ("captured", 0, ["dispute"])
+    assert list(audit.problems()) == []
