@@ -78,8 +78,9 @@ def _findings(payment_id: str, seen: _Seen) -> Iterator[Finding]:
     if not all(map(ID_PATTERN.fullmatch, [payment_id, *operations])):
         raise ValueError("an id is not one of Cuadre's")
     attempt: Json = {}
+    has_stray = any(each["stray_amount"] for each in operations.values())
     for operation_id, operation in sorted(operations.items()):
-        if not _matters(operation, first=not attempt):
+        if not _matters(operation, first=not attempt, has_stray=has_stray):
             continue
         account_id = account_of.get(operation_id) or payment["provider_account"]
         if accounts.find_gateway(account_id) is None:
@@ -114,8 +115,11 @@ def _as_restored(payment_id: str) -> Json:
     return {"provider_account": row.account_id, "order": row.order, "capture": capture, "metadata": None}
 
 
-def _matters(operation: Json, *, first: bool) -> bool:
+def _matters(operation: Json, *, first: bool, has_stray: bool) -> bool:
     """Reversals and stray money are left to the provider's reports, and so is an attempt that never began."""
+    if has_stray and operation["kind"] == Kind.REFUND and operation["origin"] != Origin.API:
+        # Until it has succeeded, nothing shows whether it returns the stray money or the order's.
+        return operation["status"] == Operation.Status.SUCCEEDED and not operation["stray_amount"]
     if operation["kind"] != Kind.AUTHORIZE:
         return operation["kind"] in _KINDS and not operation["stray_amount"]
     began = first or operation["provider_reference"] or not operation["failure"]

@@ -1,15 +1,10 @@
 """A real pg_dump is restored after more has happened, and `cuadre recover` brings it level."""
 
-import json
-import os
-import subprocess
-from contextlib import contextmanager
 from io import StringIO
 
 import pytest
 from django.core import mail
 from django.core.management import CommandError, call_command
-from django.db import connection
 
 from core import recent
 from core.models import Lane, Merchant
@@ -18,74 +13,12 @@ from core.outbox import lanes
 from payments.events import effects
 from payments.models import Effect
 from payments.providers.stripe import history
-from sandbox.local import programs
 from tests.fixtures import books
 from tests.fixtures.api import refusal
+from tests.fixtures.disaster import Disaster
 from tests.fixtures.world import Order
 
 DECLINED, CHALLENGED = "pm_card_visa_chargeDeclined", "pm_card_threeDSecure2Required"
-
-
-def postgres(program, *arguments):
-    database, installed = connection.settings_dict, programs.installed_postgres()
-    names = {"PGHOST": "HOST", "PGPORT": "PORT", "PGUSER": "USER", "PGPASSWORD": "PASSWORD"}
-    environment = os.environ | {name: str(database[key]) for name, key in names.items()}
-    command = [installed[max(installed)] / program, f"--dbname={database['NAME']}", *arguments]
-    subprocess.run(command, env=environment, check=True)
-
-
-class Disaster:
-    """Backs up and restores the database, while the shop keeps its requests and what it was told."""
-
-    def __init__(self, world, folder):
-        self.world, self.backup, self.record = world, folder / "backup", folder / "record.jsonl"
-        self.requests = []
-
-    @contextmanager
-    def losing(self):
-        """All that happens inside is lost here, and stays at the provider and the shop."""
-        postgres("pg_dump", "--format=custom", "--compress=0", f"--file={self.backup}")
-        yield
-        self.world.webhooks()
-        connection.close()
-        postgres("pg_restore", "--clean", "--single-transaction", str(self.backup))
-        recent.forget()
-
-    def post(self, path, body):
-        key = f"shop:{len(self.requests)}"
-        answer = self.world.api.post(path, body, key=key)
-        assert answer.status_code in (201, 202), answer.text
-        self.requests.append((path, body, key, answer.json))
-        return answer.json
-
-    def pay(self, token="pm_card_visa", amount=7200, **fields):
-        order = Order(
-            self.world, self.post("/v1/payments", self.world.request(token, amount, **fields))["id"]
-        )
-        self.world.settle()
-        return order
-
-    def ask(self, order, action, **body):
-        self.post(f"{order.path}/{action}", body)
-        self.world.settle()
-
-    def recover(self, *arguments):
-        """From the provider alone where it can be listed, and otherwise from the shop's record."""
-        if not (arguments or self.world.can.history):
-            arguments = ("--record", self.write_record(), "--vouch", self.world.account.id)
-        call_command("recover", *arguments, stdout=(output := StringIO()))
-        return output.getvalue()
-
-    def write_record(self):
-        answers = [answer | {"idempotency_key": key} for _, _, key, answer in self.requests]
-        self.record.write_text("\n".join(map(json.dumps, [*self.world.shop.received, *answers])))
-        return str(self.record)
-
-    def repeat_every_request(self):
-        for path, body, key, first in self.requests:
-            again = self.world.api.post(path, body, key=key)
-            assert (again.json.get("id"), again.headers.get("Idempotent-Replayed")) == (first["id"], "true")
-        self.world.settle()
 
 
 @pytest.fixture
@@ -292,6 +225,29 @@ def test_an_order_that_was_paid_again_before_its_stray_money_came_is_rebuilt(str
     disaster.recover()
     world.settle()
     assert (standing([first, second]), world.cases()) == before
+
+
+def test_a_refund_of_stray_money_that_the_record_shows_under_way_is_not_taken_for_the_orders(
+    make_world, desk, tmp_path
+):
+    world = make_world("adyen")
+    disaster, order = Disaster(world, tmp_path), world.create(DECLINED, capture="automatic")
+    world.settle()
+    declined = order.reference
+    order.attempt()
+    world.settle()
+    with disaster.losing():
+        world.sandbox.force_capture(declined)
+        world.deliver(lost := world.webhooks())
+        desk.use("refund_stray")
+        world.work()
+        world.shop.received.append(world.api.read(order.path))
+        lost += world.webhooks()
+    disaster.recover()
+    assert order["pending_refund_amount"] == 0
+
+    world.deliver(lost)
+    assert (order["refunded_amount"], world.balances()["merchant_payable"], world.cases()) == (0, 7200, [])
 
 
 def test_stray_money_still_keeps_its_order_after_a_recovery(stripe_world, stripe_disaster):
