@@ -37,13 +37,17 @@ def as_known(match: Match) -> ReportRow:
     return match.row
 
 
-def judges(account: ProviderAccount, payment_ids: Collection[str]) -> dict[str, Judge]:
-    """One for each of these payments that has open rows."""
+def open_rows(account: ProviderAccount, payment_ids: Collection[str]) -> defaultdict[str, list[ReportRow]]:
     rows = defaultdict(list)
     waiting = Match.objects.filter(state=State.OPEN, account=account, payment_id__in=payment_ids)
     for match in sorted(waiting.select_related("row"), key=lambda match: match.row_id):
         rows[match.payment_id].append(as_known(match))
-    return judges_of(account, rows)
+    return rows
+
+
+def judges(account: ProviderAccount, payment_ids: Collection[str]) -> dict[str, Judge]:
+    """One for each of these payments that has open rows."""
+    return judges_of(account, open_rows(account, payment_ids))
 
 
 def judges_of(account: ProviderAccount, rows: Mapping[str, Sequence[ReportRow]]) -> dict[str, Judge]:

@@ -45,8 +45,8 @@ def take_back_repairs(account: ProviderAccount, actor: str) -> int:
         if journal.source_key.startswith("repair:operation:")
     )
     # A compensated row has had its conversion booked already.
-    unposted = [each.row_id for each in matches if each.state in (State.ACCEPTED, State.OUTSIDE)]
-    posted = posting.post_rows(account, sorted(set(unposted) & set(row_ids)), first=False, actor=actor)
+    done = {each.row_id for each in matches if each.state not in (State.ACCEPTED, State.OUTSIDE)}
+    posted = posting.post_rows(account, sorted(set(row_ids) - done), first=False, actor=actor)
     for match in matches:
         if match.outside_payment and match.row_id in row_ids:
             posted += _bring_followers_in(account, match, [each.row_id for each in matches], actor)
@@ -103,12 +103,15 @@ def take_back_returned(account: ProviderAccount, actor: str) -> int:
 
 
 def _match_late(account: ProviderAccount, matches: list[Match]) -> Iterator[int]:
-    """Match each row that was closed without an operation, and has one now."""
+    """Match each row that was closed without an operation and has one now, and any open row that goes with it."""
     alone = {each.row_id: each for each in matches if not each.operation_id and each.state != State.BOOKED}
     rows = defaultdict(list)
     for row_id, payment_id in matching.payments_of(account, list(alone)):
         rows[payment_id].append(examination.as_known(alone[row_id]))
-    for payment_id, judge in examination.judges_of(account, rows).items():
+    # The two rows of a refund that failed explain each other, and only one may have been repaired.
+    still_open = examination.open_rows(account, list(rows))
+    both = {payment_id: [*still_open[payment_id], *own] for payment_id, own in rows.items()}
+    for payment_id, judge in examination.judges_of(account, both).items():
         for row_id, verdict in judge.verdicts().items():
             if verdict.state == State.MATCHED:
                 known = {

@@ -15,7 +15,7 @@ from core.steps import Stage, Step
 from core.steps import State as Shown
 from ledger.drafts import Line
 from payments.models import Operation
-from reconciliation import deposits, mismatches, turns
+from reconciliation import deposits, mismatches, review, turns
 from reconciliation.findings import describe
 from reconciliation.formats import Kind
 from reconciliation.models import Match, Mismatch, Repair, State
@@ -205,7 +205,32 @@ class Accept(_Repair):
             close_row(subject, State.ACCEPTED, mandate.actor)
 
 
-REMEDIES = (ImportOperation(), MatchByHand(), BookOutside(), PostCorrection(), Accept())
+class ReviewNow(Remedy):
+    name = "review_now"
+    label = "Review it now"
+    hint = "Things have moved on since the last review, so this may need another repair, or none."
+    closes = False
+    reasons = tuple(Mismatch.values)
+
+    def lock(self, case: Case) -> None:
+        turns.wait(str(case.merchant_id))
+
+    def applies(self, case: Case) -> bool:
+        subject = subject_of(case)
+        return subject.match is not None and not subject.is_open
+
+    def preview(self, case: Case, inputs: Inputs) -> Preview:
+        return Preview(
+            will=["Review this account now, as happens every 15 minutes, and close or restate this case."],
+            will_not=["Book anything a second time."],
+        )
+
+    def run(self, case: Case, inputs: Inputs, mandate: Mandate) -> str:
+        review.request(subject_of(case).account)
+        return "The account is being reviewed."
+
+
+REMEDIES = (ReviewNow(), ImportOperation(), MatchByHand(), BookOutside(), PostCorrection(), Accept())
 
 
 def steps(case: Case) -> Iterator[Step]:

@@ -96,6 +96,13 @@ class Judge:
     # When each row's money moved.
     times: Mapping[int, datetime]
 
+    def __post_init__(self) -> None:
+        for row in self.rows:
+            # A code may say only "reversal". If it names a refund and has its amount, that refund came back.
+            named = self._named([row.payment_reference], Did.REFUND) if row.kind == Kind.UNKNOWN else []
+            if any(figure_of(each) == (-row.payment_amount, row.payment_currency) for each in named):
+                row.kind = Kind.REFUND_REVERSAL
+
     def verdicts(self) -> dict[int, Verdict]:
         found: dict[int, Verdict] = {}
         # A reversal's own row has the first claim on it.

@@ -17,7 +17,7 @@ from payments.models.operation import OPEN
 from payments.providers.facts import Fact, Outcome
 from payments.remedies.unknowns import require_unclaimed
 from payments.rules.dossier import Dossier, Source
-from reconciliation import examination, matching, posting, review
+from reconciliation import matching, posting, review
 from reconciliation.formats import Kind
 from reconciliation.formats.traits import TRAITS
 from reconciliation.models import Match, Mismatch, ReportRow, State
@@ -28,12 +28,10 @@ from reconciliation.verdicts import NEWS, fact_of, is_nameless_refund
 def fact_to_import(subject: Subject) -> Fact | None:
     """What the row proves, if the payment rules can book it."""
     match = subject.match
-    if match is None or subject.row.kind not in NEWS or match.mismatch == Mismatch.UNBALANCED_LEDGER:
+    if match is None or match.mismatch == Mismatch.UNBALANCED_LEDGER:
         return None
-    row, account = subject.row, subject.account
-    if row.kind == Kind.UNCAPTURED:
-        return None
-    if not match.payment_id:
+    row, account, judge = subject.row, subject.account, subject.judge
+    if judge is None:
         if (
             row.kind != Kind.CAPTURE
             or row.payment_amount <= 0
@@ -42,7 +40,9 @@ def fact_to_import(subject: Subject) -> Fact | None:
             return None
         at = row.time or posting.noon(account, row.day)
         return fact_of(row, TRAITS[account.provider], NEWS[row.kind], row.payment_amount, at)
-    judge = examination.judges(account, [match.payment_id])[match.payment_id]
+    row = next(each for each in judge.rows if each.id == row.id)
+    if row.kind not in NEWS or row.kind == Kind.UNCAPTURED:
+        return None
     # A person has confirmed that it is a movement of its own, whatever we have under way.
     fact = replace(judge.fact(row), anonymous=False)
     meant = judge.meant(row)

@@ -10,6 +10,7 @@ from payments.models import Operation
 from reconciliation import examination, findings, mismatches, posting, review
 from reconciliation.models import Batch, Match, Mismatch, Payout, Repair, ReportRow, State, Unreported
 from reconciliation.turns import turn
+from reconciliation.verdicts import Judge
 
 
 @dataclass
@@ -37,6 +38,12 @@ class Subject:
         return examination.as_known(self.match)
 
     @cached_property
+    def judge(self) -> Judge | None:
+        """The row's payment as it stands now. A repair is checked and made on this one read of it."""
+        payment_id = self.match.payment_id if self.match else ""
+        return examination.judges(self.account, [payment_id]).get(payment_id) if payment_id else None
+
+    @cached_property
     def operation(self) -> Operation | None:
         return Operation.objects.filter(id=self._id("operation") or "").first()
 
@@ -48,11 +55,14 @@ class Subject:
     def batch(self) -> Batch | None:
         return Batch.objects.filter(id=int(self._id("batch") or 0)).first()
 
-    @property
+    @cached_property
     def is_open(self) -> bool:
-        """The case may lag behind a review that is under way."""
-        if self.match:
-            return self.match.state == State.OPEN and self.match.mismatch == self.case.reason
+        """The case may lag behind a review that is under way, and the last review behind the payment."""
+        if match := self.match:
+            if (match.state, match.mismatch) != (State.OPEN, self.case.reason):
+                return False
+            stored = State.OPEN, match.operation_id, match.mismatch
+            return self.judge is None or self.judge.verdicts()[match.row_id][:3] == stored
         if self.operation:
             return not Match.objects.filter(operation_id=self.operation.id).exists()
         if self.batch:

@@ -174,3 +174,40 @@ def test_rows_that_followed_a_charge_into_outside_activity_follow_it_back(stripe
         "chargebacks": 1000,
         "provider_fees": 1500,
     }
+
+
+def test_a_row_that_notices_have_explained_since_the_last_review_is_not_repaired(make_world, desk):
+    world = make_world("adyen")
+    order = world.paid()
+    for control in ("fail_capture", "recapture"):
+        world.jump(minutes=1)
+        world.sandbox.control(control, reference=order.reference)
+    webhooks = world.webhooks()
+    books.take_report(world)
+    confirm = desk.prepare("import_operation", "stale_state")
+
+    world.deliver(webhooks)
+
+    with pytest.raises(Refused, match="does not apply"):
+        confirm()
+    assert desk.offered("stale_state") == ["review_now"]
+    desk.use("review_now", "stale_state")
+    world.work()
+    assert (order.status, world.balances()["merchant_payable"], world.cases()) == ("captured", 7200, [])
+
+
+@pytest.mark.parametrize("repaired", [0, 1])
+def test_compensating_one_row_of_a_failed_refund_is_taken_back(stripe_world, desk, repaired):
+    world, order = stripe_world, stripe_world.paid()
+    world.sandbox.fail_refund(dashboard(world, "refunds", payment_intent=order.reference, amount=500)["id"])
+    webhooks = world.webhooks()
+    capture, *rows = books.read_rows(world.sandbox.report())
+    books.take(world, books.write_rows([capture, rows[repaired]]))
+    desk.use_approved("post_correction")
+    books.take_report(world)
+
+    world.deliver(reversed(webhooks))
+    books.pay_out(world)
+
+    assert (order.operations()[-1], world.cases()) == ("refund:failed", [])
+    assert (books.unsettled(world), "provider_adjustments" in world.balances()) == ((0, 0), False)
