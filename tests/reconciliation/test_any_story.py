@@ -1,0 +1,73 @@
+"""Whatever happens, and whenever an operator repairs it, the books end level with the provider and the bank."""
+
+import os
+
+import pytest
+
+from core.models import Case
+from tests.fixtures import books
+from tests.fixtures.disaster import Disaster
+from tests.fixtures.story import Story
+
+FIRST, COUNT = map(int, os.environ.get("CUADRE_TEST_STORIES", "0,1").split(","))
+pytestmark = pytest.mark.parametrize("seed", range(FIRST, FIRST + COUNT))
+
+
+def wind_up(story, *repairs):
+    """Let the provider finish, repair with the first of these that applies, and pay everything out."""
+    world = story.world
+    story.sandbox.clear_faults()
+    for _ in range(2):
+        story.settle_refunds()
+        world.wait(hours=1)
+    # A large sale, so that there is a balance to pay out.
+    world.paid(amount=100_000)
+    for _ in range(20):
+        story.take_report()
+        world.settle()
+        if not any(story.play(story.repair, [name]) for name in repairs):
+            break
+        world.settle()
+    world.wait(days=1)
+    books.pay_out(world)
+    books.look_again(world)
+
+    left = Case.objects.filter(resolved_at=None).values_list("summary", flat=True)
+    assert (books.unsettled(world), books.open_mismatches()) == ((0, 0), []), list(left)
+    for order in story.orders:
+        told = world.shop.events(order.id)
+        assert len({each["id"] for each in told if each["type"] == "payment.captured"}) <= 1
+
+
+def test_late_notices_undo_every_compensation(world, desk, seed):
+    # Adyen's notices cannot tell a second failure from a repeat of the first, so that waits for a person.
+    story = Story(world, desk, seed, failures_each=1)
+    story.tell(40)
+    story.play(story.hear_all)
+    wind_up(story, "accept_theirs")
+    assert "provider_adjustments" not in world.balances()
+
+
+def test_importing_makes_up_for_lost_notices(world, desk, seed):
+    story = Story(world, desk, seed)
+    story.tell(40)
+    wind_up(story, "import_operation", "post_correction")
+
+
+def test_a_restore_at_any_point_moves_no_money_and_ships_nothing_again(world, desk, seed, tmp_path):
+    story, disaster = Story(world, desk, seed), Disaster(world, tmp_path)
+    disaster.requests = story.requests
+    story.tell(story.dice.randrange(15))
+    with disaster.losing():
+        print("backup")
+        story.tell(20)
+        story.sandbox.clear_faults()
+        world.wait(minutes=10, steps=2, webhooks=False)
+        story.late += world.webhooks()
+        at_provider = world.at_provider()
+    print(disaster.recover("--record", disaster.write_record(), "--vouch", world.account.id))
+    disaster.repeat_every_request()
+    assert world.at_provider() == at_provider
+
+    story.play(story.hear_all)
+    wind_up(story, "import_operation", "post_correction")
