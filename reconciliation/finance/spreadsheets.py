@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from datetime import date, datetime
@@ -22,6 +23,10 @@ SHEET_ROWS = 1_048_576
 NUMBER_DIGITS = 15
 # A spreadsheet that opens a CSV takes a cell that starts with one of these for a formula.
 FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
+# Spreadsheets in much of Europe split a CSV at semicolons. Our quotes then stand inside a cell and
+# protect nothing, so what follows a semicolon or a line break starts a cell too.
+_CELL = re.compile(r"[^;\r\n]+")
+_PADDING = re.compile(r'[\s"]*')
 # A workbook records when it was made, which would make each download different.
 CREATED = datetime(2000, 1, 1)  # noqa: DTZ001
 
@@ -54,10 +59,13 @@ def _csv_row(row: Sequence[Cell]) -> list[Cell]:
 # Most texts repeat from row to row.
 @lru_cache(maxsize=1024)
 def _inert(text: str) -> str:
-    """Spreadsheets in much of Europe split a CSV at semicolons, so what follows one starts a cell too."""
-    if ";" in text:
-        return ";".join(map(_inert, text.split(";")))
-    return f"'{text}" if text.lstrip().startswith(FORMULA_STARTS) or text[:1] in ("\t", "\r") else text
+    return ("'" if text.startswith("\r") else "") + _CELL.sub(_inert_cell, text)
+
+
+def _inert_cell(found: re.Match[str]) -> str:
+    cell = found[0]
+    is_live = cell[0] == "\t" or _PADDING.sub("", cell, count=1).startswith(FORMULA_STARTS)
+    return f"'{cell}" if is_live else cell
 
 
 def write_xlsx(table: Table, out: IO[bytes]) -> None:

@@ -93,6 +93,8 @@ def test_even_an_empty_export_names_its_time_zone(shop, kind):
         ("@x", "'@x"),
         (" =1", "' =1"),
         ("a;=1", "a;'=1"),
+        ("a\n=1", '"a\n\'=1"'),
+        ('a;"=1', '"a;\'""=1"'),
         ("{=1}", "{=1}"),
         ("\uff1d1", "'\uff1d1"),
         ("\tx", "'\tx"),
