@@ -50,10 +50,14 @@ def _net(account: str, journal: str) -> str:
     """
 
 
+# A rank of 0 marks the correction of a figure. It has no row of its own, and is confirmed with its movement.
 _UNREPORTED = f"""
 SELECT u.operation_id, u.account_id, net.currency, j.effective_date, net.amount FROM (
-    SELECT * FROM reconciliation_unreported
+    SELECT * FROM reconciliation_unreported listed
     WHERE account_id = ANY(ARRAY(SELECT id FROM core_provideraccount WHERE merchant_id = $1))
+        AND coalesce((
+            SELECT EXISTS (SELECT FROM reconciliation_unreported WHERE operation_id = o.parent_id OFFSET 0)
+            FROM payments_operation o WHERE o.id = listed.operation_id AND o.notes @> '{{"rank": 0}}'), true)
     ORDER BY operation_id LIMIT {MOST_UNREPORTED}
 ) u, LATERAL (SELECT * FROM ledger_journal WHERE source_key = u.operation_id OFFSET 0) j,
     LATERAL ({_net("processor_receivable", "j")}) net

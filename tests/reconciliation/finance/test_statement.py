@@ -128,3 +128,16 @@ def test_a_capture_at_half_past_midnight_in_madrid_is_aprils(shop):
     assert {row["book_date (Europe/Madrid)"] for row in table(april, "journals")} == {"2026-04-01"}
     assert [row["date (Europe/Madrid)"] for row in table(april, "matched")] == ["2026-04-01"]
     assert april.start == datetime(2026, 4, 1, tzinfo=UTC) - timedelta(hours=2)
+
+
+def test_the_correction_of_a_figure_is_confirmed_with_its_movement(shop, desk):
+    sell(shop, 7200)
+    [row] = books.read_rows(shop.sandbox.report())
+    row |= {"gross": "70.00", "net": "69.00", "customer_facing_amount": "70.00"}
+    books.take(shop, books.write_rows([row]))
+    desk.use_approved("import_operation")
+    move_to(shop, 2026, 3, 20, 9)
+    books.take(shop, books.write_rows([row, books.stripe_row("later", "-1.00", category="fee")]))
+
+    [march] = statements(shop.march)
+    assert (march.unreported.total(), march.awaiting_payout.total()) == (0, 6800)
