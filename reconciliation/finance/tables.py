@@ -129,10 +129,14 @@ WHERE n % $3 = 0 ORDER BY id
 # A bank line counts only as a payout's deposit: rent and payroll are not ours to copy.
 _ROWS = f"""
 SELECT r.effective_date, coalesce(d.account_id, r.account_id), r.kind, coalesce(m.state, 'deposit'),
-    r.gross, r.fee, r.net, r.currency, r.payment_amount, r.payment_currency,
+    r.gross, r.fee, r.net, r.currency,
+    coalesce((m.learned -> 'payment_amount')::bigint, r.payment_amount),
+    coalesce(m.learned ->> 'payment_currency', r.payment_currency),
     (SELECT "order" FROM payments_payment WHERE id = m.payment_id), m.payment_id, m.operation_id,
     coalesce(d.reference, (SELECT reference FROM reconciliation_batch WHERE id = m.batch_id), r.payout),
-    r.reference, r.payment_reference, r.bank_reference, r.type, r.key, r.file_id, r.line
+    coalesce(m.learned ->> 'reference', r.reference),
+    coalesce(m.learned ->> 'payment_reference', r.payment_reference),
+    r.bank_reference, r.type, r.key, r.file_id, r.line
 FROM reconciliation_reportrow r
     LEFT JOIN LATERAL (SELECT * FROM reconciliation_match WHERE row_id = r.id OFFSET 0) m ON true
     LEFT JOIN LATERAL (

@@ -159,3 +159,14 @@ def test_no_export_holds_anything_of_another_merchant(settled, make_world):
     closing.close(settled.march, actor="ana")
     assert found(settled.march) == []
     assert verify(io.BytesIO(download(settled.march, "bundle", "zip"))).manifest["warnings"] == []
+
+
+def test_a_matched_row_has_the_buyers_amount_that_a_later_file_supplied(shop):
+    shop.sandbox.control("set_settlement", currency="GBP", rate=0.8)
+    sell(shop, 5000, currency="USD")
+    [row] = books.read_rows(shop.sandbox.report())
+    books.take(shop, books.write_rows([{name: row[name] for name in row if "customer_facing" not in name}]))
+    books.take_report(shop)
+
+    [row] = table(shop.march, "matched")
+    assert (row["gross"], row["payment_amount"], row["payment_currency"]) == ("40.00", "50.00", "USD")
