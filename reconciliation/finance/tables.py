@@ -126,7 +126,8 @@ _CUTS = f"""
 SELECT id FROM (SELECT id, row_number() OVER (ORDER BY id) - 1 AS n FROM reconciliation_reportrow r WHERE {_OF_DAY}) r
 WHERE n % $3 = 0 ORDER BY id
 """
-# A bank line counts only as a payout's deposit: rent and payroll are not ours to copy.
+# A bank line counts only as a payout's deposit: rent and payroll are not ours to copy. It may become one
+# long after its file was imported, so it belongs to the month of its journal.
 _ROWS = f"""
 SELECT r.effective_date, coalesce(d.account_id, r.account_id), r.kind, coalesce(m.state, 'deposit'),
     r.gross, r.fee, r.net, r.currency,
@@ -142,11 +143,18 @@ FROM reconciliation_reportrow r
     LEFT JOIN LATERAL (
         SELECT * FROM reconciliation_payout WHERE r.kind = 'bank_line' AND deposit_id = r.id OFFSET 0
     ) d ON true
-WHERE {_OF_DAY} AND r.id >= $3 AND r.id < $4 AND (r.file_id = ANY($5)) = $6 AND num_nonnulls(m.row_id, d.id) > 0
+WHERE {_OF_DAY} AND r.id >= $3 AND r.id < $4 AND CASE
+    WHEN d.id IS NULL THEN m.row_id IS NOT NULL AND (r.file_id = ANY($5)) = $6
+    ELSE (SELECT book_date FROM ledger_journal WHERE source_key = d.id || ':deposit') BETWEEN $7 AND $8 END
 ORDER BY r.id
 """
 _LATE_DAYS = """
-SELECT DISTINCT effective_date FROM reconciliation_reportrow WHERE file_id = ANY($1) AND effective_date < $2
+SELECT effective_date FROM reconciliation_reportrow WHERE file_id = ANY($1) AND effective_date < $2
+UNION
+SELECT r.effective_date FROM reconciliation_payout d,
+    LATERAL (SELECT book_date FROM ledger_journal WHERE source_key = d.id || ':deposit' OFFSET 0) j,
+    LATERAL (SELECT effective_date FROM reconciliation_reportrow WHERE id = d.deposit_id OFFSET 0) r
+WHERE d.merchant_id = $4 AND j.book_date BETWEEN $2 AND $3 AND r.effective_date NOT BETWEEN $2 AND $3
 ORDER BY 1
 """
 
@@ -171,14 +179,16 @@ def matched(month: Month) -> Table:
         for account_id in names:
             cuts = [cut for (cut,) in db.run(_CUTS, account_id, day, ROWS_PER_READ)]
             for start, end in pairwise([*cuts, 2**63 - 1]):
-                for row in planned(_ROWS, account_id, day, start, end, files, wanted):
+                for row in planned(
+                    _ROWS, account_id, day, start, end, files, wanted, month.first, month.last
+                ):
                     settled = (to_major(amount, row[7]) for amount in row[4:7])
                     yield [day, names[row[1]], *row[1:4], *settled, row[7], to_major(*row[8:10]), *row[9:]]
 
     def rows() -> Rows:
         late = list(_late_files(month).values_list("id", flat=True))
-        for (day,) in db.run(_LATE_DAYS, late, month.first):
-            yield from of_day(day, late, True)
+        for (day,) in db.run(_LATE_DAYS, late, month.first, month.last, month.merchant.id):
+            yield from of_day(day, late if day < month.first else [], True)
         too_late = list(_after_close(month).values_list("id", flat=True))
         for number in range(1, month.last.day + 1):
             yield from of_day(month.first.replace(day=number), too_late, False)

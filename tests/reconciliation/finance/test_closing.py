@@ -5,7 +5,7 @@ import pytest
 from django.core.management import CommandError, call_command
 from django.db import IntegrityError
 
-from reconciliation.finance import closing, codes, exports
+from reconciliation.finance import closing, codes, exports, outstanding
 from reconciliation.finance.verification import verify
 from reconciliation.models import FrozenFile, FrozenPiece
 from tests.fixtures import books
@@ -127,3 +127,16 @@ def test_a_file_imported_between_the_close_and_the_freezing_counts_in_the_next_m
     assert late.id not in {row["file"] for row in table(settled.march, "matched")}
     assert late.id not in unpacked(download(settled.march, "bundle", "zip"))["sources.csv"].decode()
     assert [row["file"] for row in table(settled.march.next, "matched")] == [late.id]
+
+
+def test_a_deposit_that_is_matched_after_the_close_is_listed_with_its_journal(shop):
+    sell(shop)
+    shop.sandbox.make_payouts()
+    books.take_statement(shop)
+    move_to(shop, 2026, 4, 3, 9)
+    closing.close(shop.march, actor="ana", confirmed=outstanding.warnings(shop.march))
+    move_to(shop, 2026, 4, 3, 10)
+    books.take_report(shop)
+
+    assert table(shop.march, "matched") == []
+    assert [row["state"] for row in table(shop.march.next, "matched")] == ["deposit", "matched"]
