@@ -160,9 +160,9 @@ ORDER BY 1
 
 
 def _after_close(month: Month) -> QuerySet[Import]:
-    """The files that had not been imported when the month was closed."""
+    """The files that had not been imported when the month was shut, by its own close or a later month's."""
     files = Import.objects.filter(merchant=month.merchant)
-    closing = Closing.objects.filter(merchant=month.merchant, month=month.first).first()
+    closing = Closing.objects.filter(merchant=month.merchant, month__gte=month.first).order_by("at").first()
     return files.exclude(finished_at__lte=closing.at) if closing else files.none()
 
 

@@ -140,3 +140,13 @@ def test_a_deposit_that_is_matched_after_the_close_is_listed_with_its_journal(sh
 
     assert table(shop.march, "matched") == []
     assert [row["state"] for row in table(shop.march.next, "matched")] == ["deposit", "matched"]
+
+
+def test_a_late_row_of_a_month_that_a_later_close_shut_is_listed_once(shop):
+    row, april = books.stripe_row("late", "-3.00", category="fee", source_id=""), shop.march.next
+    move_to(shop, 2026, 5, 3, 9)
+    closing.close(april, actor="ana")
+    move_to(shop, 2026, 5, 3, 10)
+    books.take(shop, books.write_rows([row]))
+
+    assert [len(table(month, "matched")) for month in (shop.march, april, april.next)] == [0, 0, 1]
