@@ -10,7 +10,7 @@ from django.db.models import Q, QuerySet
 
 from core import db
 from core.models import AuditEntry, ProviderAccount
-from core.money import EXPONENTS, to_major
+from core.money import EXPONENTS, format_money, to_major
 from ledger import seal
 from ledger.balances import turnover
 from reconciliation.finance import ageing
@@ -25,6 +25,7 @@ from reconciliation.models import Closing, Import
 ROWS_PER_READ = 5_000
 Rows = Iterator[list[Cell]]
 _ACCOUNT = "provider_account provider_account_id"
+_OPENING = "account.opening_balance"
 
 
 def _table(title: str, month: Month, columns: str, rows: Rows) -> Table:
@@ -249,6 +250,8 @@ def actions(month: Month) -> Table:
     """What people did to payments and the books, from the month's start until its evidence was written."""
     # core/approvals.py records what each operator's action `will` do.
     by_hand = Q(detail__has_key="will") | Q(action__regex=r"^(month|ledger_codes|bank_mapping)\.")
+    # One that is stated in the console is such an action already.
+    by_hand |= Q(action=_OPENING, actor__startswith="shell:")
     entries = AuditEntry.objects.filter(by_hand, merchant=month.merchant, at__gte=month.start)
     rows: Rows = (
         [
@@ -258,11 +261,19 @@ def actions(month: Month) -> Table:
             entry.action,
             entry.subject,
             entry.reason,
-            " ".join(entry.detail.get("will", ())),
+            _effect(entry),
         ]
         for entry in _in_pieces(entries)
     )
     return _table("Manual actions", month, "at@ actor approved_by action subject reason effect", rows)
+
+
+def _effect(entry: AuditEntry) -> str:
+    if entry.action == _OPENING:
+        return (
+            f"State an opening balance of {format_money(entry.detail['amount'], entry.detail['currency'])}."
+        )
+    return " ".join(entry.detail.get("will", ()))
 
 
 def _in_pieces(rows: QuerySet[Any]) -> Iterator[Any]:

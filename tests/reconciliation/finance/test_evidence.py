@@ -7,6 +7,7 @@ import sys
 import zipfile
 
 import pytest
+from django.core.management import call_command
 
 from reconciliation.finance import closing
 from reconciliation.finance.verification import DIGEST_CHARS, Broken, verify
@@ -96,3 +97,9 @@ def test_a_file_outside_the_chain_is_held_by_the_manifest_and_the_kept_hash(bund
 def test_an_open_months_bundle_verifies_and_says_that_it_is_open(settled):
     verified = verify(io.BytesIO(download(settled.march, "bundle", "zip")))
     assert (verified.manifest["closed"], verified.journals > 0) == (None, True)
+
+
+def test_an_opening_balance_from_the_shell_is_among_the_manual_actions(shop):
+    call_command("opening_balance", "12", "EUR", "--account", shop.account.id, "--reason", "Their report")
+    actions = unpacked(download(shop.march, "bundle", "zip"))["actions.csv"].decode()
+    assert ",Their report,State an opening balance of 12.00 EUR." in actions
