@@ -1,5 +1,6 @@
 """How old the money is that the provider still holds, and that is on its way to the bank."""
 
+from calendar import monthrange
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from datetime import date, timedelta
@@ -22,7 +23,10 @@ class Band(NamedTuple):
     def days(self, as_of: date) -> tuple[date, date]:
         """Its first and last day."""
         first = date.min if self.oldest is None else as_of - timedelta(days=self.oldest)
-        return first, as_of - timedelta(days=self.youngest)
+        if self.youngest:
+            return first, as_of - timedelta(days=self.youngest)
+        # A provider's day may be ahead of ours, and a running month's balance includes it.
+        return first, as_of.replace(day=monthrange(as_of.year, as_of.month)[1])
 
 
 BANDS = (

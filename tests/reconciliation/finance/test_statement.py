@@ -141,3 +141,9 @@ def test_the_correction_of_a_figure_is_confirmed_with_its_movement(shop, desk):
 
     [march] = statements(shop.march)
     assert (march.unreported.total(), march.awaiting_payout.total()) == (0, 6800)
+
+
+def test_money_of_the_providers_tomorrow_is_the_youngest(shop):
+    book(shop, "a", "adjustment", 900, RECEIVABLE, Account.PROVIDER_ADJUSTMENTS, date(2026, 3, 3))
+    [march] = statements(shop.march)
+    assert [march.awaiting_payout[band] for band in BANDS] == [900, 0, 0, 0]
