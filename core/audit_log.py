@@ -1,5 +1,6 @@
-import getpass
 from typing import Any
+
+import psutil
 
 from core.models import AuditEntry
 
@@ -13,5 +14,5 @@ def record(
 
 
 def shell_actor() -> str:
-    """The actor of what a `cuadre` command does."""
-    return f"shell:{getpass.getuser()}"
+    """The actor of what a `cuadre` command does. A user without a name, as in a container, goes by its number."""
+    return f"shell:{psutil.Process().username()}"

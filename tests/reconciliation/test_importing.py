@@ -1,8 +1,8 @@
 """Files: kept, read once, refused whole, and resumed."""
 
-import getpass
 import hashlib
 import io
+import os
 
 import pytest
 from django.core.management import CommandError, call_command
@@ -144,16 +144,18 @@ def test_processes_that_run_overlapping_imports_at_once_book_each_row_once(strip
     assert (Match.objects.count(), stripe_world.balances()["provider_fees"]) == (30, 3000)
 
 
-def test_the_command_says_what_it_did_or_why_not(stripe_world, tmp_path):
+def test_the_command_says_what_it_did_or_why_not(stripe_world, tmp_path, monkeypatch):
     world, path, said = stripe_world, tmp_path / "march.csv", io.StringIO()
     world.paid()
     path.write_text(books.write_rows([*books.read_rows(world.sandbox.report()), books.stripe_row("x")]))
 
+    # As in a container that runs under a user with no name.
+    monkeypatch.setattr("pwd.getpwuid", {}.__getitem__)
     call_command("import_report", str(path), account=world.account.id, stdout=said)
 
     for part in ("2 added", "1 matched to an operation", "1 unexplained", "1 posted", "1 external only"):
         assert part in said.getvalue()
-    assert AuditEntry.objects.get(action="report.import").actor == f"shell:{getpass.getuser()}"
+    assert AuditEntry.objects.get(action="report.import").actor == f"shell:{os.getuid()}"
     path.write_text("Dear diary")
     with pytest.raises(CommandError, match=r"not a report.*Nothing was changed"):
         call_command("import_report", str(path), account=world.account.id)
