@@ -1,7 +1,7 @@
 import multiprocessing
 from typing import Any
 
-from celery import shared_task
+from celery import bootsteps, shared_task
 from celery.signals import task_failure, worker_shutting_down
 from django.conf import settings
 from django.db import connection
@@ -18,6 +18,13 @@ _stopping = multiprocessing.RawValue("b", 0)
 @worker_shutting_down.connect
 def _stop_draining(**_: Any) -> None:
     _stopping.value = 1
+
+
+class StopDrains(bootsteps.StartStopStep):
+    """A worker that fails sends no such signal. It would wait on a busy lane for ever, and serve no other."""
+
+    def close(self, parent: Any) -> None:
+        _stop_draining()
 
 
 @task_failure.connect

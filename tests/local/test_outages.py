@@ -1,7 +1,11 @@
 """Real processes are killed, frozen and emptied while payments are under way."""
 
+import itertools
+import os
 import shutil
+import signal
 
+import psutil
 import psycopg
 import pytest
 import redis
@@ -93,6 +97,36 @@ def test_the_worker_outlasts_a_redis_that_refuses_writes_as_in_a_failover(playgr
 
     eventually("running drains", lambda: wake_ups.keys("cuadre:running:*"), lambda keys: not keys)
     assert_each_paid_once(shop, [shop.pay("after-the-failover", 2500, capture="automatic")])
+
+
+def test_the_worker_outlasts_losing_its_pool_and_then_its_connection(playground, shop):
+    parent, *pool = playground["worker"].pids()
+    # So that it learns of all the deaths at once.
+    os.kill(parent, signal.SIGSTOP)
+    for pid in pool:
+        os.kill(pid, signal.SIGKILL)
+    eventually("the deaths", lambda: all(psutil.Process(pid).status() == "zombie" for pid in pool))
+    os.kill(parent, signal.SIGCONT)
+    eventually("a new pool", lambda: len(set(playground["worker"].pids()) - set(pool)) > len(pool))
+
+    redis.Redis.from_url(playground.settings["REDIS_URL"]).client_kill_filter(_type="normal")
+
+    assert_each_paid_once(shop, [shop.pay("after-the-pool", 2500, capture="automatic")])
+    assert playground["worker"].pid == parent
+
+
+def test_a_worker_that_fails_exits_though_its_lanes_are_busy(playground, shop):
+    payments, orders = [shop.pay("busy", 2500, capture="automatic")], itertools.count()
+    shop.wait_for(payments[0], "captured")
+    redis.Redis.from_url(playground.settings["REDIS_URL"]).lpush("upkeep", "not a message")
+
+    def has_exited():
+        payments.append(shop.pay(f"busy-{next(orders)}", 2500, capture="automatic"))
+        return not playground["worker"].pid
+
+    eventually("the worker's exit", has_exited)
+    playground["worker"].start()
+    assert_each_paid_once(shop, payments[-3:])
 
 
 def test_every_process_reconnects_after_a_crash_of_postgres(playground, shop):

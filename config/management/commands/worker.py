@@ -7,8 +7,10 @@ from django.conf import settings
 from django.core.management.base import BaseCommand
 
 from config.celery import app
+from config.pool import Pool
 from core.collector import settle_collector
 from core.models import Lane
+from core.tasks import StopDrains
 
 UPKEEP = "upkeep"
 # Two, so that one slow chore does not hold up the sweep for missed wake-ups.
@@ -36,9 +38,10 @@ class Command(BaseCommand):
         slots = sum(UPKEEP_SLOTS if queue == UPKEEP else settings.DRAINS_PER_LANE for queue in queues)
         # The checks import every view, which a worker never runs.
         os.environ["CELERY_SKIP_CHECKS"] = "1"
+        app.steps["worker"].add(StopDrains)
         worker = app.Worker(
             queues=queues,
-            pool_cls="prefork",
+            pool_cls=Pool,
             concurrency=slots,
             without_gossip=True,
             without_mingle=True,
