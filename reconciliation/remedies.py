@@ -33,15 +33,18 @@ def _entries(lines: Iterable[Line]) -> list[str]:
     ]
 
 
-class _Repair(Remedy):
-    type: ClassVar[Repair.Type]
+class _OnMismatch(Remedy):
     reasons = tuple(Mismatch.values)
-
-    def __init_subclass__(cls) -> None:
-        cls.name, cls.label = cls.type.value, str(cls.type.label)
 
     def lock(self, case: Case) -> None:
         turns.wait(str(case.merchant_id))
+
+
+class _Repair(_OnMismatch):
+    type: ClassVar[Repair.Type]
+
+    def __init_subclass__(cls) -> None:
+        cls.name, cls.label = cls.type.value, str(cls.type.label)
 
     def applies(self, case: Case) -> bool:
         subject = subject_of(case)
@@ -205,15 +208,11 @@ class Accept(_Repair):
             close_row(subject, State.ACCEPTED, mandate.actor)
 
 
-class ReviewNow(Remedy):
+class ReviewNow(_OnMismatch):
     name = "review_now"
     label = "Review it now"
     hint = "Things have moved on since the last review, so this may need another repair, or none."
     closes = False
-    reasons = tuple(Mismatch.values)
-
-    def lock(self, case: Case) -> None:
-        turns.wait(str(case.merchant_id))
 
     def applies(self, case: Case) -> bool:
         subject = subject_of(case)

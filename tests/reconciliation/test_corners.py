@@ -174,17 +174,3 @@ def test_an_opening_balance_explains_the_first_payouts_up_to_its_amount(stripe_w
         ]
     books.take(world, books.write_rows(rows))
     assert books.open_mismatches() == found
-
-
-def test_a_row_that_says_only_reversal_is_imported_as_the_return_of_the_refund_it_names(make_world, desk):
-    world = make_world("paypal")
-    order = world.paid()
-    order.refund(amount=1000)
-    world.settle()
-    world.sandbox.fail_refund(order.operations("refund")[0]["provider_reference"])
-    world.webhooks()
-    books.pay_out(world)
-
-    desk.use_approved("import_operation", "stale_state")
-
-    assert (order["refunded_amount"], books.unsettled(world), world.cases()) == (0, (0, 0), ["reversal"])

@@ -120,9 +120,7 @@ def test_a_second_charge_for_one_order_is_imported_as_stray_and_refunded(stripe_
     assert (world.cases(), books.held(), books.unsettled(world)) == ([], 0, (0, 0))
 
 
-@pytest.mark.parametrize("provider", ["stripe", "adyen"])
-def test_a_reversal_that_we_never_heard_of_is_stale_until_imported(make_world, desk, provider):
-    world = make_world(provider)
+def test_a_reversal_that_we_never_heard_of_is_stale_until_imported(world, desk):
     order = world.paid()
     order.refund(amount=1200)
     world.settle()
@@ -134,6 +132,7 @@ def test_a_reversal_that_we_never_heard_of_is_stale_until_imported(make_world, d
     desk.use_approved("import_operation")
 
     assert (order["refunded_amount"], books.open_mismatches(), books.unsettled(world)) == (0, [], (0, 0))
+    assert world.cases() == ["reversal"]
 
 
 def with_amount(row, euros):
