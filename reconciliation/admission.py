@@ -104,7 +104,7 @@ def admit(file: Import) -> bool:
             db.run(_BATCH_NEW, account.id, added)
         matching.match_new(account, added)
         file.journals += posting.post_rows(account, added, first=True, actor=file.actor)
-        payouts.record(account, added)
+        payouts.record(account, added, file.actor)
         if len(added) < taken:
             _note_disputes(file, db.run(_LEARN, *bounds, account.id, has_batches))
     db.run(f"DELETE FROM {_SLICE}", *bounds)

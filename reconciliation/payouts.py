@@ -1,12 +1,14 @@
 """Payouts and their returns, from a report's rows to the money in transit."""
 
 from collections.abc import Sequence
+from datetime import date
 
 from django.db.models import Exists, F, OuterRef, Q
+from django.db.models.functions import Greatest
 
 from core.ids import new_id
 from core.models import ProviderAccount
-from ledger.drafts import Account
+from ledger.drafts import Account, JournalDraft
 from ledger.posting import post
 from reconciliation import posting
 from reconciliation.formats import Kind
@@ -21,7 +23,7 @@ def _new(account: ProviderAccount, **fields: object) -> Payout:
     return Payout(id=new_id("out"), merchant_id=account.merchant_id, account=account, **fields)
 
 
-def record(account: ProviderAccount, row_ids: Sequence[int]) -> None:
+def record(account: ProviderAccount, row_ids: Sequence[int], actor: str) -> None:
     """Note the payouts and returns among new rows. `book` posts them."""
     if not row_ids:
         return
@@ -42,12 +44,11 @@ def record(account: ProviderAccount, row_ids: Sequence[int]) -> None:
         payout = (implied.pop(row.batch_id, None) if sent else None) or _new(account, currency=row.currency)
         payout.row, payout.batch_id = row, row.batch_id if sent else None
         payout.reference, payout.bank_reference = row.reference or row.payout, row.bank_reference
-        payout.day = row.effective_date
+        _date(account, payout, row.effective_date, actor)
         payout.arrival = (row.value_day if sent else None) or row.effective_date
         if not payout.matched_by:
             payout.amount = -row.gross
         if payout._state.adding:
-            payout.outside = payout.day < account.books_from
             added.append(payout)
         else:
             payout.save()
@@ -58,25 +59,39 @@ def book(account: ProviderAccount, actor: str) -> int:
     """Bring payouts in line with the rows stored so far, and post some. Returns the number of journals."""
     if TRAITS[account.provider].implies_payouts:
         _name(account)
-        _imply(account)
+        _imply(account, actor)
     _link_returns(account)
     covered = Q(outside=True, day__lt=account.books_from, currency__in=posting.opening_balances(account))
     due = list(Payout.objects.filter(account=account).exclude(booked=F("amount")).exclude(covered)[:PER_STEP])
-    journals = []
-    for payout in due:
-        kind, to = "payout", Account.PAYOUTS_IN_TRANSIT
-        if payout.outside:
-            kind, to = "outside_activity", Account.OUTSIDE_ACTIVITY
-        elif payout.amount < 0 and payout.batch_id is None:
-            kind = "payout_return"
-        lines = posting.move(payout.amount - payout.booked, payout.currency, to, Account.PROCESSOR_RECEIVABLE)
-        payout.booked, payout.postings = payout.amount, payout.postings + 1
-        day = min(payout.day, posting.today(account))
-        key = f"{payout.id}:{payout.postings}"
-        journals.append(posting.draft(account, key, kind, lines, day, actor, memo=payout.reference))
-    post(journals)
+    post([_rebook(account, payout, payout.amount, actor) for payout in due])
     Payout.objects.bulk_update(due, ["booked", "postings"])
-    return len(journals)
+    return len(due)
+
+
+def _rebook(account: ProviderAccount, payout: Payout, amount: int, actor: str) -> JournalDraft:
+    """The journal after which the payout has taken this much from the receivable."""
+    kind, to = "payout", Account.PAYOUTS_IN_TRANSIT
+    if payout.outside:
+        kind, to = "outside_activity", Account.OUTSIDE_ACTIVITY
+    elif payout.amount < 0 and payout.batch_id is None:
+        kind = "payout_return"
+    lines = posting.move(amount - payout.booked, payout.currency, to, Account.PROCESSOR_RECEIVABLE)
+    payout.booked, payout.postings = amount, payout.postings + 1
+    day = min(payout.day, posting.today(account))
+    key = f"{payout.id}:{payout.postings}"
+    return posting.draft(account, key, kind, lines, day, actor, memo=payout.reference)
+
+
+def _date(account: ProviderAccount, payout: Payout, day: date, actor: str) -> None:
+    """Set its day. A later file may show that one whose first members predate the books is in them."""
+    if payout._state.adding:
+        payout.outside = day < account.books_from
+    elif payout.outside and payout.day < account.books_from <= day:
+        # An opening balance stands for whatever was booked before it.
+        if payout.booked and payout.currency not in posting.opening_balances(account):
+            post([_rebook(account, payout, 0, actor)])
+        payout.outside, payout.booked = False, 0
+    payout.day = day
 
 
 def _name(account: ProviderAccount) -> None:
@@ -100,26 +115,26 @@ def _name(account: ProviderAccount) -> None:
                 own.filter(id=payout.id if implied.matched_by else implied.id, matched_by="").update(amount=0)
 
 
-def _imply(account: ProviderAccount) -> None:
+def _imply(account: ProviderAccount, actor: str) -> None:
     """Without a row of its own, a payout is the sum of its members, and grows as more of them are imported."""
-    batches = Batch.objects.filter(account=account, payouts=None).exclude(net=0)
+
+    def follow(payout: Payout, batch: Batch) -> Payout:
+        # Its arrival is a day of the provider's. In the merchant's zone, a member's can be the next.
+        payout.amount, payout.arrival = batch.net, max(batch.arrival or batch.last_day, batch.last_day)
+        _date(account, payout, payout.arrival, actor)
+        return payout
+
     Payout.objects.bulk_create(
-        _new(
-            account,
-            batch=batch,
-            reference=batch.reference,
-            amount=batch.net,
-            currency=batch.currency,
-            day=(day := batch.arrival or batch.last_day),
-            arrival=day,
-            outside=day < account.books_from,
-        )
-        for batch in batches
+        follow(_new(account, batch=batch, reference=batch.reference, currency=batch.currency), batch)
+        for batch in Batch.objects.filter(account=account, payouts=None).exclude(net=0)
     )
-    grown = Payout.objects.filter(account=account, row=None, matched_by="").exclude(amount=F("batch__net"))
-    grown = grown.exclude(Exists(Payout.objects.filter(batch=OuterRef("batch"), row__isnull=False)))
-    for payout_id, net in grown.values_list("id", "batch__net"):
-        Payout.objects.filter(id=payout_id).update(amount=net)
+    implied = Payout.objects.filter(account=account, row=None, matched_by="").exclude(
+        Exists(Payout.objects.filter(batch=OuterRef("batch"), row__isnull=False))
+    )
+    grown = implied.exclude(amount=F("batch__net"), day=Greatest("batch__arrival", "batch__last_day"))
+    for payout in grown.select_related("batch"):
+        assert payout.batch
+        follow(payout, payout.batch).save()
 
 
 def _link_returns(account: ProviderAccount) -> None:

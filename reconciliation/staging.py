@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from itertools import islice
 from typing import IO
+from zoneinfo import ZoneInfo
 
 import orjson
 from django.db import connection
@@ -53,7 +54,7 @@ def read(file: Import) -> None:
     if reader is None or reader.position > file.rows_read:
         content = files.open_stored(file)
         report = open_report(content, Options.from_json(file.options))
-        reader = _Reader(content, report, report.rows())
+        reader = _Reader(content, report, report.rows(ZoneInfo(file.account.merchant.time_zone)))
     if behind := file.rows_read - reader.position:
         reader.position += sum(1 for _ in islice(reader.rows, min(behind, SKIPPED_PER_STEP)))
     elif _stage(file, reader):

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from datetime import tzinfo
 from itertools import islice
 from typing import IO
 
@@ -23,10 +24,13 @@ class Report:
         self._parts = parts
         self._options = options
 
-    def rows(self) -> Iterator[Row]:
-        """Read the file from its start. `controls` is complete when the stream ends."""
+    def rows(self, zone: tzinfo | None = None) -> Iterator[Row]:
+        """Read the file from its start. `controls` is complete when the stream ends.
+
+        Given a zone, a row with a time covers its day there, and not the day as written.
+        """
         controls = self.controls = Controls()
-        day = None
+        covered = None
         for part in self._parts:
             with _inside(part.name):
                 for row in part.read(self._options, controls):
@@ -39,8 +43,9 @@ class Report:
                             f"the row's references are longer than {limits.MAX_REFERENCE_CHARS:,} characters"
                         )
                         raise Unreadable(cause, line=row.line)
-                    if row.day != day:
-                        controls.cover(day := row.day)
+                    day = row.time.astimezone(zone).date() if zone and row.time else row.day
+                    if day != covered:
+                        controls.cover(covered := day)
                     yield row
 
 
