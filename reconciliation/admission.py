@@ -14,7 +14,6 @@ ROWS_PER_STEP = 10_000
 DISPUTES_NAMED = 5
 
 _COLUMNS = ", ".join(str(field.column) for field in StagedRow._meta.concrete_fields)
-_DAY = "coalesce((time AT TIME ZONE (':' || $6))::date, day)"
 
 _NEXT = """
 SELECT max(id), count(*) FROM (
@@ -25,7 +24,7 @@ _SLICE = "reconciliation_stagedrow WHERE file_id = $1 AND id > $2 AND id <= $3"
 _STORE = f"""
 WITH stored AS (
     INSERT INTO reconciliation_reportrow ({_COLUMNS}, merchant_id, account_id, effective_date, scope)
-    SELECT {_COLUMNS}, $4::text, $5::text, {_DAY},
+    SELECT {_COLUMNS}, $4::text, $5::text, {matching.STAGED_DAY},
         CASE WHEN kind <> 'bank_line' THEN $5 ELSE
             $4 || ':' || coalesce(nullif(upper(regexp_replace(named_account, '\\s', '', 'g')), ''), $7) END
     FROM {_SLICE} ORDER BY id

@@ -172,8 +172,10 @@ def payments_of(account: ProviderAccount, row_ids: Sequence[int]) -> list[tuple[
     return db.run(_PAYMENTS, account.id, tags.tag_of(""), list(row_ids))
 
 
-_MOVEMENTS = """
-SELECT * FROM reconciliation_stagedrow WHERE file_id = $3 AND kind IN ('capture', 'refund') AND day >= $4
+# The day in the merchant's zone, which is `$6`, that a staged row will be stored under.
+STAGED_DAY = "coalesce((time AT TIME ZONE (':' || $6))::date, day)"
+_MOVEMENTS = f"""
+SELECT * FROM reconciliation_stagedrow WHERE file_id = $3 AND kind IN ('capture', 'refund') AND {STAGED_DAY} >= $4
 """
 _SAMPLE = f"""
 SELECT count(*), count(*) FILTER (WHERE owner.account_id = $1), min(owner.account_id)
@@ -188,7 +190,13 @@ def why_foreign(file: Import) -> str:
     if account.shared or file.origin in (Import.Origin.FETCH, Import.Origin.DOWNLOAD):
         return ""
     [(sampled, ours, other)] = db.run(
-        _SAMPLE, account.id, tags.tag_of(""), file.id, account.books_from, SAMPLE_ROWS
+        _SAMPLE,
+        account.id,
+        tags.tag_of(""),
+        file.id,
+        account.books_from,
+        SAMPLE_ROWS,
+        account.merchant.time_zone,
     )
     if ours or not sampled:
         return ""

@@ -69,3 +69,13 @@ def test_a_payout_that_began_before_the_books_comes_into_them_with_a_later_file(
 
     assert (books.unsettled(shop), books.open_mismatches()) == ((0, 0), [])
     assert (shop.balances()["bank"], shop.balances()["outside_activity"]) == (paid, 2500)
+
+
+def test_another_accounts_report_is_refused_in_the_first_hour_of_the_books(shop):
+    move_to(shop, 2026, 3, 31, 22, 30)
+    sell(shop)
+    other, _ = shop.add_account("stripe")
+
+    file = books.refused(shop, shop.sandbox.report(), account=other)
+
+    assert (other.books_from, file.needs) == (APRIL, "insisted")
