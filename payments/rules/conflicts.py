@@ -61,7 +61,7 @@ def further_round(dossier: Dossier, operation: Operation, fact: Fact) -> Verdict
 
 def _park(dossier: Dossier, operation: Operation, fact: Fact, reason: Reason, summary: str) -> Verdict:
     amount, currency = figure_of(fact, operation)
-    key = f"{reason}:{operation.id}:{fact.about}:{fact.outcome}:{amount}:{currency}"
+    key = f"{reason}:{operation.id}:{fact.about}:{fact.outcome}:{amount}:{currency}:{fact.rank}:{fact.part}"
     if key not in operation.notes.get("conflicts", []):
         operation.note(conflicts=[*operation.notes.get("conflicts", []), key])
         dossier.look_up(operation)

@@ -168,6 +168,26 @@ def test_a_further_round_that_only_its_date_shows_goes_to_a_person(news, status,
     assert dossier.payment.status == once_confirmed
 
 
+def test_each_further_round_gets_a_case_of_its_own():
+    dossier = sent()
+    news = dated(CAPTURED, *[REVERSED, RESTORED] * 3)
+    hear(dossier, *news[:3])
+    for notice, status in zip(news[3:], ["reversed", "captured"] * 2, strict=True):
+        dossier.cases.clear()
+        hear(dossier, notice)
+        [doubt] = doubts(dossier)
+        hear(dossier, Fact.from_json(doubt), source=Source.OPERATOR)
+        assert dossier.payment.status == status
+
+
+def test_equal_parts_that_exceed_their_capture_each_get_one_case():
+    dossier = sent()
+    parts = [replace(REVERSED, amount=600, part=name) for name in "ABCC"]
+    hear(dossier, CAPTURED, *parts)
+    conflicts = [case for case in dossier.cases.values() if case.reason == Reason.AMOUNT_CONFLICT]
+    assert [case.theirs["part"] for case in conflicts] == ["B", "C"]
+
+
 def test_a_reversal_under_an_unknown_reference_does_not_invent_a_second_refund():
     dossier = sent(automatic=True)
     refunded = replace(CAPTURED, about=About.REFUND, amount=300, reference="R1")
