@@ -111,13 +111,10 @@ def _may_be_from(payout: Payout, line: Candidate) -> bool:
     return not mentioned or payout.account.provider in mentioned
 
 
-def match(merchant_id: str, actor: str) -> int:
-    """Match and post what is certain, within the caller's turn. Returns the number of journals."""
-    # One that was written off may arrive after all. Only its reference proves that.
-    lost = Payout.objects.filter(merchant=merchant_id, matched_by=WRITTEN_OFF)
-    payouts = [*in_transit(merchant_id), *lost.select_related("account__merchant")]
+def fitting_lines(payouts: list[Payout]) -> dict[str, list[Candidate]]:
+    """The candidates of each payout's amount. Of one that was written off, only its reference is proof."""
     found = candidates(payouts)
-    fitting = {
+    return {
         payout.id: [
             line
             for line in found[payout.id]
@@ -126,6 +123,14 @@ def match(merchant_id: str, actor: str) -> int:
         ]
         for payout in payouts
     }
+
+
+def match(merchant_id: str, actor: str) -> int:
+    """Match and post what is certain, within the caller's turn. Returns the number of journals."""
+    # One that was written off may arrive after all.
+    lost = Payout.objects.filter(merchant=merchant_id, matched_by=WRITTEN_OFF)
+    payouts = [*in_transit(merchant_id), *lost.select_related("account__merchant")]
+    fitting = fitting_lines(payouts)
     wanted = Counter(line.line_id for lines in fitting.values() for line in lines)
     matched, journals = [], []
     for payout in payouts:

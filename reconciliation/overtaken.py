@@ -90,7 +90,7 @@ def _bring_followers_in(account: ProviderAccount, charge: Match, repaired: list[
 def take_back_returned(account: ProviderAccount, actor: str) -> int:
     """Undo the write-off of each payout that has since gone back to the provider. Returns the number of journals.
 
-    Its return counts as written off in turn, so a bank line with its reference can still undo either.
+    Its return counts as written off in turn, so that only a bank line with their reference brings them back.
     """
     lost = Payout.objects.filter(account=account, matched_by=deposits.WRITTEN_OFF, returned_by__matched_by="")
     ids = list(lost.exclude(returned_by__booked=0).values_list("id", flat=True))
@@ -100,6 +100,18 @@ def take_back_returned(account: ProviderAccount, actor: str) -> int:
     post([_opposite(account, journal, actor) for journal in journals])
     Payout.objects.filter(returns__in=ids).update(matched_by=deposits.WRITTEN_OFF)
     return len(journals)
+
+
+def reopen_arrived(merchant_id: str) -> None:
+    """If such a payout reached the bank after all, it and its return are in transit like any others."""
+    lost = Payout.objects.filter(merchant=merchant_id, matched_by=deposits.WRITTEN_OFF)
+    by_key = {
+        f"repair:payout:{each.id}{TAKEN_BACK}": each
+        for each in lost.filter(returned_by__matched_by=deposits.WRITTEN_OFF).select_related("account")
+    }
+    payouts = [by_key[each.source_key] for each in Journal.objects.filter(source_key__in=by_key)]
+    arrived = [payout_id for payout_id, lines in deposits.fitting_lines(payouts).items() if len(lines) == 1]
+    lost.filter(Q(id__in=arrived) | Q(returns__in=arrived)).update(matched_by="")
 
 
 def _match_late(account: ProviderAccount, matches: list[Match]) -> Iterator[int]:

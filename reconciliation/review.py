@@ -90,6 +90,7 @@ def step(account: ProviderAccount, state: AccountState, actor: str) -> int:
     elif state.review_stage == PAYOUTS:
         posted = payouts.book(account, actor)
         if posted < payouts.PER_STEP:
+            overtaken.reopen_arrived(account.merchant_id)
             posted += deposits.match(account.merchant_id, actor)
             posted += overtaken.take_back_returned(account, actor)
             state.review_stage = OPERATIONS

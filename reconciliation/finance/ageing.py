@@ -81,7 +81,10 @@ SELECT p.id, p.account_id, p.currency, p.day, sum(net.amount)::bigint, p.returns
     OFFSET 0
 ) p, LATERAL (
     SELECT id FROM ledger_journal
-    WHERE source_key > p.id || ':' AND source_key < p.id || ';' AND book_date + 0 <= $2 OFFSET 0
+    WHERE source_key > p.id || ':' AND source_key < p.id || ';' AND book_date + 0 <= $2
+    UNION ALL SELECT id FROM ledger_journal
+    WHERE source_key IN ('repair:payout:' || p.id, 'repair:payout:' || p.id || '{TAKEN_BACK}')
+        AND book_date + 0 <= $2 OFFSET 0
 ) j, LATERAL ({_net("payouts_in_transit", "j")}) net
 GROUP BY 1, 2, 3, 4, 6 HAVING sum(net.amount) <> 0 ORDER BY 4, 1
 """

@@ -13,7 +13,7 @@ from reconciliation.models import Match
 from tests.fixtures import books
 from tests.fixtures.cases import silently_sent
 from tests.fixtures.stripe import dashboard
-from tests.reconciliation.test_corners import overdue_payout
+from tests.reconciliation.test_corners import in_days, overdue_payout
 from tests.reconciliation.test_mismatches import capture_unannounced, with_amount
 from tests.remedies.test_ways_out import hear
 
@@ -149,6 +149,29 @@ def test_a_payouts_write_off_is_taken_back_when_the_provider_reports_its_return(
     review_twice(world)
 
     assert (books.unsettled(world), "provider_adjustments" in world.balances()) == ((payout.amount, 0), False)
+    assert ageing.in_transit(world.account.merchant_id, date.max) == []
+
+
+@pytest.mark.parametrize("debit", ["named", "nameless", "missing"])
+def test_the_return_of_a_payout_that_did_reach_the_bank_is_sought_there_too(stripe_world, desk, debit):
+    world, payout = stripe_world, overdue_payout(stripe_world)
+    desk.use_approved("post_correction")
+    world.sandbox.fail_payout(payout.reference)
+    books.take_report(world)
+    today = in_days(0).date()
+    world.jump(days=10)
+
+    lines = [(today, payout.amount, payout.reference), (in_days(0).date(), -100, "Rent")]
+    if debit != "missing":
+        lines.append((today, -payout.amount, payout.reference if debit == "named" else "Recall"))
+    books.take(world, books.bank_csv(*lines))
+
+    kept = payout.amount if debit == "missing" else 0
+    assert (world.balances().get("bank", 0), books.unsettled(world)) == (kept, (payout.amount, -kept))
+    assert ("provider_adjustments" in world.balances(), books.held()) == (False, kept)
+    if kept:
+        assert [each.amount for each in ageing.in_transit(world.account.merchant_id, date.max)] == [-kept]
+        desk.use_approved("post_correction")
     assert ageing.in_transit(world.account.merchant_id, date.max) == []
 
 
