@@ -14,9 +14,8 @@ from django.utils import timezone
 
 from console import marks
 from console.models import Erasure
-from console.paging import first_id_at
 from core import audit_log
-from core.ids import made_at
+from core.ids import first_id_at, made_at
 from payments import erasure
 from payments.models import Operation, Payment
 from reconciliation.models import Chunk, Import

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from datetime import datetime
 from typing import Any
 
 from django.core.exceptions import BadRequest, ValidationError
@@ -52,9 +51,3 @@ def sifted(request: HttpRequest, queryset: QuerySet[Any], **wanted: Any) -> Rows
     edge = next(iter(newest.values_list("id", flat=True)[SIFTED_ROWS : SIFTED_ROWS + 1]), None)
     found = cut(list(newest.filter(id__gte=edge or "", **wanted)[: PAGE_SIZE + 1]))
     return Rows(found.rows, found.after or edge)
-
-
-def first_id_at(prefix: str, moment: datetime) -> str:
-    """Sorts before every id made from that moment on, and after every earlier one (core/ids.py)."""
-    microseconds = min(max(int(moment.timestamp() * 1_000_000), 0), 16**13 - 1)
-    return f"{prefix}_{microseconds:013x}"

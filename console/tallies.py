@@ -10,7 +10,7 @@ from django.db import connection, transaction
 from django.utils import timezone
 
 from console.models import Mark, Tally
-from console.paging import first_id_at
+from core.ids import first_id_at
 
 # Ids do not commit in order. A row is counted once its transaction has long ended.
 LAG = timedelta(minutes=1)

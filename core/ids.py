@@ -20,6 +20,12 @@ def made_at(identifier: str) -> datetime:
     return datetime.fromtimestamp(0, UTC) + timedelta(microseconds=int(identifier[-27:-14], 16))
 
 
+def first_id_at(prefix: str, moment: datetime) -> str:
+    """Sorts before every id made from that moment on, and after every earlier one."""
+    microseconds = min(max(int(moment.timestamp() * 1_000_000), 0), 16**13 - 1)
+    return f"{prefix}_{microseconds:013x}"
+
+
 def derived_id(prefix: str, parent_id: str, name: str) -> str:
     """The same id for the same parent and name. It has the parent's time, so it is near the warm end too."""
     digest = hashlib.sha256(f"{parent_id}:{name}".encode()).hexdigest()

@@ -100,7 +100,9 @@ def balances(
         moment = as_of if as_of.tzinfo else as_of.replace(tzinfo=UTC)
         rows = db.run(_POSTED_BY, merchant_id, provider_account_id, moment)
     else:
-        day_end = datetime.combine(as_of, time.max, ZoneInfo(get_merchant(merchant_id).time_zone))
+        # Where clocks go back at midnight, the day's last hour comes twice.
+        zone = ZoneInfo(get_merchant(merchant_id).time_zone)
+        day_end = datetime.combine(as_of, time.max.replace(fold=1), zone)
         rows = db.run(_BOOKED_BY, merchant_id, provider_account_id, day_end, as_of)
     return [
         Balance(Account(account), currency, int(-net if account in CREDIT_ACCOUNTS else net), int(held))

@@ -2,20 +2,24 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from datetime import date, timedelta
+from datetime import date, datetime, time, timedelta
 from itertools import pairwise
 from typing import NamedTuple
+from zoneinfo import ZoneInfo
 
 from django.db.models import QuerySet
 from django.utils import timezone
 
 from core import db
+from core.ids import first_id_at
 from core.models import Merchant, ProviderAccount
 from core.money import format_money
 from ledger.models import Tail, Total
+from payments.models import Kind, Operation
+from payments.models.operation import Status
 from reconciliation import deposits
 from reconciliation.formats.traits import SETTLING, STATEMENTS
-from reconciliation.models import Import
+from reconciliation.models import Import, Match
 
 DAY = timedelta(days=1)
 _ADMITTED = (Import.Status.REVIEWING, Import.Status.DONE)
@@ -109,19 +113,29 @@ def missing_for_month(merchant: Merchant, month: date) -> list[str]:
     paid = db.run(
         _DAYS_WITH_PAYMENTS, merchant.id, [owner for owner, _ in active], [day for _, day in active]
     )
-    accounts = list(ProviderAccount.objects.filter(merchant=merchant).order_by("id"))
-    periods, batches = defaultdict(list), defaultdict(list)
+    accounts = list(
+        ProviderAccount.objects.filter(merchant=merchant).select_related("merchant").order_by("id")
+    )
+    periods, batches, uploaded = defaultdict(list), defaultdict(list), set()
     for owner, origin, start, end, held in reports(*accounts).values_list(
         "account", "origin", "first_day", "last_day", "batches"
     ):
         if origin != Import.Origin.FETCH:
             periods[owner].append((start, end))
+            uploaded.add((owner, end))
         elif start and end and start < end:
             # A fetch stops partway through its last day, and a later one has the rest.
             periods[owner].append((start, end - DAY))
         batches[owner].append(held)
     for account in accounts:
-        spans = _joined(periods[account.id])
+        spans = [
+            span._replace(last=span.last - DAY)
+            if period.holds(span.last)
+            and (account.id, span.last) in uploaded
+            and _stops_short(account, span.last)
+            else span
+            for span in _joined(periods[account.id])
+        ]
         bare = [day for owner, day in paid if owner == account.id and not _within(spans, day)]
         missing += [f"No report of {account} covers {span}." for span in _runs(bare, spans)]
         missing += [f"No report of {account} holds {batch}." for batch in _skipped(batches[account.id])]
@@ -131,6 +145,23 @@ def missing_for_month(merchant: Merchant, month: date) -> list[str]:
     bare = sorted(day for day in due if not _within(spans, day))
     missing += [f"No bank statement covers {span}, when payouts were due." for span in _runs(bare, spans)]
     return missing + list(_broken_balances(merchant, period))
+
+
+def _stops_short(account: ProviderAccount, day: date) -> bool:
+    """No report shows our last movement of this day. One that is cut by the provider's zone can end within it."""
+    zone = ZoneInfo(account.merchant.time_zone)
+    start, end = (datetime.combine(each, time(), zone) for each in (day, day + DAY))
+    moved = Operation.objects.filter(
+        id__range=(first_id_at("op", start), first_id_at("op", end)),
+        account=account,
+        kind__in=(Kind.CAPTURE, Kind.REFUND),
+        status=Status.SUCCEEDED,
+        resolved_at__lt=end,
+    )
+    last = moved.order_by("id").last()
+    return (
+        last is not None and not Match.objects.filter(operation_id=last.id).exclude(operation_id="").exists()
+    )
 
 
 def _within(spans: list[Span], day: date) -> bool:

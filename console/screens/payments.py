@@ -11,9 +11,10 @@ from console import finding
 from console.access import Can, find, scoped
 from console.forms import Filters
 from console.pages import Menu, StaffRequest, page, show
-from console.paging import cut, first_id_at, paged
+from console.paging import cut, paged
 from console.standing import standing
 from console.timeline import timeline, undelivered_capture
+from core.ids import first_id_at
 from core.models import Approval
 from core.models.approvals import WAITING
 from payments import store

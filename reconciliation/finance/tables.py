@@ -225,7 +225,7 @@ def mismatches(month: Month) -> Table:
 
 
 def sources(month: Month) -> Table:
-    # A file's days are the provider's, and can be one off from the merchant's.
+    # A period that a file states, or a row without a time, can be a day off from the merchant's days.
     margin = timedelta(days=1)
     overlaps = Q(first_day__lte=month.last + margin, last_day__gte=month.first - margin)
     files = Import.objects.filter(

@@ -1,23 +1,16 @@
 """A provider dates its files in UTC, and the books are kept in the merchant's zone."""
 
-from datetime import date
+from datetime import UTC, date, datetime
 
 import pytest
 
-from core.models import Merchant, ProviderAccount
+from ledger.balances import balances
+from ledger.models import Hold
 from reconciliation import coverage
-from reconciliation.opening import set_opening_balance
 from tests.fixtures import books
-from tests.fixtures.finance import move_to, sell
+from tests.fixtures.finance import move_to, open_books, sell
 
 MARCH, APRIL = date(2026, 3, 1), date(2026, 4, 1)
-
-
-def open_books(world, zone, first_day):
-    Merchant.objects.update(time_zone=zone)
-    ProviderAccount.objects.update(books_from=first_day)
-    world.merchant.refresh_from_db()
-    world.account = ProviderAccount.objects.get()
 
 
 @pytest.mark.parametrize(
@@ -48,29 +41,6 @@ def test_the_first_sale_of_april_does_not_vouch_for_the_last_day_of_march(shop):
     assert missing == [[f"No report of {shop.account} covers 2026-03-31."], []]
 
 
-@pytest.mark.parametrize("opening", ["never", "first", "between"])
-@pytest.mark.parametrize("later", ["member", "row"])
-def test_a_payout_that_began_before_the_books_comes_into_them_with_a_later_file(shop, later, opening):
-    open_books(shop, "Europe/Madrid", date(2026, 3, 12))
-    early = books.stripe_row("early", "25.00", automatic_payout_id="po_1")
-    move_to(shop, 2026, 3, 12, 10)
-    if later == "member":
-        ours = {"payment_intent_id": sell(shop).reference, "source_id": "", "automatic_payout_id": "po_1"}
-        paid, row = 9700, books.stripe_row("late", "72.00", **ours)
-    else:
-        paid, row = 2500, books.stripe_row("out", "-25.00", category="payout", source_id="po_1")
-
-    for moment, file in (("first", early), ("between", row)):
-        if moment == opening:
-            set_opening_balance(shop.account, "EUR", 2500, actor="test", reason="The dashboard.")
-        books.take(shop, books.write_rows([file]))
-    assert books.unsettled(shop) == (0, paid)
-    books.take(shop, books.bank_csv((date(2026, 3, 13), paid, "Stripe")))
-
-    assert (books.unsettled(shop), books.open_mismatches()) == ((0, 0), [])
-    assert (shop.balances()["bank"], shop.balances()["outside_activity"]) == (paid, 2500)
-
-
 def test_another_accounts_report_is_refused_in_the_first_hour_of_the_books(shop):
     move_to(shop, 2026, 3, 31, 22, 30)
     sell(shop)
@@ -79,3 +49,27 @@ def test_another_accounts_report_is_refused_in_the_first_hour_of_the_books(shop)
     file = books.refused(shop, shop.sandbox.report(), account=other)
 
     assert (other.books_from, file.needs) == (APRIL, "insisted")
+
+
+def test_a_report_that_ends_within_a_day_does_not_vouch_for_it(shop):
+    open_books(shop, "America/Los_Angeles", MARCH)
+    for moment in ((3, 31, 20), (4, 1, 3)):
+        move_to(shop, 2026, *moment)
+        sell(shop)
+    afternoon, evening = books.read_rows(shop.sandbox.report())
+
+    books.take(shop, books.write_rows([afternoon]))
+    assert coverage.missing_for_month(shop.merchant, MARCH) == [
+        f"No report of {shop.account} covers 2026-03-31."
+    ]
+    books.take(shop, books.write_rows([evening]))
+    assert [each for each in coverage.missing_for_month(shop.merchant, MARCH) if "report" in each] == []
+
+
+def test_the_hour_that_comes_twice_at_midnight_belongs_to_its_day(shop):
+    open_books(shop, "America/Santiago", MARCH)
+    owner = {"merchant": shop.merchant, "provider_account": shop.account}
+    again = datetime(2026, 4, 5, 3, 30, tzinfo=UTC)
+    Hold.objects.create(key="late", currency="EUR", amount=500, reason="test", placed_at=again, **owner)
+
+    assert sum(each.held for each in balances(shop.merchant.id, as_of=date(2026, 4, 4))) == 500
