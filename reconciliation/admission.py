@@ -83,7 +83,7 @@ matches AS (
 payouts AS (
     UPDATE reconciliation_payout payout SET
         bank_reference = coalesce(nullif(payout.bank_reference, ''), news.bank_reference),
-        arrival = CASE news.kind WHEN 'payout' THEN coalesce(news.value_day, payout.arrival) ELSE payout.arrival END
+        arrival = greatest(payout.day, coalesce(CASE news.kind WHEN 'payout' THEN news.value_day END, payout.arrival))
     FROM news WHERE payout.row_id = news.row_id AND news.kind IN ('payout', 'payout_reversal'))
 SELECT line, key FROM repeat WHERE disputed ORDER BY id
 """

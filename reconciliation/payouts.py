@@ -1,6 +1,6 @@
 """Payouts and their returns, from a report's rows to the money in transit."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from datetime import date
 
 from django.db.models import Exists, F, OuterRef, Q
@@ -45,7 +45,7 @@ def record(account: ProviderAccount, row_ids: Sequence[int], actor: str) -> None
         payout.row, payout.batch_id = row, row.batch_id if sent else None
         payout.reference, payout.bank_reference = row.reference or row.payout, row.bank_reference
         _date(account, payout, row.effective_date, actor)
-        payout.arrival = (row.value_day if sent else None) or row.effective_date
+        payout.arrival = max((row.value_day if sent else None) or date.min, row.effective_date)
         if not payout.matched_by:
             payout.amount = -row.gross
         if payout._state.adding:
@@ -60,38 +60,49 @@ def book(account: ProviderAccount, actor: str) -> int:
     if TRAITS[account.provider].implies_payouts:
         _name(account)
         _imply(account, actor)
-    _link_returns(account)
-    covered = Q(outside=True, day__lt=account.books_from, currency__in=posting.opening_balances(account))
+    _link_returns(account, actor)
+    opened = posting.opening_balances(account)
+    covered = Q(outside=True, day__lt=account.books_from, currency__in=opened)
     due = list(Payout.objects.filter(account=account).exclude(booked=F("amount")).exclude(covered)[:PER_STEP])
-    post([_rebook(account, payout, payout.amount, actor) for payout in due])
+    post([_rebook(account, payout, payout.amount, opened, actor) for payout in due])
     Payout.objects.bulk_update(due, ["booked", "postings"])
     return len(due)
 
 
-def _rebook(account: ProviderAccount, payout: Payout, amount: int, actor: str) -> JournalDraft:
-    """The journal after which the payout has taken this much from the receivable."""
-    kind, to = "payout", Account.PAYOUTS_IN_TRANSIT
+def _rebook(
+    account: ProviderAccount, payout: Payout, amount: int, opened: Collection[str], actor: str
+) -> JournalDraft:
+    """The journal after which this much of it is booked. `opened` has the currencies with an opening balance."""
+    kind, to, source = "payout", Account.PAYOUTS_IN_TRANSIT, Account.PROCESSOR_RECEIVABLE
     if payout.outside:
         kind, to = "outside_activity", Account.OUTSIDE_ACTIVITY
     elif payout.amount < 0 and payout.batch_id is None:
         kind = "payout_return"
-    lines = posting.move(amount - payout.booked, payout.currency, to, Account.PROCESSOR_RECEIVABLE)
+    if payout.day < account.books_from and payout.currency in opened:
+        # The opening balance stands for the receivable of those days, whatever is booked on them.
+        source = Account.OUTSIDE_ACTIVITY
+    lines = posting.move(amount - payout.booked, payout.currency, to, source) if to != source else []
     payout.booked, payout.postings = amount, payout.postings + 1
-    day = min(payout.day, posting.today(account))
     key = f"{payout.id}:{payout.postings}"
-    return posting.draft(account, key, kind, lines, day, actor, memo=payout.reference)
+    return posting.draft(account, key, kind, lines, payout.day, actor, memo=payout.reference)
 
 
 def _date(account: ProviderAccount, payout: Payout, day: date, actor: str) -> None:
-    """Set its day. A later file may show that one whose first members predate the books is in them."""
-    if payout._state.adding:
-        payout.outside = day < account.books_from
-    elif payout.outside and payout.day < account.books_from <= day:
-        # An opening balance stands for whatever was booked before it.
-        if payout.booked and payout.currency not in posting.opening_balances(account):
-            post([_rebook(account, payout, 0, actor)])
-        payout.outside, payout.booked = False, 0
-    payout.day = day
+    """Set its day, and whether it is in the books. If either changes, it is taken back for `book` to post anew.
+
+    So the books come out the same in whichever order its members, its row and its return are imported.
+    """
+    # A return goes where its payout went, and whatever the bank has shown is in the books.
+    early = day < account.books_from or bool(payout.returns and payout.returns.outside)
+    place = min(day, posting.today(account)), early and not payout.matched_by
+    if payout.booked and place != (payout.day, payout.outside):
+        journal = _rebook(account, payout, 0, posting.opening_balances(account), actor)
+        post([journal] if journal.lines else [])
+    payout.day, payout.outside = place
+    if not payout._state.adding and (back := Payout.objects.filter(returns=payout).first()):
+        back.returns = payout
+        _date(account, back, back.day, actor)
+        back.save()
 
 
 def _name(account: ProviderAccount) -> None:
@@ -131,25 +142,25 @@ def _imply(account: ProviderAccount, actor: str) -> None:
     implied = Payout.objects.filter(account=account, row=None, matched_by="").exclude(
         Exists(Payout.objects.filter(batch=OuterRef("batch"), row__isnull=False))
     )
-    grown = implied.exclude(amount=F("batch__net"), day=Greatest("batch__arrival", "batch__last_day"))
+    grown = implied.exclude(amount=F("batch__net"), arrival=Greatest("batch__arrival", "batch__last_day"))
     for payout in grown.select_related("batch"):
         assert payout.batch
         follow(payout, payout.batch).save()
 
 
-def _link_returns(account: ProviderAccount) -> None:
+def _link_returns(account: ProviderAccount, actor: str) -> None:
     own = Payout.objects.filter(account=account)
     for back in own.filter(row__kind=Kind.PAYOUT_REVERSAL, returns=None).select_related("row"):
         assert back.row
-        equal = own.filter(amount=-back.amount, currency=back.currency, returned_by=None, day__lte=back.day)
+        equal = own.filter(amount=-back.amount, currency=back.currency, returned_by=None)
         # Where there are batches, its `payout` is the one that pays the money out again.
         names = {back.row.reference, "" if TRAITS[account.provider].has_batches else back.row.payout} - {""}
         found = list(
             equal.filter(Q(reference__in=names) | Q(bank_reference__in={back.bank_reference} - {""}))
         )
         if not found and not (back.row.reference or back.bank_reference):
-            found = list(equal)
+            found = list(equal.filter(day__lte=back.day))
         if len(found) == 1:
-            back.returns = found[0]
-            back.outside = back.outside or (found[0].outside and not back.postings)
+            back.returns, back.bank_reference = found[0], back.bank_reference or found[0].bank_reference
+            _date(account, back, back.day, actor)
             back.save()

@@ -37,8 +37,6 @@ REFUND_KINDS = frozenset({Kind.REFUND, Kind.REFUND_REVERSAL})
 DESCRIBED_KINDS = PAYOUT_KINDS | {Kind.FEE, Kind.ADJUSTMENT}
 SIGN_DECIDES = frozenset({Kind.ADJUSTMENT, Kind.HOLD})
 CHARGE_PREFIXES = ("ch_", "py_")
-# A payout in one of these states took money from the balance and put it back.
-RETURNED = ("failed", "canceled")
 
 ID = "balancetransactionid id"
 UTC_TIME = "createdutc createddateutc effectiveatutc"
@@ -94,29 +92,26 @@ def kind_of(word: str, source: str, gross: int) -> Kind:
     return Kind.REFUND_REVERSAL if source.startswith(("re_", "pyr_")) and gross > 0 else kind
 
 
-def payout_rows(
+def payout_row(
     line: int,
     payout: str,
-    transactions: tuple[str, str],
-    status: str,
+    transaction: str,
     moment: tuple[date, datetime | None],
     currency: str,
     amount: int,
     arrival: date | None,
     trace_id: str,
-) -> Iterator[Row]:
-    """A payout and its return, under the keys of their balance transactions, so that neither counts twice."""
-    sent, returned = transactions
-    if not sent:
+) -> Row:
+    """A payout, under the key of its balance transaction so that it does not count twice.
+
+    One that failed does not say when, so its return is left to that balance transaction's own row.
+    """
+    if not transaction:
         raise Unreadable("is a payout that names no balance transaction", value=payout)
-    movements = [(sent, Kind.PAYOUT, "payout", -amount)]
-    if returned and status in RETURNED:
-        movements.append((returned, Kind.PAYOUT_REVERSAL, "payout_reversal", amount))
-    for key, kind, word, net in movements:
-        row = Row(line, key, kind, word, *moment, currency, net, 0, net, currency, net)
-        if kind is Kind.PAYOUT:
-            row = row._replace(payout=payout, value_day=arrival)
-        yield row._replace(reference=payout, bank_reference=trace_id)
+    row = Row(
+        line, transaction, Kind.PAYOUT, "payout", *moment, currency, -amount, 0, -amount, currency, -amount
+    )
+    return row._replace(payout=payout, value_day=arrival, reference=payout, bank_reference=trace_id)
 
 
 def read(header: Header, options: Options, controls: Controls) -> Iterator[Row]:
@@ -185,27 +180,27 @@ def read(header: Header, options: Options, controls: Controls) -> Iterator[Row]:
 
 
 def _read_payouts(header: Header, options: Options, controls: Controls) -> Iterator[Row]:
-    named = {"Created (UTC)": TIME, "Amount": "amount", "Currency": "currency", "Status": "status"}
+    named = {"Created (UTC)": TIME, "Amount": "amount", "Currency": "currency"}
     header.require(named | {"Balance Transaction": "balancetransaction"})
     notation = header.notation(options, "amount", usual_mark=".")
     calendar = header.calendar(options, controls, TIME, ARRIVAL)
     zone = "UTC" if header.has(UTC_TIME) else ""
-    returns: list[Row] = []
 
     def convert(
-        line: int, payout: str, sent: str, returned: str, status: str, created: str, currency: str,
-        amount: str, arrival: str, trace_id: str,
-    ) -> Row:  # fmt: skip
+        line: int,
+        payout: str,
+        sent: str,
+        created: str,
+        currency: str,
+        amount: str,
+        arrival: str,
+        trace_id: str,
+    ) -> Row:
         moment, amounts = calendar.moment(created, zone), notation[currency]
-        row, *reversal = payout_rows(
-            line, payout, (sent, returned), folded(status), moment, amounts.currency,
-            amounts.required(amount), calendar.day(arrival) if arrival else None, trace_id,
-        )  # fmt: skip
-        returns.extend(reversal)
-        return row
+        due = calendar.day(arrival) if arrival else None
+        return payout_row(
+            line, payout, sent, moment, amounts.currency, amounts.required(amount), due, trace_id
+        )
 
-    columns = ("id", "balancetransaction", "failurebalancetransaction", "status", TIME, "currency", "amount")
-    for row in header.rows((*columns, ARRIVAL, "traceid"), convert, controls):
-        yield row
-        if returns:
-            yield returns.pop()
+    columns = ("id", "balancetransaction", TIME, "currency", "amount", ARRIVAL, "traceid")
+    return header.rows(columns, convert, controls)

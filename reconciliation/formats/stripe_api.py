@@ -33,8 +33,8 @@ def read(source: Source, options: Options, controls: Controls) -> Iterator[Row]:
             has_more = is_page and bool(document.get("has_more"))
             for item in document["data"] if is_page else [document]:
                 if item["object"] == "payout":
-                    for row in _payout(line, item):
-                        payouts[row.key] = _merged(payouts.get(row.key, row), row)
+                    row = _payout(line, item)
+                    payouts[row.key] = _merged(payouts.get(row.key, row), row)
                     continue
                 row = _transaction(line, item, _id(item, "payout") or _id(document, "payout"), controls)
                 if row.kind in stripe.PAYOUT_KINDS:
@@ -89,12 +89,11 @@ def _trace_id(payout: Json) -> str:
     return text_at(_expanded(payout, "trace_id"), "value")
 
 
-def _payout(line: int, payout: Json) -> Iterator[Row]:
-    return stripe.payout_rows(
+def _payout(line: int, payout: Json) -> Row:
+    return stripe.payout_row(
         line,
         text_at(payout, "id"),
-        (_id(payout, "balance_transaction"), _id(payout, "failure_balance_transaction")),
-        text_at(payout, "status"),
+        _id(payout, "balance_transaction"),
         _moment(payout, "created"),
         currency_at(payout, "currency"),
         _minor(payout, "amount"),

@@ -82,12 +82,11 @@ def test_stripes_list_of_payments_is_not_taken_for_a_bank_statement(read):
 
 
 def test_a_fetched_payout_and_its_balance_transaction_are_one_row(read, sample):
-    (charge, payout, returned), controls = read(sample("stripe_api.jsonl"))
+    (charge, payout), controls = read(sample("stripe_api.jsonl"))
     assert money(charge) == (Kind.CAPTURE, "GBP", 4000, 120, 3880)
     assert (charge.payment_currency, charge.payment_amount, charge.payout) == ("USD", 5000, "po_1")
     assert (charge.payment_reference, charge.tag, charge.payment_tag) == ("pi_1", CAPTURE, AUTHORIZE)
     assert (payout.key, payout.net, payout.bank_reference) == ("txn_8", -3880, "TRACE77")
-    assert (returned.key, returned.kind, returned.net) == ("txn_9", Kind.PAYOUT_REVERSAL, 3880)
     assert not controls.failed_checks
 
 
