@@ -22,7 +22,12 @@ SELECT operation.id, line.id, line.gross, line.currency, line.effective_date FRO
         WHERE account_id = $1 AND effective_date >= operation.created_at::date - {LATE_BY_DAYS}
             AND kind = 'chargeback' AND (gross, currency) = (-operation.amount, operation.currency) OFFSET 0) line,
     LATERAL (SELECT * FROM reconciliation_match WHERE row_id = line.id LIMIT 1) match
-WHERE listed.account_id = $1 AND match.state = 'booked' AND match.payment_id = operation.payment_id ORDER BY 1, 2
+WHERE listed.account_id = $1 AND match.state = 'booked' AND match.payment_id = operation.payment_id
+    AND NOT EXISTS (
+        SELECT FROM payments_operation other WHERE other.payment_id = operation.payment_id AND other.kind = 'capture'
+            AND other.id <> operation.parent_id AND other.provider_reference = nullif(line.payment_reference, '')
+        OFFSET 0)
+ORDER BY 1, 2
 """
 
 

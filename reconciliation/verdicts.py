@@ -139,7 +139,12 @@ class Judge:
         figure = sum(each.payment_amount for each in together), row.payment_currency
         if row.kind == Kind.LIFECYCLE:
             return self._lifecycle(row)
-        sequels = [each for each in self.dossier.operations if each.notes.get("rank")]
+        others = self._other_captures(row)
+        sequels = [
+            each
+            for each in self.dossier.operations
+            if each.notes.get("rank") and each.parent_id not in others
+        ]
         if row.kind in _DISPUTES:
             kinds = (Did.CAPTURE_REVERSAL, Did.CAPTURE_RECOVERY) if self.traits.mixes_reversals else ()
             same_money = [each for each in sequels if each.kind in kinds]
@@ -161,6 +166,12 @@ class Judge:
             same = [each for each in self.sequels(operation) if not part or each.alias in ("", part)]
             return self._first_fitting(same, figure) or _open(Mismatch.STALE_STATE)
         return self._movement(row, operation, figure)
+
+    def _other_captures(self, row: ReportRow) -> set[str]:
+        """If the row names a capture, the payment's others. It is about none of their reversals."""
+        named = self._named([row.payment_reference], Did.CAPTURE)
+        captures = [each for each in self.dossier.operations if each.kind == Did.CAPTURE]
+        return {each.id for each in captures if each not in named} if named else set()
 
     def _movement(self, row: ReportRow, operation: Operation, figure: Figure) -> Verdict:
         if operation.failed:

@@ -89,6 +89,35 @@ def test_a_reversal_that_paypal_reports_as_a_chargeback_is_booked_once(make_worl
     assert "chargebacks" not in world.balances()
 
 
+@pytest.mark.parametrize("webhook_first", [True, False])
+def test_a_chargeback_does_not_pass_for_the_reversal_of_another_capture(make_world, webhook_first):
+    world = make_world("paypal")
+    order = world.create("pm_card_visa_chargeDeclined", capture="automatic")
+    world.settle()
+    stray = order.reference
+    world.api.post(f"{order.path}/attempts", {"payment_method": "pm_card_visa"}, key="again")
+    world.settle()
+    world.sandbox.control("force_capture", reference=stray, amount=None)
+    world.settle()
+    world.sandbox.open_dispute(order.reference)
+    disputed = world.sandbox.report()
+    world.sandbox.control("reverse_capture", reference=stray)
+
+    if webhook_first:
+        world.settle()
+    books.take(world, disputed)
+    world.settle()
+    world.jump(days=2)
+    world.paid()
+    books.take(world, without_reversals(world.sandbox.report()))
+
+    assert world.balances().get("chargebacks") == 7200
+
+
+def without_reversals(report):
+    return "".join(line for line in report.splitlines(keepends=True) if "T1106" not in line)
+
+
 def test_a_chargeback_does_not_pass_for_a_capture_that_failed_before_it_settled(make_world):
     world = make_world("adyen")
     order = world.paid()
