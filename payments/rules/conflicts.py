@@ -56,12 +56,24 @@ def further_round(dossier: Dossier, operation: Operation, fact: Fact) -> Verdict
         f"By its date, the provider's latest notice has this {operation.kind} {fact.outcome}. "
         "It may only repeat an earlier one, so nothing was booked. Check it at the provider."
     )
+    operation.note(doubt=_key(operation, fact, Reason.CONTRADICTION))
     return _park(dossier, operation, fact, Reason.CONTRADICTION, summary)
 
 
-def _park(dossier: Dossier, operation: Operation, fact: Fact, reason: Reason, summary: str) -> Verdict:
+def no_further_round(dossier: Dossier, operation: Operation) -> None:
+    """Left open, the case would offer to book a notice that is no longer the latest."""
+    if key := operation.notes.get("doubt"):
+        operation.note(doubt="", conflicts=[each for each in operation.notes["conflicts"] if each != key])
+        dossier.close_case(key, "A later notice agrees with the books.")
+
+
+def _key(operation: Operation, fact: Fact, reason: Reason) -> str:
     amount, currency = figure_of(fact, operation)
-    key = f"{reason}:{operation.id}:{fact.about}:{fact.outcome}:{amount}:{currency}:{fact.rank}:{fact.part}"
+    return f"{reason}:{operation.id}:{fact.about}:{fact.outcome}:{amount}:{currency}:{fact.rank}:{fact.part}"
+
+
+def _park(dossier: Dossier, operation: Operation, fact: Fact, reason: Reason, summary: str) -> Verdict:
+    key = _key(operation, fact, reason)
     if key not in operation.notes.get("conflicts", []):
         operation.note(conflicts=[*operation.notes.get("conflicts", []), key])
         dossier.look_up(operation)
@@ -73,5 +85,6 @@ def _park(dossier: Dossier, operation: Operation, fact: Fact, reason: Reason, su
             ours=version_of(operation),
             theirs=fact.to_json(),
             limit=limit_for(operation),
+            recurs=True,
         )
     return Verdict.PARKED

@@ -98,13 +98,14 @@ def check_last_word(dossier: Dossier, operation: Operation, fact: Fact, verdict:
         return verdict
     last = Fact.from_json(operation.notes["last_word"]) if "last_word" in operation.notes else fact
     assert last.claimed_at
-    if fact.claimed_at > last.claimed_at or (
-        fact.claimed_at == last.claimed_at and verdict is Verdict.APPLIED
-    ):
+    is_later = fact.claimed_at > last.claimed_at
+    if is_later or (fact.claimed_at == last.claimed_at and verdict is Verdict.APPLIED):
         last = fact
     operation.note(last_word=last.to_json())
     stands_reversed = len(reversals) > len(recoveries)
     if stands_reversed == (last.outcome is Outcome.REVERSED):
+        if is_later:
+            conflicts.no_further_round(dossier, operation)
         return verdict
     # The case holds the fact that an operator would confirm.
     outcome = Outcome.RESTORED if stands_reversed else Outcome.REVERSED

@@ -168,6 +168,16 @@ def test_a_further_round_that_only_its_date_shows_goes_to_a_person(news, status,
     assert dossier.payment.status == once_confirmed
 
 
+def test_a_doubt_ends_when_a_later_notice_agrees_with_the_books_and_can_return():
+    dossier = sent()
+    captured, failed, captured_again = dated(CAPTURED, REVERSED, CAPTURED)
+    hear(dossier, CAPTURED, REVERSED, source=Source.OPERATOR)
+
+    for notice, expected in ((captured, 1), (failed, 0), (captured, 0), (captured_again, 1)):
+        hear(dossier, notice)
+        assert (dossier.payment.status, len(doubts(dossier))) == ("reversed", expected)
+
+
 def test_each_further_round_gets_a_case_of_its_own():
     dossier = sent()
     news = dated(CAPTURED, *[REVERSED, RESTORED] * 3)
