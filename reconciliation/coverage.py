@@ -2,10 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from datetime import date, datetime, time, timedelta
+from datetime import date, timedelta
 from itertools import pairwise
 from typing import NamedTuple
-from zoneinfo import ZoneInfo
 
 from django.db.models import QuerySet
 from django.utils import timezone
@@ -20,6 +19,7 @@ from payments.models.operation import Status
 from reconciliation import deposits
 from reconciliation.formats.traits import SETTLING, STATEMENTS
 from reconciliation.models import Import, Match
+from reconciliation.posting import midnight
 
 DAY = timedelta(days=1)
 _ADMITTED = (Import.Status.REVIEWING, Import.Status.DONE)
@@ -149,8 +149,7 @@ def missing_for_month(merchant: Merchant, month: date) -> list[str]:
 
 def _stops_short(account: ProviderAccount, day: date) -> bool:
     """No report shows our last movement of this day. One that is cut by the provider's zone can end within it."""
-    zone = ZoneInfo(account.merchant.time_zone)
-    start, end = (datetime.combine(each, time(), zone) for each in (day, day + DAY))
+    start, end = midnight(account, day), midnight(account, day + DAY)
     moved = Operation.objects.filter(
         id__range=(first_id_at("op", start), first_id_at("op", end)),
         account=account,

@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Awaitable, Callable
-from datetime import UTC, date, datetime, time, timedelta
+from datetime import datetime, timedelta
 from typing import NamedTuple
 from urllib.parse import urlsplit
 from zoneinfo import ZoneInfo
@@ -19,6 +19,7 @@ from payments.providers.base import Activity
 from payments.providers.transport import Line
 from reconciliation import files, imports
 from reconciliation.models import AccountState, Import
+from reconciliation.posting import midnight
 from reconciliation.turns import turn
 
 FETCH, DOWNLOAD = "fetch", "download"
@@ -83,10 +84,7 @@ def next_page(account_id: str, *, least: timedelta) -> Page | None:
 def _next_window(
     account: ProviderAccount, state: AccountState, limits: Activity, least: timedelta
 ) -> tuple[datetime, datetime] | None:
-    def midnight(day: date) -> datetime:
-        return datetime.combine(day, time(), ZoneInfo(account.merchant.time_zone)).astimezone(UTC)
-
-    opening, longest = midnight(account.books_from), min(limits.longest_window, LONGEST_WINDOW)
+    opening, longest = midnight(account, account.books_from), min(limits.longest_window, LONGEST_WINDOW)
     latest = (timezone.now() - limits.lag).replace(microsecond=0)
     if latest - (state.fetched_until or opening) >= least:
         start = state.fetched_until - OVERLAP if state.fetched_until else opening
@@ -95,8 +93,8 @@ def _next_window(
     earliest = fetched.aggregate(day=Min("first_day"))["day"]
     if earliest and account.books_from < earliest:
         # The books were moved back. Whole days, since `first_day` is all that remembers how far this has come.
-        start = midnight(max(account.books_from, earliest - longest + timedelta(days=2)))
-        return start, min(latest, midnight(earliest) + OVERLAP)
+        start = midnight(account, max(account.books_from, earliest - longest + timedelta(days=2)))
+        return start, min(latest, midnight(account, earliest) + OVERLAP)
     return None
 
 

@@ -4,7 +4,7 @@ One journal sums the rows of one slice, day, currency, kind and sign, and a Post
 """
 
 from collections.abc import Iterable, Sequence
-from datetime import date, datetime, time
+from datetime import UTC, date, datetime, time
 from zoneinfo import ZoneInfo
 
 from django.db.models import QuerySet
@@ -61,6 +61,11 @@ ORDER BY line.effective_date, min(line.id)
 def noon(account: ProviderAccount, day: date) -> datetime:
     """An instant that falls on this day in the merchant's time zone."""
     return datetime.combine(day, time(12), ZoneInfo(account.merchant.time_zone))
+
+
+def midnight(account: ProviderAccount, day: date) -> datetime:
+    """The start of this day in the merchant's time zone, as UTC."""
+    return datetime.combine(day, time(), ZoneInfo(account.merchant.time_zone)).astimezone(UTC)
 
 
 def today(account: ProviderAccount) -> date:

@@ -139,19 +139,13 @@ class Judge:
         figure = sum(each.payment_amount for each in together), row.payment_currency
         if row.kind == Kind.LIFECYCLE:
             return self._lifecycle(row)
-        others = self._other_captures(row)
-        sequels = [
-            each
-            for each in self.dossier.operations
-            if each.notes.get("rank") and each.parent_id not in others
-        ]
         if row.kind in _DISPUTES:
             kinds = (Did.CAPTURE_REVERSAL, Did.CAPTURE_RECOVERY) if self.traits.mixes_reversals else ()
-            same_money = [each for each in sequels if each.kind in kinds]
+            same_money = [each for each in self._possible_sequels(row) if each.kind in kinds]
             return self._first_fitting(same_money, figure) or Verdict(State.BOOKED)
         if row.kind not in NEWS:
             # Its code may say only "reversal".
-            return self._first_fitting(sequels, figure) or _open(Mismatch.EXTERNAL_ONLY)
+            return self._first_fitting(self._possible_sequels(row), figure) or _open(Mismatch.EXTERNAL_ONLY)
         meant = self.meant(row)
         if not meant:
             return self._unknown_movement(row, figure)
@@ -167,11 +161,11 @@ class Judge:
             return self._first_fitting(same, figure) or _open(Mismatch.STALE_STATE)
         return self._movement(row, operation, figure)
 
-    def _other_captures(self, row: ReportRow) -> set[str]:
-        """If the row names a capture, the payment's others. It is about none of their reversals."""
-        named = self._named([row.payment_reference], Did.CAPTURE)
-        captures = [each for each in self.dossier.operations if each.kind == Did.CAPTURE]
-        return {each.id for each in captures if each not in named} if named else set()
+    def _possible_sequels(self, row: ReportRow) -> list[Operation]:
+        """The payment's reversals and recoveries. A row that names one capture is about no other's."""
+        operations, named = self.dossier.operations, self._named([row.payment_reference], Did.CAPTURE)
+        others = {each.id for each in operations if named and each.kind == Did.CAPTURE and each not in named}
+        return [each for each in operations if each.notes.get("rank") and each.parent_id not in others]
 
     def _movement(self, row: ReportRow, operation: Operation, figure: Figure) -> Verdict:
         if operation.failed:
