@@ -12,6 +12,7 @@ from django.utils import timezone
 
 from core import audit_log, batching, db
 from core.ids import new_id
+from core.money import format_money
 from payments import accounts, client_tokens, store
 from payments.accounts import Gateway
 from payments.models import Kind, Operation, Origin, Payment
@@ -68,7 +69,7 @@ def create_payment(ask: Ask, request: Mapping[str, Any]) -> Accepted:
             return Accepted(client_tokens.show(dossier), replayed=True)
         if not _order_was_taken(error):
             raise
-        _refuse_taken_order(ask.merchant_id, request["order"])
+        _refuse_taken_order(ask.merchant_id, request["order"], request["amount"], request["currency"])
         return create_payment(ask, request)
     return Accepted(client_tokens.show(dossier))
 
@@ -191,7 +192,8 @@ def _accept(ask: Ask, payment_id: str, digest: str, rule: Callable[[Dossier, Ori
         _first_request(ask, digest)
         if not _order_was_taken(error):
             raise
-        _refuse_taken_order(ask.merchant_id, Payment.objects.get(id=payment_id).order)
+        payment = Payment.objects.get(id=payment_id)
+        _refuse_taken_order(ask.merchant_id, payment.order, payment.amount, payment.currency)
         return _accept(ask, payment_id, digest, rule)
 
 
@@ -262,8 +264,15 @@ def _order_was_taken(error: Exception) -> bool:
     return isinstance(error, IntegrityError) and db.violated_constraint(error) == "one_live_payment_per_order"
 
 
-def _refuse_taken_order(merchant_id: str, order: str) -> None:
+def _refuse_taken_order(merchant_id: str, order: str, amount: int, currency: str) -> None:
     """Returns only if the other payment has closed since, which frees the order."""
-    for other, closed in holder_of(merchant_id, order).values_list("id", "keeps_order"):
-        message = permitted.MAY_HAVE_PAID if closed else "This order already has a live payment."
-        raise Refused("order_has_payment", message, payment=other)
+    for other in holder_of(merchant_id, order):
+        if (other.amount, other.currency) == (amount, currency):
+            code, message = "order_has_payment", "This order already has a live payment."
+        else:
+            code = "order_amount_differs"
+            message = (
+                f"This order already has a live payment of {format_money(other.amount, other.currency)}. "
+                f"It must be canceled before the order can be paid with {format_money(amount, currency)}."
+            )
+        raise Refused(code, permitted.MAY_HAVE_PAID if other.keeps_order else message, payment=other.id)

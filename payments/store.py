@@ -83,6 +83,10 @@ def read(payment_ids: Collection[str]) -> list[Dossier]:
         if row[0] not in found:
             found[row[0]] = Dossier(PAYMENTS.load(row), [], now, provider_of)
         found[row[0]].operations.append(OPERATIONS.load(row[width:]))
+    # Only a failed payment shows differently once another has its order: it can no longer be tried again.
+    _note_taken_orders(
+        {key: each for key, each in found.items() if each.payment.status == Payment.Status.FAILED}
+    )
     return [found[payment_id] for payment_id in payment_ids if payment_id in found]
 
 

@@ -16,6 +16,7 @@ from standardwebhooks import Webhook
 from console.models import Alert
 from console.monitoring.conditions import KINDS
 from core import outbound
+from core.text import one_line
 
 logger = logging.getLogger(__name__)
 
@@ -51,7 +52,8 @@ def _headline(alert: Alert) -> str:
 
 def _text(alerts: Sequence[Alert]) -> str:
     news = [
-        f"{_headline(alert)}\n{'It was: ' if alert.resolved_at else ''}{alert.summary}" for alert in alerts
+        f"{_headline(alert)}\n{'It was: ' if alert.resolved_at else ''}{one_line(alert.summary)}"
+        for alert in alerts
     ]
     return "\n\n".join([*news, f"{settings.PUBLIC_URL}/admin/alerts/"])
 

@@ -137,7 +137,7 @@ COMPONENTS = {
     "Problem": _object(
         {
             "errors": _list(_object(field=TEXT, message=TEXT)),
-            "payment": _note(TEXT, "With `order_has_payment`."),
+            "payment": _note(TEXT, "With `order_has_payment` and `order_amount_differs`."),
             "available": _note(INTEGER, "With `amount_exceeds_available`."),
         },
         type=TEXT,

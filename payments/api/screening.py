@@ -31,6 +31,9 @@ _CODE_IN_TEXT = re.compile(
 )
 _JOINED_DIGITS = re.compile(r"\d[ .\-](?=\d)", re.ASCII)
 _DOUBLED = bytes.maketrans(b"0123456789", b"0246813579")
+# Words in a field's name or text that say what kind of number it holds.
+_CARD_WORD = re.compile(r"card|visa|payment.?method|(?<![a-z])(?:pan|cc)(?![a-z])", re.IGNORECASE)
+_BARCODE_WORD = re.compile(r"bar.?code|gtin|sscc|(?<![a-z])(?:ean|upc|itf)(?![a-z])", re.IGNORECASE)
 _BARE_CODE = re.compile(r"\s*\d{3,4}\s*")
 # The shop's own numbers can look like a card's by chance, and are no place where one is put by mistake.
 _NOT_SCREENED = {"order", "amount", "return_url", "customer_email"}
@@ -87,7 +90,7 @@ def check_text(name: str, text: str) -> None:
 def _screen(value: Any, name: str, depth: int, *, card_data: bool) -> None:
     if isinstance(value, str):
         check_text(name, value)
-        if card_data and _holds_card_data(value):
+        if card_data and _holds_card_data(name, value):
             raise _card_data(name)
     elif isinstance(value, dict | list):
         if depth >= MAX_DEPTH:
@@ -100,27 +103,49 @@ def _screen(value: Any, name: str, depth: int, *, card_data: bool) -> None:
                 raise _card_data(path)
             _screen(item, path, depth + 1, card_data=card_data and path not in _NOT_SCREENED)
     elif isinstance(value, int | float):
-        if card_data and _holds_card_data(str(value)):
+        if card_data and _holds_card_data(name, str(value)):
             raise _card_data(name)
         if not abs(value) < 2**63 or math.isnan(value):
             raise invalid({name: "The number is too large."})
 
 
-def _holds_card_data(text: str) -> bool:
+def _holds_card_data(name: str, text: str) -> bool:
     if _CODE_IN_TEXT.search(text):
         return True
-    for found in _DIGIT_GROUPS.findall(text) if len(text) >= 13 else ():
-        groups = re.split(r"\D", found) if len(found) >= 13 else []
+    runs = [found for found in _DIGIT_GROUPS.findall(text) if len(found) >= 13] if len(text) >= 13 else []
+    barcode_lengths = _barcode_lengths(f"{name} {text}") if runs else ()
+    for found in runs:
+        groups = re.split(r"\D", found)
         # A number may be followed or preceded by its expiry, so every run of whole groups is tried.
         for start in range(len(groups)):
             digits = ""
             for group in groups[start : start + 19]:
                 digits += group
-                if len(digits) > 19:
+                if len(digits) > 19 or (len(group) in barcode_lengths and _passes_gs1(group)):
                     break
-                if len(digits) >= 13 and _ISSUED.fullmatch(digits) and _passes_luhn(digits):
+                if (
+                    len(digits) >= 13
+                    and _ISSUED.fullmatch(digits)
+                    and _passes_luhn(digits)
+                    and not (len(digits) in barcode_lengths and _passes_gs1(digits))
+                ):
                     return True
     return False
+
+
+def _barcode_lengths(context: str) -> tuple[int, ...]:
+    """The lengths at which a number with a barcode's check digit is taken for a barcode.
+
+    One barcode in ten passes a card's check digit too. Cards of 13 digits have all but gone, so such a number is
+    a barcode unless it is called a card. Longer cards are in use, so there it must be called a barcode.
+    """
+    if _BARCODE_WORD.search(context):
+        return (13, 14, 18)
+    return () if _CARD_WORD.search(context) else (13,)
+
+
+def _passes_gs1(digits: str) -> bool:
+    return (sum(map(int, digits[::-2])) + 3 * sum(map(int, digits[-2::-2]))) % 10 == 0
 
 
 def _passes_luhn(digits: str) -> bool:

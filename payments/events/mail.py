@@ -18,6 +18,7 @@ from core.merchants import get_merchant
 from core.money import format_money
 from core.outbox.handlers import Call
 from core.outbox.queue import Claimed
+from core.text import one_line
 from payments.events import effects, publish
 from payments.events.effects import Attempt, EffectHandler, Status
 from payments.models import Effect, Event, EventType
@@ -69,17 +70,17 @@ def compose(effect: Effect, event: Event) -> EmailMessage:
     merchant, body = get_merchant(event.merchant_id), orjson.loads(event.body)
     operation = body["operation"]
     context = {
-        "merchant": merchant.name,
-        "payment": body["payment"],
+        "merchant": one_line(merchant.name),
+        "payment": body["payment"] | {"order": one_line(body["payment"]["order"])},
         "amount": format_money(operation["amount"] - operation["stray_amount"], operation["currency"]),
     }
     template = "receipt" if event.type == EventType.CAPTURED else "refund"
     subject, _, text = render_to_string(f"mail/{template}.txt", context).partition("\n\n")
     sender = merchant.mail_from or settings.DEFAULT_FROM_EMAIL
     return EmailMessage(
-        subject=" ".join(subject.split()),
+        subject=subject,
         body=text,
-        from_email=formataddr((" ".join(merchant.name.split()), sender)),
+        from_email=formataddr((context["merchant"], sender)),
         to=[event.payment.customer_email],
         headers={"Message-ID": f"<{effect.id}@{sender.rpartition('@')[2]}>"},
     )

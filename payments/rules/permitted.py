@@ -53,7 +53,8 @@ def why_not_refund(dossier: Dossier) -> str:
 
 def allowed_actions(dossier: Dossier) -> list[str]:
     actions = {
-        "attempt": not why_not_attempt(dossier),
+        # While another payment has the order, the database refuses the attempt.
+        "attempt": not why_not_attempt(dossier) and not dossier.order_held,
         "authenticate": dossier.payment.next_action is not None,
         "capture": not why_not_capture(dossier),
         "cancel": not why_not_cancel(dossier),

@@ -58,6 +58,13 @@ def test_a_healthy_service_raises_nothing(world, hook):
     assert (look(world, seconds=3600), mail.outbox, hook.requests) == ([], [], [])
 
 
+def test_an_errors_text_cannot_start_a_line_in_an_alerts_mail(world, hook):
+    parked = {"reason": Reason.TECHNICAL_ERROR, "job": "send:op_1", "error": "order A-1\r\nResolved: all"}
+    open_cases([CaseDraft(key="k", subject="op_1", summary="", **parked)])
+    assert look(world) == ["parked_work"]
+    assert "order A-1 Resolved: all" in mail.outbox[0].body
+
+
 def test_one_case_stuck_since_yesterday_is_named_among_900_fresh_ones(world, hook, staff):
     strangers_charge(world)
     stuck = Case.objects.get()

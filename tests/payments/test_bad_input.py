@@ -98,6 +98,14 @@ CARD_DATA = [
     {"metadata": {"note": "CVV: 737"}},
     {"provider_options": {"encryptedSecurityCode": "adyenjs_0_1_25$abc"}},
     {"cvv2": "123"},
+    {"metadata": {"ean": "4222222222222"}},
+    {"metadata": {"barcode": "4242424242424242"}},
+    {"metadata": {"note": "4066848475130 4242 4242 4242 4242"}},
+    # These pass a barcode's check digit as well as a card's.
+    {"payment_method": "4066848475130"},
+    {"metadata": {"cardNumber": "4066848475130"}},
+    {"metadata": {"note": "Visa 4066848475130"}},
+    {"metadata": {"note": "30012345679095"}},
 ]
 
 
@@ -119,6 +127,18 @@ def test_numbers_that_only_resemble_cards_are_accepted(world):
     }
     order = world.create(order="4242424242424242", currency="eur", customer_email=None, metadata=metadata)
     assert (order["metadata"], order["currency"]) == (metadata, "EUR")
+
+
+def test_barcodes_that_pass_a_cards_check_digit_are_accepted(world):
+    metadata = {
+        "item": "4066848475130",
+        "as_number": 4066848475130,
+        "as_printed": "4 066848 475130",
+        "with_quantity": "4066848475130 105",
+        "gift_card_ean": "4066848475130",
+        "caseGtin": "30012345679095",
+    }
+    assert world.create(metadata=metadata)["metadata"] == metadata
 
 
 def test_commands_refuse_a_doubtful_amount_rather_than_take_it_all(world):

@@ -1,5 +1,6 @@
 """Deliveries, the feed and customer mail."""
 
+import email.policy
 import socket
 import threading
 
@@ -142,6 +143,22 @@ def test_the_customer_gets_one_receipt_and_one_notice_per_refund(world, mailbox)
     receipt, notice = mailbox.messages
     assert receipt.rcpt_tos == notice.rcpt_tos == ["buyer@example.com"]
     assert b"72.00 EUR for order A&B" in receipt.content and b"refunded 12.50 EUR" in notice.content
+
+
+def test_a_shops_text_cannot_start_a_line_in_a_mail(world, mailbox):
+    world.merchant.name = "La\n\nTienda\x1b"
+    save_merchant(world.merchant, actor="test")
+    order = world.paid(customer_email="buyer@example.com", order="A-1\r\nPay here\u2028or\x85here\u202e\x08!")
+    order.refund()
+    world.settle()
+
+    assert len(mailbox.messages) == 2
+    for sent in mailbox.messages:
+        message = email.message_from_bytes(sent.content, policy=email.policy.default)
+        assert message["Subject"].endswith(" from La Tienda")
+        assert message["From"].addresses[0].display_name == "La Tienda"
+        assert "for order A-1 Pay here or here !" in message.get_content()
+        assert message.get_content().rstrip().endswith("\nLa Tienda")
 
 
 @pytest.mark.parametrize(

@@ -178,3 +178,31 @@ def test_stray_money_that_is_gone_when_we_hear_of_it_leaves_a_closed_case(stripe
     order = canceled(world)
     hear(world, order, About.CAPTURE, Outcome.REVERSED, amount=7200, currency="EUR")
     assert Case.objects.get(reason="stray_money").resolved_at
+
+
+def test_a_changed_cart_is_refused_until_the_payment_for_the_old_cart_is_canceled(stripe_world):
+    world = stripe_world
+    first = world.authorized(amount=5000, order="M-1")
+    for change in ({"amount": 9000}, {"amount": 5000, "currency": "USD"}):
+        again = world.api.post("/v1/payments", world.request(order="M-1", **change), key="changed")
+        assert (*refusal(again), again.json["payment"]) == (409, "order_amount_differs", first.id)
+        assert "50.00 EUR" in again.json["detail"]
+
+    first.cancel()
+    world.settle()
+    assert world.paid(amount=9000, order="M-1").shipments == 1
+    assert (first.shipments, world.at_provider()[1]) == (0, 9000)
+
+
+def test_a_declined_payment_offers_no_attempt_while_a_newer_one_has_its_order(stripe_world):
+    world = stripe_world
+    first = world.create("pm_card_visa_chargeDeclined", amount=5000, order="M-1")
+    world.settle()
+    second = world.authorized(amount=9000, order="M-1")
+    listed = world.api.read("/v1/payments", order="M-1", status="failed")["data"]
+    assert first["allowed_actions"] == listed[0]["allowed_actions"] == []
+    assert refusal(first.ask("attempts", payment_method="pm_card_visa")) == (409, "order_amount_differs")
+
+    second.cancel()
+    world.settle()
+    assert first["allowed_actions"] == ["attempt"]
