@@ -46,6 +46,7 @@ def create_app(cuadre_url: str, api_key: str, webhook_secret: str, database: str
             web.get("/catalog", checkout.catalog),
             web.post("/orders", checkout.place_order),
             web.get("/orders/{order}", checkout.show_order),
+            web.post("/orders/{order}/cart", checkout.change_cart),
             web.post("/orders/{order}/pay", checkout.pay),
             web.get("/orders/{order}/return", checkout.back_from_bank),
             web.post("/orders/{order}/return", checkout.back_from_bank),

@@ -1,5 +1,6 @@
 """What the buyer's browser may ask of the shop. Nothing that it sends marks an order as paid."""
 
+import asyncio
 import hashlib
 import re
 from contextlib import suppress
@@ -7,12 +8,15 @@ from contextlib import suppress
 from aiohttp import web
 
 from sandbox.shop.catalog import CURRENCY, PRODUCTS
-from sandbox.shop.cuadre import Cuadre, Json, Refused
+from sandbox.shop.cuadre import Cuadre, Json, Refused, Unavailable
 from sandbox.shop.store import Store
 
 # Fits every id and token that the page sends, and is safe in a header.
 FIELD = re.compile(r"[\w-]{1,100}", re.ASCII)
 SHOWN_TO_BUYER = ("id", "client_token", "status", "allowed_actions", "refunded_amount", "card", "provider")
+# How long a press of Pay waits for the old cart's payment to be canceled.
+CANCEL_POLLS, CANCEL_POLL_SECONDS = 50, 0.2
+CART_IS_FIXED = "This order is paid or being paid, so its item can no longer be changed."
 
 
 class Checkout:
@@ -31,10 +35,13 @@ class Checkout:
         )
 
     async def place_order(self, request: web.Request) -> web.Response:
-        [product] = await _fields(request, "product")
-        if product not in PRODUCTS:
-            raise web.HTTPBadRequest(text=f"There is no product {product}.")
-        return web.json_response({"id": self._store.place_order(product)}, status=201)
+        return web.json_response({"id": self._store.place_order(await _product(request))}, status=201)
+
+    async def change_cart(self, request: web.Request) -> web.Response:
+        product, order = await _product(request), self._order(request)
+        if product != order["product"] and not self._store.change_cart(order["id"], product):
+            raise web.HTTPConflict(text=CART_IS_FIXED)
+        return web.json_response({})
 
     async def show_order(self, request: web.Request) -> web.Response:
         order = self._order(request)
@@ -69,13 +76,39 @@ class Checkout:
     async def _create_payment(self, order: Json, card: Json, click: str) -> str:
         # Manual capture: the money is only held until the stock is reserved.
         terms = {"order": order["id"], "amount": order["amount"], "currency": order["currency"]}
+        body = terms | card | {"metadata": {"product": order["product"]}}
         try:
-            payment = await self._cuadre.post("/v1/payments", terms | card, key=f"pay-{click}")
+            return await self._create_or_find(body, click)
+        except Refused as refusal:
+            if refusal.problem["code"] != "order_amount_differs":
+                raise
+            await self._cancel_old_payment(order, refusal.problem["payment"])
+        # A refusal stores nothing, so the key is still free.
+        return await self._create_or_find(body, click)
+
+    async def _create_or_find(self, body: Json, click: str) -> str:
+        try:
+            payment = await self._cuadre.post("/v1/payments", body, key=f"pay-{click}")
         except Refused as refusal:
             if refusal.problem["code"] != "order_has_payment":
                 raise
             return refusal.problem["payment"]  # an earlier try got through, though its answer did not
         return payment["id"]
+
+    async def _cancel_old_payment(self, order: Json, payment_id: str) -> None:
+        """The cart has changed since that payment began. Returns only once it can take no money."""
+        path = f"/v1/payments/{payment_id}"
+        with suppress(Refused):  # it may have ended meanwhile, and its status says how
+            await self._cuadre.post(f"{path}/cancel", {}, key=f"cancel-{payment_id}")
+        for _ in range(CANCEL_POLLS):
+            old = await self._cuadre.get(path)
+            if old["status"] in ("canceled", "failed"):
+                return
+            if not old["processing"]:
+                self._store.restore_cart(order["id"], old)
+                raise web.HTTPConflict(text=CART_IS_FIXED)
+            await asyncio.sleep(CANCEL_POLL_SECONDS)
+        raise Unavailable(f"{payment_id} is not canceled yet")
 
     async def back_from_bank(self, request: web.Request) -> web.Response:
         """Pass on what the browser brought, unread. Even the payment's id comes from our own record."""
@@ -102,6 +135,13 @@ class Checkout:
         if not (order := self._store.order(request.match_info["order"])):
             raise web.HTTPNotFound(text="There is no such order.")
         return order
+
+
+async def _product(request: web.Request) -> str:
+    [product] = await _fields(request, "product")
+    if product not in PRODUCTS:
+        raise web.HTTPBadRequest(text=f"There is no product {product}.")
+    return product
 
 
 async def _fields(request: web.Request, *names: str) -> list[str]:

@@ -67,6 +67,29 @@ class Store:
     def order(self, order_id: str) -> Json | None:
         return next(iter(self._rows("SELECT * FROM orders WHERE id = ?", order_id)), None)
 
+    def change_cart(self, order_id: str, product: str) -> bool:
+        """Return whether it could still change. The next press of Pay then starts a new payment."""
+        with self._db:
+            changed = self._db.execute(
+                """UPDATE orders SET product = ?, amount = ?, payment = NULL
+                WHERE id = ? AND decision IS NULL AND id NOT IN (SELECT "order" FROM shipments)""",
+                (product, PRODUCTS[product].price, order_id),
+            )
+        return changed.rowcount > 0
+
+    def restore_cart(self, order_id: str, payment: Json) -> None:
+        """Go back to the cart that this payment was made for."""
+        with self._db:
+            self._restore_cart(order_id, payment)
+
+    def _restore_cart(self, order_id: str, payment: Json) -> None:
+        # A payment that a script made names no product.
+        if (product := payment["metadata"].get("product")) in PRODUCTS:
+            self._db.execute(
+                "UPDATE orders SET product = ?, amount = ?, payment = ? WHERE id = ?",
+                (product, payment["amount"], payment["id"], order_id),
+            )
+
     def link_payment(self, order_id: str, payment_id: str) -> None:
         with self._db:
             self._db.execute("UPDATE orders SET payment = ? WHERE id = ?", (payment_id, order_id))
@@ -118,11 +141,14 @@ class Store:
             if pushes:
                 self._db.execute("UPDATE events SET pushes = pushes + 1 WHERE id = ?", (event["id"],))
             return False
-        if event["type"] == "payment.captured":
-            self._ship(event["id"], payment)
         order = self.order(payment["order"])
+        if event["type"] == "payment.captured":
+            if order and order["amount"] != payment["amount"]:
+                # It was paid just as the cart changed. What ships is what was paid for.
+                self._restore_cart(order["id"], payment)
+            self._ship(event["id"], payment)
         if not order or (order["amount"], order["currency"]) != (payment["amount"], payment["currency"]):
-            return False  # not from this checkout: whoever made the payment also captures it
+            return False  # for an earlier cart, or from a script, which also captures it
         return self._is_newest(payment) and self._advance(order, event["type"], payment)
 
     def _ship(self, event_id: str, payment: Json) -> None:
@@ -141,6 +167,8 @@ class Store:
     def _advance(self, order: Json, event_type: str, payment: Json) -> bool:
         """Go by the status rather than the event's type, since any event may be the first to bring it."""
         if payment["status"] == "canceled":
+            if order["payment"] not in (None, payment["id"]):
+                return False  # the order has moved on to another payment
             reserved, decision = False, None
         elif event_type == "payment.capture_failed":
             reserved, decision = False, "cancel"

@@ -11,8 +11,10 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer
 from standardwebhooks.webhooks import Webhook
 
+from sandbox.shop import checkout
 from sandbox.shop import events as shop_events
 from sandbox.shop.app import create_app
+from sandbox.shop.checkout import SHOWN_TO_BUYER
 from tests.sandbox.stripe_caller import eventually
 
 SECRET = "whsec_" + "c2hvcA" * 6
@@ -22,8 +24,10 @@ class Scene:
     def __init__(self, loop, database):
         self.loop, self.database = loop, database
         self.feed, self.cursors, self.posts, self.problems = [], [], [], []
+        self.payments = {}
         cuadre = web.Application()
         cuadre.add_routes([web.get("/v1/events", self._feed_page), web.post("/{path:.*}", self._record)])
+        cuadre.add_routes([web.get("/v1/payments/{id}", self._payment)])
         self.cuadre = self._start(lambda: cuadre)
         self.start_shop()
 
@@ -48,6 +52,9 @@ class Scene:
         page = self.feed[start : start + 2]
         end = start + len(page)
         return web.json_response({"data": page, "has_more": end < len(self.feed), "next": str(end)})
+
+    async def _payment(self, request):
+        return web.json_response(self.payments[request.match_info["id"]])
 
     async def _record(self, request):
         self.posts.append((request.path, request.headers["Idempotency-Key"], await request.json()))
@@ -74,6 +81,9 @@ class Scene:
     def pay(self, order, click):
         card = {"payment_method": "pm_card_visa", "provider_account": "acc_1", "click": click}
         return self.call("POST", f"/orders/{order}/pay", json=card | {"amount": 1}).status
+
+    def choose(self, order, product):
+        return self.call("POST", f"/orders/{order}/cart", json={"product": product}).status
 
     def shipped(self):
         return [shipment["order"] for shipment in self.call("GET", "/shipments").json()]
@@ -190,6 +200,60 @@ def test_a_repeated_click_reuses_its_key_and_a_second_card_is_an_attempt(scene):
     assert lost == retried
     assert (retried[0], retried[2]["amount"]) == ("/v1/payments", 7200)
     assert second_card[0] == "/v1/payments/pay_1/attempts"
+
+
+def old_payment(scene, status):
+    """The payment for the 72 euro cart, and Cuadre's refusal of one for another amount."""
+    scene.problems.append({"status": 409, "code": "order_amount_differs", "payment": "pay_old"})
+    scene.payments["pay_old"] = dict.fromkeys(SHOWN_TO_BUYER) | {
+        "id": "pay_old",
+        "status": status,
+        "processing": False,
+        "amount": 7200,
+        "metadata": {"product": "coffee-set"},
+    }
+
+
+def test_a_changed_cart_starts_no_other_payment_if_the_old_one_cannot_be_canceled(scene):
+    order = scene.order()
+    assert scene.choose(order, "kettle") == 200
+    old_payment(scene, "captured")
+    scene.problems.append({"status": 409, "code": "invalid_state"})
+
+    assert scene.pay(order, "a") == 409
+    assert [path for path, *_ in scene.posts] == ["/v1/payments", "/v1/payments/pay_old/cancel"]
+    kept = scene.call("GET", f"/orders/{order}").json()
+    assert (kept["product"], kept["amount"], kept["payment"]["id"]) == ("coffee-set", 7200, "pay_old")
+
+
+def test_a_changed_cart_starts_no_other_payment_while_the_cancel_has_no_result(scene, monkeypatch):
+    monkeypatch.setattr(checkout, "CANCEL_POLLS", 2)
+    order = scene.order("kettle")
+    old_payment(scene, "authorized")
+    scene.payments["pay_old"]["processing"] = True
+
+    assert scene.pay(order, "a") == 503
+    assert [path for path, *_ in scene.posts] == ["/v1/payments", "/v1/payments/pay_old/cancel"]
+
+
+def test_an_order_ships_the_cart_that_was_paid_for_and_then_cannot_change(scene):
+    order = scene.order()
+    scene.choose(order, "kettle")
+    old_payment(scene, "captured")
+    paid = event("payment.captured", order, payment="pay_old")
+    paid["payment"]["metadata"] = {"product": "coffee-set"}
+    scene.push(paid)
+
+    assert scene.call("GET", f"/orders/{order}").json()["product"] == "coffee-set"
+    assert (scene.choose(order, "kettle"), scene.choose(order, "coffee-set")) == (409, 200)
+
+
+def test_a_late_cancel_of_an_earlier_payment_leaves_the_orders_present_one_alone(scene):
+    order = scene.order()
+    scene.push(event("payment.authorized", order, payment="pay_new"))
+    scene.push(event("payment.canceled", order, payment="pay_old"))
+    assert scene.decisions() == ["pay_new/capture"]
+    assert scene.choose(order, "kettle") == 409
 
 
 def test_the_return_from_the_bank_is_passed_on_and_proves_nothing(scene):

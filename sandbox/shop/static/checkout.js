@@ -48,6 +48,7 @@ async function pay() {
   orderId ??= (await post("/orders", { product })).id;
   history.replaceState(null, "", `/?order=${orderId}`);
   sessionStorage.setItem(orderId, new URLSearchParams(card));
+  await post(`/orders/${orderId}/cart`, { product });
   await postOnce(`/orders/${orderId}/pay`, card);
   leaveForBank = true;
 }
@@ -63,6 +64,7 @@ async function refresh() {
       { headers: { Authorization: `Bearer ${latest.payment.client_token}` } },
     );
     if (mine !== newestRefresh) return;
+    if (latest.product !== order?.product) form.elements.product.value = latest.product;
     [order, status] = [latest, latestStatus];
     render();
     if (leaveForBank && status?.next_action?.url && !status.processing) goToBank();
@@ -115,17 +117,19 @@ function describe() {
 }
 
 function render() {
-  if (order) form.elements.product.value = order.product;
-  const product = catalog.products.find(({ id }) => id === form.elements.product.value);
   const idle = !status?.processing;
-  const payable = !status || (idle && status.status === "failed");
+  const changeable = !status || (idle && ["requires_action", "failed", "canceled"].includes(status.status));
+  if (!changeable) form.elements.product.value = order.product;
+  const product = catalog.products.find(({ id }) => id === form.elements.product.value);
+  const changed = Boolean(order) && product.id !== order.product;
+  const payable = !status || changed || (idle && status.status === "failed");
   $("order-name").textContent = order ? `Order ${order.id}` : "Your order";
   $("item").textContent = product.name;
   $("price").textContent = money(product.price);
-  $("pay").textContent = status?.status === "failed" ? "Pay with this card" : `Pay ${money(product.price)}`;
-  $("products").disabled = Boolean(order);
+  $("pay").textContent = status?.status === "failed" && !changed ? "Pay with this card" : `Pay ${money(product.price)}`;
+  $("products").disabled = !changeable;
   $("pay").disabled = $("accounts").disabled = $("cards").disabled = !payable;
-  $("bank").hidden = !(idle && status?.next_action?.url);
+  $("bank").hidden = changed || !(idle && status?.next_action?.url);
   $("refund").hidden = !(idle && order?.shipped && order.payment.allowed_actions.includes("refund"));
   $("refund").disabled = false;
   $("again").hidden = !order;
