@@ -74,6 +74,12 @@ def count(text: str) -> int:
     return int(text)
 
 
+def absolute_path(text: str) -> Path:
+    if not Path(text).is_absolute():
+        raise ValueError("write a path that starts with /")
+    return Path(text)
+
+
 def several(parse: Callable[[str], T]) -> Callable[[str], list[T]]:
     return lambda text: [parse(part.strip()) for part in text.split(",") if part.strip()]
 

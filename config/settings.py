@@ -28,6 +28,7 @@ ENCRYPTION_KEYS = setting("CUADRE_ENCRYPTION_KEYS", env.several(env.encryption_k
 REDIS_URL = setting("REDIS_URL", env.url("redis", "rediss"))
 WAKE_WORKERS = True
 HOLD = setting("CUADRE_HOLD", env.flag, False)
+MARK_FOLDER = setting("CUADRE_MARK_FOLDER", env.absolute_path, None)
 DRAINS_PER_LANE = setting("CUADRE_DRAINS_PER_LANE", env.count, 1)
 PRIVATE_ENDPOINT_NETWORKS = setting("CUADRE_PRIVATE_ENDPOINT_NETWORKS", env.several(ip_network), [])
 CHALLENGE_LIMIT = timedelta(minutes=setting("CUADRE_CHALLENGE_MINUTES", env.count, 60))

@@ -14,8 +14,16 @@ logger = logging.getLogger(__name__)
 
 
 class Chore:
-    def __init__(self, work: Callable[[], object], seconds: float, *, at_exit: bool = False) -> None:
-        self.started = False
+    def __init__(
+        self,
+        work: Callable[[], object],
+        seconds: float,
+        *,
+        at_exit: bool = False,
+        stays_connected: bool = False,
+    ) -> None:
+        """`stays_connected` is for one so frequent that connecting would cost more than its work."""
+        self.started, self._stays_connected = False, stays_connected
         self._work, self._seconds, self._at_exit = work, seconds, at_exit
         self._starting = threading.Lock()
         os.register_at_fork(after_in_child=self._forked)
@@ -43,6 +51,8 @@ class Chore:
             self._work()
         except Exception:
             logger.warning("the chore %s failed", self._work.__name__, exc_info=True)
-        finally:
-            # It holds no connection between turns, and so never a broken one.
-            connections.close_all()
+        else:
+            if self._stays_connected:
+                return
+        # So that the next turn never starts on a broken connection.
+        connections.close_all()

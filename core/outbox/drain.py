@@ -95,7 +95,11 @@ class Drain:
         for job in jobs:
             by_kind[job.kind].append(job)
         for kind, batch in by_kind.items():
-            for call in self._step(batch, partial(_start, kind)):
+            calls = self._step(batch, partial(_start, kind))
+            if calls and not all(may_send() for may_send in lanes.SEND_GATES):
+                # The jobs return with their leases, as if this worker had died.
+                break
+            for call in calls:
                 self._paces[call.job.channel].started()
                 self._in_flight += 1
                 outbound.submit(call.make, partial(self._on_answer, call.job))

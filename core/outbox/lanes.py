@@ -21,6 +21,10 @@ HEARTBEAT = timedelta(seconds=10)
 SILENCE = HEARTBEAT * 6
 # Each is called in the transaction that resumes a lane, and raises Refused if no lane may run now.
 RESUME_GATES: list[Callable[[], None]] = []
+# Each is asked before jobs are claimed. While one says yes, none is.
+HOLDS: list[Callable[[], bool]] = []
+# Each is asked after the commit that prepares a batch of calls. Unless all say yes, none of them leaves.
+SEND_GATES: list[Callable[[], bool]] = []
 
 
 class LaneStatus(TypedDict):
@@ -41,11 +45,15 @@ SELECT 1 FROM core_lanestate WHERE lane = $1 AND paused
 """
 
 
-@recent
 def beat(lane: str) -> bool:
     """Note that a worker serves the lane, and say whether it may claim jobs."""
+    return _beat_unpaused(lane) and not settings.HOLD and not any(holds() for holds in HOLDS)
+
+
+@recent
+def _beat_unpaused(lane: str) -> bool:
     now = timezone.now()
-    return not db.run(_BEAT, lane, now, now - HEARTBEAT / 2) and not settings.HOLD
+    return not db.run(_BEAT, lane, now, now - HEARTBEAT / 2)
 
 
 def needing_a_worker() -> list[str]:
