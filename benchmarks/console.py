@@ -26,7 +26,6 @@ from django_otp.plugins.otp_totp.models import TOTPDevice
 
 from console.models import Reach
 from console.pages import PAGES
-from console.templatetags.console import address
 from core.models import Case, Merchant
 from ledger.models import Journal
 from payments.models import Payment
@@ -87,7 +86,7 @@ def pages(merchant: Merchant, user: User) -> Iterator[tuple[str, str]]:
     yield "merchant", at("merchant", merchant.id)
     yield "account", at("account", payment.account_id)
     if case := Case.objects.filter(merchant=merchant, resolved_at=None).first():
-        yield "case", address(case.id)
+        yield "case", at("case", case.id)
 
 
 def load(client: Client, path: str) -> tuple[float, int]:

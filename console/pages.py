@@ -10,11 +10,13 @@ The view's name is the URL's: `{% url "admin:cases" %}`. A `page` answers GET al
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
+from urllib.parse import urlsplit
 
 from django.contrib.auth.models import User
 from django.core.exceptions import PermissionDenied
 from django.http import HttpRequest, HttpResponse
 from django.template.response import TemplateResponse
+from django.urls import resolve
 
 from console import access
 
@@ -99,9 +101,14 @@ def action(route: str, **options: Any) -> Callable[[View], View]:
     return page(route, takes_post=True, **options)
 
 
+def _opens(address: str, user: Any) -> bool:
+    return PAGES[str(resolve(urlsplit(address).path).url_name)].is_open_to(user)
+
+
 def show(request: HttpRequest, template: str, *, status: int = 200, **context: Any) -> HttpResponse:
     """Render a template that extends console/base.html, which reads `title`, `lead` and `crumbs` [(text, url)]."""
     if crumbs := context.get("crumbs"):
         # The sidebar marks the list that the page belongs to, which its path does not always say.
         request.META["cuadre.section"] = crumbs[0][1]
+        context["crumbs"] = [(text, address) for text, address in crumbs if _opens(address, request.user)]
     return TemplateResponse(request, template, context, status=status)

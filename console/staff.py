@@ -22,12 +22,16 @@ def visible_to(manager: User) -> QuerySet[User]:
     return staff if limit is None else staff.filter(reach__merchant_ids__contained_by=limit)
 
 
+def may_manage(manager: User, user: User) -> bool:
+    # Asked of the rows and not of has_perm, which says no for anyone who is switched off.
+    held = _granted(roles_of(user), extras_of(user))
+    return user.pk != manager.pk and all(may(manager, each) for each in held)
+
+
 def require_manageable(manager: User, user: User) -> None:
     if user.pk == manager.pk:
         raise PermissionDenied("Your own access is changed by another administrator.")
-    # Asked of the rows and not of has_perm, which says no for anyone who is switched off.
-    held = _granted(roles_of(user), extras_of(user))
-    if not all(may(manager, each) for each in held):
+    if not may_manage(manager, user):
         raise PermissionDenied(f"{user.username} has permissions that you do not.")
 
 

@@ -35,6 +35,7 @@ def _entries(lines: Iterable[Line]) -> list[str]:
 
 class _OnMismatch(Remedy):
     reasons = tuple(Mismatch.values)
+    permission = "console.reconcile"
 
     def lock(self, case: Case) -> None:
         turns.wait(str(case.merchant_id))

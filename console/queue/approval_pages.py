@@ -4,18 +4,16 @@ from typing import Any
 
 from django import forms
 from django.contrib import messages
-from django.db.models import QuerySet
 from django.http import HttpResponse
 from django.shortcuts import redirect
 from django.urls import reverse
 
-from console.access import Can, find, may, scoped
+from console.access import Can, find, may
 from console.pages import Menu, StaffRequest, action, page, show
 from console.paging import paged
-from console.queue.queues import ACTORS
+from console.queue.queues import ACTORS, visible_approvals
 from console.staff import awaiting_word_of
 from core.approvals import approve, decline
-from core.models import Approval
 from core.models.approvals import WAITING
 from core.operators import Refused
 
@@ -24,21 +22,15 @@ class NoteForm(forms.Form):
     note = forms.CharField(max_length=500, required=False)
 
 
-def _visible(user: Any) -> QuerySet[Approval]:
-    """Whoever cannot approve sees their own requests."""
-    rows = scoped(user, Approval).select_related("case", "merchant", "requested_by", "decided_by")
-    return rows if may(user, Can.APPROVE) else rows.filter(requested_by=user)
-
-
 def _badge(request: Any) -> int:
     if not may(request.user, Can.APPROVE):
         return 0
-    return _visible(request.user).filter(WAITING).exclude(requested_by=request.user).count()
+    return visible_approvals(request.user).filter(WAITING).exclude(requested_by=request.user).count()
 
 
 @page("approvals/", needs=ACTORS, menu=Menu("Operations", "Approvals", "approval", 24, _badge))
 def approvals(request: StaffRequest) -> HttpResponse:
-    rows, past = _visible(request.user), request.GET.get("show") == "past"
+    rows, past = visible_approvals(request.user), request.GET.get("show") == "past"
     return show(
         request,
         "console/queue/approvals.html",
@@ -54,7 +46,7 @@ def approvals(request: StaffRequest) -> HttpResponse:
 
 @page("approvals/<approval_id>/", needs=ACTORS)
 def approval(request: StaffRequest, approval_id: str) -> HttpResponse:
-    row = find(request.user, _visible(request.user), approval_id)
+    row = find(request.user, visible_approvals(request.user), approval_id)
     crumbs = [("Approvals", reverse("admin:approvals"))]
     return show(
         request, "console/queue/approval.html", title="Request for approval", crumbs=crumbs, approval=row
@@ -72,7 +64,7 @@ def decline_request(request: StaffRequest, approval_id: str) -> HttpResponse:
 
 
 def _decide(request: StaffRequest, approval_id: str, *, agreed: bool) -> HttpResponse:
-    row, form = find(request.user, _visible(request.user), approval_id), NoteForm(request.POST)
+    row, form = find(request.user, visible_approvals(request.user), approval_id), NoteForm(request.POST)
     if request.method == "POST":
         try:
             if not form.is_valid():

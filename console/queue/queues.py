@@ -7,9 +7,9 @@ from django.contrib.auth.models import User
 from django.db.models import Q, QuerySet
 from django.urls import reverse
 
-from console.access import Can, find, require
+from console.access import Can, find, may, require, scoped
 from core.cases import REASONS, ReasonText
-from core.models import Case
+from core.models import Approval, Case
 
 
 class Queue(NamedTuple):
@@ -55,6 +55,21 @@ def find_case(user: User, case_id: str) -> tuple[Case, Queue]:
     queue = QUEUES[case.queue]
     require(user, *queue.read)
     return case, queue
+
+
+def may_read_case(user: User, case_id: str) -> bool:
+    closed_to_them = [name for name, queue in QUEUES.items() if not may(user, *queue.read)]
+    return not Case.objects.filter(id=case_id, queue__in=closed_to_them).exists()
+
+
+def visible_approvals(user: User) -> QuerySet[Approval]:
+    """Whoever cannot approve sees their own requests."""
+    rows = scoped(user, Approval).select_related("case", "merchant", "requested_by", "decided_by")
+    return rows if may(user, Can.APPROVE) else rows.filter(requested_by=user)
+
+
+def may_read_approval(user: User, approval_id: str) -> bool:
+    return may(user, Can.APPROVE) or visible_approvals(user).filter(id=approval_id).exists()
 
 
 def reason_text(queue: str, reason: str) -> ReasonText:

@@ -38,7 +38,7 @@ def resend_delivery(request: StaffRequest, effect_id: str) -> HttpResponse:
         else "It goes out under the same event id, so a shop that already has it will know it for a repeat.",
         facts=[
             ("Event", event.type),
-            ("Payment", link(event.payment_id)),
+            ("Payment", link(event.payment_id, request.user)),
             ("To", "The customer" if is_mail else host(Endpoint.objects.get(id=effect.target).url)),
         ],
         button="Resend",

@@ -6,9 +6,9 @@ from django.shortcuts import redirect
 
 from console import finding
 from console.access import Can, reach, scoped
+from console.links import address
 from console.pages import StaffRequest, page, show
 from console.paging import PAGE_SIZE, cut
-from console.templatetags.console import PAGE_OF_PREFIX
 from core.ids import ID_PATTERN
 from core.models import Case
 from ledger.models import Journal
@@ -31,8 +31,9 @@ def search(request: StaffRequest) -> HttpResponse:
     query, after = request.GET.get("q", "").strip(), request.GET.get("after")
     prefix = query.partition("_")[0]
     is_an_id = ID_PATTERN.fullmatch(query) and prefix in _MODEL_OF_PREFIX
-    if is_an_id and scoped(request.user, _MODEL_OF_PREFIX[prefix]).filter(pk=query).exists():
-        return redirect(f"admin:{PAGE_OF_PREFIX[prefix]}", query)
+    exists = is_an_id and scoped(request.user, _MODEL_OF_PREFIX[prefix]).filter(pk=query).exists()
+    if exists and (its_page := address(query, request.user)):
+        return redirect(its_page)
 
     ids, capped = finding.matching(query, reach(request.user))
     receipts = list(scoped(request.user, Receipt).filter(event_id=query).defer("body"))

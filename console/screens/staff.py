@@ -15,7 +15,7 @@ from console import two_factor
 from console.access import ROLES, Can, reach, scoped
 from console.forms import ReasonField, ReasonForm, carry_out, posted
 from console.pages import Menu, StaffRequest, action, page, show
-from console.staff import extras_of, require_manageable, roles_of, save_member, visible_to, vouch
+from console.staff import extras_of, may_manage, require_manageable, roles_of, save_member, visible_to, vouch
 from core.models import Merchant
 
 
@@ -32,6 +32,7 @@ def staff(request: StaffRequest) -> HttpResponse:
     rows = [
         {
             "user": member,
+            "manageable": may_manage(request.user, member),
             "roles": roles_of(member),
             "sponsors": sorted(each.sponsor.username for each in member.sponsorships.all()),
             "extras": [Can(each).label for each in extras_of(member)],

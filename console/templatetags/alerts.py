@@ -15,4 +15,5 @@ SHOWN = 4
 @register.inclusion_tag("console/parts/alerts.html")
 def firing_alerts(user: Any) -> dict[str, Any]:
     firing = list(scoped(user, Alert).filter(FIRING).order_by("id")) if may(user, Can.VIEW_PAYMENTS) else []
-    return {"alerts": [(KINDS[each.kind], each) for each in firing[:SHOWN]], "more": len(firing[SHOWN:])}
+    shown = [(KINDS[each.kind], each) for each in firing[:SHOWN]]
+    return {"alerts": shown, "more": len(firing[SHOWN:]), "user": user}

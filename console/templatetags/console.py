@@ -7,11 +7,11 @@ from urllib.parse import urlsplit
 from zoneinfo import ZoneInfo
 
 from django import template
-from django.urls import reverse
+from django.contrib.auth.models import User
 from django.utils import timezone
 from django.utils.html import format_html
 
-from core.ids import ID_PATTERN
+from console.links import address
 from core.money import EXPONENTS, to_major
 
 register = template.Library()
@@ -25,20 +25,8 @@ _TONES = {
     "bad": "failed reversed unknown uncertain parked lost open",
 }
 _TONE_OF = {state: tone for tone, states in _TONES.items() for state in states.split()}
-# The page that shows each kind of id.
-PAGE_OF_PREFIX = {
-    "pay": "payment",
-    "op": "operation",
-    "evt": "event",
-    "eff": "effect",
-    "rcp": "receipt",
-    "jrn": "journal",
-    "case": "case",
-    "apr": "approval",
-    "mer": "merchant",
-    "acct": "account",
-    "imp": "import",
-}
+
+register.filter(address)
 
 
 @register.filter
@@ -89,19 +77,18 @@ def badge(state: str, tone: str = "") -> str:
 
 
 @register.filter
-def address(identifier: str) -> str:
-    """The page of an id, or of the id in a key such as `stray:pay_…`. Empty if it has none."""
-    found = ID_PATTERN.search(identifier)
-    name = found and PAGE_OF_PREFIX.get(found[0].partition("_")[0])
-    return reverse(f"admin:{name}", args=[found[0]]) if found and name else ""
-
-
-@register.filter
-def link(identifier: str) -> str:
-    """An id, linked to its page if it has one."""
-    if page := address(identifier):
+def link(identifier: str, user: User) -> str:
+    """`{{ payment.id|link:user }}` is an id, linked to its page if the user may open that."""
+    if page := address(identifier, user):
         return format_html('<a class="c-id" href="{}">{}</a>', page, identifier)
     return format_html('<span class="c-id">{}</span>', identifier)
+
+
+@register.simple_block_tag(takes_context=True)
+def linked(context: template.Context, content: str, identifier: str) -> str:
+    """`{% linked payment.id %}…{% endlinked %}` is `link` with other words than the id."""
+    page = address(identifier, context["user"])
+    return format_html('<a href="{}">{}</a>', page, content) if page else content
 
 
 @register.filter
