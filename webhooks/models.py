@@ -58,6 +58,17 @@ class Receipt(models.Model):
         return self.id
 
 
+class UnmatchedNotice(models.Model):
+    """A receipt in an open case about a payment that we do not have. See webhooks/unmatched.py."""
+
+    receipt = models.OneToOneField(Receipt, primary_key=True, related_name="+", **unchecked())
+    case_key = KeyField(db_index=True)
+    facts = models.JSONField(help_text="What it reports, so that a preview needs no call to the provider.")
+
+    class Meta:
+        default_permissions = ()
+
+
 def seal_body(receipt_id: str, body: bytes) -> bytes:
     # Compressed first: PostgreSQL cannot compress ciphertext, and would move it to a second table.
     return crypto.encrypt(zlib.compress(body, 1), owner=receipt_id)

@@ -20,10 +20,10 @@ from payments.accounts import Gateway
 from payments.apply import Evidence, Result, apply, oldest_unanswered_attempt
 from payments.measures import count_call
 from payments.providers.base import Reading
-from payments.providers.facts import About, Fact
+from payments.providers.facts import Fact
 from payments.providers.transport import Line, ProviderError
 from payments.rules.dossier import Source, Verdict
-from webhooks import inbox, measures
+from webhooks import inbox, measures, unmatched
 from webhooks.models import Receipt, open_body
 
 Status = Receipt.Status
@@ -50,10 +50,6 @@ MATCH_GRACE = timedelta(minutes=2)
 RETRY_FOR = timedelta(days=3)
 LONGEST_RETRY = timedelta(minutes=30)
 DISMISSED = "An operator dismissed its case."
-
-
-def case_key(receipt_id: str) -> str:
-    return f"receipt:{receipt_id}"
 
 
 class _ReceiptHandler(Handler):
@@ -157,13 +153,13 @@ def _conclude(read: Sequence[tuple[Claimed, Receipt, Reading]]) -> None:
     results = iter(apply(evidence) if evidence else ())
     for job, receipt, reading in read:
         own = [next(results) for _ in reading.facts]
-        unmatched = [
+        strangers = [
             fact
             for fact, result in zip(reading.facts, own, strict=True)
             if result.verdict is Verdict.UNMATCHED
         ]
-        if unmatched:
-            _unmatched(job, receipt, unmatched)
+        if strangers:
+            _unmatched(job, receipt, strangers)
         elif own:
             _matched(job, receipt, own)
         elif reading.report_url:
@@ -173,15 +169,11 @@ def _conclude(read: Sequence[tuple[Claimed, Receipt, Reading]]) -> None:
         elif reading.irrelevant:
             mark(receipt, Status.FILED, reading.irrelevant)
         else:
-            summary = f"The provider sent a “{receipt.type}” notice, which this version does not know."
-            _open_case(
-                receipt, Reason.UNSUPPORTED_TYPE, summary, AgeLimit.NOTICE, theirs={"type": receipt.type}
-            )
+            _unsupported(receipt)
     RECEIPTS.update(receipt for _, receipt, _ in read)
-    if placed := [
-        case_key(each.id) for each in was_parked if each.status != Status.PARKED or each.payment_id
-    ]:
-        close_cases(placed, "It was read again, and found its place.")
+    if placed := [each.id for each in was_parked if each.status != Status.PARKED or each.payment_id]:
+        unmatched.remove(placed)
+        close_cases(map(unmatched.own_case_key, placed), unmatched.FOUND_ITS_PLACE)
 
 
 def _matched(job: Claimed, receipt: Receipt, results: Sequence[Result]) -> None:
@@ -217,17 +209,8 @@ def _unmatched(job: Claimed, receipt: Receipt, facts: Sequence[Fact]) -> None:
     elif accounts.get_gateway(receipt.account_id).row.shared and not tags.parse(fact.tag):
         mark(receipt, Status.FILED, "It is another checkout's, on a shared account.")
     else:
-        summary = f"The provider reports “{fact.about} {fact.outcome}” for a payment that we do not have."
-        limit = AgeLimit.REFUND if fact.about is About.REFUND else AgeLimit.FULFILMENT
-        _open_case(
-            receipt,
-            Reason.UNKNOWN_ORDER,
-            summary,
-            limit,
-            theirs=fact.to_json(),
-            amount=fact.amount,
-            currency=fact.currency,
-        )
+        mark(receipt, Status.PARKED, str(Reason.UNKNOWN_ORDER.label))
+        unmatched.add(receipt, facts)
 
 
 def _try_again(job: Claimed, receipt: Receipt, **why: Any) -> bool:
@@ -238,19 +221,19 @@ def _try_again(job: Claimed, receipt: Receipt, **why: Any) -> bool:
     return True
 
 
-def _open_case(receipt: Receipt, reason: Reason, summary: str, limit: AgeLimit, **fields: Any) -> None:
-    mark(receipt, Status.PARKED, str(reason.label))
+def _unsupported(receipt: Receipt) -> None:
+    mark(receipt, Status.PARKED, str(Reason.UNSUPPORTED_TYPE.label))
     draft = CaseDraft(
-        key=case_key(receipt.id),
-        reason=reason,
+        key=unmatched.own_case_key(receipt.id),
+        reason=Reason.UNSUPPORTED_TYPE,
         subject=receipt.id,
-        summary=summary,
-        limit=limit,
+        summary=f"The provider sent a “{receipt.type}” notice, which this version does not know.",
+        theirs={"type": receipt.type},
+        limit=AgeLimit.NOTICE,
         merchant_id=accounts.get_gateway(receipt.account_id).row.merchant_id,
         account_id=receipt.account_id,
         job=queue.job_id(inbox.READ, receipt.id),
         recurs=True,
-        **fields,
     )
     restate(draft)
 

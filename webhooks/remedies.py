@@ -8,11 +8,10 @@ from django import forms
 from core import remedies, steps
 from core.approvals import Mandate, Preview
 from core.cases import Reason
-from core.models import Case, Lane
+from core.models import Case
 from core.money import format_money
 from core.operators import Refused
 from core.outbox import queue
-from core.outbox.queue import NewJob
 from core.remedies import Dismiss, Inputs, Remedy
 from payments import store, tags
 from payments.apply import references_of
@@ -22,19 +21,30 @@ from payments.providers.facts import Fact
 from payments.remedies.rehearsal import difference, lock_payment
 from payments.remedies.unknowns import evidence_field, require_unclaimed
 from payments.rules import repairs
-from payments.rules.dossier import Dossier, Verdict
-from webhooks import inbox, receipts
+from payments.rules.dossier import Dossier, Source, Verdict
+from payments.rules.evidence import decide
+from webhooks import inbox, receipts, unmatched
 from webhooks.models import Receipt
 from webhooks.steps import is_about_receipt, steps_of_receipt
 
+_FOLLOWED_FROM_NOW = (
+    "If the provider later reports that this charge took money, that is booked to this payment."
+)
 
-def _read_job(receipt_id: str) -> NewJob:
-    return NewJob(Lane.RECEIPTS, inbox.READ, receipt_id)
+
+def _receipt_ids(case: Case) -> list[str]:
+    return list(unmatched.facts_by_receipt(case)) or [case.subject]
+
+
+def _facts(case: Case) -> list[Fact]:
+    # A worker that has not been upgraded yet keeps the fact only on the case.
+    return unmatched.charge_first(unmatched.facts_by_receipt(case).values()) or [Fact.from_json(case.theirs)]
 
 
 class _OnReceipt(Remedy):
     def lock(self, case: Case) -> None:
-        list(Receipt.objects.select_for_update(no_key=True).filter(id=case.subject).values_list("id"))
+        own = Receipt.objects.filter(id__in=_receipt_ids(case)).order_by("id")
+        list(own.select_for_update(no_key=True).values_list("id"))
 
     def applies(self, case: Case) -> bool:
         return is_about_receipt(case)
@@ -57,7 +67,7 @@ class ReadAgain(_OnReceipt):
         )
 
     def run(self, case: Case, inputs: Inputs, mandate: Mandate) -> str:
-        queue.enqueue([_read_job(case.subject)])
+        unmatched.read_again(_receipt_ids(case))
         return "The notice is being read again."
 
 
@@ -73,25 +83,27 @@ class Link(_OnReceipt):
 
     def preview(self, case: Case, inputs: Inputs) -> Preview:
         payment_id = _payment_named(case, inputs["payment"])
-        # After the case, for once. Whoever else locks both holds this receipt first, so none waits for us.
+        # After the case, for once. A worker that reads one of its notices again locks that receipt first.
         lock_payment(payment_id)
-        require_unclaimed(case, payment_id, references_of(Fact.from_json(case.theirs)))
+        require_unclaimed(case, payment_id, [name for fact in _facts(case) for name in references_of(fact)])
         before = store.read_for_rehearsal(payment_id)
         after, payment = deepcopy(before), before.payment
         _link(after, case)
-        preview = difference(before, after, case)
+        preview = difference(before, after, case, [] if after.journals else [_FOLLOWED_FROM_NOW])
+        count = len(_receipt_ids(case))
+        notices = "the notice" if count == 1 else f"the {count} notices"
         price = format_money(payment.amount, payment.currency)
-        linked = f"Link the notice to {payment.id}: order {payment.order}, {price}, now {payment.status}."
+        linked = f"Link {notices} to {payment.id}: order {payment.order}, {price}, now {payment.status}."
         return replace(preview, will=[linked, *preview.will], needs_approval=True)
 
     def run(self, case: Case, inputs: Inputs, mandate: Mandate) -> str:
         payment_id = _payment_named(case, inputs["payment"])
         with store.changing([payment_id], actor=mandate.actor) as dossiers:
             _link(dossiers[payment_id], case)
+        # Their facts are old news by then. It only sets the status of any that has to wait.
+        unmatched.read_again(_receipt_ids(case))
         _conclude(case, Receipt.Status.APPLIED, payment_id=payment_id)
         Case.objects.filter(id=case.id).update(payment_id=payment_id)
-        # The case shows one fact. Any others in the notice now match by the reference that this one left.
-        queue.enqueue([_read_job(case.subject)])
         return f"It was linked to {payment_id}."
 
 
@@ -114,18 +126,24 @@ def _link(dossier: Dossier, case: Case) -> None:
     if not attempts:
         raise Refused("That payment was never tried at the account that this notice came from.")
     attempt = dossier.attempt if dossier.attempt in attempts else attempts[-1]
-    if repairs.link(dossier, Fact.from_json(case.theirs), tags.tag_of(attempt.id)) is not Verdict.APPLIED:
+    charge, *others = _facts(case)
+    if repairs.link(dossier, charge, tags.tag_of(attempt.id)) is not Verdict.APPLIED:
         raise Refused(
             "The notice does not fit that payment, and would change nothing. "
-            "If it is about a refund or a dispute, link the notice of the charge first."
+            "If it is about a refund or a dispute, have the provider send the notice of the charge too."
         )
+    # The charge has left its reference, so the others match as any webhook does.
+    for fact in others:
+        decide(dossier, fact, Source.WEBHOOK)
 
 
 def _conclude(case: Case, status: Receipt.Status, reason: str = "", payment_id: str = "") -> None:
-    receipt = Receipt.objects.get(id=case.subject)
-    receipt.payment_id = payment_id or receipt.payment_id
-    receipts.mark(receipt, status, reason)
-    receipts.RECEIPTS.update([receipt])
+    own = list(Receipt.objects.filter(id__in=_receipt_ids(case)))
+    for receipt in own:
+        receipt.payment_id = payment_id or receipt.payment_id
+        receipts.mark(receipt, status, reason)
+    receipts.RECEIPTS.update(own)
+    unmatched.forget(case)
 
 
 class DismissNotice(_OnReceipt, Dismiss):
@@ -147,10 +165,9 @@ class DismissNotice(_OnReceipt, Dismiss):
         ]
 
     def run(self, case: Case, inputs: Inputs, mandate: Mandate) -> str:
+        kinds = (inbox.READ, receipts.ConfirmReceipts.kind)
+        queue.withdraw([queue.job_id(kind, each) for each in _receipt_ids(case) for kind in kinds])
         _conclude(case, Receipt.Status.FILED, receipts.DISMISSED)
-        queue.withdraw(
-            [queue.job_id(kind, case.subject) for kind in (inbox.READ, receipts.ConfirmReceipts.kind)]
-        )
         return super().run(case, inputs, mandate)
 
 

@@ -9,7 +9,7 @@ from django.db.models import Exists, OuterRef, QuerySet
 from core import db
 from core.models import Case
 from payments.models import Operation
-from webhooks.models import Receipt
+from webhooks.models import Receipt, UnmatchedNotice
 
 BATCH = 2000
 
@@ -50,5 +50,6 @@ def _erasable() -> QuerySet[Receipt]:
         Receipt.objects.filter(body__isnull=False)
         .exclude(status=Receipt.Status.RECEIVED)
         .exclude(Exists(open_cases.filter(subject=OuterRef("id"))))
+        .exclude(Exists(UnmatchedNotice.objects.filter(pk=OuterRef("id"))))
         .exclude(Exists(open_cases.exclude(payment_id="").filter(payment_id=OuterRef("payment_id"))))
     )

@@ -5,7 +5,10 @@ from functools import partial
 
 from core.cases import Reason
 from core.models import Case
+from core.money import EXPONENTS, format_money
 from core.steps import Stage, State, Step, queued
+from payments.providers.facts import Fact
+from webhooks import unmatched
 from webhooks.models import Receipt
 
 Status = Receipt.Status
@@ -28,18 +31,32 @@ def _receipt_of(case: Case) -> Receipt | None:
     return min(own, key=lambda receipt: _TELLING.index(receipt.status), default=None)
 
 
-def steps_of_receipt(case: Case) -> Iterator[Step]:
-    if (receipt := _receipt_of(case)) is None:
-        return
-    yield Step(
+def _storing(receipt: Receipt, facts: list[Fact]) -> Step:
+    detail = f"{receipt.type or 'Its type is not stated'}, {receipt.verification}."
+    for fact in facts:
+        amount = (
+            f", {format_money(fact.amount, fact.currency)}"
+            if fact.amount and fact.currency in EXPONENTS
+            else ""
+        )
+        detail += f" It reports: {fact.about} {fact.outcome}{amount}."
+    return Step(
         stage=Stage.RECEIVE,
         title="Store the provider's notice",
         state=State.DONE,
-        detail=f"{receipt.type or 'Its type is not stated'}, {receipt.verification}.",
+        detail=detail,
         at=receipt.received_at,
         proof=receipt.id,
         guard="One receipt per provider event: a copy is acknowledged and dropped.",
     )
+
+
+def steps_of_receipt(case: Case) -> Iterator[Step]:
+    if (receipt := _receipt_of(case)) is None:
+        return
+    notices = unmatched.facts_by_receipt(case) if case.reason == Reason.UNKNOWN_ORDER else {}
+    for each in Receipt.objects.defer("body").filter(id__in=notices).order_by("id") if notices else [receipt]:
+        yield _storing(each, notices.get(each.id, []))
     by_version = partial(Step, at=receipt.read_at, code_version=receipt.code_version)
     read = partial(by_version, stage=Stage.READ, title="Read it")
     match = partial(by_version, stage=Stage.MATCH, title="Match it to a payment")

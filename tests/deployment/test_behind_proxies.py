@@ -144,6 +144,8 @@ def test_the_commands_of_the_storefront_guide_work_in_order(deployment, shop, tm
     assert (done.returncode, done.stderr) == (0, ""), done.stdout
     statuses = [shop.get("/v1/payments", order=f"A-100{n}")["data"][0]["status"] for n in (1, 2, 3)]
     assert statuses == ["partially_refunded", "captured", "canceled"]
+    carts = [(each["amount"], each["status"]) for each in shop.get("/v1/payments", order="A-1004")["data"]]
+    assert carts == [(9000, "authorized"), (5000, "canceled")] and "order_amount_differs" in done.stdout
 
 
 def test_reports_are_imported_through_the_pool(deployment, shop, tmp_path):

@@ -33,21 +33,21 @@ def stripe(stripe_world):
     return stripe_world
 
 
-def test_two_notices_of_one_charge_cannot_be_linked_to_two_payments(stripe, desk):
+def test_one_charge_cannot_be_linked_to_two_payments(stripe, desk):
     first, second = stripe.paid(), stripe.paid()
     reference = strangers_charge(stripe, capture_method="manual")
     dashboard(stripe, f"payment_intents/{reference}/capture")
     stripe.settle()
-    held, *_, taken = Case.objects.order_by("id")
+    case = Case.objects.get()
     requests = []
-    for case, order in ((held, first), (taken, second)):
+    for order in (first, second):
         given = {"payment": order.id, **PROOF}
         seen = remedies.plan(case.id, "link", given).digest
         requests.append(remedies.run(case.id, "link", given, operator=desk.ana, reason="Ours.", seen=seen))
 
     approve = [partial(approvals.approve, each.approval.id, operator=desk.berta) for each in requests]
     assert sorted(at_once(*map(outcome, approve))) == ["ran", "stale"]
-    assert "belongs to payment" in Approval.objects.get(status="stale").note
+    assert "already closed" in Approval.objects.get(status="stale").note
     assert Operation.objects.filter(kind="authorize", provider_reference=reference).count() == 1
 
 
