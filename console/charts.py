@@ -30,10 +30,15 @@ _SHARE_OF = {
     "settled": "captured",
 }
 # By journal kind: the stage, the account that shows it, and the side on which it grows. A payout and its
-# deposit are the same money, so the deposit is shown beside it and never added to it.
+# deposit are the same money, so the deposit is shown beside it and never added to it. A reversal is booked on the other
+# side, so it lowers its stage on the day that it happens.
 _BOOKED = {
     "capture": ("captured", Account.MERCHANT_PAYABLE, -1),
+    "capture_reversal": ("captured", Account.MERCHANT_PAYABLE, -1),
+    "capture_recovery": ("captured", Account.MERCHANT_PAYABLE, -1),
     "refund": ("refunded", Account.MERCHANT_PAYABLE, 1),
+    "refund_reversal": ("refunded", Account.MERCHANT_PAYABLE, 1),
+    "refund_recovery": ("refunded", Account.MERCHANT_PAYABLE, 1),
     "payout": ("settled", Account.PAYOUTS_IN_TRANSIT, 1),
     "deposit": ("deposited", Account.BANK, 1),
 }

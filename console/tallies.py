@@ -22,35 +22,43 @@ COUNTED_TO = "tallied_to"
 
 _ADD = """
 WITH events AS MATERIALIZED (
-    SELECT payment_id, type, created_at FROM payments_event WHERE created_at >= %(from)s AND created_at < %(to)s
-        AND type IN ('payment.authorized', 'payment.captured', 'refund.succeeded')
+    SELECT payment_id, operation_id, type, created_at FROM payments_event
+    WHERE created_at >= %(from)s AND created_at < %(to)s AND type IN (
+        'payment.authorized', 'payment.captured', 'payment.capture_reversed', 'payment.capture_restored',
+        'refund.succeeded', 'refund.reversed')
 ),
 told AS MATERIALIZED (
     SELECT events.*, merchant_id, account_id, currency, authorized_amount FROM events,
     LATERAL (SELECT * FROM payments_payment WHERE id = payment_id OFFSET 0) payment
 ),
-counted (at, merchant_id, account_id, currency, measure, amount) AS (
-    SELECT created_at, merchant_id, account_id, currency, 'accepted', amount FROM payments_payment
+counted (at, merchant_id, account_id, currency, measure, count, amount) AS (
+    SELECT created_at, merchant_id, account_id, currency, 'accepted', 1, amount FROM payments_payment
     WHERE id >= %(pay_from)s AND id < %(pay_to)s
     UNION ALL
     -- A payment that is captured at once has no event for its authorization.
-    SELECT created_at, merchant_id, account_id, currency, 'authorized', authorized_amount FROM told
+    SELECT created_at, merchant_id, account_id, currency, 'authorized', 1, authorized_amount FROM told
     WHERE type = 'payment.authorized' OR type = 'payment.captured' AND (
         SELECT true FROM payments_event WHERE payment_id = told.payment_id AND type = 'payment.authorized' LIMIT 1
     ) IS NULL
     UNION ALL
+    SELECT created_at, merchant_id, account_id, currency, 'captured', 1, 0 FROM told WHERE type = 'payment.captured'
+    UNION ALL
+    -- A reversal takes one from its stage, and a recovery puts it back, unless they are of a part of the amount.
     SELECT created_at, merchant_id, account_id, currency,
-        CASE type WHEN 'payment.captured' THEN 'captured' ELSE 'refunded' END, 0
-    FROM told WHERE type <> 'payment.authorized'
+        CASE WHEN kind ^@ 'capture' THEN 'captured' ELSE 'refunded' END,
+        CASE WHEN kind IN ('capture_reversal', 'refund_reversal') THEN -1 ELSE 1 END, 0
+    FROM told, LATERAL (SELECT kind, amount, parent_id FROM payments_operation WHERE id = operation_id OFFSET 0) moved
+    WHERE type NOT IN ('payment.authorized', 'payment.captured')
+        AND (kind = 'refund' OR amount = (SELECT amount FROM payments_operation WHERE id = moved.parent_id))
     UNION ALL
     SELECT created_at, merchant_id, account_id, '',
-        CASE WHEN http IN (0, 401, 403, 429) OR http >= 500 THEN 'failed_calls' ELSE 'answered_calls' END, 0
+        CASE WHEN http IN (0, 401, 403, 429) OR http >= 500 THEN 'failed_calls' ELSE 'answered_calls' END, 1, 0
     FROM payments_operation, LATERAL (
         SELECT coalesce((call ->> 'http')::int, 0) AS http FROM jsonb_array_elements(calls) call) made
     WHERE id >= %(op_from)s AND id < %(op_to)s
 )
 INSERT INTO console_tally AS tally (day, merchant_id, account_id, currency, measure, count, amount)
-SELECT (at AT TIME ZONE (':' || time_zone))::date, merchant_id, account_id, currency, measure, count(*), sum(amount)
+SELECT (at AT TIME ZONE (':' || time_zone))::date, merchant_id, account_id, currency, measure, sum(count), sum(amount)
 FROM counted JOIN core_merchant ON core_merchant.id = merchant_id GROUP BY 1, 2, 3, 4, 5
 ON CONFLICT (day, merchant_id, account_id, currency, measure)
 DO UPDATE SET count = tally.count + excluded.count, amount = tally.amount + excluded.amount

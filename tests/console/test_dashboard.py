@@ -1,14 +1,17 @@
 from datetime import timedelta
 
 from django.utils import timezone
+from playwright.sync_api import expect
 
 from console import tallies
 from core.cases import CaseDraft, open_cases
 from core.models import Job, Lane
 from ledger import posting, seal
 from ledger.drafts import Account, JournalDraft, Line
+from payments.providers.facts import About, Outcome
 from tests.fixtures.console import text_of, url
 from tests.fixtures.world import at_once
+from tests.remedies.test_ways_out import hear
 
 
 def stages(client, **query):
@@ -45,6 +48,31 @@ def test_the_charts_keep_stages_and_currencies_apart(stripe_world, staff):
     assert stages(client, currency="JPY")[0]["captured"] == (1, 500)
     counted = text_of(staff("support").get(url("index")))
     assert "50.00 EUR" not in counted and "75.0% of accepted" in counted
+
+
+def test_money_that_came_back_is_not_charted_as_refunded_or_captured(stripe_world, staff, browse):
+    world, client = stripe_world, staff("finance")
+    order = world.paid(amount=10000)
+    for amount in (3000, 1000):
+        order.refund(amount=amount)
+    world.settle()
+    failed = order.operations("refund")[0]["provider_reference"]
+    world.sandbox.fail_refund(failed)
+    world.settle()
+    hear(world, world.paid(amount=500), About.CAPTURE, Outcome.REVERSED)
+
+    def charted():
+        world.jump(minutes=2)
+        tallies.catch_up()
+        return [stages(client)[0][stage] for stage in ("captured", "refunded")]
+
+    assert charted() == [(1, 10000), (1, 1000)]
+    page = browse(client)
+    page.goto(url("index"))
+    expect(page.locator("#refunded figcaption")).to_contain_text("10.00 EUR 1 returned to the buyer")
+
+    hear(world, order, About.REFUND, Outcome.RESTORED, reference=failed)
+    assert charted() == [(1, 10000), (2, 4000)]
 
 
 def test_a_provider_outage_and_silent_workers_show(stripe_world, staff):
