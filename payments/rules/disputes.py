@@ -4,7 +4,7 @@ from core.cases import AgeLimit, Reason
 from core.money import format_money
 from payments.models import EventType, Operation
 from payments.providers.facts import Fact, Outcome
-from payments.rules import conflicts
+from payments.rules import conflicts, reversals
 from payments.rules.dossier import Dossier, Source, Verdict
 
 _STATUS = {Outcome.PENDING: "open", Outcome.WON: "won", Outcome.LOST: "lost"}
@@ -30,6 +30,7 @@ def dispute(
         "attempt": attempt.id,
     }
     payment.disputes = payment.disputes | {reference: record}
+    reversals.review_failed_refunds(dossier)
     if known and known["status"] == status:
         return Verdict.APPLIED
     if attempt is dossier.attempt:

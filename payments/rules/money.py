@@ -68,8 +68,19 @@ def disputed(dossier: Dossier, attempt_id: str, status: str) -> int:
     )
 
 
+def lost_to_disputes(dossier: Dossier, capture: Operation) -> int:
+    """What lost disputes took of a capture, and its operations do not show already.
+
+    A provider may also announce a chargeback as a reversal of the capture. That is the same money.
+    """
+    lost = disputed(dossier, capture.attempt_id, "lost")
+    return lost and max(0, lost - sum(each.amount for each in dossier.rounds(capture).standing))
+
+
 def refundable(dossier: Dossier, *, besides: Operation | None = None) -> int:
-    lost = disputed(dossier, dossier.payment.attempt_id, "lost")
+    if (capture := dossier.capture) is None:
+        return 0
+    lost = lost_to_disputes(dossier, capture)
     return max(0, totals(dossier).kept - reserved(dossier, besides=besides) - lost)
 
 
@@ -168,7 +179,7 @@ def _stray_by_kind(dossier: Dossier, capture: Operation) -> Counter[str]:
 
 def lost_from_suspense(dossier: Dossier, capture: Operation) -> int:
     """What lost disputes took of this capture's stray money, and is not yet written off."""
-    return max(0, disputed(dossier, capture.attempt_id, "lost") - capture.notes.get("charged_back", 0))
+    return max(0, lost_to_disputes(dossier, capture) - capture.notes.get("charged_back", 0))
 
 
 def stray_refundable(

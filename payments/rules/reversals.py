@@ -4,6 +4,7 @@ Each is a new operation with its own journal, and the original stays as it was.
 """
 
 from dataclasses import replace
+from typing import Any
 
 from core.cases import Reason
 from core.money import format_money
@@ -52,22 +53,49 @@ def reverse(dossier: Dossier, operation: Operation, fact: Fact) -> Verdict:
     reversal.alias = fact.part
     if operation.kind == Kind.REFUND and may_return:
         reversal.note(reserved=True)
-    consequence = (
-        "The order may have shipped unpaid."
-        if operation.kind == Kind.CAPTURE
-        else "The buyer is still owed it."
-    )
+    _open_case(dossier, reversal, theirs=fact.to_json())
+    review_failed_refunds(dossier)
+    return Verdict.APPLIED
+
+
+def _open_case(dossier: Dossier, reversal: Operation, **fields: Any) -> None:
+    original = dossier.get(reversal.parent_id)
+    if original.kind == Kind.CAPTURE:
+        consequence = "The order may have shipped unpaid."
+    elif lost := money.disputed(dossier, original.attempt_id, "lost"):
+        returned = format_money(lost, dossier.payment.currency)
+        consequence = f"A lost dispute has returned {returned} to the buyer, who may still be owed the rest."
+    else:
+        consequence = "The buyer is still owed it."
+    amount = format_money(reversal.amount, reversal.currency)
     dossier.open_case(
         f"reversal:{reversal.id}",
         reversal,
         reason=Reason.REVERSAL,
-        summary=f"A {operation.kind} of {format_money(reversal.amount, currency)} failed after it had succeeded. "
-        + consequence,
-        ours=conflicts.version_of(operation),
-        theirs=fact.to_json(),
-        limit=conflicts.limit_for(operation),
+        summary=f"A {original.kind} of {amount} failed after it had succeeded. {consequence}",
+        ours=conflicts.version_of(original),
+        limit=conflicts.limit_for(original),
+        **fields,
     )
-    return Verdict.APPLIED
+
+
+def review_failed_refunds(dossier: Dossier) -> None:
+    """A failed refund is not owed while lost disputes have given the buyer all that was left of the payment."""
+    capture = dossier.capture
+    if capture is None or not dossier.payment.disputes:
+        return
+    nothing_left = money.totals(dossier).kept <= money.lost_to_disputes(dossier, capture)
+    repaid = nothing_left and money.disputed(dossier, capture.attempt_id, "lost") > 0
+    refunds = [each for each in dossier.children(capture, Kind.REFUND) if not each.failed]
+    for reversal in (each for refund in refunds for each in dossier.rounds(refund).standing):
+        # After another refund, a person has dealt with this one.
+        dealt_with = any(each.created_at > reversal.created_at for each in refunds)
+        if repaid and reversal.booked_amount and not dealt_with:
+            reversal.note(repaid_by_dispute=True, reserved=False)
+            dossier.close_case(f"reversal:{reversal.id}", "A lost dispute has repaid the buyer.")
+        elif not repaid and reversal.notes.get("repaid_by_dispute"):
+            reversal.note(repaid_by_dispute=False, reserved=dossier.capabilities(reversal).repairs_refunds)
+            _open_case(dossier, reversal, recurs=True)
 
 
 def restore(dossier: Dossier, operation: Operation, fact: Fact) -> Verdict:

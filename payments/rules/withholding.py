@@ -93,7 +93,7 @@ def _announce(dossier: Dossier, *, frozen: bool) -> None:
     )
     in_doubt = short or frozen or touched or payment.reversed_amount
     # What a lost dispute took cannot be refunded, so such a payment never closes.
-    lost = in_doubt and money.totals(dossier).kept <= money.disputed(dossier, payment.attempt_id, "lost")
+    lost = in_doubt and money.totals(dossier).kept <= money.lost_to_disputes(dossier, capture)
     if payment.is_closed or lost:
         if capture.notes.get("withheld"):
             capture.note(withheld=False)

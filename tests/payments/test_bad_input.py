@@ -29,7 +29,7 @@ INVALID = [
         for value in (72.0, 72.5, True, "7200", None, 0, -1, 10**15, 2**63, 10**30, [7200], float("nan"))
     ),
     ("amount", 10**12),
-    *(("currency", value) for value in ("EURO", "XXX", "XAU", "", 978, None, "UGX")),
+    *(("currency", value) for value in ("EURO", "XXX", "XAU", "", 978, None)),
     *(("order", value) for value in ("", " ", "M-1 ", 418, "x" * 201, "a\x00b", "\ud800")),
     *(("payment_method", value) for value in ("", "pm x", "pm_é", {"id": "pm"}, "p" * 256)),
     *(

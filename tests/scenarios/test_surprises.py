@@ -254,7 +254,7 @@ def test_a_test_event_at_a_live_account_is_filed(world):
             "filed",
             [],
         ),
-        ({"type": "issuing_card.created"}, {}, "parked", ["unsupported_type"]),
+        ({"type": "payment_intent.rescinded"}, {}, "parked", ["unsupported_type"]),
         ({"type": "customer.created"}, {}, "filed", []),
         ({"account": "acct_connected"}, {}, "filed", []),
         ({}, {"amount_received": "a lot"}, "parked", ["technical_error"]),

@@ -10,7 +10,7 @@ def test_bodies_are_encrypted_and_erased_in_time_unless_their_case_is_open(strip
     world.create(capture="automatic")
     world.work()
     [delivery] = world.webhooks()
-    world.deliver([delivery, variant(world, delivery, event={"type": "issuing_card.created"})])
+    world.deliver([delivery, variant(world, delivery, event={"type": "payment_intent.rescinded"})])
     settled, in_a_case = Receipt.objects.order_by("id")
     assert open_body(settled) == delivery.body and b"payment_intent" not in bytes(settled.body)
 

@@ -10,6 +10,7 @@ import orjson
 from payments.providers.adyen import reports
 from payments.providers.adyen.amounts import from_adyen
 from payments.providers.adyen.attempts import Json
+from payments.providers.adyen.events import IGNORED
 from payments.providers.adyen.refusals import failure_of
 from payments.providers.adyen.signatures import Signed, check_item, check_sender, signed_fields
 from payments.providers.base import Account, BadSignature, Notice, Reading
@@ -28,11 +29,12 @@ _RECAPTURED = ("Transaction Recaptured", "Transaction Auto-recaptured")
 _DISPUTES = {
     "NOTIFICATION_OF_CHARGEBACK": (Outcome.PENDING, 1),
     "CHARGEBACK": (Outcome.PENDING, 1),
-    "DISPUTE_DEFENSE_PERIOD_ENDED": (Outcome.LOST, 2),
     # The money is back, but the issuer may still take it again.
     "CHARGEBACK_REVERSED": (Outcome.PENDING, 3),
     "PREARBITRATION_OPEN": (Outcome.PENDING, 3),
     "PREARBITRATION_ISSUER_WITHDRAWN": (Outcome.PENDING, 3),
+    # It ends the time to answer a pre-arbitration, as well as a chargeback.
+    "DISPUTE_DEFENSE_PERIOD_ENDED": (Outcome.LOST, 3),
     "ISSUER_RESPONSE_TIMEFRAME_EXPIRED": (Outcome.WON, 4),
     "PREARBITRATION_WON": (Outcome.WON, 4),
     "SECOND_CHARGEBACK": (Outcome.LOST, 4),
@@ -40,25 +42,14 @@ _DISPUTES = {
     "SCHEME_ARBITRATION_WON": (Outcome.WON, 5),
     "SCHEME_ARBITRATION_LOST": (Outcome.LOST, 5),
 }
-# Either may be the last word, and only its `disputeStatus` says so.
-_PERHAPS_WON = ("CHARGEBACK_REVERSED", "PREARBITRATION_ISSUER_WITHDRAWN")
-EVENTS = ("AUTHORISATION", *_MOVEMENTS, *_CANCELS, *_REVERSALS, *_EXPIRIES, *_DISPUTES, "REPORT_AVAILABLE")
-_IRRELEVANT = {
-    **dict.fromkeys(
-        ("AUTHENTICATION", "NOTIFICATION_OF_FRAUD", "RECURRING_CONTRACT", "REQUEST_FOR_INFORMATION"),
-        "It moves no money.",
-    ),
-    **dict.fromkeys(
-        (
-            "INFORMATION_SUPPLIED",
-            "ISSUER_COMMENTS",
-            "PREARBITRATION_ACCEPTED",
-            "PREARBITRATION_DECLINED",
-            "SCHEME_ARBITRATION",
-        ),
-        "It is a step of a dispute that decides nothing.",
-    ),
+# These events may be a dispute's last, and only their `disputeStatus` says so.
+_DECIDED_BY_STATUS = {
+    ("CHARGEBACK", "Lost"): (Outcome.LOST, 2),
+    ("CHARGEBACK", "Accepted"): (Outcome.LOST, 2),
+    ("CHARGEBACK_REVERSED", "Won"): (Outcome.WON, 4),
+    ("PREARBITRATION_ISSUER_WITHDRAWN", "Won"): (Outcome.WON, 4),
 }
+EVENTS = ("AUTHORISATION", *_MOVEMENTS, *_CANCELS, *_REVERSALS, *_EXPIRIES, *_DISPUTES, "REPORT_AVAILABLE")
 
 
 def verify(account: Account, headers: Mapping[str, str], body: bytes) -> list[Notice]:
@@ -87,8 +78,8 @@ def _notice(account: Account, mode: object, entry: object) -> Notice:
         # These can alternate under one pspReference, and only their dates tell the rounds apart.
         claimed_at = _claimed_at(item)
         parts += [f"{claimed_at.timestamp():.0f}" if claimed_at else "", "again" * _is_recapture(item)]
-    elif _is_marked_won(signed, item):
-        parts.append("won")
+    elif decision := _decision(signed, item):
+        parts.append(decision[0])
     elif signed.event == "REPORT_AVAILABLE":
         parts.append(reports.fingerprint(item.get("reason")))
     kept = orjson.dumps({"live": mode, "notificationItems": [entry]})
@@ -107,9 +98,9 @@ def _is_recapture(item: Json) -> bool:
     return item.get("reason") in _RECAPTURED
 
 
-def _is_marked_won(signed: Signed, item: Json) -> bool:
-    """The mark is unsigned, and Basic authentication vouches for it. It only lets refunds go on."""
-    return signed.event in _PERHAPS_WON and item.get("additionalData", {}).get("disputeStatus") == "Won"
+def _decision(signed: Signed, item: Json) -> tuple[Outcome, int] | None:
+    """The status is unsigned, and Basic authentication vouches for it. It only decides what may be refunded."""
+    return _DECIDED_BY_STATUS.get((signed.event, str(item.get("additionalData", {}).get("disputeStatus"))))
 
 
 def read(account: Account, body: bytes) -> Reading:
@@ -126,7 +117,7 @@ def read(account: Account, body: bytes) -> Reading:
         return Reading(irrelevant="It only verifies a card.")
     if fact := _fact(signed, item):
         return Reading([replace(fact, tag=signed.merchant_reference)])
-    return Reading(irrelevant=_IRRELEVANT.get(signed.event, ""))
+    return Reading(irrelevant=IGNORED.get(signed.event, ""))
 
 
 def _fact(signed: Signed, item: Json) -> Fact | None:
@@ -138,7 +129,7 @@ def _fact(signed: Signed, item: Json) -> Fact | None:
     if event in _EXPIRIES:
         return Fact(About.AUTHORIZE, Outcome.EXPIRED, attempt_reference=payment, **_money(signed))
     if event in _DISPUTES:
-        outcome, rank = _DISPUTES["PREARBITRATION_WON" if _is_marked_won(signed, item) else event]
+        outcome, rank = _decision(signed, item) or _DISPUTES[event]
         known = {"reference": signed.reference, "attempt_reference": payment, **_money(signed)}
         detail = failure_of(item.get("reason"), Code.PROVIDER_REFUSED)["detail"]
         return Fact(About.DISPUTE, outcome, rank=rank, detail=detail, **known)

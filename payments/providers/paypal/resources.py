@@ -218,10 +218,12 @@ def reversal_fact(reversal: Json, capture: Fact) -> Fact:
 
 
 def dispute_fact(dispute: Json, **known: Any) -> Fact:
-    result, updated = dispute.get("dispute_outcome", {}), datetime.fromisoformat(dispute["update_time"])
-    outcome = (
-        _DISPUTE_OUTCOMES[result["outcome_code"]] if dispute["status"] == "RESOLVED" else Outcome.PENDING
-    )
+    """PayPal promises none of its fields. One that is resolved with no known outcome stays open for a person."""
+    result = dispute.get("dispute_outcome", {}) if dispute.get("status") == "RESOLVED" else {}
+    outcome = _DISPUTE_OUTCOMES.get(result.get("outcome_code", ""), Outcome.PENDING)
+    # The buyer may get back less than they disputed.
+    amount = (outcome is Outcome.LOST and result.get("amount_refunded")) or dispute.get("dispute_amount")
+    updated = _time(dispute, "update_time", "create_time")
     return Fact(
         About.DISPUTE,
         outcome,
@@ -229,7 +231,7 @@ def dispute_fact(dispute: Json, **known: Any) -> Fact:
         detail=dispute.get("reason", ""),
         occurred_at=updated,
         # An appeal can reopen a dispute, so the latest word stands.
-        rank=int(updated.timestamp() * 1000),
-        **_money(dispute["dispute_amount"]),
+        rank=int(updated.timestamp() * 1000) if updated else 1,
+        **(_money(amount) if amount else {}),
         **known,
     )

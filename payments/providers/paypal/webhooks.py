@@ -31,7 +31,8 @@ from payments.providers.paypal.client import (
     find,
     get,
 )
-from payments.providers.transport import Line
+from payments.providers.paypal.events import why_ignored
+from payments.providers.transport import Line, NoAnswer
 
 # PayPal publishes no tolerance, and may not sign a retry or a manual resend afresh.
 MAX_AGE = timedelta(days=30)
@@ -57,8 +58,9 @@ SUBSCRIBED = {
     "CUSTOMER.DISPUTE.RESOLVED": DISPUTES,
 }
 # The others are not worth subscribing to, but read if they come.
-_COLLECTIONS = SUBSCRIBED | {f"CHECKOUT.ORDER.{verb}": ORDERS for verb in ("COMPLETED", "DECLINED", "VOIDED")}
-_NO_MONEY = ("VAULT.", "CATALOG.", "IDENTITY.", "MERCHANT.", "BILLING.PLAN.", "CHECKOUT.ORDER.SAVED")
+_COLLECTIONS = SUBSCRIBED | {
+    f"CHECKOUT.ORDER.{verb}": ORDERS for verb in ("COMPLETED", "DECLINED", "PROCESSED", "VOIDED")
+}
 
 _ID = re.compile(r"[A-Za-z0-9-]{1,64}")
 _TYPE = re.compile(r"[A-Z0-9._-]{1,80}")
@@ -111,7 +113,7 @@ def read(body: bytes) -> Reading:
     event = orjson.loads(body)
     kind = event["event_type"]
     if kind not in _COLLECTIONS:
-        return Reading(irrelevant="It moves no money." if kind.startswith(_NO_MONEY) else "")
+        return Reading(irrelevant=why_ignored(kind))
     if not _resource_id(event):
         raise ValueError("an event does not name its resource")
     return Reading(unconfirmed=True)
@@ -124,14 +126,14 @@ async def confirm(line: Line, account: Account, body: bytes) -> Reading:
         if order := await find(line, account, ORDERS, resource_id):
             return Reading(resources.order_facts(order))
         return Reading(irrelevant="PayPal has no such order. It forgets one that is not paid in time.")
+    if collection == REFUNDS:
+        return Reading(await _refund_facts(line, account, resource_id, _text(event.get("id"))))
     # Anything else that PayPal does not show yet is an error, so the receipt is tried again.
     resource = await get(line, account, collection, resource_id)
     if collection == CAPTURES:
         return Reading([resources.capture_fact(resource)])
     if collection == AUTHORIZATIONS:
         return Reading(await _authorization_facts(line, account, resource))
-    if collection == REFUNDS:
-        return Reading(await _refund_facts(line, account, resource, _text(event.get("id"))))
     return Reading(await _dispute_facts(line, account, resource))
 
 
@@ -143,30 +145,41 @@ async def _authorization_facts(line: Line, account: Account, authorization: Json
     return [resources.authorization_fact(authorization)]
 
 
-async def _refund_facts(line: Line, account: Account, refund: Json, event_id: str) -> list[Fact]:
+async def _refund_facts(line: Line, account: Account, refund_id: str, event_id: str) -> list[Fact]:
+    refund, reversal = await find(line, account, REFUNDS, refund_id), None
+    if refund is None:
+        # A reversal has the shape of a refund, but PayPal does not promise that it can be read as one.
+        refund = reversal = await _reversal_in_event(line, account, event_id, refund_id)
+    if refund is None:
+        raise NoAnswer("PayPal does not show the refund yet", status=404)
     captured = await get(line, account, CAPTURES, resources.capture_id_of(refund))
     capture, attempt_tag = resources.capture_fact(captured), resources.tag_in(captured, "custom_id")
-    if resources.tag_in(refund, "custom_id") in ("", attempt_tag, capture.tag):
-        # Not a refund of ours. Only the event's type tells a dashboard's refund from a reversal, and a
-        # forger could choose it, so it is taken from PayPal's own copy of the event.
-        event = await get(line, account, EVENTS, event_id)
-        if _resource_id(event) != refund["id"]:
-            raise ValueError("the body is not that of PayPal's event")
-        if event["event_type"] == REVERSED:
-            return [capture, resources.reversal_fact(refund, capture)]
+    is_ours = resources.tag_in(refund, "custom_id") not in ("", attempt_tag, capture.tag)
+    if reversal or (not is_ours and await _reversal_in_event(line, account, event_id, refund_id)):
+        return [capture, resources.reversal_fact(refund, capture)]
     return [
         capture,
         resources.refund_fact(refund, tag=attempt_tag, attempt_reference=capture.attempt_reference),
     ]
 
 
+async def _reversal_in_event(line: Line, account: Account, event_id: str, refund_id: str) -> Json | None:
+    """Only the event's type tells a reversal from a refund. A forger could choose it, so PayPal's copy is read."""
+    event = await get(line, account, EVENTS, event_id)
+    if _resource_id(event) != refund_id:
+        raise ValueError("the body is not that of PayPal's event")
+    return event["resource"] if event["event_type"] == REVERSED else None
+
+
 async def _dispute_facts(line: Line, account: Account, dispute: Json) -> list[Fact]:
     facts = []
-    for transaction in dispute["disputed_transactions"]:
-        capture_id = transaction["seller_transaction_id"]
-        captured = await find(line, account, CAPTURES, capture_id) or {}
+    # One that names no transaction still makes a fact, which matches nothing and so goes to a person.
+    for transaction in dispute.get("disputed_transactions") or [{}]:
+        capture_id = transaction.get("seller_transaction_id", "")
+        captured = (await find(line, account, CAPTURES, capture_id) if capture_id else None) or {}
         known = {
-            "tag": resources.tag_in(captured, "custom_id"),
+            "tag": resources.tag_in(captured, "custom_id")
+            or resources.tag_in(transaction, "custom", "invoice_number"),
             "attempt_reference": resources.order_id_of(captured),
         }
         facts.append(resources.dispute_fact(dispute, capture_reference=capture_id, **known))

@@ -14,7 +14,8 @@ from payments.providers.stripe.objects import Json
 from payments.providers.transport import Line, NotRun
 
 # The intent carries our tags.
-_TRANSACTIONS = {"limit": 100, "expand[]": "data.source.payment_intent"}
+WITH_SOURCES = {"expand[]": "data.source.payment_intent"}
+_TRANSACTIONS = {"limit": 100, **WITH_SOURCES}
 
 
 async def fetch(

@@ -16,9 +16,9 @@ from payments.providers.base import (
     Unsupported,
 )
 from payments.providers.facts import About, Fact
-from payments.providers.stripe import activity, calls, history, webhooks
+from payments.providers.stripe import activity, calls, history, permissions, webhooks
 from payments.providers.stripe.amounts import to_stripe
-from payments.providers.transport import Line, ProviderError
+from payments.providers.transport import Line, NotRun, ProviderError
 
 _HELD = Method(delayed_capture=True, partial_capture=True)
 _AT_ONCE = Method(delayed_capture=False, partial_capture=False)
@@ -96,7 +96,12 @@ class StripeAdapter(Adapter):
     async def fetch_activity(
         self, line: Line, account: Account, start: datetime, end: datetime, cursor: str
     ) -> tuple[bytes, str]:
-        return await activity.fetch(line, account, start, end, cursor)
+        try:
+            return await activity.fetch(line, account, start, end, cursor)
+        except ProviderError as error:
+            if error.status == 403 and (problems := await permissions.missing(line, account)):
+                raise NotRun(f"HTTP 403. {' '.join(problems)}", status=403) from None
+            raise
 
     async def list_history(
         self, line: Line, account: Account, since: datetime, cursor: str
@@ -105,6 +110,10 @@ class StripeAdapter(Adapter):
 
     async def check_account(self, line: Line, account: Account, webhook_url: str) -> Sequence[str]:
         await calls.get(line, account, "payment_intents", {"limit": 1})
+        problems = await permissions.missing(line, account)
+        return problems + await self._check_webhook(line, account, webhook_url)
+
+    async def _check_webhook(self, line: Line, account: Account, webhook_url: str) -> list[str]:
         try:
             endpoints = await calls.get(line, account, "webhook_endpoints", {"limit": 100})
         except ProviderError as error:

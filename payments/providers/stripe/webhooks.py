@@ -8,6 +8,7 @@ from datetime import datetime
 import orjson
 
 from payments.providers.base import Account, BadSignature, Notice, Reading
+from payments.providers.stripe.events import why_ignored
 from payments.providers.stripe.objects import dispute_facts, intent_facts, refund_facts, time_of
 
 TOLERANCE_SECONDS = 300
@@ -27,38 +28,10 @@ READERS = {
     "charge.dispute.closed": dispute_facts,
 }
 # Not worth subscribing to, but read if they come.
-_REPEATERS = {
+REPEATERS = {
     "charge.refund.updated": refund_facts,
     "charge.dispute.funds_withdrawn": dispute_facts,
     "charge.dispute.funds_reinstated": dispute_facts,
-}
-_REPEATED = "The payment's own events carry the same news."
-_IN_REPORTS = "Reconciliation reads this from the balance history."
-_NO_MONEY = "It moves no money."
-_IRRELEVANT = {
-    "payment_intent.created": _NO_MONEY,
-    **dict.fromkeys(
-        (
-            f"charge.{verb}"
-            for verb in ("captured", "expired", "failed", "pending", "refunded", "succeeded", "updated")
-        ),
-        _REPEATED,
-    ),
-    **dict.fromkeys(("balance", "payout", "reporting"), _IN_REPORTS),
-    **dict.fromkeys(
-        (
-            "account",
-            "capability",
-            "customer",
-            "file",
-            "mandate",
-            "payment_method",
-            "price",
-            "product",
-            "setup_intent",
-        ),
-        _NO_MONEY,
-    ),
 }
 
 
@@ -101,6 +74,6 @@ def read(body: bytes) -> Reading:
     kind = event["type"]
     if event.get("account"):
         return Reading(irrelevant="It belongs to a connected account.")
-    if reader := READERS.get(kind) or _REPEATERS.get(kind):
+    if reader := READERS.get(kind) or REPEATERS.get(kind):
         return Reading(reader(event["data"]["object"], time_of(event.get("created"))))
-    return Reading(irrelevant=_IRRELEVANT.get(kind) or _IRRELEVANT.get(kind.partition(".")[0], ""))
+    return Reading(irrelevant=why_ignored(kind))

@@ -31,8 +31,8 @@ def a_red_queue(shop: Storefront) -> Iterator[str]:
         _notify(
             shop,
             stripe,
-            "radar.early_fraud_warning.created",
-            {"id": "issfr_1", "payment_intent": charge["id"]},
+            "payment_intent.type_of_the_future",
+            {"id": charge["id"]},
         )
         _notify(shop, stripe, "payment_intent.succeeded", charge | {"amount_received": {"value": 3500}})
         eventually("open cases", lambda: set(shop.status()["open_cases"]), REASONS.issubset)

@@ -8,7 +8,16 @@ from sandbox.providers.account import Account, Sandbox, control
 from sandbox.providers.calls import to_json
 from sandbox.providers.clock import DAY_SECONDS, HOUR_SECONDS
 from sandbox.providers.paypal import balance
-from sandbox.providers.paypal.resources import Authorization, Capture, Json, Order, Refund, new_id, stamp
+from sandbox.providers.paypal.resources import (
+    Authorization,
+    Capture,
+    Dispute,
+    Json,
+    Order,
+    Refund,
+    new_id,
+    stamp,
+)
 from sandbox.providers.stories import REFUND_FAILS_AFTER_SECONDS
 
 DEFAULT_EVENTS = frozenset(
@@ -43,6 +52,9 @@ class PayPalAccount(Account):
         self.authorizations: dict[str, Authorization] = {}
         self.captures: dict[str, Capture] = {}
         self.refunds: dict[str, Refund] = {}
+        # By the order's id.
+        self.inquiries: dict[str, Dispute] = {}
+        self.unpaid_order_seconds: float = UNPAID_ORDER_SECONDS
         self.events: dict[str, bytes] = {}
         self.invoice_ids: set[str] = set()
         self.balance = balance.Balance()
@@ -76,7 +88,12 @@ class PayPalAccount(Account):
     def challenge(self, order: Order) -> None:
         order.state, order.status = "requires_action", "PAYER_ACTION_REQUIRED"
         order.action_url = self.challenge_url(order)
-        self.clock.after(UNPAID_ORDER_SECONDS, self._order_ran_out, order)
+        self.clock.after(self.unpaid_order_seconds, self._order_ran_out, order)
+
+    @control
+    def set_order_lifetime(self, seconds: float) -> None:
+        """How long new orders wait for the payer. PayPal's guides say 6 hours, and its API reference 12."""
+        self.unpaid_order_seconds = float(seconds)
 
     def finish_challenge(self, reference: str, passed: bool) -> str | None:
         """A card's order is approved even when 3-D Secure fails. It is for the merchant to look."""
@@ -232,15 +249,21 @@ class PayPalAccount(Account):
         return capture
 
     @control
-    def reverse_capture(self, reference: str, amount: int | None = None) -> None:
-        """PayPal takes the money back, and shows that as a refund."""
+    def reverse_capture(self, reference: str, amount: int | None = None, readable: bool = True) -> None:
+        """PayPal takes the money back, and shows that as a refund. Unless `readable`, only in the event."""
         capture = self.completed_capture(reference)
         if not capture.left:
             raise ValueError(f"Nothing is left of {reference}.")
         reversal = self._new_return(capture, amount_up_to(amount, capture.left) or capture.left, {})
         reversal.state = "succeeded"
         capture.order.state = capture.order.state if capture.left else "reversed"
-        self.balance.book_on(capture, reversal.id, balance.REVERSAL, -reversal.amount, self.clock.now())
+        # The reversal that goes with a chargeback is the same money, which left the balance then.
+        charged_back = min(reversal.amount, capture.charged_back)
+        capture.charged_back -= charged_back
+        if taken := reversal.amount - charged_back:
+            self.balance.book_on(capture, reversal.id, balance.REVERSAL, -taken, self.clock.now())
+        if not readable:
+            del self.refunds[reversal.id]
         self._announce_refund("PAYMENT.CAPTURE.REVERSED", reversal)
 
     # Refunds

@@ -144,6 +144,8 @@ class Capture:
     updated: float
     # Its refunds and reversals.
     returns: list["Refund"] = field(default_factory=list)
+    # What a chargeback has taken, and no reversal shows yet.
+    charged_back: int = 0
 
     @property
     def left(self) -> int:
@@ -200,22 +202,29 @@ class Dispute:
     amount: int
     created: float
     updated: float
+    stage: str = "CHARGEBACK"
     outcome: str = ""
+    # Names of fields that PayPal's spec lets it leave out.
+    omitted: tuple[str, ...] = ()
 
     def json(self) -> Json:
         order = self.capture.order
         transaction = present(seller_transaction_id=self.capture.id, custom=order.custom_id)
-        return present(
+        shown = present(
             dispute_id=self.id,
             status="RESOLVED" if self.outcome else "WAITING_FOR_SELLER_RESPONSE",
             reason="UNAUTHORISED",
-            dispute_life_cycle_stage="CHARGEBACK",
+            dispute_life_cycle_stage=self.stage,
             dispute_amount=money(self.amount, order.currency),
             dispute_outcome=present(outcome_code=self.outcome),
             disputed_transactions=[transaction],
             create_time=_precise(self.created),
             update_time=_precise(self.updated),
         )
+        for name in self.omitted:
+            shown.pop(name, None)
+            transaction.pop(name, None)
+        return shown
 
 
 def _precise(at: float) -> str:

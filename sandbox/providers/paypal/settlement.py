@@ -21,33 +21,65 @@ class SettlingAccount(PayPalAccount):
         # The most rows that one search may find, and that one page holds.
         self.search_rows, self.search_page_rows = 10_000, 500
         self._open_disputes: dict[str, Dispute] = {}
+        self._omitted_from_disputes: tuple[str, ...] = ()
         self._withdrawals: dict[str, Transaction] = {}
         self._returned: set[str] = set()
 
-    def open_dispute(self, reference: str, amount: int | None) -> str:
+    def _new_dispute(self, reference: str, amount: int | None) -> Dispute:
         capture, now = self.completed_capture(reference), self.clock.now()
-        order = capture.order
-        if order.dispute in ("open", "lost"):
-            raise ValueError(f"{reference} already has a dispute that is {order.dispute}.")
+        if capture.order.dispute in ("open", "lost"):
+            raise ValueError(f"{reference} already has a dispute that is {capture.order.dispute}.")
         amount = amount_up_to(amount, capture.amount) or capture.amount
         dispute = Dispute(id=f"PP-D-{new_id()}", capture=capture, amount=amount, created=now, updated=now)
-        self.disputes[dispute.id] = self._open_disputes[order.id] = dispute
-        order.dispute = "open"
-        self.balance.book_on(capture, new_id(), balance.CHARGEBACK, -amount, now)
+        dispute.omitted, self.disputes[dispute.id] = self._omitted_from_disputes, dispute
+        return dispute
+
+    def _announce_dispute(self, verb: str, dispute: Dispute) -> None:
+        # Its time has milliseconds, and no two changes share one.
+        dispute.updated = max(self.clock.now(), dispute.updated + 0.002)
+        self.announce(f"CUSTOMER.DISPUTE.{verb}", "dispute", dispute.json(), dispute.capture.order)
+
+    @control
+    def open_inquiry(self, reference: str, amount: int | None = None) -> str:
+        """The payer complains, and the merchant may still settle it with a refund."""
+        inquiry = self.inquiries[self.order_named(reference).id] = self._new_dispute(reference, amount)
+        inquiry.stage = "INQUIRY"
+        self._announce_dispute("CREATED", inquiry)
+        return inquiry.id
+
+    def open_dispute(self, reference: str, amount: int | None) -> str:
+        order, now = self.order_named(reference), self.clock.now()
+        inquiry = self.inquiries.pop(order.id, None)
+        dispute = self._open_disputes[order.id] = inquiry or self._new_dispute(reference, amount)
+        dispute.stage, order.dispute, dispute.capture.charged_back = "CHARGEBACK", "open", dispute.amount
+        self.balance.book_on(dispute.capture, new_id(), balance.CHARGEBACK, -dispute.amount, now)
         if fee := self.balance.dispute_fee:
-            self.balance.book_on(capture, new_id(), balance.CHARGEBACK_FEE, -fee, now)
-        self.announce("CUSTOMER.DISPUTE.CREATED", "dispute", dispute.json(), order)
+            self.balance.book_on(dispute.capture, new_id(), balance.CHARGEBACK_FEE, -fee, now)
+        self._announce_dispute("UPDATED" if inquiry else "CREATED", dispute)
         return dispute.id
 
     def close_dispute(self, reference: str, won: bool) -> None:
         order, now = self.order_named(reference), self.clock.now()
-        if not (dispute := self._open_disputes.pop(order.id, None)):
+        if dispute := self.inquiries.pop(order.id, None):
+            # An inquiry ends in the payer's favour by a refund.
+            if not won and (owed := min(dispute.amount, dispute.capture.left)):
+                self.refund(dispute.capture, owed, "", None)
+        elif dispute := self._open_disputes.pop(order.id, None):
+            order.dispute = "won" if won else "lost"
+            if won:
+                dispute.capture.charged_back = 0
+                self.balance.book_on(
+                    dispute.capture, new_id(), balance.CHARGEBACK_RETURNED, dispute.amount, now
+                )
+        else:
             raise ValueError(f"{reference} has no open dispute.")
-        order.dispute, dispute.updated = "won" if won else "lost", now
         dispute.outcome = "RESOLVED_SELLER_FAVOUR" if won else "RESOLVED_BUYER_FAVOUR"
-        if won:
-            self.balance.book_on(dispute.capture, new_id(), balance.CHARGEBACK_RETURNED, dispute.amount, now)
-        self.announce("CUSTOMER.DISPUTE.RESOLVED", "dispute", dispute.json(), order)
+        self._announce_dispute("RESOLVED", dispute)
+
+    @control
+    def omit_from_disputes(self, fields: list[str]) -> None:
+        """New disputes lack these fields. PayPal's spec requires none."""
+        self._omitted_from_disputes = tuple(fields)
 
     @control
     def set_fees(self, percent: float, fixed: int, dispute: int | None = None) -> None:

@@ -65,7 +65,10 @@ class StripeAccount(Account):
         self.search_lag_seconds = 0.0
         # By metadata key and value: each intent, with the time from which a search finds it.
         self.search_index: dict[tuple[str, str], list[tuple[float, Intent]]] = {}
+        # By the intent's id.
         self._open_disputes: dict[str, Dispute] = {}
+        self._inquiries: dict[str, Dispute] = {}
+        self._refunds_released_holds = False
 
     def now(self) -> int:
         return int(self.clock.now())
@@ -162,11 +165,27 @@ class StripeAccount(Account):
         self._announce_intent("succeeded", intent, call)
         if intent.capture_method == "manual":
             self._announce_charge("captured", intent, call)
+            self._announce_release(intent, call)
 
     def cancel(self, intent: Intent, reason: str | None, call: Call | None, send: bool = True) -> None:
         intent.state = "expired" if reason == "expired" else "canceled"
         intent.canceled_at, intent.cancellation_reason, intent.next_action = self.now(), reason, None
         self.announce("payment_intent.canceled", intent.json(), intent, call, send)
+        if send:
+            self._announce_release(intent, call)
+
+    @control
+    def refund_released_holds(self) -> None:
+        """Announce the uncaptured part of a hold as a refund, as API versions before 2025-03-31 do."""
+        self._refunds_released_holds = True
+
+    def _announce_release(self, intent: Intent, call: Call | None) -> None:
+        released = intent.authorized - intent.captured
+        if self._refunds_released_holds and released > 0:
+            known: Json = {"intent": intent, "amount": released, "created": self.now()}
+            refund = Refund(id=new_id("re"), state="succeeded", metadata={}, reason=None, **known)
+            details = {"destination_details": {"type": "card", "card": {"type": "reversal"}}}
+            self.announce("refund.created", refund.json() | details, intent, call)
 
     def _hold_ran_out(self, intent: Intent) -> None:
         if intent.state == "authorized":
@@ -237,6 +256,8 @@ class StripeAccount(Account):
     def _pay_back(self, refund: Refund) -> None:
         refund.state = "succeeded"
         refund.transaction_id = self.balance.book("refund", refund, -refund.amount, self.now()).id
+        if refund.intent.id in self._inquiries and not refund.intent.refundable:
+            self._close_inquiry(refund.intent)
         if refund.intent.story.refund_fails_later:
             self.clock.after(REFUND_FAILS_AFTER_SECONDS, self._bank_returned, refund)
 
@@ -267,22 +288,43 @@ class StripeAccount(Account):
 
     # Disputes
 
-    def open_dispute(self, reference: str, amount: int | None) -> str:
+    def _new_dispute(self, reference: str, amount: int | None) -> Dispute:
         intent = self._intent_in("succeeded", reference)
         if intent.dispute in ("open", "lost"):
             raise ValueError(f"{reference} already has a dispute that is {intent.dispute}.")
         amount = intent.captured if amount is None else _positive(amount)
         dispute = Dispute(id=new_id("du"), intent=intent, amount=amount, created=self.now())
         self.disputes.add(dispute)
-        self._open_disputes[intent.id] = dispute
-        intent.dispute = "open"
-        dispute.transactions.append(self.balance.book("dispute", dispute, -amount, self.now()).json())
-        for kind in ("charge.dispute.created", "charge.dispute.funds_withdrawn"):
-            self.announce(kind, dispute.json(), intent)
+        return dispute
+
+    @control
+    def open_inquiry(self, reference: str, amount: int | None = None) -> str:
+        """The issuer only asks. No money moves, and a full refund ends it."""
+        inquiry = self._inquiries[reference] = self._new_dispute(reference, amount)
+        inquiry.status = "warning_needs_response"
+        self.announce("charge.dispute.created", inquiry.json(), inquiry.intent)
+        return inquiry.id
+
+    def _close_inquiry(self, intent: Intent) -> None:
+        inquiry = self._inquiries.pop(intent.id)
+        inquiry.status = "warning_closed"
+        self.announce("charge.dispute.closed", inquiry.json(), intent)
+
+    def open_dispute(self, reference: str, amount: int | None) -> str:
+        inquiry = self._inquiries.pop(reference, None)
+        dispute = self._open_disputes[reference] = inquiry or self._new_dispute(reference, amount)
+        intent = dispute.intent
+        dispute.status, intent.dispute = "needs_response", "open"
+        dispute.transactions.append(self.balance.book("dispute", dispute, -dispute.amount, self.now()).json())
+        for happening in ("updated" if inquiry else "created", "funds_withdrawn"):
+            self.announce(f"charge.dispute.{happening}", dispute.json(), intent)
         return dispute.id
 
     def close_dispute(self, reference: str, won: bool) -> None:
         intent = self.intents[reference]
+        if won and reference in self._inquiries:
+            self._close_inquiry(intent)
+            return
         if not (dispute := self._open_disputes.pop(reference, None)):
             raise ValueError(f"{reference} has no open dispute.")
         dispute.status = "under_review"

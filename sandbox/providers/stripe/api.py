@@ -3,10 +3,11 @@
 import hmac
 import time
 from collections.abc import Mapping
+from urllib.parse import unquote
 
 from aiohttp import BasicAuth
 
-from sandbox.providers.account import Sandbox
+from sandbox.providers.account import Sandbox, control
 from sandbox.providers.calls import Call, Reply, Route
 from sandbox.providers.clock import DAY_SECONDS
 from sandbox.providers.idempotency import Keys, KeyUse
@@ -45,6 +46,16 @@ class StripeApi(SettlingAccount):
     def __init__(self, sandbox: Sandbox, live: bool) -> None:
         super().__init__(sandbox, live)
         self._keys = Keys(self.clock, KEY_RETENTION_SECONDS)
+        self._unreadable: set[str] = set()
+
+    @control
+    def restrict_key(self, unreadable: list[str]) -> None:
+        """Play a restricted key that may not read these, each named as in its path, such as `events`.
+
+        Expanding a transaction's source or an intent's charge takes a permission of its own:
+        `balance_transaction_sources` or `charges`.
+        """
+        self._unreadable = set(unreadable)
 
     @staticmethod
     def credential(headers: Mapping[str, str]) -> str | None:
@@ -61,6 +72,9 @@ class StripeApi(SettlingAccount):
         return error_reply(status, **STANDARD[status])
 
     async def serve(self, call: Call) -> Reply:
+        if self._unreadable and call.route.method == "GET" and self._unreadable & _read_by(call):
+            message = "The provided key does not have the required permissions for this endpoint."
+            return error_reply(403, type="invalid_request_error", message=message)
         if not call.key or call.route.method != "POST":
             return await self.perform(call)
         if len(call.key) > MAX_KEY_LENGTH:
@@ -87,6 +101,12 @@ class StripeApi(SettlingAccount):
             "Content-Type": "application/json; charset=utf-8",
             "Stripe-Signature": f"t={timestamp}{signatures}",
         }, body
+
+
+def _read_by(call: Call) -> set[str]:
+    query = unquote(call.query)
+    expanded = {"data.source": "balance_transaction_sources", "latest_charge": "charges"}
+    return {call.route.path.split("/")[2], *(name for field, name in expanded.items() if field in query)}
 
 
 def _repeat(call: Call, earlier: KeyUse, fingerprint: int) -> Reply:

@@ -178,7 +178,8 @@ class Dispute:
                 "past_due": False,
                 "submission_count": 0,
             },
-            "is_charge_refundable": self.status == "won",
+            "is_charge_refundable": self.intent.refundable > 0
+            and self.intent.dispute not in ("open", "lost"),
             "livemode": self.intent.live,
             "metadata": {},
             "payment_intent": self.intent.id,

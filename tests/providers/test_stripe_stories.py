@@ -1,0 +1,47 @@
+"""What is particular to Stripe, from the shop's request to the books."""
+
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from payments import accounts
+from payments.providers.transport import ProviderError
+from tests.fixtures.paypal import ask
+from tests.fixtures.world import captured, refunded
+
+
+@pytest.fixture
+def world(stripe_world):
+    return stripe_world
+
+
+def test_shillings_are_whole_in_our_books_and_hundredths_at_stripe(world):
+    order = world.paid(amount=8300, currency="UGX")
+    order.refund(amount=300)
+    world.settle()
+    assert (order.journals(), world.at_provider()) == ([captured(8300), refunded(300)], (1, 830000, 30000))
+
+
+@pytest.mark.parametrize(
+    ("unreadable", "permission"),
+    [
+        ("balance_transactions", "Balance"),
+        ("balance_transaction_sources", "Balance Transaction Sources"),
+        ("charges", "Charges and Refunds"),
+        ("events", "Events"),
+        ("payouts", "Payouts"),
+        ("refunds", "Charges and Refunds"),
+    ],
+)
+def test_check_account_names_the_permission_that_a_restricted_key_lacks(world, unreadable, permission):
+    world.sandbox.configure_webhooks(accounts.webhook_url(world.account.id))
+    assert accounts.check_account(world.account.id) == []
+    world.sandbox.control("restrict_key", unreadable=[unreadable])
+    assert f"may not read “{permission}”" in accounts.check_account(world.account.id)[0]
+
+
+def test_a_report_that_the_key_may_not_read_fails_with_the_permissions_name(world):
+    world.sandbox.control("restrict_key", unreadable=["balance_transaction_sources"])
+    gateway, now = accounts.get_gateway(world.account.id), datetime.now(UTC)
+    with pytest.raises(ProviderError, match="may not read “Balance Transaction Sources”"):
+        ask(gateway.adapter.fetch_activity, gateway.account, now - timedelta(days=1), now, "window::")
