@@ -1,5 +1,6 @@
 """Every setting comes from the environment; docs/settings.md lists them."""
 
+import hashlib
 import socket
 import sys
 from datetime import timedelta
@@ -256,6 +257,10 @@ SPECTACULAR_SETTINGS = {
 
 # Celery
 
+# Starts every Redis key, so that installations can share one Redis. It stays the same across a failover,
+# a restore and a change of secrets.
+_installation = hashlib.sha256(f"{PUBLIC_URL} {_database['NAME']}".encode())
+REDIS_PREFIX = f"cuadre:{_installation.hexdigest()[:12]}:"
 CELERY_BROKER_URL = REDIS_URL
 CELERY_BROKER_CONNECTION_MAX_RETRIES = None
 # Otherwise a worker exits on any error that Redis answers, as it does in a failover or when it is full.
@@ -263,6 +268,7 @@ CELERY_BROKER_CHANNEL_ERROR_RETRY = True
 # Otherwise any certificate is accepted, and the password is sent to whoever shows it.
 CELERY_BROKER_USE_SSL = {"ssl_cert_reqs": "required"} if REDIS_URL.startswith("rediss:") else False
 CELERY_BROKER_TRANSPORT_OPTIONS = {
+    "global_keyprefix": REDIS_PREFIX,
     "socket_timeout": 5,
     "socket_connect_timeout": 2,
     # A worker waits for messages with no time limit, so only this shows that Redis's host has vanished.

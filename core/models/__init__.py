@@ -2,7 +2,7 @@ from core.models.approvals import Approval, ApprovalPolicy, Sponsorship
 from core.models.audit import AuditEntry
 from core.models.cases import Case
 from core.models.comments import CaseComment
-from core.models.jobs import Job, Lane, LaneState
+from core.models.jobs import DrainSlot, Job, Lane, LaneState
 from core.models.merchants import ApiKey, Installation, Merchant, Mode, ProviderAccount, Scope, WebhookSecret
 from core.models.metrics import Sample
 
@@ -13,6 +13,7 @@ __all__ = [
     "AuditEntry",
     "Case",
     "CaseComment",
+    "DrainSlot",
     "Installation",
     "Job",
     "Lane",

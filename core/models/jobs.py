@@ -28,12 +28,18 @@ class Job(models.Model):
     again = models.BooleanField(db_default=False, help_text="It was queued again while it ran.")
     claims = models.IntegerField(db_default=0, help_text="Fences off a worker whose lease ran out.")
     faults = models.IntegerField(db_default=0, help_text="Exceptions in a row.")
+    crashes = models.IntegerField(db_default=0, help_text="Leases in a row that ran out with no result.")
     error = models.TextField(db_default="")
 
     class Meta:
         indexes = [
             models.Index(name="job_ready", fields=["lane", "channel", "rank"], condition=models.Q(due=None)),
             models.Index(name="job_waiting", fields=["lane", "due"], condition=models.Q(due__isnull=False)),
+            models.Index(
+                name="job_retrying",
+                fields=["lane", "channel", "due"],
+                condition=models.Q(leased=False) & ~models.Q(error=""),
+            ),
         ]
 
 
@@ -44,3 +50,16 @@ class LaneState(models.Model):
 
     def __str__(self) -> str:
         return self.lane
+
+
+class DrainSlot(models.Model):
+    """The right to run one of a lane's drains, across all hosts. See core/outbox/slots.py."""
+
+    id = KeyField(primary_key=True, help_text="`lane:number`.")
+    lane = KeyField(choices=Lane)
+    holder = KeyField()
+    standby = models.BooleanField(help_text="Its holder started without a wake-up.")
+    until = models.DateTimeField(help_text="By the database's clock.")
+
+    class Meta:
+        default_permissions = ()

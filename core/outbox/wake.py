@@ -60,7 +60,7 @@ os.register_at_fork(after_in_child=_wanted.clear)
 def publish(lane: str, slot: int = 0) -> bool:
     """Ask for a drain, unless one is running or on its way. Slots above zero add drains to a busy lane."""
     try:
-        if not _redis().set(f"cuadre:awake:{lane}:{slot}", 1, nx=True, ex=KEY_SECONDS):
+        if not _redis().set(f"{settings.REDIS_PREFIX}awake:{lane}:{slot}", 1, nx=True, ex=KEY_SECONDS):
             return False
         current_app.send_task(
             "core.tasks.drain", kwargs={"lane": lane, "slot": slot}, queue=lane, expires=KEY_SECONDS * 10
@@ -75,7 +75,7 @@ def publish(lane: str, slot: int = 0) -> bool:
 @contextmanager
 def staying_awake(lane: str, slot: int) -> Iterator[bool]:
     """Hold a lane's slot, so that its drains cannot fill a worker. Yields whether the slot was free."""
-    awake, running = f"cuadre:awake:{lane}:{slot}", f"cuadre:running:{lane}:{slot}"
+    awake, running = (f"{settings.REDIS_PREFIX}{state}:{lane}:{slot}" for state in ("awake", "running"))
     with suppress(redis.RedisError):
         if not _redis().set(running, 1, nx=True, ex=KEY_SECONDS):
             yield False

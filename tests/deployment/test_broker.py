@@ -6,6 +6,7 @@ import socket
 import ssl
 import threading
 from contextlib import suppress
+from queue import Empty
 from unittest.mock import patch
 
 import pytest
@@ -15,6 +16,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from kombu.exceptions import OperationalError
 
+from sandbox.local.redis import Redis
 from sandbox.providers.paypal.signing import VALID_FROM, VALID_UNTIL
 
 pytestmark = pytest.mark.filterwarnings("ignore:'config.settings' found in sys.modules")
@@ -42,10 +44,32 @@ def stranger(tmp_path):
         yield listener.getsockname()[1]
 
 
-def test_a_broker_behind_tls_must_show_a_trusted_certificate(stranger):
-    with patch.dict(os.environ, REDIS_URL=f"rediss://127.0.0.1:{stranger}/0"):
+def celery_with(**environment):
+    with patch.dict(os.environ, environment):
         settings = runpy.run_module("config.settings")
     app = Celery(set_as_current=False, fixups=[])
     app.config_from_object(settings, namespace="CELERY")
+    return app
+
+
+def test_a_broker_behind_tls_must_show_a_trusted_certificate(stranger):
+    app = celery_with(REDIS_URL=f"rediss://127.0.0.1:{stranger}/0")
     with app.connection() as broker, pytest.raises(OperationalError, match="CERTIFICATE_VERIFY_FAILED"):
         broker.ensure_connection(max_retries=0)
+
+
+@pytest.mark.parametrize(
+    "difference", [{"CUADRE_URL": "https://other.example"}, {"DATABASE_URL": "postgres://127.0.0.1:1/other"}]
+)
+def test_two_installations_on_one_redis_get_only_their_own_messages(tmp_path, difference):
+    with Redis(tmp_path) as server:
+        ours, theirs = celery_with(REDIS_URL=server.url), celery_with(REDIS_URL=server.url, **difference)
+        ours.send_task("core.tasks.drain", queue="calls")
+
+        def take(app):
+            with app.connection() as broker:
+                return broker.SimpleQueue("calls").get_nowait()
+
+        with pytest.raises(Empty):
+            take(theirs)
+        assert take(ours).headers["task"] == "core.tasks.drain"

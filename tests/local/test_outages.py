@@ -95,7 +95,7 @@ def test_the_worker_outlasts_a_redis_that_refuses_writes_as_in_a_failover(playgr
     finally:
         wake_ups.config_set("min-replicas-to-write", 0)
 
-    eventually("running drains", lambda: wake_ups.keys("cuadre:running:*"), lambda keys: not keys)
+    eventually("running drains", lambda: wake_ups.keys("cuadre:*:running:*"), lambda keys: not keys)
     assert_each_paid_once(shop, [shop.pay("after-the-failover", 2500, capture="automatic")])
 
 
@@ -118,7 +118,9 @@ def test_the_worker_outlasts_losing_its_pool_and_then_its_connection(playground,
 def test_a_worker_that_fails_exits_though_its_lanes_are_busy(playground, shop):
     payments, orders = [shop.pay("busy", 2500, capture="automatic")], itertools.count()
     shop.wait_for(payments[0], "captured")
-    redis.Redis.from_url(playground.settings["REDIS_URL"]).lpush("upkeep", "not a message")
+    wake_ups = redis.Redis.from_url(playground.settings["REDIS_URL"])
+    [binding] = wake_ups.keys("*_kombu.binding.upkeep")
+    wake_ups.lpush(binding.replace(b"_kombu.binding.", b""), "not a message")
 
     def has_exited():
         payments.append(shop.pay(f"busy-{next(orders)}", 2500, capture="automatic"))
@@ -132,7 +134,7 @@ def test_a_worker_that_fails_exits_though_its_lanes_are_busy(playground, shop):
 def test_every_process_reconnects_after_a_crash_of_postgres(playground, shop):
     # A drain that fails drops its own connection, which would hide a sweep that never does.
     wake_ups = redis.Redis.from_url(playground.settings["REDIS_URL"])
-    eventually("running drains", lambda: wake_ups.keys("cuadre:*"), lambda keys: not keys)
+    eventually("running drains", lambda: wake_ups.keys("cuadre:*:awake:*"), lambda keys: not keys)
     playground["postgres"].kill()
 
     playground.revive()
