@@ -34,6 +34,22 @@ def scratch_database(server_url):
             server.execute(f"DROP DATABASE {name} WITH (FORCE)")
 
 
+@contextmanager
+def plain_owner(server_url):
+    """Yields a maker of empty databases, whose owner has no other right."""
+    role, password = f"cuadre_owner_{secrets.token_hex(4)}", secrets.token_hex(16)
+    with psycopg.connect(server_url, autocommit=True) as server, ExitStack() as made:
+        server.execute(f"CREATE ROLE {role} LOGIN PASSWORD '{password}'")
+        made.callback(server.execute, f"DROP ROLE {role}")
+
+        def new_database():
+            url = urlsplit(made.enter_context(scratch_database(server_url)))
+            server.execute(f"ALTER DATABASE {url.path[1:]} OWNER TO {role}")
+            return url._replace(netloc=f"{role}:{password}@{url.hostname}:{url.port}").geturl()
+
+        yield new_database
+
+
 def server(name, folder, port, *arguments):
     command = [programs.installed(name), *arguments]
     return Process(name, command, log=folder / f"{name}.log", ready=partial(is_listening, port))

@@ -6,10 +6,8 @@ import re
 import secrets
 import subprocess
 import sys
-from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
-from urllib.parse import urlsplit
 
 import psycopg
 import pytest
@@ -20,7 +18,7 @@ from sandbox.local import postgres, programs
 from sandbox.local.ports import LOOPBACK, Ports, is_listening
 from sandbox.local.process import Process, stop_together
 from sandbox.local.storefront import PATIENCE_SECONDS, eventually
-from tests.deployment.conftest import SMALL_WEB, scratch_database
+from tests.deployment.conftest import SMALL_WEB, plain_owner
 from tests.deployment.manual import ROOT, block
 
 SERVICES = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]
@@ -31,22 +29,6 @@ WORKERS = [name for name, each in OURS.items() if each["command"][0] == "worker"
 def interpolated(text, variables):
     """Compose writes `${NAME:-default}` and `${NAME:?error}` as the shell does."""
     return subprocess.check_output(["/bin/sh", "-c", f'printf %s "{text}"'], env=variables, text=True)
-
-
-@contextmanager
-def plain_owner(server_url):
-    """Yields a maker of empty databases, whose owner has no other right."""
-    role, password = f"cuadre_owner_{secrets.token_hex(4)}", secrets.token_hex(16)
-    with psycopg.connect(server_url, autocommit=True) as server, ExitStack() as made:
-        server.execute(f"CREATE ROLE {role} LOGIN PASSWORD '{password}'")
-        made.callback(server.execute, f"DROP ROLE {role}")
-
-        def new_database():
-            url = urlsplit(made.enter_context(scratch_database(server_url)))
-            server.execute(f"ALTER DATABASE {url.path[1:]} OWNER TO {role}")
-            return url._replace(netloc=f"{role}:{password}@{url.hostname}:{url.port}").geturl()
-
-        yield new_database
 
 
 class Host:
