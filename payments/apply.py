@@ -112,6 +112,10 @@ def _owners_of(references: list[str]) -> defaultdict[str, list[_Owner]]:
     return found
 
 
+def any_is_our_reference(references: list[str]) -> bool:
+    return bool(_owners_of(references))
+
+
 def oldest_unanswered_attempt(account_id: str) -> datetime | None:
     """When the oldest attempt was sent whose provider reference we lack. Unmatched news may be about it."""
     attempts = Operation.objects.filter(

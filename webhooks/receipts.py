@@ -1,5 +1,6 @@
 """Reads stored receipts, and hands their facts to `apply`. Each ends applied, old news, filed or in a case."""
 
+import re
 import time
 from collections.abc import Callable, Sequence
 from datetime import timedelta
@@ -17,7 +18,7 @@ from core.outbox.handlers import Call, Handler, back_off
 from core.outbox.queue import Claimed, NewJob
 from payments import accounts, tags
 from payments.accounts import Gateway
-from payments.apply import Evidence, Result, apply, oldest_unanswered_attempt
+from payments.apply import Evidence, Result, any_is_our_reference, apply, oldest_unanswered_attempt
 from payments.measures import count_call
 from payments.providers.base import Reading
 from payments.providers.facts import Fact
@@ -44,11 +45,14 @@ RECEIPTS = db.Table(
 # Called, in the receipt's transaction, with an account's id and the URL of a report that its provider offers.
 REPORT_LISTENERS: list[Callable[[str, str], None]] = []
 
+# The shape of our tags, and of every provider's ids.
+_WORD = re.compile(r"[A-Za-z0-9_-]{8,100}")
 # A notice that matches nothing may be about an attempt whose answer is still on its way.
 MATCH_GRACE = timedelta(minutes=2)
 # As long as providers retry a delivery themselves.
 RETRY_FOR = timedelta(days=3)
 LONGEST_RETRY = timedelta(minutes=30)
+ANOTHER_CHECKOUTS = "It is another checkout's, on a shared account."
 DISMISSED = "An operator dismissed its case."
 
 
@@ -168,6 +172,8 @@ def _conclude(read: Sequence[tuple[Claimed, Receipt, Reading]]) -> None:
             mark(receipt, Status.FILED, "It offers a report, which reconciliation fetches.")
         elif reading.irrelevant:
             mark(receipt, Status.FILED, reading.irrelevant)
+        elif _is_another_checkouts(receipt):
+            mark(receipt, Status.FILED, ANOTHER_CHECKOUTS)
         else:
             _unsupported(receipt)
     RECEIPTS.update(receipt for _, receipt, _ in read)
@@ -207,7 +213,7 @@ def _unmatched(job: Claimed, receipt: Receipt, facts: Sequence[Fact]) -> None:
     if in_doubt and timezone.now() < receipt.received_at + MATCH_GRACE:
         mark(receipt, Status.WAITING, "It may be about an attempt that has no answer yet.")
     elif accounts.get_gateway(receipt.account_id).row.shared and not tags.parse(fact.tag):
-        mark(receipt, Status.FILED, "It is another checkout's, on a shared account.")
+        mark(receipt, Status.FILED, ANOTHER_CHECKOUTS)
     else:
         mark(receipt, Status.PARKED, str(Reason.UNKNOWN_ORDER.label))
         unmatched.add(receipt, facts)
@@ -219,6 +225,14 @@ def _try_again(job: Claimed, receipt: Receipt, **why: Any) -> bool:
         return False
     job.postpone(now + back_off(job.claims, longest=LONGEST_RETRY), **why)
     return True
+
+
+def _is_another_checkouts(receipt: Receipt) -> bool:
+    """Of a notice whose type we cannot read: its account is shared, and it names nothing of ours."""
+    if not accounts.get_gateway(receipt.account_id).row.shared:
+        return False
+    words = set(_WORD.findall((open_body(receipt) or b"").decode(errors="replace")))
+    return not (any(map(tags.parse, words)) or any_is_our_reference(list(words)))
 
 
 def _unsupported(receipt: Receipt) -> None:
