@@ -15,6 +15,7 @@ from core.outbox import queue
 from core.outbox.wake import wake
 from payments.accounts import Gateway
 from payments.providers.base import BadSignature, Notice
+from payments.providers.paypal.webhooks import needs_certificate
 from webhooks import measures
 from webhooks.models import seal_body
 
@@ -37,6 +38,11 @@ queued AS (
     FROM stored)
 SELECT id FROM stored
 """
+
+
+def may_wait_for_provider(headers: Mapping[str, str]) -> bool:
+    """Whether verifying this delivery may take a call to its provider. It reads no database."""
+    return needs_certificate(headers, timezone.now())
 
 
 def receive(gateway: Gateway, headers: Mapping[str, str], body: bytes) -> int:

@@ -9,12 +9,14 @@ from collections.abc import Hashable, Iterable
 from typing import Any
 
 from django.db import connection
+from django.http.request import HttpHeaders
 
 from config.serving.line import Line
 from config.serving.observed import ARRIVED, Application, observed
 from core.batching import Batcher
 from core.problems import MAX_BODY_BYTES, Problem
 from payments import client_tokens
+from webhooks import inbox
 
 logger = logging.getLogger(__name__)
 
@@ -28,6 +30,7 @@ _THE_REST = re.compile(".*", re.DOTALL)
 # For each kind, so that one batch that waits does not stop the rest.
 BATCHING_THREADS = 2
 BATCH = 64
+SLOW_WEBHOOK_THREADS = 2
 # Nearly every body is smaller. Only a few larger ones are held at once, which caps the memory of a flood.
 SMALL_BODY_BYTES = 64 * 1024
 LARGE_BODIES = 16
@@ -58,6 +61,8 @@ class Programs:
         self._application = application
         self._lines = {kind: _staffed(BATCHING_THREADS, per_caller, BATCH) for kind in _BATCHED}
         self._lines[_THE_REST] = _staffed(threads, per_caller, 1)
+        # A webhook whose signing certificate must be fetched first would hold up its whole batch.
+        self._slow_webhooks = _staffed(SLOW_WEBHOOK_THREADS, max(1, per_caller // 4), 1)
         # By whether the caller is known, so that strangers cannot use up the room of the others.
         self._large_bodies = {known: threading.Semaphore(LARGE_BODIES) for known in (True, False)}
         # Only real keys and accounts get here, so it stays small.
@@ -89,6 +94,8 @@ class Programs:
         )
         caller, request = _caller_of(environ), _Request(self._application, environ)
         line = next(line for kind, line in self._lines.items() if kind.fullmatch(f"{method} {path}"))
+        if path.startswith("/provider/webhooks/") and inbox.may_wait_for_provider(HttpHeaders(environ)):
+            line = self._slow_webhooks
         # Anyone can make up a name, so until one has been accepted it waits among all other strangers.
         if not line.join(caller if caller in self._known else None, request):
             return _turn_away(environ, start_response)

@@ -1,21 +1,25 @@
 """Webhook signatures, and what a sender can and cannot make us fetch."""
 
-import asyncio
 import secrets
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 import pytest
 from cryptography import x509
+from django.db import connection
+from werkzeug.test import Client
 
-from core import outbound
+from config import wsgi
+from config.serving.programs import BATCHING_THREADS, Programs
 from payments.providers.base import Account, BadSignature
-from payments.providers.paypal import adapter, certificates, shared_fetch
+from payments.providers.paypal import adapter, certificates, fetch_limit
 from payments.providers.transport import ProviderError
 from sandbox.providers.paypal.signing import CERTIFICATES, SUBJECT, Signer
 from tests.fixtures.paypal import scripted_server
 
+LISTING = "/v1/notifications/webhooks-events?page_size=100"
 BODY = b'{"id":"WH-1","event_type":"PAYMENT.CAPTURE.COMPLETED","resource":{"id":"C1"}}'
 
 
@@ -23,9 +27,10 @@ BODY = b'{"id":"WH-1","event_type":"PAYMENT.CAPTURE.COMPLETED","resource":{"id":
 def server(monkeypatch):
     """As a new process meets it."""
     monkeypatch.setattr(certificates, "_signers", {})
-    monkeypatch.setattr(certificates, "_tried", set())
     with scripted_server() as server:
-        server.account = Account(secrets.token_hex(8), False, server.url, {}, {}, ("NEW", "OLD"))
+        credentials = {"client_id": "id", "client_secret": "secret"}
+        server.account = Account(secrets.token_hex(8), False, server.url, credentials, {}, ("NEW", "OLD"))
+        server.replies[LISTING] = (200, {"events": []})
         yield server
 
 
@@ -39,18 +44,19 @@ def verify(account, headers, body=BODY, **later):
     return adapter.verify(account, headers, body, datetime.now(UTC) + timedelta(**later))
 
 
-def finish_fetches():
-    async def ended():
-        await asyncio.gather(*shared_fetch._under_way.values(), return_exceptions=True)
-
-    outbound.wait_for(ended)
+@pytest.fixture
+def no_pause(monkeypatch):
+    monkeypatch.setattr(fetch_limit, "PAUSE_SECONDS", 0)
 
 
-def verify_on_retry(account, headers):
-    with pytest.raises(ProviderError, match="not known yet"):
-        verify(account, headers)
-    finish_fetches()
-    return verify(account, headers)
+@pytest.fixture
+def long_pauses(monkeypatch):
+    monkeypatch.setattr(fetch_limit, "PAUSE_SECONDS", 3600)
+    monkeypatch.setattr(fetch_limit, "LISTING_PAUSE_SECONDS", 3600)
+
+
+def made_up(headers, name):
+    return dict(headers) | {"Paypal-Cert-Url": f"{headers['Paypal-Cert-Url']}-{name}"}
 
 
 def test_each_webhook_id_in_its_window_verifies_with_one_fetch(server):
@@ -110,7 +116,7 @@ def test_a_live_account_trusts_no_test_server_even_from_the_cache(server):
         verify(replace(server.account, live=True), headers)
 
 
-def test_neither_a_redirect_nor_a_certificate_leads_to_another_server(server, caplog):
+def test_neither_a_redirect_nor_a_certificate_leads_to_another_server(server, no_pause):
     with scripted_server() as other:
         theirs, path = publish(other), f"{CERTIFICATES}/CERT-1"
         headers = theirs.headers("NEW", BODY) | {"Paypal-Cert-Url": server.url + path}
@@ -118,13 +124,13 @@ def test_neither_a_redirect_nor_a_certificate_leads_to_another_server(server, ca
         with pytest.raises(ProviderError):
             verify(server.account, headers)
         server.replies[path] = (200, next(iter(theirs.files.values())))
-        with pytest.raises(ProviderError):
-            verify_on_retry(server.account, headers)
-        assert (other.asked, "without its issuer's" in caplog.text) == ([], True)
+        with pytest.raises(BadSignature, match="without its issuer's"):
+            verify(server.account, headers)
+        assert other.asked == []
 
 
 @pytest.mark.parametrize("fault", ["down", "missing", "html", "huge"])
-def test_a_failed_fetch_asks_for_a_retry_and_is_not_remembered(server, fault):
+def test_a_failed_fetch_asks_for_a_retry_and_is_not_remembered(server, no_pause, fault):
     signer = publish(server)
     path = signer.url.removeprefix(server.url)
     good = server.replies[path]
@@ -134,7 +140,7 @@ def test_a_failed_fetch_asks_for_a_retry_and_is_not_remembered(server, fault):
     with pytest.raises(ProviderError):
         verify(server.account, signer.headers("NEW", BODY))
     server.replies[path] = good
-    assert verify_on_retry(server.account, signer.headers("NEW", BODY))
+    assert verify(server.account, signer.headers("NEW", BODY))
 
 
 @pytest.mark.parametrize("fault", ["name", "issuer"])
@@ -146,13 +152,11 @@ def test_a_certificate_needs_paypals_name_and_its_issuers_signature(server, faul
         verify(server.account, (misnamed if fault == "name" else orphan).headers("NEW", BODY))
 
 
-def test_a_kept_certificate_stops_working_when_it_runs_out(server, caplog):
+def test_a_kept_certificate_stops_working_when_it_runs_out(server, no_pause):
     headers = publish(server, valid_until=datetime.now(UTC) + timedelta(days=1)).headers("NEW", BODY)
     assert verify(server.account, headers)
-    with pytest.raises(ProviderError):
+    with pytest.raises(BadSignature, match="not a valid one"):
         verify(server.account, headers, days=2)
-    finish_fetches()
-    assert "not a valid one" in caplog.text
 
 
 def test_the_sandboxs_authority_is_not_a_public_one(server):
@@ -162,34 +166,67 @@ def test_the_sandboxs_authority_is_not_a_public_one(server):
         certificates._checked(chain, certificates._public_roots(), SUBJECT, datetime.now(UTC))
 
 
-def test_made_up_urls_hold_no_thread_and_cause_one_fetch_at_a_time(server, monkeypatch):
-    monkeypatch.setattr(certificates, "PAUSE_SECONDS", 3600)
+@pytest.mark.parametrize(("listed", "fetches"), [([], 1), ([{"id": "WH-1"}], 2)])
+def test_made_up_urls_cause_few_calls_even_under_a_real_events_id(server, long_pauses, listed, fetches):
+    server.replies[LISTING] = (200, {"events": listed})
     headers = publish(server).headers("NEW", BODY)
-    verify(server.account, headers)
-    server.asked.clear()
-    server.answering.clear()
-    for number in range(500):
-        with pytest.raises(ProviderError, match="not known yet"):
-            verify(server.account, headers | {"Paypal-Cert-Url": f"{server.url}{CERTIFICATES}/CERT-{number}"})
-        assert verify(server.account, headers)
-    server.answering.set()
-    finish_fetches()
-    assert (server.asked, len(certificates._signers)) == ([f"{CERTIFICATES}/CERT-0"], 1)
+    for number in range(200):
+        with pytest.raises(ProviderError):
+            verify(server.account, made_up(headers, number))
+    assert (sum(CERTIFICATES in path for path in server.asked), server.asked.count(LISTING)) == (fetches, 1)
 
 
-def test_a_new_certificate_works_when_paypal_delivers_again(server):
+def test_other_requests_are_answered_while_a_certificate_is_fetched(make_world, monkeypatch):
+    world = make_world("paypal")
+    order = world.create()
+    world.work()
+    [delivery] = world.webhooks()
+    fetching, may_end, fetch = threading.Semaphore(0), threading.Event(), certificates.signing_key
+
+    def slow_fetch(*arguments):
+        fetching.release()
+        assert may_end.wait(60)
+        return fetch(*arguments)
+
+    monkeypatch.setattr(certificates, "_signers", {})
+    monkeypatch.setattr("payments.providers.paypal.webhooks.signing_key", slow_fetch)
+
+    def application(environ, start_response):
+        try:
+            return wsgi.application(environ, start_response)
+        finally:
+            # The server's threads outlive this test, and their connections must not.
+            connection.close()
+
+    server = Programs(application, threads=1, per_caller=16)
+    webhook = {"headers": delivery.headers, "data": delivery.body}
+    with ThreadPoolExecutor(4) as senders:
+        waiting = []
+        for _ in range(BATCHING_THREADS):
+            waiting.append(
+                senders.submit(Client(server).post, f"/provider/webhooks/{world.account.id}", **webhook)
+            )
+            assert fetching.acquire(timeout=30)
+        key = {"Authorization": f"Bearer {world.api.token}"}
+        try:
+            status = senders.submit(Client(server).get, f"{order.path}/status", headers=key).result(
+                timeout=15
+            )
+        finally:
+            may_end.set()
+        assert [status.status_code, *(each.result().status_code for each in waiting)] == [200, 200, 200]
+
+
+def test_a_new_certificate_works_at_its_first_delivery(server, no_pause):
     old, new = (publish(server).headers("NEW", BODY) for _ in range(2))
-    assert verify(server.account, old)
-    assert verify_on_retry(server.account, new)
-    assert verify(server.account, old)
+    assert all(verify(server.account, headers) for headers in (old, new, old))
 
 
-def test_other_valid_certificates_do_not_push_out_the_one_in_use(server, monkeypatch):
+def test_other_valid_certificates_do_not_push_out_the_one_in_use(server, no_pause, monkeypatch):
     monkeypatch.setattr(certificates, "MAX_KEPT", 2)
-    monkeypatch.setattr(certificates, "PAUSE_SECONDS", 0)
     in_use = publish(server).headers("NEW", BODY)
     verify(server.account, in_use)
     for _ in range(3):
-        verify_on_retry(server.account, publish(server).headers("NEW", BODY))
+        verify(server.account, publish(server).headers("NEW", BODY))
     assert verify(server.account, in_use)
     assert len(certificates._signers) == 2

@@ -292,7 +292,9 @@ def test_equal_payouts_without_references_wait_for_a_person(stripe_world, desk):
     line = deposits.nearest_lines(Subject(case).payout)[0]
     given = {"line": str(line.id)}
     seen = remedies.plan(case.id, "match_by_hand", given).digest
-    asked = remedies.run(case.id, "match_by_hand", given, operator=desk.carmen, reason="The first.", seen=seen)
+    asked = remedies.run(
+        case.id, "match_by_hand", given, operator=desk.carmen, reason="The first.", seen=seen
+    )
 
     approvals.approve(asked.approval.id, operator=desk.berta)
     world.work()

@@ -2,7 +2,6 @@
 
 import logging
 import re
-import time
 import warnings
 from contextlib import suppress
 from datetime import datetime
@@ -16,7 +15,8 @@ from cryptography.x509.verification import PolicyBuilder, Store, VerificationErr
 
 from core import outbound
 from payments.providers.base import Account, BadSignature
-from payments.providers.paypal.shared_fetch import shared_fetch
+from payments.providers.paypal import fetch_limit
+from payments.providers.paypal.shared_fetch import is_under_way, shared_fetch
 from payments.providers.transport import Line, NotRun, ProviderError
 
 logger = logging.getLogger(__name__)
@@ -37,8 +37,6 @@ _ISSUER_URL = re.compile(r"https?://(cacerts\.digicert\.com/[A-Za-z0-9_-]{1,100}
 # A chain of three is about 6 kB.
 MAX_BYTES = 64 * 1024
 FETCH_SECONDS = 5.0
-# Between an account's background fetches. It is longer than a fetch, so they do not pile up.
-PAUSE_SECONDS = 6.0
 # PayPal changes its certificate about once a year.
 MAX_KEPT = 32
 
@@ -50,37 +48,35 @@ class _Signer(NamedTuple):
 
 # By URL. Only a certificate that passed every check is kept, and only the outbound loop's thread writes.
 _signers: dict[str, _Signer] = {}
-# The API bases for which this process has ended a fetch, well or badly.
-_tried: set[str] = set()
-# By account: when its next background fetch may start.
-_paused_until: dict[str, float] = {}
 
 
-def signing_key(account: Account, url: str, now: datetime) -> RSAPublicKey:
+def is_known(url: str, now: datetime) -> bool:
+    return _kept(url, now) is not None
+
+
+def signing_key(account: Account, url: str, event_id: str, now: datetime) -> RSAPublicKey:
     """Raises BadSignature for what is not PayPal's, and ProviderError for what PayPal should send again.
 
-    Anyone can name an unknown URL, so web threads wait for a fetch only until the first one has ended.
+    Unless the certificate is known, this may wait for PayPal.
     """
     origin = _origin(url)
     at_paypal = origin in _ORIGINS[account.live]
     if not (at_paypal or (origin == account.api_base and not account.live)):
         raise BadSignature("PAYPAL-CERT-URL is not an address of PayPal's certificates.")
-    # Read before the certificates, since a fetch keeps its certificate before it counts as ended.
-    may_wait = account.api_base not in _tried
-    if signer := _kept(url, now):
-        return signer.key
-    fetch = partial(shared_fetch, url, partial(_learn, account, url, at_paypal, now))
-    if may_wait:
-        return outbound.wait_for(fetch).key
-    if time.monotonic() >= _paused_until.get(account.id, 0):
-        _paused_until[account.id] = time.monotonic() + PAUSE_SECONDS
-        outbound.submit(fetch, lambda _: None)
-    raise NotRun("its certificate is not known yet")
+    return (
+        _kept(url, now) or outbound.wait_for(partial(_obtain, account, url, at_paypal, event_id, now))
+    ).key
 
 
 def _kept(url: str, now: datetime) -> _Signer | None:
     signer = _signers.get(url)
     return signer if signer and now <= signer.valid_until else None
+
+
+async def _obtain(account: Account, url: str, at_paypal: bool, event_id: str, now: datetime) -> _Signer:
+    if not (is_known(url, now) or is_under_way(url) or await fetch_limit.allows(account, event_id)):
+        raise NotRun("its certificate is not known yet")
+    return await shared_fetch(url, partial(_learn, account, url, at_paypal, now))
 
 
 async def _learn(account: Account, url: str, at_paypal: bool, now: datetime) -> _Signer:
@@ -90,8 +86,6 @@ async def _learn(account: Account, url: str, at_paypal: bool, now: datetime) -> 
     except (BadSignature, ProviderError) as error:
         logger.warning("a webhook for %s names a certificate that cannot be used: %s", account.id, error)
         raise
-    finally:
-        _tried.add(account.api_base)
 
 
 def _keep(url: str, signer: _Signer, now: datetime) -> _Signer:

@@ -11,6 +11,10 @@ T = TypeVar("T")
 _under_way: dict[Hashable, asyncio.Future[Any]] = {}
 
 
+def is_under_way(key: Hashable) -> bool:
+    return key in _under_way
+
+
 async def shared_fetch(key: Hashable, fetch: Callable[[], Awaitable[T]]) -> T:
     """Join the fetch of `key` that is under way, or start it. All who wait get its result or its error."""
     if key not in _under_way:

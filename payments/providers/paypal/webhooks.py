@@ -19,7 +19,7 @@ from cryptography.hazmat.primitives.hashes import SHA256
 from payments.providers.base import Account, BadSignature, Notice, Reading
 from payments.providers.facts import Fact
 from payments.providers.paypal import resources
-from payments.providers.paypal.certificates import signing_key
+from payments.providers.paypal.certificates import is_known, signing_key
 from payments.providers.paypal.client import (
     AUTHORIZATIONS,
     CAPTURES,
@@ -62,8 +62,13 @@ _COLLECTIONS = SUBSCRIBED | {
     f"CHECKOUT.ORDER.{verb}": ORDERS for verb in ("COMPLETED", "DECLINED", "PROCESSED", "VOIDED")
 }
 
+_CERTIFICATE_URL = "Paypal-Cert-Url"
 _ID = re.compile(r"[A-Za-z0-9-]{1,64}")
 _TYPE = re.compile(r"[A-Z0-9._-]{1,80}")
+
+
+def needs_certificate(headers: Mapping[str, str], now: datetime) -> bool:
+    return _CERTIFICATE_URL in headers and not is_known(headers[_CERTIFICATE_URL], now)
 
 
 def verify(account: Account, headers: Mapping[str, str], body: bytes, now: datetime) -> list[Notice]:
@@ -77,13 +82,14 @@ def verify(account: Account, headers: Mapping[str, str], body: bytes, now: datet
         raise BadSignature("A PAYPAL-TRANSMISSION header is missing or malformed.") from None
     if abs(age) > MAX_AGE:
         raise BadSignature(f"The transmission time is more than {MAX_AGE.days} days from now.")
-    key, crc = signing_key(account, headers.get("Paypal-Cert-Url", ""), now), zlib.crc32(body)
+    event, crc = _parsed(body), zlib.crc32(body)
+    key = signing_key(account, headers.get(_CERTIFICATE_URL, ""), _text(event.get("id")), now)
     for webhook_id in account.webhook_secrets:
         try:
             key.verify(signature, f"{transmission}|{stamp}|{webhook_id}|{crc}".encode(), PKCS1v15(), SHA256())
         except InvalidSignature:
             continue
-        return [_notice(body)]
+        return [_notice(event, body)]
     raise BadSignature("The signature matches none of this account's webhook ids.")
 
 
@@ -98,12 +104,15 @@ def _resource_id(event: Json) -> str:
     return _text(resource.get("id") or resource.get("dispute_id") or resource.get("order_id"))
 
 
-def _notice(body: bytes) -> Notice:
+def _parsed(body: bytes) -> Json:
     try:
         event = orjson.loads(body)
     except orjson.JSONDecodeError:
-        event = None
-    event = event if isinstance(event, dict) else {}
+        return {}
+    return event if isinstance(event, dict) else {}
+
+
+def _notice(event: Json, body: bytes) -> Notice:
     # With the digest in the key, a forged body cannot pass for a real event and have that taken as a repeat.
     key = f"{_text(event.get('id'))}:{hashlib.sha256(body).hexdigest()[:32]}"
     return Notice(key, _text(event.get("event_type"), _TYPE), _resource_id(event), None, body)

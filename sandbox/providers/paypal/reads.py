@@ -2,8 +2,11 @@
 
 from bisect import bisect_left
 from datetime import datetime
+from itertools import islice
 from operator import attrgetter
 from urllib.parse import parse_qsl
+
+import orjson
 
 from sandbox.providers.calls import Call, Reply
 from sandbox.providers.clock import DAY_SECONDS
@@ -21,6 +24,15 @@ def resource(collection: str, account: SettlingAccount, call: Call) -> Reply:
 
 def event(account: SettlingAccount, call: Call) -> Reply:
     return Reply(200, in_path(account.events, call))
+
+
+def events(account: SettlingAccount, call: Call) -> Reply:
+    """The newest come first."""
+    size = dict(parse_qsl(call.query)).get("page_size", "10")
+    if not size.isdecimal():
+        raise invalid("INVALID_PARAMETER_SYNTAX")
+    shown = [orjson.Fragment(body) for body in islice(reversed(account.events.values()), int(size))]
+    return Reply.json({"events": shown, "count": len(shown)})
 
 
 def disputes(account: SettlingAccount, call: Call) -> Reply:
