@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from django.conf import settings
+from django.db import transaction
 from django.db.models import F
 
 from core import db
@@ -20,11 +21,11 @@ from core.money import format_money
 from core.outbox import faults
 from core.outbox.handlers import Call, Handler, back_off
 from core.outbox.queue import Claimed, NewJob
-from payments import accounts, measures, store, tags
+from payments import accounts, measures, outages, store, tags
 from payments.accounts import Gateway
 from payments.models import Kind, Operation
 from payments.providers.base import Request
-from payments.providers.facts import About, Fact
+from payments.providers.facts import About, Code, Fact
 from payments.providers.transport import Line, NoAnswer, NotRun, ProviderError
 from payments.rules import adoption, conflicts, references, schedule
 from payments.rules.dossier import Dossier, Source
@@ -49,6 +50,8 @@ class Answer(NamedTuple):
     milliseconds: int
     # Of the last reply, which is not kept. It shows whether a resend, or the provider's own log, has the same one.
     digest: str
+    # Of a preparation: the id of what it made at the provider.
+    reference: str = ""
 
 
 def request_for(dossier: Dossier, operation: Operation) -> Request:
@@ -62,13 +65,15 @@ def request_for(dossier: Dossier, operation: Operation) -> Request:
         attempt_tag=tags.tag_of(attempt.id),
         amount=operation.amount,
         currency=operation.currency,
-        automatic_capture=dossier.payment.automatic_capture,
+        automatic_capture=dossier.charges_at_once(attempt),
         given=operation.given,
         created_at=operation.created_at,
+        revision=operation.revision,
         reference=operation.provider_reference,
         attempt_reference="" if by_tag else attempt.provider_reference,
         attempt_alias=attempt.alias,
         capture_reference=dossier.get(operation.parent_id).provider_reference if operation.parent_id else "",
+        prepared=operation.prepared,
         authenticating=authentication is not None and not authentication.unsent,
         payment_id=operation.payment_id,
         order=dossier.payment.order,
@@ -86,9 +91,13 @@ async def _ask(gateway: Gateway, request: Request, step: Step, payment_id: str, 
     line, began = Line(), time.monotonic()
     facts: Sequence[Fact] = ()
     error: ProviderError | None = None
+    reference = ""
     try:
-        found = await ask(line, gateway.account, request)
-        facts = [fact if fact.tag else replace(fact, tag=_tag_for(fact, request, step)) for fact in found]
+        if step is Step.PREPARE:
+            reference = await gateway.adapter.prepare(line, gateway.account, request)
+        else:
+            found = await ask(line, gateway.account, request)
+            facts = [fact if fact.tag else replace(fact, tag=_tag_for(fact, request, step)) for fact in found]
     except ProviderError as caught:
         error = caught
     except Exception as caught:
@@ -97,7 +106,9 @@ async def _ask(gateway: Gateway, request: Request, step: Step, payment_id: str, 
     seconds = time.monotonic() - began
     measures.called(gateway, request, payment_id, step, error, line.last_status, seconds)
     digest = hashlib.sha256(line.last_body).hexdigest()[:16] if line.last_body else ""
-    return Answer(payment_id, step, try_number, facts, error, line.last_status, int(seconds * 1000), digest)
+    return Answer(
+        payment_id, step, try_number, facts, error, line.last_status, int(seconds * 1000), digest, reference
+    )
 
 
 def _tag_for(fact: Fact, request: Request, step: Step) -> str:
@@ -107,12 +118,27 @@ def _tag_for(fact: Fact, request: Request, step: Step) -> str:
 
 
 def _in_words(fact: Fact) -> str:
-    figure = f" for {format_money(fact.amount, fact.currency)}" if fact.amount and fact.currency else ""
+    figure = (
+        f" for {format_money(fact.amount, fact.currency)}"
+        if fact.amount is not None and fact.currency
+        else ""
+    )
     return f"{fact.about} {fact.outcome}{figure}"
 
 
+def _without_inconclusive_refusals(operation: Operation, answer: Answer) -> Answer:
+    """Decided when the answer is stored, since another worker may have sent the operation meanwhile."""
+    refusals = [fact for fact in answer.facts if fact.only_this_try]
+    if not refusals or schedule.is_only_try(operation, answer.try_number):
+        return answer
+    why = f"refused ({refusals[0].detail}), which says nothing about an earlier try"
+    facts = [fact for fact in answer.facts if not fact.only_this_try]
+    return answer._replace(facts=facts, error=NotRun(why, status=answer.http_status))
+
+
 def _take(dossier: Dossier, operation: Operation, answer: Answer) -> None:
-    result = str(answer.error or ", ".join(map(_in_words, answer.facts)) or "nothing found")
+    nothing = "ready to send" if answer.step is Step.PREPARE else "nothing found"
+    result = str(answer.error or ", ".join(map(_in_words, answer.facts)) or nothing)
     entry = {
         "at": dossier.now.isoformat(),
         "step": answer.step,
@@ -130,18 +156,32 @@ def _take(dossier: Dossier, operation: Operation, answer: Answer) -> None:
     operation.calls = [*kept, entry]
     for fact in answer.facts:
         decide(dossier, fact, Source.RESPONSE if answer.step is Step.SEND else Source.LOOK_UP)
+    _report_refused_credentials(dossier, operation, answer)
+
+
+def _report_refused_credentials(dossier: Dossier, operation: Operation, answer: Answer) -> None:
     if answer.error and answer.error.status in (401, 403):
-        dossier.open_case(
-            f"credentials:{operation.account_id}",
-            operation,
-            subject=operation.account_id,
-            reason=Reason.TECHNICAL_ERROR,
-            summary="The provider refuses this account's credentials. Its calls wait, and go on once they are fixed.",
-            error=f"The provider answers {answer.error}",
-            amount=None,
-            currency="",
-            recurs=True,
+        summary = (
+            "The provider refuses this account's credentials. Its calls wait, and go on once they are fixed."
         )
+        error = str(answer.error)
+    elif answer.http_status == 403 and operation.failure_code == Code.PROVIDER_REFUSED:
+        summary = f"The provider did not permit this account to {operation.kind}, so that operation failed. "
+        summary += "Check the credentials' permissions and the account's features."
+        error = f"HTTP 403 ({operation.failure_detail})"
+    else:
+        return
+    dossier.open_case(
+        f"credentials:{operation.account_id}",
+        operation,
+        subject=operation.account_id,
+        reason=Reason.TECHNICAL_ERROR,
+        summary=summary,
+        error=f"The provider answers {error}",
+        amount=None,
+        currency="",
+        recurs=True,
+    )
 
 
 @contextmanager
@@ -174,10 +214,20 @@ class _OperationHandler(Handler):
 
     def finish(self, results: Sequence[tuple[Claimed, Answer]]) -> None:
         jobs, payment_ids = [job for job, _ in results], [answer.payment_id for _, answer in results]
+        failed, answered = set(), set()
         with _operations_of(jobs, payment_ids) as operations:
             for (job, answer), (dossier, operation) in zip(results, operations, strict=True):
+                # A resend may only have fetched an old error again, so it tells nothing of the account today.
+                if answer.step is not Step.LOOK_UP and schedule.is_only_try(operation, answer.try_number):
+                    if answer.error and answer.error.suggests_outage:
+                        failed.add(operation.account_id)
+                    elif not answer.error and answer.step is Step.SEND:
+                        answered.add(operation.account_id)
+                answer = _without_inconclusive_refusals(operation, answer)
                 _take(dossier, operation, answer)
                 self.conclude(job, dossier, operation, answer)
+        # After the commit, so that no worker waits for another on the account's row.
+        transaction.on_commit(partial(outages.record, failed=failed, answered=answered), robust=True)
 
     def job_for(self, subject: str) -> NewJob:
         return NewJob(self.lane, self.kind, subject, Operation.objects.get(id=subject).account_id)
@@ -213,6 +263,9 @@ class Send(_OperationHandler):
                 else:
                     schedule.unanswered(operation)
             retry_waiting(dossier)
+        elif operation.unsent and (answer.error is None or answer.error.status == 404):
+            with settling(dossier):
+                schedule.checked(dossier, operation, answer.reference)
         _plan(job, dossier, operation, answer.error)
 
 

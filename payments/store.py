@@ -20,10 +20,10 @@ from core.outbox.queue import NewJob
 from core.recent import recent
 from ledger.holds import set_holds
 from ledger.posting import post
-from payments import accounts, measures
+from payments import accounts, measures, outages
 from payments.events.publish import publish
 from payments.models import Kind, Operation, Payment
-from payments.orders import closed_beside, has_order, lock_holder, rivals_of
+from payments.orders import closed_beside, has_order, holder_of, lock_holder, rivals_of
 from payments.rules import money, schedule
 from payments.rules.dossier import Dossier, Provider
 from payments.rules.settle import settling
@@ -53,6 +53,7 @@ OPERATIONS = db.Table(
         "amount",
         "currency",
         "given",
+        "revision",
         "created_at",
     ),
 )
@@ -66,7 +67,7 @@ UNHURRIED = timedelta(hours=6)
 @recent
 def provider_of(account_id: str) -> Provider:
     gateway = accounts.get_gateway(account_id)
-    return Provider(gateway.adapter.name, gateway.capabilities)
+    return Provider(gateway.adapter.name, gateway.capabilities, account_id in outages.failing_accounts())
 
 
 def read(payment_ids: Collection[str]) -> list[Dossier]:
@@ -137,6 +138,8 @@ def _pass_orders_on(loaded: Sequence["_Loaded"]) -> None:
             # The holder may be closing now, blind to this money. With its lock, one of the two sees the other.
             lock_holder(each.dossier.payment)
             offer_order(each.dossier.payment.id)
+        if _waits_for_order(each.dossier) != each.waited_for_order:
+            _warn_holder(each.dossier.payment)
     freed = [
         each.dossier.payment for each in loaded if each.had_order and not has_order(each.dossier.payment)
     ]
@@ -145,6 +148,16 @@ def _pass_orders_on(loaded: Sequence["_Loaded"]) -> None:
             if money.may_owe_buyer(other):
                 # One at a time, so that each sees whether the last has taken the order.
                 offer_order(other.payment.id)
+
+
+def _warn_holder(payment: Payment) -> None:
+    """The payment that has the order takes no money while a closed one may hold the buyer's."""
+    holders = list(holder_of(payment.merchant_id, payment.order).values_list("id", flat=True))
+    with changing(holders) as dossiers:
+        for holder in dossiers.values():
+            with settling(holder):
+                others = read(closed_beside([holder.payment]))
+                holder.payment.order_in_doubt = any(map(money.may_owe_buyer, others))
 
 
 def _waits_for_order(dossier: Dossier) -> bool:
@@ -188,7 +201,8 @@ def _note_taken_orders(dossiers: dict[str, Dossier]) -> None:
 
 
 def send_job(dossier: Dossier, operation: Operation) -> NewJob:
-    if operation.kind in (Kind.AUTHORIZE, Kind.AUTHENTICATE):
+    buyer_waits = operation.kind == Kind.CAPTURE and dossier.payment.automatic_capture
+    if buyer_waits or operation.kind in (Kind.AUTHORIZE, Kind.AUTHENTICATE):
         rank = queue.ahead_of_backlog(dossier.now)
     else:
         hold_ends = dossier.payment.capture_before if operation.kind == Kind.CAPTURE else None
@@ -229,6 +243,8 @@ def _save(loaded: Sequence[_Loaded], jobs_in_hand: Collection[str]) -> None:
                 added.append(operation)
             elif vars(operation) != was:
                 changed.append(operation)
+                if operation.long_unknown != was["long_unknown"]:
+                    jobs.append(outages.list_unanswered_job(operation.account_id))
             if not operation.is_open:
                 if was and was["resolved_at"] is None:
                     settled.append(queue.job_id(SEND, operation.id))

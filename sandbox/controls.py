@@ -124,8 +124,8 @@ class SandboxAccount:
     ) -> None:
         """Strike one kind of call, or any: once, or `times` times, or with a `probability` until cleared.
 
-        Names: request_lost, response_lost, slow, non_json, 401, 429, 503, 500, 500_after_effect,
-        slow_processing, decline, pending. Calls: authorize, capture, cancel, refund, read, search.
+        Names: request_lost, response_lost, slow, non_json, 400, 401, 403, 429, 503, 500,
+        500_after_effect, slow_processing, decline, pending. Calls: authorize, capture, cancel, refund, read, search.
         `slow` takes effect at once and answers `seconds` later; `slow_processing` waits first.
         """
         if probability is None:

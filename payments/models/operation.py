@@ -42,6 +42,8 @@ class Status(models.TextChoices):
 
 _OPEN = [Status.PENDING, Status.UNKNOWN]
 OPEN = Q(status__in=_OPEN)
+# Raise it whenever the body or the steps of a request change, and keep the old ones for older operations.
+REVISION = 2
 
 
 class Operation(Busy):
@@ -60,6 +62,9 @@ class Operation(Busy):
     currency = KeyField()
     given = models.JSONField(default=dict, help_text="What the caller sent.")
     created_at = models.DateTimeField()
+    revision = models.SmallIntegerField(
+        default=REVISION, db_default=1, help_text="Fixes its request's body and steps across upgrades."
+    )
 
     origin = KeyField(choices=Origin)
     actor = KeyField()
@@ -69,9 +74,24 @@ class Operation(Busy):
     status = FSMField(choices=Status, default=Status.PENDING.value, protected=True)
     queued = models.BooleanField(default=False, help_text="An attempt that waits for the last one to end.")
     tries = models.IntegerField(default=0)
+    checked_at = models.DateTimeField(null=True, help_text="When a harmless call cleared its first send.")
+    prepared = models.BooleanField(
+        default=False,
+        db_default=False,
+        help_text="An attempt that was created first, and is confirmed second.",
+    )
     first_sent_at = models.DateTimeField(null=True, help_text="Empty proves that nothing was ever sent.")
     accepted_at = models.DateTimeField(null=True, help_text="The provider has it, and a result will follow.")
     resolved_at = models.DateTimeField(null=True)
+    long_unknown = models.BooleanField(
+        default=False, db_default=False, help_text="It is listed in its account's case of unanswered calls."
+    )
+    given_up_as = KeyField(
+        blank=True,
+        default="",
+        db_default="",
+        help_text="Of an attempt that we cancel because it cannot pay: the payment's failure code afterwards.",
+    )
     provider_reference = KeyField(blank=True)
     alias = KeyField(blank=True, help_text="The provider's second id for it.")
     stray_amount = models.BigIntegerField(default=0, help_text="The part that is booked to suspense.")

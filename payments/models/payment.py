@@ -58,6 +58,11 @@ class Payment(Busy):
     keeps_order = models.BooleanField(
         default=False, help_text="Though closed, it may hold the buyer's money, so no other may charge them."
     )
+    order_in_doubt = models.BooleanField(
+        default=False,
+        db_default=False,
+        help_text="An earlier payment of its order may hold the buyer's money, so this one takes none.",
+    )
     disputes = models.JSONField(default=dict, help_text="By the provider's reference.")
     waiting = models.JSONField(default=list, help_text="Facts that came too early.")
 

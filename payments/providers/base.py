@@ -51,7 +51,11 @@ class Capabilities:
     # The provider may make good a failed refund unasked, so its amount stays reserved until it is released.
     repairs_refunds: bool = False
     # An automatic capture is reported only as its authorization, in words that fit a mere hold as well.
+    # So where the method allows it, we ask for a hold and then capture it ourselves.
     captures_unannounced: bool = False
+    # A 500 is kept under its key, so a call that meets an outage can never be resent. While the account is
+    # failing, `Adapter.prepare` therefore goes before each first send.
+    replays_errors: bool = False
     # Set where the account's movements can be listed through the API.
     activity: Activity | None = None
     # How far back `Adapter.list_history` reaches, where the provider can list what we asked of it.
@@ -68,16 +72,21 @@ class Request(NamedTuple):
     attempt_tag: str
     amount: int
     currency: str
+    # The provider is asked to take the money with the authorization.
     automatic_capture: bool
     # What the caller sent. Authorize: `payment_method`, `payment_method_type`, `provider_options` and
     # `return_url`. Authenticate: `details`, which is empty when an APPROVED fact caused it. Refund: `reason`.
     given: Mapping[str, Any]
     created_at: datetime
+    # Which body to send. An operation that an older release made keeps that release's.
+    revision: int = 2
     # The provider's ids, each empty until it is known.
     reference: str = ""
     attempt_reference: str = ""
     attempt_alias: str = ""
     capture_reference: str = ""
+    # Of an attempt: `Adapter.prepare` made it at the provider, and it only needs confirming.
+    prepared: bool = False
     # Of a cancel: an authentication was sent and has no answer yet, so money may still be taken.
     authenticating: bool = False
     # For a provider with a `history` to keep, so that it can come back in a Trace.
@@ -185,8 +194,16 @@ class Adapter(ABC):
         """Make the call and return what its reply proves. A fact with no tag is given the request's.
 
         Raise NotRun only when this try cannot have had an effect. Any other exception, like a reply
-        that settles nothing, leaves the operation unknown.
+        that settles nothing, leaves the operation unknown. Mark a failure `only_this_try` unless it is a
+        known decline, a replay of the first answer, or the result of a read.
         """
+
+    async def prepare(self, line: Line, account: Account, request: Request) -> str:
+        """Make a call that moves no money and can be repeated freely, to show that the provider works.
+
+        For an attempt it may create the provider's object, and then returns its id. Raises ProviderError.
+        """
+        raise NotImplementedError
 
     async def look_up(self, line: Line, account: Account, request: Request) -> Sequence[Fact]:
         """Read the current state, and change nothing. Finding nothing proves nothing."""

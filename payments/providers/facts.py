@@ -34,6 +34,8 @@ class Outcome(StrEnum):
     APPROVED = "approved"
     # Of an authorization: the provider ended the hold or the challenge. An amount says how much was left.
     EXPIRED = "expired"
+    # Of an authorization: no resend will move it, and the provider has not ruled it out. Only a cancel can.
+    STUCK = "stuck"
 
     # Of a capture or refund: it ended up undone, perhaps after a success that we have yet to hear of.
     REVERSED = "reversed"
@@ -102,6 +104,8 @@ class Fact:
     part: str = ""
     # The source could not have carried the operation's own tag, so its absence does not mean "not ours".
     anonymous: bool = False
+    # A refusal that says nothing about an earlier try. It counts only if this was the operation's only one.
+    only_this_try: bool = False
 
     def check(self) -> None:
         """Raises ValueError if a payload of an unforeseen shape has left something here that cannot be stored."""
@@ -113,7 +117,9 @@ class Fact:
             raise ValueError("an amount is out of range")
 
     def to_json(self) -> dict[str, Any]:
-        return orjson.loads(orjson.dumps({name: value for name, value in asdict(self).items() if value}))
+        """Without the fields that say nothing. A 0 says something."""
+        said = {name: value for name, value in asdict(self).items() if value or type(value) is int}
+        return orjson.loads(orjson.dumps(said))
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Fact":

@@ -22,6 +22,11 @@ class ProviderError(Exception):
         self.status = status
         self.overloaded = overloaded
 
+    @property
+    def suggests_outage(self) -> bool:
+        """A 5xx, a time-out or a refused connection."""
+        return self.status >= 500 or (self.overloaded and not self.status)
+
 
 class NotRun(ProviderError):
     """This try had no effect. That says nothing about an earlier one."""
@@ -29,6 +34,21 @@ class NotRun(ProviderError):
 
 class NoAnswer(ProviderError):
     """This try may have taken effect."""
+
+
+class Forbidden(NotRun):
+    """A request to move money was answered 403. Its reply may say whether that is for good."""
+
+    def __init__(self, reply: "Reply") -> None:
+        super().__init__("HTTP 403", status=403)
+        self._reply = reply
+
+    def body(self) -> dict[str, Any]:
+        """Empty if it is not JSON, as a proxy's page is not."""
+        try:
+            return self._reply.json()
+        except NoAnswer:
+            return {}
 
 
 class Reply(NamedTuple):
@@ -92,8 +112,11 @@ class Line:
             ) from None
         self.last_status = status = reply.status
         self.last_body = reply.body
+        if status == 403 and acts and not self._may_have_acted:
+            raise Forbidden(reply)
         if status in (401, 403, 429):
-            raise not_run(f"HTTP {status}", status=status, overloaded=True)
+            # A 403 may be about one token or one feature, and must not slow the account's other calls.
+            raise not_run(f"HTTP {status}", status=status, overloaded=status != 403)
         self._may_have_acted |= acts
         if status == 408 or status > 500 or (status == 500 and not with_500):
             raise no_answer(f"HTTP {status}", status=status, overloaded=status > 500)

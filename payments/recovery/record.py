@@ -86,8 +86,7 @@ def _findings(payment_id: str, seen: _Seen) -> Iterator[Finding]:
         if accounts.find_gateway(account_id) is None:
             raise ValueError(f"this database has no account {account_id}")
         attempt = operation if operation["kind"] == Kind.AUTHORIZE else attempt
-        # An automatic capture is no request of its own.
-        implied = operation["kind"] == Kind.CAPTURE and payment["capture"] == "automatic"
+        implied = payment["capture"] == "automatic" and _came_with_authorization(operation, account_id)
         traced = operation if operation["origin"] in _ASKED and not implied else attempt
         trace = Trace(
             tag=tags.tag_of(traced["id"]),
@@ -104,6 +103,16 @@ def _findings(payment_id: str, seen: _Seen) -> Iterator[Finding]:
             metadata=payment["metadata"],
         )
         yield Finding(account_id, _facts(payment, operation, trace), trace)
+
+
+def _came_with_authorization(operation: Json, account_id: str) -> bool:
+    """Whether an automatic payment's operation is a capture that was no request of its own."""
+    if operation["kind"] != Kind.CAPTURE:
+        return False
+    if not accounts.get_gateway(account_id).capabilities.captures_unannounced:
+        return True
+    # A capture that we sent succeeds under a reference of its own.
+    return operation["status"] == Operation.Status.SUCCEEDED and not operation["provider_reference"]
 
 
 def _as_restored(payment_id: str) -> Json:

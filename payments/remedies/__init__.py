@@ -5,8 +5,10 @@ and effects.py hold the remedies, and steps.py tells what is already done.
 """
 
 from core import remedies
+from core.outbox import handlers
 from core.steps import SOURCES
-from payments.remedies import aftermath, conflicts, effects, strays, unknowns
+from payments import outages
+from payments.remedies import aftermath, conflicts, effects, strays, unanswered, unknowns
 from payments.remedies.steps import steps_of_payment
 
 
@@ -14,6 +16,7 @@ def register() -> None:
     remedies.register(
         unknowns.AskProvider(),
         unknowns.SettleUnknown(),
+        unanswered.FailUnanswered(),
         unknowns.CorrectReference(),
         unknowns.DismissReference(),
         unknowns.ConfirmExpired(),
@@ -36,4 +39,5 @@ def register() -> None:
         effects.Resend(),
         effects.DismissEffect(),
     )
-    SOURCES.append(steps_of_payment)
+    handlers.register(outages.ListUnanswered())
+    SOURCES.extend([steps_of_payment, unanswered.steps_of_unanswered])

@@ -14,7 +14,7 @@ from payments.models import Kind, Operation, Origin
 from payments.orders import rivals_of
 from payments.providers.base import Unsupported
 from payments.remedies.rehearsal import OnPayment, Repair, dossier_of, kind_of, subject_of
-from payments.remedies.unknowns import evidence_field
+from payments.remedies.unknowns import evidence_field, waits_for_release
 from payments.rules import money, repairs
 from payments.rules.dossier import Dossier
 
@@ -139,7 +139,7 @@ class DismissHold(OnPayment, Dismiss):
     reasons = (Reason.STRAY_MONEY,)
 
     def applies(self, case: Case) -> bool:
-        return kind_of(case) == "uncanceled"
+        return kind_of(case) == "uncanceled" and not waits_for_release(case)
 
     def warnings(self, case: Case) -> list[str]:
         if not may_be_held(case):

@@ -74,7 +74,7 @@ class AskProvider(OnPayment):
     )
 
     def applies(self, case: Case) -> bool:
-        return dossier_of(case).capabilities(subject_of(case)).look_up
+        return bool(case.payment_id) and dossier_of(case).capabilities(subject_of(case)).look_up
 
     def preview(self, case: Case, inputs: Inputs) -> Preview:
         return Preview(
@@ -175,16 +175,26 @@ class DismissReference(OnPayment, Dismiss):
         return ["If it is wrong, whatever is sent under it fails until a notice or a report corrects it."]
 
 
+def waits_for_release(case: Case) -> bool:
+    """Whether a payment stays processing until the provider lets go of a hold that it refused to cancel."""
+    if kind_of(case) != "uncanceled":
+        return False
+    dossier = dossier_of(case)
+    attempt = dossier.get(subject_of(case).attempt_id)
+    return attempt is dossier.attempt and dossier.holds_first(attempt) and dossier.payment.processing
+
+
 class ConfirmExpired(Repair):
     name = "confirm_expired"
     label = "Confirm that the hold is gone"
     hint = "The provider shows the authorization as expired or released."
     done = "The hold was confirmed as expired."
-    reasons = (Reason.UNRESOLVED_UNKNOWN,)
+    reasons = (Reason.UNRESOLVED_UNKNOWN, Reason.STRAY_MONEY)
 
     def applies(self, case: Case) -> bool:
         # Not while a capture is unanswered: settling that closes this case too.
-        return kind_of(case) == "expired" and self.repair(copy_of(case), case, {}) is Verdict.APPLIED
+        waits = kind_of(case) == "expired" or waits_for_release(case)
+        return waits and self.repair(copy_of(case), case, {}) is Verdict.APPLIED
 
     def fields(self, case: Case) -> dict[str, forms.Field]:
         return {"evidence": evidence_field()}

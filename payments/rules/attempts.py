@@ -3,7 +3,7 @@
 from core.cases import Reason
 from payments.models import EventType, Kind, Operation, Origin
 from payments.providers.facts import Code, Fact, Outcome
-from payments.rules import conflicts
+from payments.rules import conflicts, outcomes
 from payments.rules.dossier import Dossier, Source, Verdict
 
 # A provider that answers each completion with "approved" again must not keep us calling for ever.
@@ -33,6 +33,9 @@ def authorization(
             return _ended(dossier, attempt, fact, source, Code.EXPIRED)
     if not attempt.is_open:
         return Verdict.OLD_NEWS
+    if fact.outcome is Outcome.STUCK:
+        outcomes.give_up(dossier, attempt, Code.PROCESSING_ERROR)
+        return Verdict.APPLIED
     verdict = accept(dossier, attempt)
     # Only a reply or a read is sure to be newer than the challenge that we already show.
     fresh = source is Source.LOOK_UP or (own is not None and own.kind == Kind.AUTHENTICATE)
@@ -75,7 +78,7 @@ def _authorized(dossier: Dossier, attempt: Operation, fact: Fact, source: Source
         # A hold for another amount cannot pay this order.
         attempt.fail(dossier.now, Code.AMOUNT_MISMATCH)
         return _cancel_stray_hold(dossier, attempt)
-    if fact.capture_before or not payment.capture_before:
+    if (fact.capture_before or not payment.capture_before) and not dossier.holds_first(attempt):
         payment.capture_before = fact.capture_before or dossier.now + dossier.capabilities(attempt).hold
     if attempt.succeeded:
         return Verdict.OLD_NEWS
@@ -189,8 +192,7 @@ def _ended(dossier: Dossier, attempt: Operation, fact: Fact, source: Source, cod
     if only_the_rest or (capture and _may_have_taken_money(capture, attempt, source)):
         return Verdict.WAITING
     if capture:
-        capture.fail(dossier.now, code)
-        dossier.tell(EventType.CAPTURE_FAILED, capture)
+        outcomes.refuse(dossier, capture, code)
     cancel = dossier.open_on(attempt, Kind.CANCEL)
     if cancel is None and attempt.failed:
         return Verdict.OLD_NEWS
@@ -213,4 +215,4 @@ def end_attempt(dossier: Dossier, attempt: Operation, cancel: Operation, code: C
     if not attempt.failed:
         attempt.note(ended=code)
     if attempt.is_open:
-        attempt.fail(dossier.now, code)
+        attempt.fail(dossier.now, attempt.given_up_as or code)

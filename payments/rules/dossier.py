@@ -42,6 +42,7 @@ class Provider(NamedTuple):
 
     name: str
     capabilities: Capabilities
+    failing: bool = False
 
 
 class News(NamedTuple):
@@ -150,6 +151,18 @@ class Dossier:
 
     def capabilities(self, operation: Operation) -> Capabilities:
         return self.provider_of(operation.account_id).capabilities
+
+    def holds_first(self, attempt: Operation) -> bool:
+        """Whether an automatic payment is held and then captured by us, to get the provider's word on it."""
+        if not self.payment.automatic_capture or attempt.origin == Origin.PROVIDER or attempt.revision < 2:
+            return False
+        capabilities = self.capabilities(attempt)
+        method = capabilities.methods.get(attempt.given.get("payment_method_type", ""))
+        return capabilities.captures_unannounced and method is not None and method.delayed_capture
+
+    def charges_at_once(self, attempt: Operation) -> bool:
+        """Whether the provider is asked to take the money with the authorization."""
+        return self.payment.automatic_capture and not self.holds_first(attempt)
 
     def add(self, kind: Kind, origin: Origin, attempt: Operation | None, **fields: Any) -> Operation:
         """A new operation on an attempt or, with none, a new attempt."""

@@ -90,11 +90,7 @@ def _decide(dossier: Dossier, fact: Fact, source: Source) -> Verdict:
 def _as_capture_if_implied(dossier: Dossier, attempt: Operation, fact: Fact) -> Fact:
     """Our own record says whether we asked for the money at once, so no word of the provider's has to."""
     authorized = fact.about is About.AUTHORIZE and fact.outcome is Outcome.SUCCEEDED
-    if (
-        authorized
-        and dossier.payment.automatic_capture
-        and dossier.capabilities(attempt).captures_unannounced
-    ):
+    if authorized and dossier.charges_at_once(attempt) and dossier.capabilities(attempt).captures_unannounced:
         return replace(fact, about=About.CAPTURE)
     return fact
 

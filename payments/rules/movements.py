@@ -20,6 +20,8 @@ def movement(
         return reversals.check_last_word(
             dossier, operation, fact, reversals.restore(dossier, operation, fact)
         )
+    if fact.amount == 0 and (operation is None or fact.outcome is Outcome.REVERSED):
+        return _nothing_moved(dossier, attempt, operation, fact, source)
     if operation is None:
         if fact.about is About.CAPTURE:
             found = _unknown_capture(dossier, attempt, fact, source)
@@ -47,6 +49,20 @@ def movement(
     raise ValueError(f"a {fact.about} cannot be {fact.outcome}")
 
 
+def _nothing_moved(
+    dossier: Dossier, attempt: Operation, operation: Operation | None, fact: Fact, source: Source
+) -> Verdict:
+    """A figure of 0 books nothing. It is a conflict wherever we expected money to move."""
+    if operation:
+        return conflicts.amount_conflict(dossier, operation, fact)
+    if fact.about is not About.CAPTURE or not (attempt.is_open and dossier.charges_at_once(attempt)):
+        return Verdict.OLD_NEWS
+    verdict = conflicts.amount_conflict(dossier, attempt, fact)
+    if source.confirms and fact.outcome is not Outcome.PENDING:
+        return attempts.declined(dossier, attempt, replace(fact, code=Code.AMOUNT_MISMATCH), source)
+    return verdict
+
+
 def _unknown_capture(dossier: Dossier, attempt: Operation, fact: Fact, source: Source) -> Operation | Verdict:
     """A capture that we did not send by itself: an automatic one, or one made in the dashboard."""
     automatic = dossier.payment.automatic_capture and attempt.origin != Origin.PROVIDER
@@ -54,7 +70,8 @@ def _unknown_capture(dossier: Dossier, attempt: Operation, fact: Fact, source: S
     if fact.outcome is Outcome.PENDING:
         return attempts.accept(dossier, attempt)
     if fact.outcome is Outcome.FAILED:
-        return attempts.declined(dossier, attempt, fact, source) if automatic else Verdict.OLD_NEWS
+        declined = automatic and dossier.charges_at_once(attempt)
+        return attempts.declined(dossier, attempt, fact, source) if declined else Verdict.OLD_NEWS
     if attempt is dossier.attempt and dossier.payment.status == dossier.payment.Status.FAILED:
         known = attempt.notes.get("conflicts")
         verdict = conflicts.contradiction(dossier, attempt, fact)
@@ -117,6 +134,10 @@ def _succeeded(dossier: Dossier, operation: Operation, fact: Fact, source: Sourc
     )
     if not source.confirms:
         return verdict
+    if fact.amount == 0:
+        if operation.is_open:
+            outcomes.refuse(dossier, operation, Code.AMOUNT_MISMATCH)
+        return Verdict.APPLIED
     if operation.is_open:
         operation.fail(dossier.now, Code.AMOUNT_MISMATCH)
     amount, currency = conflicts.figure_of(fact, operation)

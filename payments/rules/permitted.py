@@ -9,13 +9,18 @@ Status = Payment.Status
 MAY_HAVE_PAID = "An earlier attempt may have taken the buyer's money. An operator must settle that first."
 
 
+def may_have_paid(dossier: Dossier) -> bool:
+    """The buyer may have paid for this order already, so nothing may charge them for it now."""
+    return dossier.payment.order_in_doubt or money.may_owe_buyer(dossier)
+
+
 def why_not_attempt(dossier: Dossier) -> str:
     payment = dossier.payment
     if payment.status not in (Status.FAILED, Status.REQUIRES_ACTION):
         return "A new attempt needs a payment that has failed or waits on the buyer."
     if payment.processing:
         return "The last attempt may still succeed. Wait for its result."
-    return MAY_HAVE_PAID if money.may_owe_buyer(dossier) else ""
+    return MAY_HAVE_PAID if may_have_paid(dossier) else ""
 
 
 def why_not_capture(dossier: Dossier) -> str:
@@ -28,7 +33,7 @@ def why_not_capture(dossier: Dossier) -> str:
         return f"A {rival.kind} is already under way."
     if payment.capture_before and payment.capture_before <= dossier.now:
         return "The authorization has run out."
-    return ""
+    return MAY_HAVE_PAID if may_have_paid(dossier) else ""
 
 
 def why_not_cancel(dossier: Dossier) -> str:

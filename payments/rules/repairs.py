@@ -51,7 +51,7 @@ def settle(dossier: Dossier, operation: Operation, tag: str, *, succeeded: bool,
         if operation.kind != Kind.AUTHORIZE:
             fact = replace(fact, reference=reference)
         else:
-            about = About.CAPTURE if dossier.payment.automatic_capture else About.AUTHORIZE
+            about = About.CAPTURE if dossier.charges_at_once(operation) else About.AUTHORIZE
             fact = replace(fact, about=about, attempt_reference=reference)
     decide(dossier, fact, Source.OPERATOR)
     if typed and operation.succeeded and reference:

@@ -10,7 +10,7 @@ from core.cases import Reason
 from core.outbox.handlers import back_off
 from payments.models import EventType, Kind, Operation, Origin, Payment
 from payments.providers.facts import About, Code
-from payments.rules import attempts, conflicts, money, outcomes
+from payments.rules import attempts, conflicts, money, outcomes, permitted
 from payments.rules.dossier import Dossier
 from payments.rules.settle import settling
 
@@ -29,9 +29,16 @@ EXPIRY_WARNING = timedelta(hours=24)
 # A provider releases a hold a little after its deadline, and then tells us.
 EXPIRY_GRACE = timedelta(hours=1)
 WAITING_LIMIT = timedelta(hours=1)
+# A call that has been unknown this long is listed in its account's case.
+LONG_UNKNOWN = timedelta(minutes=15)
+# A refund that has looked unsent this long may come from a restored backup, so it is looked up first.
+LONG_UNSENT = timedelta(minutes=5)
+# How long a harmless call that worked clears the way for a first send.
+CHECK_HOLDS = timedelta(minutes=1)
 
 
 class Step(StrEnum):
+    PREPARE = "prepare"
     SEND = "send"
     LOOK_UP = "look_up"
 
@@ -43,6 +50,8 @@ def is_blocked(dossier: Dossier, operation: Operation) -> bool:
     attempt = dossier.get(operation.attempt_id)
     if operation.kind == Kind.CANCEL:
         return not (attempt.provider_reference or dossier.capabilities(operation).cancel_by_tag)
+    if operation.kind in (Kind.AUTHENTICATE, Kind.CAPTURE) and permitted.may_have_paid(dossier):
+        return True
     if operation.kind == Kind.AUTHENTICATE:
         return dossier.open_on(attempt, Kind.AUTHENTICATE) is not operation
     return operation.kind == Kind.REFUND and money.disputed(dossier, attempt.id, "open") > 0
@@ -76,11 +85,30 @@ def _first_step(dossier: Dossier, operation: Operation, unsent_limit: timedelta)
         with settling(dossier):
             outcomes.refuse(dossier, operation, Code.NOT_REFUNDABLE)
         return None
+    if check := _check_before_sending(dossier, operation):
+        return check
     if operation.kind == Kind.CANCEL:
         # A resend must repeat the first request, even if the reference has become known meanwhile.
         operation.note(by_tag=not dossier.get(operation.attempt_id).provider_reference)
     operation.first_sent_at = dossier.now
     return Step.SEND
+
+
+def _check_before_sending(dossier: Dossier, operation: Operation) -> Step | None:
+    if operation.checked_at and dossier.now < operation.checked_at + CHECK_HOLDS:
+        return None
+    provider = dossier.provider_of(operation.account_id)
+    is_old_refund = operation.kind == Kind.REFUND and dossier.now >= operation.created_at + LONG_UNSENT
+    if is_old_refund and provider.capabilities.look_up:
+        return Step.LOOK_UP
+    return Step.PREPARE if provider.failing and provider.capabilities.replays_errors else None
+
+
+def checked(dossier: Dossier, operation: Operation, reference: str) -> None:
+    """The call before the first send has worked. With a `reference`, it made the attempt at the provider."""
+    operation.checked_at = dossier.now
+    if reference and not operation.provider_reference:
+        operation.provider_reference, operation.prepared = reference, True
 
 
 def _still_fits(dossier: Dossier, refund: Operation) -> bool:
@@ -96,7 +124,9 @@ def _later_step(dossier: Dossier, operation: Operation, challenge_limit: timedel
     if operation.status == Operation.Status.PENDING and not operation.accepted_at:
         # It was sent, and its worker never came back.
         operation.lose_track()
-    if now >= _deadline(dossier, operation):
+    overdue = now >= _deadline(dossier, operation)
+    operation.long_unknown = not overdue and not operation.accepted_at and now >= _long_unknown_at(operation)
+    if overdue:
         _escalate(dossier, operation)
     elif _may_resend(dossier, operation) and (operation.tries % 2 or not can_look):
         # Resends alternate with look-ups, since a provider may replay an error for as long as it has the key.
@@ -115,6 +145,8 @@ def _may_resend(dossier: Dossier, operation: Operation) -> bool:
     if operation.accepted_at or operation.queued:
         return False
     attempt = dossier.get(operation.attempt_id)
+    if operation.kind not in (Kind.CANCEL, Kind.REFUND) and permitted.may_have_paid(dossier):
+        return False
     if operation.kind in (Kind.AUTHORIZE, Kind.AUTHENTICATE):
         return not dossier.is_given_up(attempt)
     return operation.kind != Kind.REFUND or not money.disputed(dossier, attempt.id, "open")
@@ -126,6 +158,11 @@ def _deadline(dossier: Dossier, operation: Operation) -> datetime:
         return operation.accepted_at + capabilities.result_deadline[about]
     assert operation.first_sent_at
     return operation.first_sent_at + capabilities.key_retention[about] * RETENTION_MARGIN
+
+
+def _long_unknown_at(operation: Operation) -> datetime:
+    assert operation.first_sent_at
+    return operation.first_sent_at + LONG_UNKNOWN
 
 
 def _abandoned_at(dossier: Dossier, attempt: Operation, limit: timedelta) -> datetime | None:
@@ -153,13 +190,18 @@ def _escalate(dossier: Dossier, operation: Operation) -> None:
     )
 
 
-def not_run(operation: Operation, try_number: int) -> None:
-    """A try had no effect. If no other can have had one, nothing was ever sent."""
-    if (
+def is_only_try(operation: Operation, try_number: int) -> bool:
+    """Whether no try but this one can have had an effect."""
+    return (
         operation.status == Operation.Status.PENDING
         and not operation.accepted_at
         and operation.tries == try_number
-    ):
+    )
+
+
+def not_run(operation: Operation, try_number: int) -> None:
+    """A try had no effect. If no other can have had one, nothing was ever sent."""
+    if is_only_try(operation, try_number):
         operation.first_sent_at = None
 
 
@@ -174,8 +216,11 @@ def next_check(dossier: Dossier, operation: Operation, challenge_limit: timedelt
     if not operation.is_open:
         return None
     if operation.unsent:
-        blocked = is_blocked(dossier, operation)
-        return now + (BLOCKED_RECHECK if blocked else back_off(operation.tries, longest=LONGEST_UNSENT_RETRY))
+        if is_blocked(dossier, operation):
+            return now + BLOCKED_RECHECK
+        if operation.checked_at == now:
+            return now
+        return now + back_off(operation.tries, longest=LONGEST_UNSENT_RETRY)
     can_look = dossier.capabilities(operation).look_up and now < operation.created_at + LOOK_UP_FOR
     times = [_abandoned_at(dossier, operation, challenge_limit)]
     if operation.notes.get("overdue"):
@@ -185,6 +230,7 @@ def next_check(dossier: Dossier, operation: Operation, challenge_limit: timedelt
         times += [_deadline(dossier, operation), now + wait if can_look else None]
     else:
         times += [_deadline(dossier, operation), now + back_off(operation.tries, longest=LONGEST_RETRY)]
+        times.append(None if operation.long_unknown else _long_unknown_at(operation))
     return min(filter(None, times), default=None)
 
 

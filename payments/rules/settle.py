@@ -5,9 +5,9 @@ from contextlib import contextmanager
 from typing import Any
 
 from payments.models import EventType, Kind, Operation, Origin, Payment
-from payments.models.payment import Status
+from payments.models.payment import CLOSED, Status
 from payments.providers.facts import Code
-from payments.rules import attempts, money, render, withholding
+from payments.rules import attempts, money, outcomes, permitted, render, withholding
 from payments.rules.dossier import Dossier, EventDraft
 
 _TRANSITIONS = {
@@ -29,6 +29,7 @@ def settling(dossier: Dossier) -> Iterator[None]:
     yield
     _finish_what_needs_no_call(dossier)
     _replace_attempt(dossier)
+    _advance_attempt(dossier)
     _derive(dossier)
     withholding.update(dossier)
     _close_answered_cases(dossier)
@@ -75,17 +76,35 @@ def _replace_attempt(dossier: Dossier) -> None:
         return
     payment, last = dossier.payment, dossier.attempt
     # Money taken for an attempt that had failed is stray, and was settled before this one was accepted.
-    if dossier.captures_on(last) and not last.failed:
+    dead = last.failed or dossier.is_canceled(last)
+    if dossier.captures_on(last) and not dead:
         attempts.fail_unsent(dossier, queued, Code.ALREADY_CAPTURED)
     elif dossier.cancel_wanted(last):
         attempts.fail_unsent(dossier, queued, Code.CANCELED)
-    elif last.failed or dossier.is_canceled(last):
+    elif dead:
         queued.queued = False
         payment.attempt_id, payment.account_id = queued.id, queued.account_id
         payment.capture_before, payment.card_brand, payment.card_last4 = None, "", ""
         payment.start_attempt()
     elif not dossier.open_on(last, Kind.CANCEL):
         attempts.fail_unsent(dossier, queued, Code.PROVIDER_REFUSED)
+
+
+def _advance_attempt(dossier: Dossier) -> None:
+    """Stop an attempt that could charge the buyer a second time, and capture an automatic payment's hold."""
+    attempt = dossier.attempt
+    if attempt.is_open:
+        if attempt.unsent and permitted.may_have_paid(dossier):
+            attempts.fail_unsent(dossier, attempt, Code.ALREADY_CAPTURED)
+        elif "challenged_at" in attempt.notes and permitted.may_have_paid(dossier):
+            # Passing the challenge can charge the buyer with no further call of ours.
+            outcomes.give_up(dossier, attempt, Code.ALREADY_CAPTURED)
+    elif (
+        dossier.holds_first(attempt)
+        and attempt.succeeded
+        and not (dossier.on(attempt, Kind.CAPTURE) or dossier.is_given_up(attempt))
+    ):
+        dossier.add(Kind.CAPTURE, Origin(attempt.origin), attempt).actor = attempt.actor
 
 
 def _derive(dossier: Dossier) -> None:
@@ -97,14 +116,17 @@ def _derive(dossier: Dossier) -> None:
     payment.reversed_amount = totals.reversed
     # A dashboard's refund can take the room that ours had reserved.
     payment.pending_refund_amount = min(money.reserved(dossier), totals.captured - totals.refunded)
-    hold_is_over = totals.captured or status is Status.CANCELED
+    hold_is_over = totals.captured or status in (Status.CANCELED, Status.FAILED)
     payment.released_amount = payment.authorized_amount - totals.captured if hold_is_over else 0
     if hold_is_over:
         payment.capture_before = None
     expired = attempt.notes.get("ended") == Code.EXPIRED
-    payment.failure_code = (
-        attempt.failure_code if status is Status.FAILED else Code.EXPIRED if expired else ""
-    )
+    failure_code = attempt.failure_code or attempt.given_up_as
+    payment.failure_code = failure_code if status is Status.FAILED else Code.EXPIRED if expired else ""
+    if status is Status.AUTHORIZED:
+        # Its cancel was refused, and the hold is the shop's to use.
+        attempt.given_up_as = ""
+    payment.order_in_doubt = payment.order_in_doubt and status not in CLOSED
 
     under_way = [each for each in dossier.operations if each.is_open and not _is_tidying(dossier, each)]
     waits_on_buyer = under_way == [attempt] and not dossier.is_given_up(attempt)
@@ -112,7 +134,8 @@ def _derive(dossier: Dossier) -> None:
     if action and action != payment.next_action:
         dossier.tell(EventType.REQUIRES_ACTION, attempt)
     payment.next_action = action
-    payment.processing = bool(under_way) and not action
+    held_for_capture = attempt.succeeded and status in (Status.CREATED, Status.REQUIRES_ACTION)
+    payment.processing = bool(under_way or held_for_capture) and not action
 
     if status != payment.status:
         transition, news = _TRANSITIONS[status]
@@ -133,11 +156,12 @@ def _status(dossier: Dossier, attempt: Operation, totals: money.Totals) -> Statu
         if totals.kept <= 0:
             return Status.REVERSED if totals.reversed else Status.REFUNDED
         return Status.PARTIALLY_REFUNDED if totals.refunded else Status.CAPTURED
-    if attempt.failed and "ended" not in attempt.notes and not dossier.cancel_wanted(attempt):
+    could_not_pay = attempt.given_up_as if "ended" in attempt.notes else attempt.failed
+    if could_not_pay and not dossier.cancel_wanted(attempt):
         return Status.FAILED
     if attempt.failed or "ended" in attempt.notes or dossier.captures_on(attempt):
         return Status.CANCELED
-    if attempt.succeeded and not dossier.open_on(attempt, Kind.CANCEL):
+    if attempt.succeeded and not (dossier.open_on(attempt, Kind.CANCEL) or dossier.holds_first(attempt)):
         return Status.AUTHORIZED
     if attempt.is_open and attempt.notes.get("action"):
         return Status.REQUIRES_ACTION
@@ -146,6 +170,8 @@ def _status(dossier: Dossier, attempt: Operation, totals: money.Totals) -> Statu
 
 def _close_answered_cases(dossier: Dossier) -> None:
     for operation in dossier.operations:
+        if operation.long_unknown and (operation.resolved_at or operation.accepted_at):
+            operation.long_unknown = False
         if operation.notes.get("overdue") and not operation.is_open:
             operation.note(overdue=False)
             dossier.close_case(f"unresolved:{operation.id}", f"The {operation.kind} has {operation.status}.")

@@ -4,8 +4,10 @@ import random
 import time
 from dataclasses import dataclass
 
+# Each is answered in the provider's own words. "400" is a refusal for a reason that no document lists.
+STATUS_FAULTS = ("400", "401", "403", "429", "503")
 # These strike in front of the idempotency layer, so they hit replays too and are never stored under a key.
-NETWORK_FAULTS = frozenset({"request_lost", "response_lost", "slow", "non_json", "401", "429", "503"})
+NETWORK_FAULTS = frozenset({"request_lost", "response_lost", "slow", "non_json", *STATUS_FAULTS})
 # These strike while the provider works on a new request, and are stored under its key like any result.
 PROCESSING_FAULTS = frozenset({"500", "500_after_effect", "slow_processing", "decline", "pending"})
 OUTAGES = {"503": "503", "429": "429", "drop": "request_lost"}

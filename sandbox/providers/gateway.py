@@ -7,6 +7,7 @@ from aiohttp import web
 
 from sandbox.providers.account import Account, LoggedRequest, Sandbox
 from sandbox.providers.calls import Call, Refusal, Reply, Route
+from sandbox.providers.faults import STATUS_FAULTS
 
 # What a proxy in front of the provider might answer, with a 200.
 NON_JSON_PAGE = "<html><body>Please wait while we connect you.</body></html>"
@@ -44,7 +45,7 @@ async def _handle(
 
     if logged.fault == "request_lost":
         return _drop(request)
-    if logged.fault in ("401", "429", "503"):
+    if logged.fault in STATUS_FAULTS:
         logged.status = int(logged.fault)
         return _respond(provider.error(logged.status))
     try:

@@ -3,6 +3,7 @@
 from core import steps
 from core.models import Case
 from payments import store
+from payments.apply import Evidence, apply
 from payments.providers.facts import About, Fact, Outcome
 from payments.rules.dossier import Source
 from payments.rules.evidence import decide
@@ -17,6 +18,19 @@ def canceled(world):
     order.cancel()
     world.settle()
     return order
+
+
+def take_stray_money(world, order):
+    """The provider takes the money of a canceled payment. We hear of it before any other call is made."""
+    world.sandbox.force_capture(order.reference)
+    [charge] = [each for each in world.sandbox.books() if each["id"] == order.reference]
+    for delivery in world.webhooks():
+        world.post_webhook(delivery)
+    world.work("receipts")
+    if not order.journals():
+        # PayPal's webhooks are confirmed by a call.
+        taken = Fact(About.CAPTURE, Outcome.SUCCEEDED, attempt_reference=charge["id"])
+        apply([Evidence(world.account.id, Source.WEBHOOK, taken)])
 
 
 def said(case):
@@ -43,14 +57,73 @@ def test_a_declined_payment_is_not_tried_again_while_another_holds_stray_money(s
     assert refusal(second.ask("attempts", payment_method="pm_card_visa")) == (409, "order_has_payment")
 
 
-def test_stray_money_says_that_another_payment_has_paid_its_order(world, desk):
+def test_a_hold_is_not_captured_while_an_earlier_payment_holds_stray_money(world, desk):
     first = canceled(world)
     second = world.authorized(order=first["order"])
     world.sandbox.force_capture(first.reference)
     world.settle()
     assert f"{second.id}, which is authorized" in said(desk.case())
+    assert (refusal(second.ask("capture")), second["allowed_actions"]) == ((409, "invalid_state"), ["cancel"])
 
+    desk.use("refund_stray")
+    world.settle()
     second.capture()
+    world.settle()
+    assert (first.shipments, second.shipments, world.at_provider()) == (0, 1, (2, 14400, 7200))
+
+
+def test_a_queued_capture_waits_while_an_earlier_payment_holds_stray_money(world, desk):
+    first = canceled(world)
+    second = world.authorized(order=first["order"])
+    second.capture()
+    take_stray_money(world, first)
+    world.wait(minutes=5)
+    assert (second.operations()[-1], world.at_provider()) == ("capture:pending", (2, 7200, 0))
+
+    desk.use("refund_stray")
+    world.settle()
+    assert (second.shipments, world.at_provider()) == (1, (2, 14400, 7200))
+
+
+def test_an_unsent_attempt_fails_when_an_earlier_payment_takes_stray_money(world):
+    first = canceled(world)
+    second = world.create(order=first["order"], capture="automatic")
+    take_stray_money(world, first)
+    world.settle()
+    assert (second.told(), world.at_provider()) == (["payment.failed"], (1, 7200, 0))
+    assert refusal(second.ask("attempts", payment_method="pm_card_visa")) == (409, "order_has_payment")
+
+
+def test_a_challenge_is_canceled_when_an_earlier_payment_takes_stray_money(world):
+    first = canceled(world)
+    second = world.create("pm_card_threeDSecure2Required", order=first["order"], capture="automatic")
+    world.settle()
+    take_stray_money(world, first)
+    assert second["next_action"] is None
+    world.settle()
+    assert (second.status, second["failure"]["code"]) == ("failed", "already_captured")
+    assert world.at_provider() == (2, 7200, 0)
+
+
+def test_an_unknown_attempt_is_not_resent_while_an_earlier_payment_holds_stray_money(world, desk):
+    first = canceled(world)
+    world.sandbox.add_fault("request_lost", "authorize")
+    second = world.create(order=first["order"], capture="automatic")
+    world.work()
+    take_stray_money(world, first)
+    world.wait(seconds=10, steps=3)
+    assert (second.operations(), world.at_provider()) == (["authorize:unknown"], (1, 7200, 0))
+
+    desk.use("refund_stray")
+    world.settle()
+    world.wait(seconds=30, steps=2)
+    assert (second.shipments, world.at_provider()) == (1, (2, 14400, 7200))
+
+
+def test_stray_money_that_follows_the_orders_own_payment_says_so(world, desk):
+    first = canceled(world)
+    second = world.paid(order=first["order"])
+    world.sandbox.force_capture(first.reference)
     world.settle()
     assert f"paid by {second.id}" in said(desk.case())
     assert f"paid by {second.id}" in desk.preview("write_off", **PROOF).warnings[0]

@@ -100,7 +100,7 @@ class AdyenAdapter(Adapter):
         attempts.check(account, given)
 
     async def send(self, line: Line, account: Account, request: Request) -> Sequence[Fact]:
-        return await calls.SENDERS[request.about](line, account, request)
+        return await calls.send(line, account, request)
 
     def verify(
         self, account: Account, headers: Mapping[str, str], body: bytes, now: datetime

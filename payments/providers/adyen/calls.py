@@ -10,7 +10,7 @@ from payments.providers.adyen.attempts import Json, payment_body
 from payments.providers.adyen.refusals import failure_of
 from payments.providers.base import Account, Request
 from payments.providers.facts import About, Code, Fact, Outcome
-from payments.providers.transport import Line, NoAnswer, Reply
+from payments.providers.transport import Forbidden, Line, NoAnswer, Reply
 
 API_VERSION = "v72"
 # The key belongs to a request that is in progress or already done, whose outcome stands.
@@ -50,7 +50,8 @@ def _refusal(reply: Reply, about: About) -> list[Fact]:
     ):
         raise NoAnswer(f"HTTP {reply.status} that settles nothing", status=reply.status)
     usual = Code.INVALID_PAYMENT_METHOD if number in _NO_SUCH_TOKEN else Code.PROVIDER_REFUSED
-    return [Fact(about, Outcome.FAILED, **failure_of(number, usual))]
+    # Nothing in a reply shows whether it replays the first answer under its key.
+    return [Fact(about, Outcome.FAILED, only_this_try=True, **failure_of(number, usual))]
 
 
 def _reference(result: Json) -> str:
@@ -165,3 +166,15 @@ SENDERS = {
     About.CANCEL: cancel,
     About.REFUND: refund,
 }
+
+
+async def send(line: Line, account: Account, request: Request) -> list[Fact]:
+    try:
+        return await SENDERS[request.about](line, account, request)
+    except Forbidden as error:
+        # Adyen says not to repeat a request that it has answered 403.
+        if not isinstance(number := error.body().get("errorCode"), str):
+            raise
+        return [
+            Fact(request.about, Outcome.FAILED, code=Code.PROVIDER_REFUSED, detail=number, only_this_try=True)
+        ]

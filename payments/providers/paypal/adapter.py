@@ -85,7 +85,7 @@ class PayPalAdapter(Adapter):
                 raise Unsupported(f"provider_options.{name}", f"Give {' or '.join(allowed[name])}.")
 
     async def send(self, line: Line, account: Account, request: Request) -> Sequence[Fact]:
-        return await calls.SENDERS[request.about](line, account, request)
+        return await calls.send(line, account, request)
 
     async def look_up(self, line: Line, account: Account, request: Request) -> Sequence[Fact]:
         return await calls.look_up(line, account, request)

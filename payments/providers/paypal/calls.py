@@ -24,7 +24,7 @@ from payments.providers.paypal.resources import (
     payments_in,
     refund_fact,
 )
-from payments.providers.transport import Line, NoAnswer, NotRun, Reply
+from payments.providers.transport import Forbidden, Line, NoAnswer, NotRun, Reply
 
 _DONE = (200, 201)
 _REFUSALS = {400: "INVALID_REQUEST", 404: "RESOURCE_NOT_FOUND", 422: "UNPROCESSABLE_ENTITY"}
@@ -37,6 +37,14 @@ _PERHAPS_OURS = frozenset(
         *("AUTHORIZATION_ALREADY_CAPTURED", "PREVIOUSLY_CAPTURED"),
         *("MAX_CAPTURE_AMOUNT_EXCEEDED", "MAX_CAPTURE_COUNT_EXCEEDED"),
         *("CAPTURE_FULLY_REFUNDED", "REFUND_AMOUNT_EXCEEDED", "DUPLICATE_INVOICE_ID"),
+    }
+)
+# Refusals of the payment itself, which any other try would have met too.
+_DECLINES = frozenset(
+    {
+        *("INSTRUMENT_DECLINED", "TRANSACTION_REFUSED", "PAYMENT_SOURCE_DECLINED_BY_PROCESSOR"),
+        *("PAYER_CANNOT_PAY", "PAYMENT_SOURCE_INFO_CANNOT_BE_VERIFIED", "CARD_EXPIRED"),
+        *("ORDER_EXPIRED", "AUTHORIZATION_EXPIRED", "AUTHORIZATION_VOIDED", "AUTHORIZATION_DENIED"),
     }
 )
 _AWAITS_PAYER = ("PAYER_ACTION_REQUIRED", "ORDER_NOT_APPROVED")
@@ -52,6 +60,15 @@ def _issue(reply: Reply) -> str:
     if any(issue.endswith("_IN_PROGRESS") for issue in issues) or (reply.status == 422 and not issues):
         raise NoAnswer(f"HTTP {reply.status} that settles nothing", status=reply.status)
     return next((issue for issue in issues if issue in _PERHAPS_OURS), issues[0] if issues else error["name"])
+
+
+def _refused(about: About, issue: str) -> Fact:
+    """PayPal may refuse a resend because the first try is still running, and a read would not show that yet.
+
+    An issue in `_PERHAPS_OURS` comes here only once a read has shown who else caused it.
+    """
+    final = issue in _DECLINES or issue in _PERHAPS_OURS
+    return Fact(about, Outcome.FAILED, only_this_try=not final, **failure_of(issue))
 
 
 def _unexplained(issue: str) -> NoAnswer:
@@ -91,7 +108,7 @@ async def authorize(line: Line, account: Account, request: Request) -> list[Fact
         return order_facts(reply.json())
     if (issue := _issue(reply)) in _PERHAPS_OURS:
         raise _unexplained(issue)
-    return [Fact(About.AUTHORIZE, Outcome.FAILED, **failure_of(issue))]
+    return [_refused(About.AUTHORIZE, issue)]
 
 
 def _is_approved(facts: list[Fact]) -> bool:
@@ -121,8 +138,9 @@ async def authenticate(line: Line, account: Account, request: Request) -> list[F
         raise _unexplained(issue)
     if issue in _AWAITS_PAYER:
         return [Fact(About.AUTHENTICATE, Outcome.FAILED, code=Code.AUTHENTICATION_REQUIRED, detail=issue)]
-    outcome = Outcome.EXPIRED if issue == "ORDER_EXPIRED" else Outcome.FAILED
-    return [Fact(About.AUTHORIZE, outcome, **failure_of(issue))]
+    if issue == "ORDER_EXPIRED":
+        return [Fact(About.AUTHORIZE, Outcome.EXPIRED, **failure_of(issue))]
+    return [_refused(About.AUTHORIZE, issue)]
 
 
 async def _authorization_id(line: Line, account: Account, request: Request) -> str:
@@ -153,7 +171,7 @@ async def capture(line: Line, account: Account, request: Request) -> list[Fact]:
         raise _unexplained(issue)
     if issue == "AUTHORIZATION_EXPIRED":
         facts.append(Fact(About.AUTHORIZE, Outcome.EXPIRED))
-    return [*facts, Fact(About.CAPTURE, Outcome.FAILED, **failure_of(issue))]
+    return [*facts, _refused(About.CAPTURE, issue)]
 
 
 async def cancel(line: Line, account: Account, request: Request) -> list[Fact]:
@@ -180,7 +198,7 @@ async def cancel(line: Line, account: Account, request: Request) -> list[Fact]:
         raise NoAnswer("the authorization is still under review")
     if hold is Outcome.FAILED:
         return [*facts, Fact(About.CANCEL, Outcome.SUCCEEDED)]
-    return [*facts, Fact(About.CANCEL, Outcome.FAILED, **failure_of(issue))]
+    return [*facts, _refused(About.CANCEL, issue)]
 
 
 def _abandon(facts: list[Fact], request: Request) -> list[Fact]:
@@ -209,7 +227,7 @@ async def refund(line: Line, account: Account, request: Request) -> list[Fact]:
             return ours
         if request.amount <= _total(order, "captures") - _total(order, "refunds"):
             raise _unexplained(issue)
-    return [Fact(About.REFUND, Outcome.FAILED, **failure_of(issue))]
+    return [_refused(About.REFUND, issue)]
 
 
 def _size(resource: Json) -> int:
@@ -255,3 +273,20 @@ SENDERS = {
     About.CANCEL: cancel,
     About.REFUND: refund,
 }
+
+
+async def send(line: Line, account: Account, request: Request) -> list[Fact]:
+    try:
+        return await SENDERS[request.about](line, account, request)
+    except Forbidden as error:
+        match error.body():
+            case {"name": "NOT_AUTHORIZED", "details": [{"issue": str(issue)}, *_]}:
+                pass
+            case {"name": "NOT_AUTHORIZED"}:
+                issue = "NOT_AUTHORIZED"
+            case _:
+                raise
+        # This is how PayPal answers a vault id that does not exist.
+        bad_token = request.about is About.AUTHORIZE and issue == "PERMISSION_DENIED"
+        code = Code.INVALID_PAYMENT_METHOD if bad_token else Code.PROVIDER_REFUSED
+        return [Fact(request.about, Outcome.FAILED, code=code, detail=issue, only_this_try=True)]

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 from urllib.parse import quote, urlencode
 
+from core.ids import new_id
 from payments.providers.base import Account, Request
 from payments.providers.facts import About, Code, Fact, Outcome
 from payments.providers.stripe.amounts import to_stripe
@@ -38,16 +39,29 @@ async def get(line: Line, account: Account, path: str, query: Mapping[str, Any] 
     return reply.json()
 
 
-async def _post(line: Line, account: Account, request: Request, path: str, form: Json) -> Reply:
-    headers = _headers(account)
-    headers["Idempotency-Key"] = request.key
-    headers["Content-Type"] = "application/x-www-form-urlencoded"
+async def _post(line: Line, account: Account, path: str, form: Json, key: str = "") -> Reply:
+    """Only a call that cannot move money may go without a key. Of the 500s, only a replayed one is returned."""
+    headers = _headers(account) | {"Content-Type": "application/x-www-form-urlencoded"}
+    if key:
+        headers["Idempotency-Key"] = key
     body = urlencode({name: value for name, value in form.items() if value}).encode()
-    return await line.request("POST", f"{account.api_base}/v1/{path}", headers, body)
+    reply = await line.request("POST", f"{account.api_base}/v1/{path}", headers, body, with_500=True)
+    if reply.status == 500 and not _is_replay(reply):
+        raise NoAnswer("HTTP 500", status=500)
+    return reply
+
+
+def _is_replay(reply: Reply) -> bool:
+    return reply.headers.get("Idempotent-Replayed") == "true"
+
+
+def _is_final(reply: Reply) -> bool:
+    """Whether a refusal holds for every try. Stripe checks some parameters before it looks at the key."""
+    return reply.status == 402 or _is_replay(reply)
 
 
 def _refusal(reply: Reply) -> Json:
-    """The error of a reply that refuses the request for good."""
+    """The error of a reply that refuses this try."""
     error = reply.json().get("error")
     if reply.status not in (400, 402, 404) or not isinstance(error, dict):
         raise NoAnswer(f"HTTP {reply.status}", status=reply.status)
@@ -70,30 +84,67 @@ def _intent_path(request: Request) -> str:
 
 
 async def _read_intent(line: Line, account: Account, request: Request) -> list[Fact]:
-    return intent_facts(await get(line, account, _intent_path(request), _WITH_CHARGE))
+    """Empty if it was never confirmed."""
+    intent = await get(line, account, _intent_path(request), _WITH_CHARGE)
+    untouched = intent["status"] == "requires_payment_method" and not intent.get("last_payment_error")
+    return [] if untouched else intent_facts(intent)
 
 
-async def authorize(line: Line, account: Account, request: Request) -> list[Fact]:
+def _intent_form(request: Request, *, confirmed: bool) -> Json:
+    """Left unconfirmed, an intent has no payment method, so nobody can charge it by mistake."""
     given = request.given
-    form = {
+    return {
         "amount": to_stripe(request.amount, request.currency),
         "currency": request.currency.lower(),
-        "payment_method": given["payment_method"],
+        "payment_method": confirmed and given["payment_method"],
         "allowed_payment_method_types[]": given["payment_method_type"],
         "capture_method": "automatic" if request.automatic_capture else "manual",
-        "confirm": "true",
-        "return_url": given.get("return_url"),
+        "confirm": confirmed and "true",
+        "return_url": confirmed and given.get("return_url"),
         "customer": given.get("provider_options", {}).get("customer"),
         f"metadata[{ORDER}]": request.order,
         **_marks(request),
         **_WITH_CHARGE,
     }
-    reply = await _post(line, account, request, "payment_intents", form)
+
+
+async def prepare(line: Line, account: Account, request: Request) -> str:
+    if request.about is not About.AUTHORIZE or request.prepared:
+        await _read_intent(line, account, request)
+        return request.attempt_reference if request.prepared else ""
+    form = _intent_form(request, confirmed=False)
+    reply = await _post(line, account, "payment_intents", form, new_id("try"))
     if reply.status == 200:
-        return intent_facts(reply.json())
+        return reply.json()["id"]
+    # Stripe works. The send will be refused likewise, and that fails the attempt.
+    _refusal(reply)
+    return ""
+
+
+async def authorize(line: Line, account: Account, request: Request) -> list[Fact]:
+    if request.prepared:
+        return await _confirm(line, account, request)
+    reply = await _post(line, account, "payment_intents", _intent_form(request, confirmed=True), request.key)
+    return intent_facts(reply.json()) if reply.status == 200 else [_declined(reply)]
+
+
+def _declined(reply: Reply) -> Fact:
     error = _refusal(reply)
     reference = (error.get("payment_intent") or {}).get("id", "")
-    return [Fact(About.AUTHORIZE, Outcome.FAILED, attempt_reference=reference, **failure_of(error))]
+    known = {"attempt_reference": reference, "only_this_try": not _is_final(reply), **failure_of(error)}
+    return Fact(About.AUTHORIZE, Outcome.FAILED, **known)
+
+
+async def _confirm(line: Line, account: Account, request: Request) -> list[Fact]:
+    given = request.given
+    form = {"payment_method": given["payment_method"], "return_url": given.get("return_url"), **_WITH_CHARGE}
+    reply = await _post(line, account, f"{_intent_path(request)}/confirm", form, request.key)
+    if reply.status == 200:
+        return intent_facts(reply.json())
+    declined = [] if reply.status == 500 else [_declined(reply)]
+    if declined and not declined[0].only_this_try:
+        return declined
+    return await _read_intent(line, account, request) or [*declined, Fact(About.AUTHORIZE, Outcome.STUCK)]
 
 
 async def authenticate(line: Line, account: Account, request: Request) -> list[Fact]:
@@ -115,7 +166,11 @@ async def cancel(line: Line, account: Account, request: Request) -> list[Fact]:
 
 
 async def _change_intent(line: Line, account: Account, request: Request, verb: str, form: Json) -> list[Fact]:
-    reply = await _post(line, account, request, f"{_intent_path(request)}/{verb}", {**form, **_WITH_CHARGE})
+    path, form = f"{_intent_path(request)}/{verb}", {**form, **_WITH_CHARGE}
+    reply = await _post(line, account, path, form, request.key)
+    if reply.status == 500 and request.about is About.CANCEL:
+        # Its key only replays the error from now on. An intent can be canceled once at most, so it needs none.
+        reply = await _post(line, account, path, form)
     if reply.status == 200:
         intent = reply.json()
         processing = intent["status"] == "processing"
@@ -123,9 +178,11 @@ async def _change_intent(line: Line, account: Account, request: Request, verb: s
     error = _refusal(reply)
     failure = failure_of(error)
     if reply.status == 404:
-        return [Fact(request.about, Outcome.FAILED, **failure)]
+        return [Fact(request.about, Outcome.FAILED, only_this_try=not _is_final(reply), **failure)]
     # The intent may be captured, canceled or expired already, perhaps by this very operation.
     facts = await _read_intent(line, account, request)
+    if not facts:
+        raise NoAnswer("the intent is still unconfirmed")
     [state] = facts
     if request.about is About.CANCEL and (state.about is About.CANCEL or state.outcome is Outcome.EXPIRED):
         return facts
@@ -146,10 +203,11 @@ async def refund(line: Line, account: Account, request: Request) -> list[Fact]:
         "reason": reason if reason in _REFUND_REASONS else None,
         **_marks(request),
     }
-    reply = await _post(line, account, request, "refunds", form)
+    reply = await _post(line, account, "refunds", form, request.key)
     if reply.status == 200:
         return refund_facts(reply.json())
-    return [Fact(About.REFUND, Outcome.FAILED, **failure_of(_refusal(reply)))]
+    failed = [Fact(About.REFUND, Outcome.FAILED, **failure_of(_refusal(reply)))]
+    return failed if _is_final(reply) else await _find_refund(line, account, request) or failed
 
 
 async def look_up(line: Line, account: Account, request: Request) -> list[Fact]:

@@ -55,6 +55,7 @@ class AdyenAccount(Account):
         # By the payment's pspReference: a capture or cancel that the `pending` fault holds up.
         self.held_up: dict[str, Callable[[], None]] = {}
         self.refused_currencies: set[str] = set()
+        self.captures_manually = False
         self._last_event_at = 0
 
     def notify(self, event: str, payment: Payment | None, fields: Json, *, success: bool = True) -> None:
@@ -99,6 +100,11 @@ class AdyenAccount(Account):
     def refuse_currency(self, currency: str) -> None:
         """The merchant account is not set up for it."""
         self.refused_currencies.add(currency)
+
+    @control
+    def capture_manually(self) -> None:
+        """Set the account's capture delay to manual. Whether a request can override that is not documented."""
+        self.captures_manually = True
 
     def start(self, payment: Payment, fault: str | None) -> None:
         self.payments[payment.id] = self.charges[payment.id] = payment

@@ -20,7 +20,9 @@ from sandbox.providers.idempotency import Keys
 KEY_RETENTION_SECONDS = 7 * DAY_SECONDS
 MAX_KEY_LENGTH = 64
 _ERRORS = {
+    400: ("000", "HTTP Status Response - Bad Request", "validation"),
     401: ("000", "HTTP Status Response - Unauthorized", "security"),
+    403: ("010", "Not allowed", "security"),
     404: ("000", "HTTP Status Response - Not Found", "validation"),
     429: ("000", "HTTP Status Response - Too Many Requests", "validation"),
     500: ("903", "Internal error", "internal"),

@@ -92,7 +92,7 @@ def pay(account: AdyenAccount, call: Call) -> Reply:
         reference=reference,
         return_url=_text(body, "returnUrl"),
         # Only the string counts.
-        manual=_field(body, "additionalData", "manualCapture") == "true",
+        manual=account.captures_manually or _field(body, "additionalData", "manualCapture") == "true",
         native=_field(body, "authenticationData", "threeDSRequestData", "nativeThreeDS") == "preferred",
     )
     call.story = story

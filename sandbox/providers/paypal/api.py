@@ -102,7 +102,7 @@ class PayPalApi(SettlingAccount):
 
     @staticmethod
     def error(status: int) -> Reply:
-        return error_reply(status)
+        return error_reply(status, {400: "DUPLICATE_REQUEST_ID", 403: "CONSENT_NEEDED"}.get(status, ""))
 
     @classmethod
     def public_routes(cls, sandbox: Sandbox) -> list[web.RouteDef]:

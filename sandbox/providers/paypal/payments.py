@@ -7,10 +7,10 @@ from typing import Any, TypeVar
 
 import orjson
 
-from sandbox.providers.calls import Call
+from sandbox.providers.calls import Call, Refusal
 from sandbox.providers.clock import DAY_SECONDS
 from sandbox.providers.paypal.account import PayPalAccount
-from sandbox.providers.paypal.errors import invalid, not_found, unprocessable
+from sandbox.providers.paypal.errors import error_reply, invalid, not_found, unprocessable
 from sandbox.providers.paypal.resources import (
     CURRENCIES,
     Authorization,
@@ -98,6 +98,9 @@ def create_order(account: PayPalAccount, call: Call) -> Order:
     [(kind, source)] = sources.items()
     amount, currency = _money(_field(units[0], "amount", dict, required=True))
     token = _field(source, "single_use_token", str) or _field(source, "vault_id", str, required=True)
+    if token not in STORIES and "vault_id" in source:
+        # As in PayPal's own saved reply to a vault id that does not exist.
+        raise Refusal(error_reply(403, "PERMISSION_DENIED"))
     if token not in STORIES:
         raise unprocessable("PAYMENT_SOURCE_CANNOT_BE_USED")
     context = _field(source, "experience_context", dict)

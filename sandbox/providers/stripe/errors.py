@@ -5,7 +5,12 @@ from typing import Any
 from sandbox.providers.calls import Refusal, Reply
 
 STANDARD = {
+    400: {"type": "invalid_request_error", "message": "The request cannot be processed."},
     401: {"type": "invalid_request_error", "message": "Invalid API Key provided."},
+    403: {
+        "type": "invalid_request_error",
+        "message": "The provided key does not have the required permissions.",
+    },
     404: {"type": "invalid_request_error", "message": "Unrecognized request URL."},
     429: {"type": "invalid_request_error", "code": "rate_limit", "message": "Too many requests."},
     500: {"type": "api_error", "message": "An unknown error occurred."},

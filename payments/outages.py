@@ -1,0 +1,77 @@
+"""Which provider accounts are failing, and the one case that lists an account's unanswered calls."""
+
+from collections.abc import Collection, Sequence
+from datetime import timedelta
+
+from django.db.models import QuerySet
+from django.utils import timezone
+
+from core import cases, recent
+from core.cases import CaseDraft, Reason
+from core.models import Lane, ProviderAccount
+from core.outbox.handlers import Call, Handler
+from core.outbox.queue import Claimed, NewJob
+from payments.models import Operation
+from payments.models.outage import Outage
+
+# A call that works this long after the last failure ends an outage. Time alone does not: a quiet shop may
+# make its next call an hour later, into the same outage.
+CALM = timedelta(minutes=2)
+
+
+@recent.recent
+def failing_accounts() -> frozenset[str]:
+    return frozenset(Outage.objects.values_list("account_id", flat=True))
+
+
+def record(*, failed: Collection[str], answered: Collection[str]) -> None:
+    """Note at which accounts new calls have just failed, and at which they have worked."""
+    now, failing = timezone.now(), failing_accounts()
+    if failed:
+        Outage.objects.bulk_create(
+            [Outage(account_id=each, began_at=now, last_failure_at=now) for each in sorted(failed)],
+            update_conflicts=True,
+            unique_fields=["account"],
+            update_fields=["last_failure_at"],
+        )
+    ended = 0
+    if recovering := failing.intersection(answered):
+        ended, _ = Outage.objects.filter(account__in=recovering, last_failure_at__lt=now - CALM).delete()
+    if ended or not failing.issuperset(failed):
+        recent.forget()
+
+
+def unanswered_calls(account_id: str) -> QuerySet[Operation]:
+    return Operation.objects.filter(
+        status=Operation.Status.UNKNOWN, long_unknown=True, account_id=account_id
+    ).order_by("id")
+
+
+class ListUnanswered(Handler):
+    """Brings an account's case up to date. It is queued whenever a call joins or leaves the list."""
+
+    kind = "list_unanswered"
+    lane = Lane.CALLS
+
+    def start(self, jobs: Sequence[Claimed]) -> Sequence[Call]:
+        for account in ProviderAccount.objects.filter(id__in=[job.subject for job in jobs]):
+            key = f"unanswered:{account.id}"
+            if count := unanswered_calls(account.id).count():
+                calls = "1 call to {} has" if count == 1 else f"{count} calls to {{}} have"
+                draft = CaseDraft(
+                    key=key,
+                    reason=Reason.UNRESOLVED_UNKNOWN,
+                    subject=account.id,
+                    summary=f"{calls.format(account.name)} had no answer for over 15 minutes.",
+                    merchant_id=account.merchant_id,
+                    account_id=account.id,
+                    recurs=True,
+                )
+                cases.restate(draft)
+            else:
+                cases.close_cases([key], "Every call now has its answer, or a case of its own.")
+        return []
+
+
+def list_unanswered_job(account_id: str) -> NewJob:
+    return NewJob(Lane.CALLS, ListUnanswered.kind, account_id)

@@ -1,0 +1,92 @@
+"""The case that lists an account's unanswered calls, and the remedy that fails several at once."""
+
+from collections.abc import Iterator
+
+from django import forms
+
+from core.approvals import Mandate, Preview
+from core.cases import Reason
+from core.models import Case
+from core.operators import Refused
+from core.remedies import Inputs, Remedy, per_case
+from core.steps import Stage, State, Step
+from payments import outages, store, tags
+from payments.models import Operation, Payment
+from payments.remedies.rehearsal import kind_of, named
+from payments.remedies.unknowns import evidence_field
+from payments.rules import repairs
+
+# As many as one person can check at the provider. The rest move up as these are settled.
+MAX_LISTED = 200
+
+
+@per_case
+def _listed(case: Case) -> list[Operation]:
+    if kind_of(case) != "unanswered" or case.resolved_at:
+        return []
+    return list(outages.unanswered_calls(case.subject).select_related("payment")[:MAX_LISTED])
+
+
+def _described(operation: Operation) -> str:
+    return f"the {named(operation)} for order {operation.payment.order}"
+
+
+def steps_of_unanswered(case: Case) -> Iterator[Step]:
+    for operation in _listed(case):
+        yield Step(
+            stage=Stage.CALL,
+            title=f"Get the result of {_described(operation)}",
+            state=State.UNCERTAIN,
+            detail=f"The provider would know it by the tag {tags.tag_of(operation.id)}.",
+            at=operation.first_sent_at,
+            proof=operation.id,
+        )
+
+
+class FailUnanswered(Remedy):
+    name = "fail_unanswered"
+    label = "Record that they did not take effect"
+    hint = "The provider is working again, and you have seen that it has none of these."
+    closes = False
+    reasons = (Reason.UNRESOLVED_UNKNOWN,)
+
+    def lock(self, case: Case) -> None:
+        payments = Payment.objects.filter(id__in=[each.payment_id for each in _listed(case)]).order_by("id")
+        list(payments.select_for_update(no_key=True).values_list("id"))
+
+    def applies(self, case: Case) -> bool:
+        return bool(_listed(case))
+
+    def fields(self, case: Case) -> dict[str, forms.Field]:
+        operations = forms.CharField(
+            label="Operations",
+            widget=forms.Textarea,
+            initial="\n".join(each.id for each in _listed(case)),
+            help_text="One a line. Remove any that you found at the provider, or did not check.",
+        )
+        return {"operations": operations, "evidence": evidence_field()}
+
+    def _chosen(self, case: Case, inputs: Inputs) -> list[Operation]:
+        wanted = set(inputs["operations"].split())
+        if others := wanted - {each.id for each in _listed(case)}:
+            raise Refused(
+                f"{min(others)} is not among this case's unanswered calls. It may have its answer now."
+            )
+        return [each for each in _listed(case) if each.id in wanted]
+
+    def preview(self, case: Case, inputs: Inputs) -> Preview:
+        return Preview(
+            will=[f"Record that {_described(each)} failed." for each in self._chosen(case, inputs)],
+            will_not=["Send any of them again.", "Book anything."],
+            warnings=["The shop may then try again. If one of them did take effect, its money moves twice."],
+            needs_approval=True,
+        )
+
+    def run(self, case: Case, inputs: Inputs, mandate: Mandate) -> str:
+        chosen = self._chosen(case, inputs)
+        with store.changing([each.payment_id for each in chosen], actor=mandate.actor) as dossiers:
+            for each in chosen:
+                dossier = dossiers[each.payment_id]
+                if (operation := dossier.get(each.id)).is_open:
+                    repairs.settle(dossier, operation, tags.tag_of(each.id), succeeded=False, reference="")
+        return "They were recorded as failed. The case closes when no call is left."
