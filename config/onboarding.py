@@ -1,6 +1,6 @@
 """Makes what a merchant needs for its first payment. Whatever already exists is found, not made again."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from django.contrib.auth.models import User
@@ -9,7 +9,7 @@ from django.core.exceptions import ValidationError
 from django.db import transaction
 from django.db.models import Q
 
-from core import audit_log
+from console import staff
 from core.keys import issue_key
 from core.merchants import save_merchant
 from core.models import Merchant, Mode, ProviderAccount, Scope
@@ -51,21 +51,23 @@ class Outcome:
     account: ProviderAccount | None = None
     api_key: str | None = field(default=None, repr=False)
     endpoint_secret: str | None = field(default=None, repr=False)
+    # What was created, and what was there before, since a mistyped name makes a new one.
+    notes: list[str] = field(default_factory=list)
 
 
 @transaction.atomic
 def carry_out(plan: Plan) -> Outcome:
     """All of the plan or none of it. Raises ValidationError."""
-    if plan.operator and not User.objects.filter(username=plan.operator).exists():
-        _create_operator(plan.operator, plan.operator_password)
-    merchant = _settle_merchant(plan)
-    outcome = Outcome(merchant)
+    outcome = Outcome()
+    if plan.operator:
+        outcome.notes.append(_settle_operator(plan.operator, plan.operator_password))
+    outcome.merchant = merchant = _settle_merchant(plan, outcome.notes)
     if merchant is None:
         return outcome
     if plan.new_key or not merchant.keys.exists():
         _, outcome.api_key = issue_key(merchant, name="Storefront", scopes=Scope.values, actor=ACTOR)
     if _concerns_an_account(plan):
-        outcome.account = _settle_account(merchant, plan)
+        outcome.account = _settle_account(merchant, plan, outcome.notes)
         if plan.webhook_secret:
             add_webhook_secret(outcome.account, plan.webhook_secret)
     if plan.endpoint and not Endpoint.objects.filter(merchant=merchant, url=plan.endpoint).exists():
@@ -115,7 +117,25 @@ def _changes_an_account(plan: Plan) -> bool:
     return bool(plan.credentials or plan.options or plan.public_key or plan.api_base or plan.rate_limit)
 
 
+def _settle_operator(name: str, password: str) -> str:
+    operator = User.objects.filter(username=name).first()
+    if operator is None:
+        _create_operator(name, password)
+        return f"Created the operator {name}."
+    if not (operator.is_active and "administrator" in staff.roles_of(operator)):
+        problem = f"{name} exists, and is not an active administrator. Choose another name."
+        raise ValidationError({"operator": problem})
+    if password and not operator.check_password(password):
+        problem = f"{name} exists, with another password. To change it, run: cuadre changepassword {name}"
+        raise ValidationError({"operator": problem})
+    return f"The operator {name} already exists, and is unchanged."
+
+
 def _create_operator(name: str, password: str) -> None:
+    try:
+        staff.check_new_name(name)
+    except ValidationError as error:
+        raise ValidationError({"operator": error.messages}) from None
     operator = User(username=name, is_staff=True, is_superuser=True)
     try:
         validate_password(password, operator)
@@ -124,10 +144,15 @@ def _create_operator(name: str, password: str) -> None:
     operator.set_password(password)
     operator.full_clean()
     operator.save()
-    audit_log.record(actor=ACTOR, action="operator.create", subject=name)
+    staff.record_change({}, operator, actor=ACTOR, action="operator.create")
 
 
-def _settle_merchant(plan: Plan) -> Merchant | None:
+def _created(what: str, others: Iterable[object]) -> str:
+    listed = ", ".join(sorted(map(str, others)))
+    return f"Created the {what}, beside {listed}." if listed else f"Created the {what}."
+
+
+def _settle_merchant(plan: Plan, notes: list[str]) -> Merchant | None:
     if plan.operator and plan == Plan(operator=plan.operator, operator_password=plan.operator_password):
         return None
     merchant = find_merchant(plan)
@@ -135,13 +160,14 @@ def _settle_merchant(plan: Plan) -> Merchant | None:
         if not plan.merchant or plan.merchant.startswith("mer_"):
             raise ValidationError({"merchant": "There is no such merchant. Give a name to create one."})
         merchant = Merchant(name=plan.merchant, mode=plan.mode or Mode.TEST)
+        notes.append(_created(f"merchant {merchant}", Merchant.objects.all()))
     elif plan.time_zone in ("", merchant.time_zone):
         return merchant
     merchant.time_zone = plan.time_zone or merchant.time_zone
     return save_merchant(merchant, actor=ACTOR)
 
 
-def _settle_account(merchant: Merchant, plan: Plan) -> ProviderAccount:
+def _settle_account(merchant: Merchant, plan: Plan, notes: list[str]) -> ProviderAccount:
     account = find_account(merchant, plan)
     if account is None:
         if plan.account.startswith("acct_"):
@@ -151,6 +177,8 @@ def _settle_account(merchant: Merchant, plan: Plan) -> ProviderAccount:
                 {"provider": f"{merchant} has no such account. Name a provider to add one."}
             )
         account, kept = ProviderAccount(merchant=merchant, provider=plan.provider, name=plan.account), {}
+        name = plan.account or get_adapter(plan.provider).label
+        notes.append(_created(f"account {name}", merchant.accounts.all()))
     else:
         kept = dict(get_gateway(account.id).account.credentials)
         _refuse_a_mix_up(account, kept, plan)

@@ -62,6 +62,21 @@ class ReasonField(forms.CharField):
         super().__init__(max_length=500, widget=forms.Textarea({"rows": 2}), **options)
 
 
+class SecretField(forms.CharField):
+    """A password or key. A form that comes back has it empty, which must not be taken for "keep the old one"."""
+
+    was_typed = False
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(widget=forms.PasswordInput({"autocomplete": "new-password"}), **options)
+
+    def get_bound_field(self, form: forms.BaseForm, field_name: str) -> forms.BoundField:
+        # Django calls this before it validates. console/parts/fields.html sends the marker back.
+        self.was_typed = bool(form.data.get(field_name) or form.data.get(f"{field_name}_was_typed"))
+        self.required = self.required or self.was_typed
+        return super().get_bound_field(form, field_name)
+
+
 class OnceField(forms.RegexField):
     """A key that is new each time a form is opened, and the same however often that form is sent."""
 

@@ -7,7 +7,8 @@ from typing import Any
 
 from django.conf import settings
 from django.core.exceptions import BadRequest, PermissionDenied
-from django.http import Http404, HttpRequest, HttpResponse, HttpResponseNotAllowed
+from django.db import transaction
+from django.http import Http404, HttpRequest, HttpResponse, HttpResponseNotAllowed, HttpResponseRedirect
 from django.shortcuts import redirect
 from django.template.response import TemplateResponse
 from django.urls import path, reverse
@@ -15,6 +16,7 @@ from django.views.decorators.cache import never_cache
 from unfold.sites import UnfoldAdminSite
 
 import console
+from console import staff
 from console.pages import MENU_GROUPS, PAGES, Page, show
 from console.screens.login import second_factor
 
@@ -53,6 +55,14 @@ class Console(UnfoldAdminSite):
         if self._is_half_way(request):
             return redirect(reverse("admin:second_factor", query={"next": request.GET.get("next", "")}))
         return super().login(request, extra_context)
+
+    @transaction.atomic
+    def password_change(self, request: Any, extra_context: Any = None) -> HttpResponse:
+        user, before = request.user, staff.settings_of(request.user)
+        response = super().password_change(request, extra_context)
+        if isinstance(response, HttpResponseRedirect):
+            staff.record_change(before, user, actor=user.username, action="staff.change")
+        return response
 
     def second_factor(self, request: Any) -> HttpResponse:
         return second_factor(request) if self._is_half_way(request) else redirect("admin:index")

@@ -12,7 +12,8 @@ from django.db.models import QuerySet
 from console import two_factor
 from console.access import ROLES, Can, may, reach, reaches
 from console.models import Reach
-from core import audit_log, sponsors
+from console.sessions import end_sessions
+from core import audit_log, changes, db, sponsors
 from core.operators import Refused
 
 
@@ -54,6 +55,35 @@ def _reaches_all(user: User, merchant_ids: list[str] | None) -> bool:
     return all(reaches(user, each) for each in ([None] if merchant_ids is None else merchant_ids))
 
 
+def settings_of(user: User) -> changes.Settings:
+    limit = reach(user)
+    return {
+        "email": user.email,
+        "active": user.is_active,
+        "password": changes.secret(user.password),
+        "roles": sorted(roles_of(user)),
+        "further_permissions": sorted(Can(each).codename for each in extras_of(user)),
+        "merchants": "all" if limit is None else sorted(limit),
+    }
+
+
+def check_new_name(name: str) -> None:
+    """The audit log knows people by name alone. Call it in the transaction that saves one. Raises ValidationError."""
+    # No unique index can do this, since an installation may already have two such names.
+    db.run("SELECT pg_advisory_xact_lock(hashtextextended('staff names', 0))")
+    plain = User.normalize_username(name).casefold()
+    if audit_log.passes_for_own_actor(plain):
+        raise ValidationError(f"In the audit log, {name} would pass for Cuadre's own commands or keys.")
+    for taken in User.objects.values_list("username", flat=True):
+        if taken.casefold() == plain:
+            raise ValidationError(f"{name} is too like {taken}. Names must differ by more than letter case.")
+
+
+def record_change(before: changes.Settings, user: User, **entry: str) -> None:
+    stored = User.objects.get(pk=user.pk)
+    audit_log.record_change(before, settings_of(stored), subject=user.username, **entry)
+
+
 @transaction.atomic
 def save_member(
     user: User,
@@ -68,6 +98,8 @@ def save_member(
     """Create or change a member of staff. No `merchant_ids` means all of them. Raises ValidationError."""
     if user.pk:
         require_manageable(manager, user)
+    else:
+        check_new_name(user.username)
     granted = _granted(roles, extras)
     if not all(may(manager, each) for each in granted):
         raise ValidationError({"roles": "You can give only permissions that you have."})
@@ -80,11 +112,15 @@ def save_member(
             raise ValidationError({"new_password": error.messages}) from None
         user.set_password(password)
     was = User.objects.select_for_update(no_key=True).filter(pk=user.pk).first()
+    before = settings_of(was) if was else {}
     # Someone who is switched off has no permission, so switching them on again is a gain too.
     gains = not (was and _reaches_all(was, merchant_ids) and all(may(was, each) for each in granted))
     user.is_staff, user.is_superuser = True, False
     user.full_clean()
     user.save()
+    if was and was.is_active != user.is_active:
+        # Django only ignores the sessions of an inactive user, so they would work again with the account.
+        end_sessions(user)
     if password or gains:
         sponsors.sponsor(user, by=manager)
     user.groups.set(Group.objects.filter(name__in=roles))
@@ -96,17 +132,8 @@ def save_member(
         Reach.objects.filter(user=user).delete()
     else:
         Reach.objects.update_or_create(user=user, defaults={"merchant_ids": merchant_ids})
-    audit_log.record(
-        actor=manager.username,
-        action="staff.change" if was else "staff.create",
-        subject=user.username,
-        reason=reason,
-        roles=roles,
-        extras=extras,
-        merchants=merchant_ids,
-        active=user.is_active,
-        new_password=bool(password),
-    )
+    action = "staff.change" if was else "staff.create"
+    record_change(before, user, actor=manager.username, action=action, reason=reason)
 
 
 def awaiting_word_of(voucher: User) -> QuerySet[User]:

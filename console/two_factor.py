@@ -5,18 +5,16 @@ import re
 import secrets
 from base64 import b32encode, b64encode
 
-from django.contrib.auth import SESSION_KEY
 from django.contrib.auth.models import User
-from django.contrib.sessions.models import Session
 from django.core.exceptions import ValidationError
 from django.db import transaction
-from django.utils import timezone
 from django_otp.models import Device
 from django_otp.oath import TOTP
 from django_otp.plugins.otp_static.models import StaticDevice, StaticToken
 from django_otp.plugins.otp_totp.models import TOTPDevice
 
 from console.models import Authenticator
+from console.sessions import end_sessions
 from core import audit_log, sponsors
 from core.crypto import MissingKey
 
@@ -109,8 +107,6 @@ def reset(user: User, *, manager: User | None, reason: str) -> None:
         sponsors.sponsor(user, by=manager)
     TOTPDevice.objects.filter(user=user).delete()
     StaticDevice.objects.filter(user=user).delete()
-    for session in Session.objects.filter(expire_date__gt=timezone.now()):
-        if session.get_decoded().get(SESSION_KEY) == str(user.pk):
-            session.delete()
+    end_sessions(user)
     actor = manager.username if manager else audit_log.shell_actor()
     audit_log.record(actor=actor, action="two_factor.reset", subject=user.username, reason=reason)

@@ -21,8 +21,10 @@ from django.db import transaction
 from django.utils import timezone
 
 from core import audit_log, money, sponsors
+from core.changes import Settings
 from core.ids import new_id
-from core.models import Approval, ApprovalPolicy, Case
+from core.models import Approval, ApprovalPolicy, Case, Merchant
+from core.models.approvals import WAITING
 from core.operators import NotPermitted, Refused, Stale, may, require, require_reason
 
 APPROVE = "console.approve"
@@ -169,14 +171,14 @@ def decline(approval_id: str, *, operator: User, note: str) -> None:
 
 
 @transaction.atomic
-def _decide(approval_id: str, status: str, operator: User, note: str) -> None:
+def _decide(approval_id: str, status: str, operator: User, note: str, action: str = "") -> None:
     approval = Approval.objects.select_for_update(no_key=True).get(id=approval_id)
     if approval.status != Status.PENDING:
         raise Stale(f"This request is already {approval.status}.")
     approval.status, approval.note = status, note
     approval.decided_by, approval.decided_at = operator, timezone.now()
     approval.save(update_fields=["status", "note", "decided_by", "decided_at"])
-    _audit(approval, f"approval.{status}", operator, note)
+    _audit(approval, action or f"approval.{status}", operator, note)
 
 
 def _pass_gates() -> None:
@@ -206,7 +208,31 @@ def _carry_out(planned: Plan, arguments: Arguments, operator: User, reason: str,
         **_sentences(planned.preview),
         **detail,
     )
-    return message
+    return " ".join([message, *_cancel_overtaken(planned, operator)])
+
+
+def waiting_on(case: Case) -> list[Approval]:
+    return list(case.approvals.filter(WAITING).select_related("requested_by").order_by("id"))
+
+
+def describe(approval: Approval) -> str:
+    return f"{approval.requested_by.get_username()}'s request for approval of “{approval.title}”"
+
+
+def _cancel_overtaken(planned: Plan, operator: User) -> list[str]:
+    """Close the requests that rested on the case as it stood before this action, and say which."""
+    if not planned.case:
+        return []
+    pending = Approval.objects.filter(
+        case=planned.case, case_version=planned.case.version, status=Status.PENDING
+    )
+    overtaken = list(pending.exclude(WAITING).select_for_update(no_key=True, of=["self"]).order_by("id"))
+    for approval in overtaken:
+        is_closed = approval.case and approval.case.resolved_at
+        outlook = "The case is already closed." if is_closed else "If the request is still right, ask again."
+        note = f"“{planned.title}” was used on its case first. {outlook}"
+        _decide(approval.id, Status.STALE, operator, note, action="approval.cancel")
+    return [f"{describe(approval)} is canceled." for approval in overtaken]
 
 
 def _audit(approval: Approval, name: str, operator: User, reason: str) -> None:
@@ -225,6 +251,14 @@ def policy_of(merchant_id: str | None) -> ApprovalPolicy:
     return ApprovalPolicy.objects.filter(merchant_id=merchant_id).first() or ApprovalPolicy()
 
 
+def policy_settings(merchant: Merchant) -> Settings:
+    policy = policy_of(merchant.id)
+    return {"second_person_required": policy.required} | {
+        f"Refund limit in {currency}": money.format_money(limit, currency)
+        for currency, limit in policy.refund_limits.items()
+    }
+
+
 def above_refund_limit(merchant_id: str | None, amount: int, currency: str) -> bool:
     """Pass all that the payment will then have refunded, so that a refund in parts counts as one."""
     limit = policy_of(merchant_id).refund_limits.get(currency)
@@ -240,13 +274,16 @@ def set_policy(
         money.exponent(currency)
         if not 0 <= limit <= money.MAX_AMOUNT:
             raise money.MoneyError(f"{money.format_money(limit, currency)} cannot be a refund limit")
-    policy: dict[str, Any] = {"required": required, "refund_limits": dict(refund_limits)}
-    ApprovalPolicy.objects.update_or_create(merchant_id=merchant_id, defaults=policy)
-    audit_log.record(
+    merchant = Merchant.objects.select_for_update(no_key=True).get(id=merchant_id)
+    before = policy_settings(merchant)
+    policy = {"required": required, "refund_limits": dict(refund_limits)}
+    ApprovalPolicy.objects.update_or_create(merchant=merchant, defaults=policy)
+    audit_log.record_change(
+        before,
+        policy_settings(merchant),
         actor=actor,
         action="approvals.configure" if required else "approvals.turn_off",
         subject=merchant_id,
         merchant_id=merchant_id,
         reason=require_reason(reason),
-        **policy,
     )

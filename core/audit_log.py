@@ -2,7 +2,13 @@ from typing import Any
 
 import psutil
 
+from core import changes
+from core.changes import Change, Settings
+from core.ids import ID_PATTERN
 from core.models import AuditEntry
+
+# The actors that are not people, besides API keys: workers, `cuadre setup`, `cuadre recover` and other commands.
+_OWN_ACTORS = ("system", "setup", "recovery", "shell", "cuadre")
 
 
 def record(
@@ -11,6 +17,18 @@ def record(
     """Call it in the transaction of the action, so that neither exists without the other."""
     about = {"merchant_id": merchant_id, "subject": subject}
     return AuditEntry.objects.create(actor=actor, action=action, reason=reason, detail=detail, **about)
+
+
+def record_change(before: Settings, after: Settings, **entry: Any) -> dict[str, Change]:
+    """`record`, with each setting that differs. Read `before` under the row's lock. A new row has none."""
+    changed = changes.between(before, after)
+    record(changes=changed, **entry)
+    return changed
+
+
+def passes_for_own_actor(name: str) -> bool:
+    """Whether a person of this name would look like a command or an API key in the log."""
+    return name.casefold() in _OWN_ACTORS or bool(ID_PATTERN.fullmatch(name.casefold()))
 
 
 def shell_actor() -> str:

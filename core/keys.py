@@ -10,6 +10,7 @@ from django.db import transaction
 from django.utils import timezone
 
 from core import audit_log, db
+from core.changes import Settings
 from core.ids import new_id
 from core.models import ApiKey, Merchant
 from core.recent import STALE_SECONDS, forget, recent_if_found
@@ -35,9 +36,7 @@ def issue_key(
     key = ApiKey.objects.create(
         id=new_id("key"), merchant=merchant, name=name, digest=_digest(token), hint=token[-4:], scopes=scopes
     )
-    audit_log.record(
-        actor=actor, action="key.issue", subject=key.id, merchant_id=merchant.id, reason=reason, scopes=scopes
-    )
+    _audit(key, "key.issue", {}, {"name": str(key), "scopes": scopes}, actor, reason)
     return key, token
 
 
@@ -45,11 +44,14 @@ def issue_key(
 def revoke_key(key: ApiKey, *, actor: str, reason: str = "") -> None:
     """Once this has returned, no process honours the key: it waits until they have all forgotten it."""
     if ApiKey.objects.filter(id=key.id, revoked_at=None).update(revoked_at=timezone.now()):
-        audit_log.record(
-            actor=actor, action="key.revoke", subject=key.id, merchant_id=key.merchant_id, reason=reason
-        )
+        _audit(key, "key.revoke", {"revoked": False}, {"revoked": True}, actor, reason)
         transaction.on_commit(forget)
         transaction.on_commit(lambda: time.sleep(STALE_SECONDS))
+
+
+def _audit(key: ApiKey, action: str, before: Settings, after: Settings, actor: str, reason: str) -> None:
+    about = {"subject": key.id, "merchant_id": key.merchant_id, "key": str(key)}
+    audit_log.record_change(before, after, actor=actor, action=action, reason=reason, **about)
 
 
 def authenticate(token: str) -> Caller | None:

@@ -3,8 +3,10 @@ from zoneinfo import available_timezones
 
 from django.core.exceptions import ValidationError
 from django.db import transaction
+from django.forms import model_to_dict
 
 from core import audit_log
+from core.changes import Settings
 from core.ids import new_id
 from core.models import Merchant
 from core.recent import forget, recent
@@ -16,22 +18,26 @@ def time_zones() -> tuple[str, ...]:
     return tuple(sorted(available_timezones()))
 
 
+def settings_of(merchant: Merchant) -> Settings:
+    return model_to_dict(merchant)
+
+
 @transaction.atomic
 def save_merchant(merchant: Merchant, *, actor: str) -> Merchant:
     """Create or change a merchant. Raises ValidationError."""
-    action = "merchant.change" if merchant.id else "merchant.create"
+    stored = Merchant.objects.select_for_update(no_key=True).filter(id=merchant.id).first()
     merchant.id = merchant.id or new_id("mer")
     if merchant.time_zone not in time_zones():
         raise ValidationError({"time_zone": f"{merchant.time_zone!r} is not a zone such as Europe/Madrid."})
     merchant.full_clean()
     merchant.save()
-    audit_log.record(
+    audit_log.record_change(
+        settings_of(stored) if stored else {},
+        settings_of(merchant),
         actor=actor,
-        action=action,
+        action="merchant.change" if stored else "merchant.create",
         subject=merchant.id,
         merchant_id=merchant.id,
-        time_zone=merchant.time_zone,
-        sends_mail=merchant.sends_mail,
     )
     transaction.on_commit(forget)
     return merchant

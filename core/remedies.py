@@ -155,10 +155,19 @@ def _plan(arguments: Arguments) -> Plan:
         preview=replace(
             preview,
             will=[*preview.will, *(["Close this case."] if remedy.closes else [])],
+            warnings=[*preview.warnings, *_cancellations(case, preview)],
             facts=[preview.facts, arguments["given"]],
         ),
         run=partial(_carry_out, remedy, case, form.cleaned_data),
     )
+
+
+def _cancellations(case: Case, preview: Preview) -> list[str]:
+    """Asking for approval cancels nothing, so rival requests can wait side by side until one of them runs."""
+    return [
+        f"This cancels {approvals.describe(each)}, which rests on the case as it stands now."
+        for each in ([] if preview.needs_approval else approvals.waiting_on(case))
+    ]
 
 
 def _carry_out(remedy: Remedy, case: Case, inputs: Inputs, mandate: Mandate) -> str:

@@ -1,19 +1,22 @@
 """Provider accounts: saving them, rotating their secrets, and opening them for use."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from urllib.parse import urlsplit
 from zoneinfo import ZoneInfo
 
 import orjson
+from cryptography.exceptions import InvalidTag
 from django.conf import settings
 from django.core.exceptions import ValidationError
 from django.db import transaction
 from django.db.models import Q
+from django.forms import model_to_dict
 from django.utils import timezone
 
-from core import audit_log, crypto, money, outbound
+from core import audit_log, changes, crypto, money, outbound
 from core.ids import new_id
 from core.models import Merchant, Mode, ProviderAccount, WebhookSecret
 from core.outbox.handlers import Limits
@@ -109,6 +112,17 @@ def webhook_url(account_id: str) -> str:
     return f"{settings.PUBLIC_URL}/provider/webhooks/{account_id}"
 
 
+def default_currencies(merchant_id: str) -> set[str]:
+    """Those in which a payment that names no account is given one."""
+    active = ProviderAccount.objects.filter(merchant_id=merchant_id, active=True)
+    return {code for row in active for code in (money.EXPONENTS if row.is_default else row.default_for)}
+
+
+def settings_of(row: ProviderAccount) -> changes.Settings:
+    plain = model_to_dict(row, exclude=["merchant", "options"])
+    return row.options | plain | {"credentials": changes.secret(bytes(row.credentials))}
+
+
 @transaction.atomic
 def save_account(
     row: ProviderAccount, *, credentials: Mapping[str, str] | None = None, actor: str, reason: str = ""
@@ -120,7 +134,7 @@ def save_account(
     except LookupError as error:
         raise ValidationError({"provider": str(error)}) from None
     others = ProviderAccount.objects.filter(merchant=merchant).exclude(id=row.id)
-    action = "account.change" if row.id else "account.create"
+    stored = ProviderAccount.objects.filter(id=row.id).first()
     if not row.id:
         row.id = new_id("acct")
         row.name = row.name or adapter.label
@@ -132,23 +146,31 @@ def save_account(
     if credentials is not None:
         if missing := [name for name in adapter.credentials if not credentials.get(name, "").strip()]:
             raise ValidationError({"credentials": f"{adapter.label} needs {', '.join(missing)}."})
-        trimmed = {name: value.strip() for name, value in credentials.items()}
-        row.credentials = crypto.encrypt(orjson.dumps(trimmed), owner=row.id)
+        _set_credentials(row, {name: value.strip() for name, value in credentials.items()})
     row.api_base = row.api_base.rstrip("/")
     _check(row, adapter)
     if others.filter(default_for__overlap=row.default_for).exists():
         raise ValidationError({"default_for": "Another account is already the default for one of these."})
-    if row.is_default:
+    entry = {"actor": actor, "merchant_id": merchant.id, "reason": reason}
+    if row.is_default and (former := others.filter(is_default=True).first()):
         others.update(is_default=False)
+        audit_log.record_change(
+            {"is_default": True}, {"is_default": False}, action="account.change", subject=former.id, **entry
+        )
     row.full_clean()
     row.save()
-    shown = ("api_base", "options", "is_default", "default_for", "shared", "rate_limit", "paused", "active")
-    detail = {name: getattr(row, name) for name in shown} | {"new_credentials": credentials is not None}
-    audit_log.record(
-        actor=actor, action=action, subject=row.id, merchant_id=merchant.id, reason=reason, **detail
-    )
+    before, action = (settings_of(stored), "account.change") if stored else ({}, "account.create")
+    audit_log.record_change(before, settings_of(row), action=action, subject=row.id, **entry)
     transaction.on_commit(forget)
     return row
+
+
+def _set_credentials(row: ProviderAccount, credentials: Mapping[str, str]) -> None:
+    """The same ones keep their ciphertext, so that they do not count as a change."""
+    with suppress(crypto.MissingKey, InvalidTag):
+        if row.credentials and orjson.loads(crypto.decrypt(row.credentials, owner=row.id)) == credentials:
+            return
+    row.credentials = crypto.encrypt(orjson.dumps(credentials), owner=row.id)
 
 
 def _check(row: ProviderAccount, adapter: Adapter) -> None:

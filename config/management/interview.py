@@ -36,7 +36,10 @@ class Interview:
                 raise ValidationError({name: "Standard input has no line for it."})
             return line
         given = given or os.environ.get(variable(name), "")
-        return given or (getpass(f"{question}: ") if question and self.asking else "")
+        return given or (self.hidden(question) if question else "")
+
+    def hidden(self, question: str) -> str:
+        return getpass(f"{question}: ") if self.asking else ""
 
     def _operator(self, plan: Plan) -> None:
         if not plan.operator and not User.objects.exists():
@@ -59,8 +62,16 @@ class Interview:
             usual = modes[0] if len(modes) == 1 else Mode.TEST.value
             plan.mode = plan.mode or self._ask("Mode", default=usual, choices=Mode.values)
         if (merchant := find_merchant(plan)) is None:
+            self._confirm_further_merchant(plan.merchant)
             plan.time_zone = plan.time_zone or self._ask("Time zone of its books", default="UTC")
         return merchant
+
+    def _confirm_further_merchant(self, name: str) -> None:
+        """A merchant can never be deleted, so a mistyped name must not make one."""
+        if self.asking and (others := ", ".join(map(str, Merchant.objects.order_by("name")))):
+            question = f"Create a new merchant {name}, beside {others}"
+            if self._ask(question, default="no", choices=("yes", "no")) != "yes":
+                raise ValidationError({"merchant": f"There is no merchant {name}."})
 
     def _account(self, plan: Plan, merchant: Merchant | None) -> None:
         if not plan.provider and not plan.account and not plan.webhook_secret:

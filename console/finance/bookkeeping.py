@@ -9,6 +9,7 @@ from django.shortcuts import redirect
 from django.urls import reverse
 
 from console.access import Can, find
+from console.editing import Edit
 from console.finance.choosing import MerchantFilters
 from console.finance.questions import currency_field
 from console.forms import AmountField, ReasonField, carry_out, posted, review
@@ -30,6 +31,7 @@ def _address(merchant_id: str) -> str:
 def bookkeeping(request: StaffRequest) -> HttpResponse:
     filters = MerchantFilters(request)
     merchant = filters.the_merchant
+    edit = Edit(merchant, codes.settings_of)
     accounts, saved = list(merchant.accounts.order_by("id")), codes.ledger_codes(merchant.id)
     form = forms.Form(posted(request))
     keys = {f"{each.id}-{account}": (each.id, account.value) for each in accounts for account in Account}
@@ -47,7 +49,7 @@ def bookkeeping(request: StaffRequest) -> HttpResponse:
         return redirect(_address(merchant.id))
 
     balances = opening.opening_balances(merchant.id)
-    return carry_out(
+    return edit.carry_out(
         request,
         form,
         do,
@@ -104,7 +106,7 @@ def forget_mapping(request: StaffRequest, bank_id: int) -> HttpResponse:
         messages.success(request, "Its next statement will be read afresh.")
         return redirect(back)
 
-    return carry_out(
+    return Edit(bank, lambda row: row.options).carry_out(
         request,
         forms.Form(posted(request)),
         do,

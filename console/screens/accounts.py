@@ -12,13 +12,16 @@ from django.shortcuts import redirect
 from django.urls import reverse
 from django.utils import timezone
 
-from console.access import Can, find, may
+from console.access import Can, find
 from console.changes import change_account
-from console.forms import OnceField, ReasonField, carry_out, only_once, posted
+from console.editing import Edit
+from console.forms import OnceField, ReasonField, SecretField, carry_out, only_once, posted
 from console.pages import StaffRequest, action, page, show
 from console.screens.merchants import under
+from core.changes import Settings
 from core.crypto import MissingKey
 from core.models import Merchant, Mode, ProviderAccount
+from core.money import EXPONENTS
 from payments import accounts
 from payments.providers import get_adapter, provider_names
 
@@ -35,12 +38,6 @@ _SETTINGS = [
 _LABELS = {"is_default": "The merchant's default", "api_base": "API base"}
 
 
-def _secret_field(label: str, **options: Any) -> forms.Field:
-    return forms.CharField(
-        label=label, widget=forms.PasswordInput({"autocomplete": "new-password"}), **options
-    )
-
-
 def _label(name: str) -> str:
     return (
         name.replace("_", " ").capitalize().replace("api", "API").replace("Api", "API").replace("url", "URL")
@@ -54,7 +51,7 @@ class AccountForm(forms.Form):
         self.fields["name"] = forms.CharField(max_length=100)
         keep = ". Leave every credential empty to keep the stored ones." if row.id else ""
         for name, meaning in self.adapter.credentials.items():
-            self.fields[name] = _secret_field(_label(name), help_text=meaning + keep, required=not row.id)
+            self.fields[name] = SecretField(label=_label(name), help_text=meaning + keep, required=not row.id)
         for name, meaning in self.adapter.options.items():
             self.fields[name] = forms.CharField(label=_label(name), help_text=meaning, required=False)
         self.fields.update(forms.fields_for_model(ProviderAccount, _SETTINGS, labels=_LABELS))
@@ -78,6 +75,18 @@ class AccountForm(forms.Form):
             raise ValidationError({"api_base": "To change this, enter the credentials again."})
         return None
 
+    def confirm_loss_of(self, currencies: set[str]) -> None:
+        """Leaving currencies without a default account stops their sales, so it takes an explicit yes."""
+        if not currencies or self.data.get("even_so"):
+            return
+        self.fields["even_so"] = forms.BooleanField(required=False, label="Save it even so")
+        self.order_fields(["even_so"])
+        listed = f" in {', '.join(sorted(currencies))}" if len(currencies) < len(EXPONENTS) / 2 else ""
+        raise ValidationError(
+            f"Not saved yet. No active account would be the default, so new payments that name no account "
+            f"would be refused{listed}. Make another account the default first, or tick the box below."
+        )
+
 
 def _below(row: ProviderAccount) -> dict[str, Any]:
     back = reverse("admin:account", args=[row.id])
@@ -95,7 +104,7 @@ def _show(request: StaffRequest, row: ProviderAccount, **context: Any) -> HttpRe
         request,
         "console/settings/account.html",
         title=row.name,
-        crumbs=under(row.merchant)["crumbs"] if may(request.user, Can.CONFIGURE) else [],
+        crumbs=under(row.merchant)["crumbs"],
         account=row,
         adapter=get_adapter(row.provider),
         webhook_url=accounts.webhook_url(row.id),
@@ -132,24 +141,35 @@ def edit_account(request: StaffRequest, account_id: str) -> HttpResponse:
     return _save(request, row, title="Edit the account", **_below(row))
 
 
+def _editable(row: ProviderAccount) -> Settings:
+    """A pause has its own buttons, and saving the form leaves it as it is."""
+    return {name: value for name, value in accounts.settings_of(row).items() if name != "paused"}
+
+
 def _save(request: StaffRequest, row: ProviderAccount, **context: Any) -> HttpResponse:
-    form = AccountForm(posted(request), row)
+    edit, form = Edit(row, _editable, lock=row.merchant), AccountForm(posted(request), row)
+    old_credentials = bytes(row.credentials)
 
     def do(given: dict[str, Any]) -> HttpResponse:
         how = {"credentials": form.credentials(), "actor": request.user.username, "reason": given["reason"]}
         with only_once(given["once"]):
+            served = accounts.default_currencies(row.merchant_id)
             saved = change_account(row, form.changes(), **how)
-        messages.success(request, "The account is saved.")
+            form.confirm_loss_of(served - accounts.default_currencies(row.merchant_id))
+        fate = "unchanged" if bytes(saved.credentials) == old_credentials else "replaced"
+        messages.success(
+            request, f"The account is saved. Its credentials are {fate if old_credentials else 'stored'}."
+        )
         return redirect("admin:account", saved.id)
 
-    return carry_out(request, form, do, **context)
+    return edit.carry_out(request, form, do, **context)
 
 
 @action("merchants/accounts/<account_id>/webhook-secret/", needs=Can.CONFIGURE)
 def rotate_webhook_secret(request: StaffRequest, account_id: str) -> HttpResponse:
     row = find(request.user, ProviderAccount, account_id)
     form = forms.Form(posted(request))
-    form.fields["secret"] = _secret_field(get_adapter(row.provider).webhook_secret_label)
+    form.fields["secret"] = SecretField(label=get_adapter(row.provider).webhook_secret_label)
     form.fields["leaked"] = forms.BooleanField(
         required=False,
         label="The old one has leaked: refuse it at once",

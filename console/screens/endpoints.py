@@ -9,6 +9,7 @@ from django.shortcuts import redirect
 
 from console.access import Can, find
 from console.changes import change_endpoint
+from console.editing import Edit
 from console.forms import OnceField, ReasonField, ReasonForm, carry_out, only_once, posted
 from console.pages import StaffRequest, action, show
 from console.screens.merchants import under
@@ -59,9 +60,8 @@ def _save(request: StaffRequest, row: Endpoint, title: str) -> HttpResponse:
         messages.success(request, "The endpoint is saved.")
         return redirect("admin:merchant", row.merchant_id)
 
-    return carry_out(
-        request, EndpointForm(posted(request), initial=vars(row)), do, title=title, **under(row.merchant)
-    )
+    edit, form = Edit(row, endpoints.settings_of), EndpointForm(posted(request), initial=vars(row))
+    return edit.carry_out(request, form, do, title=title, **under(row.merchant))
 
 
 @action("merchants/endpoints/<endpoint_id>/rotate/", needs=Can.CONFIGURE)

@@ -11,11 +11,13 @@ from django.shortcuts import redirect
 from django.urls import reverse
 
 from console.access import Can, find, scoped
-from console.forms import AmountField, ReasonField, carry_out, posted
+from console.editing import Edit
+from console.forms import AmountField, ReasonField, posted
 from console.pages import Menu, StaffRequest, action, page, show
 from core import approvals, money
-from core.merchants import save_merchant, time_zones
+from core.merchants import save_merchant, settings_of, time_zones
 from core.models import Merchant
+from payments.accounts import default_currencies
 from payments.providers import get_adapter, provider_names
 
 
@@ -49,6 +51,7 @@ def merchant(request: StaffRequest, merchant_id: str) -> HttpResponse:
         policy=approvals.policy_of(row.id),
         keys=row.keys.order_by("-revoked_at", "-id"),
         accounts=row.accounts.order_by("id"),
+        has_default=default_currencies(row.id) == set(money.EXPONENTS),
         endpoints=row.endpoints.order_by("id"),
         providers=[(name, get_adapter(name).label) for name in provider_names()],
     )
@@ -72,24 +75,27 @@ class MerchantForm(forms.ModelForm):
 
 @action("merchants/new/", needs=Can.CONFIGURE, installation_wide=True)
 def new_merchant(request: StaffRequest) -> HttpResponse:
-    form, back = MerchantForm(posted(request)), reverse("admin:merchants")
-    return _save(request, form, title="New merchant", crumbs=[("Merchants", back)], back=back)
+    back = reverse("admin:merchants")
+    return _save(request, Merchant(), title="New merchant", crumbs=[("Merchants", back)], back=back)
 
 
 @action("merchants/<merchant_id>/edit/", needs=Can.CONFIGURE)
 def edit_merchant(request: StaffRequest, merchant_id: str) -> HttpResponse:
-    form = MerchantForm(posted(request), instance=find(request.user, Merchant, merchant_id))
-    del form.fields["mode"]
-    return _save(request, form, title="Edit the merchant", **under(form.instance))
+    row = find(request.user, Merchant, merchant_id)
+    return _save(request, row, title="Edit the merchant", **under(row))
 
 
-def _save(request: StaffRequest, form: MerchantForm, **context: Any) -> HttpResponse:
+def _save(request: StaffRequest, row: Merchant, **context: Any) -> HttpResponse:
+    edit, form = Edit(row, settings_of), MerchantForm(posted(request), instance=row)
+    if row.id:
+        del form.fields["mode"]
+
     def do(_: dict[str, Any]) -> HttpResponse:
         saved = save_merchant(form.instance, actor=request.user.username)
         messages.success(request, "The merchant is saved.")
         return redirect("admin:merchant", saved.id)
 
-    return carry_out(request, form, do, **context)
+    return edit.carry_out(request, form, do, **context)
 
 
 class PolicyForm(forms.Form):
@@ -123,7 +129,7 @@ class PolicyForm(forms.Form):
 @action("merchants/<merchant_id>/approvals/", needs=Can.CONFIGURE)
 def edit_policy(request: StaffRequest, merchant_id: str) -> HttpResponse:
     row = find(request.user, Merchant, merchant_id)
-    policy = approvals.policy_of(row.id)
+    edit, policy = Edit(row, approvals.policy_settings), approvals.policy_of(row.id)
     limits = "\n".join(money.format_money(limit, code) for code, limit in policy.refund_limits.items())
     form = PolicyForm(posted(request), initial={"required": policy.required, "refund_limits": limits})
 
@@ -132,4 +138,4 @@ def edit_policy(request: StaffRequest, merchant_id: str) -> HttpResponse:
         messages.success(request, "The approval policy is saved.")
         return redirect("admin:merchant", row.id)
 
-    return carry_out(request, form, do, title="Approval policy", **under(row))
+    return edit.carry_out(request, form, do, title="Approval policy", **under(row))

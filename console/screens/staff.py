@@ -5,6 +5,7 @@ from typing import Any
 from django import forms
 from django.contrib import messages
 from django.contrib.auth.models import User
+from django.core.exceptions import ValidationError
 from django.db.models import Exists, OuterRef
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect
@@ -13,9 +14,19 @@ from django_otp.plugins.otp_totp.models import TOTPDevice
 
 from console import two_factor
 from console.access import ROLES, Can, reach, scoped
-from console.forms import ReasonField, ReasonForm, carry_out, posted
+from console.editing import Edit
+from console.forms import ReasonField, ReasonForm, SecretField, carry_out, posted
 from console.pages import Menu, StaffRequest, action, page, show
-from console.staff import extras_of, may_manage, require_manageable, roles_of, save_member, visible_to, vouch
+from console.staff import (
+    extras_of,
+    may_manage,
+    require_manageable,
+    roles_of,
+    save_member,
+    settings_of,
+    visible_to,
+    vouch,
+)
 from core.models import Merchant
 
 
@@ -53,9 +64,9 @@ def staff(request: StaffRequest) -> HttpResponse:
 
 
 class MemberForm(forms.ModelForm):
-    new_password = forms.CharField(
-        label="Password", strip=False, widget=forms.PasswordInput({"autocomplete": "new-password"})
-    )
+    ALL = "all"
+
+    new_password = SecretField(label="Password", strip=False)
     roles = forms.MultipleChoiceField(
         required=False,
         choices=[(role, role.capitalize()) for role in ROLES],
@@ -64,10 +75,8 @@ class MemberForm(forms.ModelForm):
     extras = forms.MultipleChoiceField(
         required=False, label="Further permissions", choices=Can.choices, widget=forms.CheckboxSelectMultiple
     )
-    merchants = forms.MultipleChoiceField(widget=forms.CheckboxSelectMultiple)
+    merchants = forms.MultipleChoiceField(widget=forms.CheckboxSelectMultiple({"data-alone": ALL}))
     reason = ReasonField()
-
-    ALL = "all"
 
     class Meta:
         model = User
@@ -81,6 +90,7 @@ class MemberForm(forms.ModelForm):
         self.fields["merchants"].choices = everything + choices  # type: ignore[attr-defined]
         if member.pk:
             self.fields["username"].disabled, self.fields["new_password"].required = True, False
+            self.fields["new_password"].help_text = "Leave it empty to keep the present one."
             limit = reach(member)
             merchants = [self.ALL] if limit is None else limit
             self.initial = {
@@ -89,6 +99,13 @@ class MemberForm(forms.ModelForm):
                 "extras": extras_of(member),
                 "merchants": merchants,
             }
+
+    def clean_merchants(self) -> list[str] | None:
+        """None stands for all of them."""
+        ticked = self.cleaned_data["merchants"]
+        if self.ALL in ticked and len(ticked) > 1:
+            raise ValidationError("Tick either All or single merchants, and not both.")
+        return None if self.ALL in ticked else ticked
 
 
 def _member(request: StaffRequest, user_id: int) -> User:
@@ -109,22 +126,25 @@ def edit_member(request: StaffRequest, user_id: int) -> HttpResponse:
 
 
 def _save(request: StaffRequest, member: User, title: str) -> HttpResponse:
+    edit, is_new = Edit(member, settings_of), not member.pk
+
     def do(given: dict[str, Any]) -> HttpResponse:
         save_member(
             member,
             roles=given["roles"],
             extras=given["extras"],
-            merchant_ids=None if MemberForm.ALL in given["merchants"] else given["merchants"],
+            merchant_ids=given["merchants"],
             password=given["new_password"],
             manager=request.user,
             reason=given["reason"],
         )
-        messages.success(request, "The member of staff is saved.")
+        fate = "set" if is_new else "changed" if given["new_password"] else "unchanged"
+        messages.success(request, f"The member of staff is saved. The password is {fate}.")
         return redirect("admin:staff")
 
     back = reverse("admin:staff")
     form = MemberForm(posted(request), member, request.user)
-    return carry_out(request, form, do, title=title, crumbs=[("Staff and roles", back)], back=back)
+    return edit.carry_out(request, form, do, title=title, crumbs=[("Staff and roles", back)], back=back)
 
 
 @action("staff/<int:user_id>/reset-two-factor/", needs=Can.CONFIGURE)

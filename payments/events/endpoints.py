@@ -12,11 +12,11 @@ from django.utils import timezone
 from standardwebhooks import Webhook
 from yarl import URL
 
-from core import audit_log, crypto, outbound
+from core import audit_log, changes, crypto, outbound
 from core.ids import new_id
 from core.models import Mode
 from core.recent import forget, recent
-from payments.models import Endpoint
+from payments.models import Endpoint, EventType
 
 ROTATION_WINDOW = timedelta(hours=24)
 
@@ -47,25 +47,35 @@ def destination(endpoint_id: str) -> Destination:
     return Destination(URL(endpoint.url), endpoint.active, signers)
 
 
+def settings_of(endpoint: Endpoint) -> changes.Settings:
+    return {
+        "host": str(URL(endpoint.url).origin()),
+        # Its path or user part can hold a token.
+        "full_address": changes.secret(endpoint.url),
+        "every_event_type": not endpoint.event_types,
+        "event_types": sorted(endpoint.event_types or EventType.values),
+        "active": endpoint.active,
+    }
+
+
 @transaction.atomic
 def save_endpoint(endpoint: Endpoint, *, actor: str, reason: str = "") -> tuple[Endpoint, str]:
     """Create or change an endpoint. A new one's secret is returned, this once. Raises ValidationError."""
-    action, secret = "endpoint.change", ""
+    stored, secret = Endpoint.objects.select_for_update(no_key=True).filter(id=endpoint.id).first(), ""
     if not endpoint.id:
         endpoint.id = new_id("ep")
-        action, secret = "endpoint.create", _new_secret(endpoint)
+        secret = _new_secret(endpoint)
     _check_url(endpoint)
     endpoint.full_clean()
     endpoint.save()
-    where = str(URL(endpoint.url).origin())
-    audit_log.record(
+    audit_log.record_change(
+        settings_of(stored) if stored else {},
+        settings_of(endpoint),
         actor=actor,
-        action=action,
+        action="endpoint.change" if stored else "endpoint.create",
         subject=endpoint.id,
         merchant_id=endpoint.merchant_id,
         reason=reason,
-        to=where,
-        active=endpoint.active,
     )
     transaction.on_commit(forget)
     return endpoint, secret

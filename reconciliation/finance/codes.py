@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from django.db import transaction
 
 from core import audit_log
+from core.changes import Settings
+from core.models import Merchant
 from reconciliation.models import LedgerCode
 
 
@@ -14,9 +16,19 @@ def ledger_codes(merchant_id: str) -> dict[tuple[str, str], str]:
     return {(each.account_id, each.ledger_account): each.code for each in saved}
 
 
+def settings_of(merchant: Merchant) -> Settings:
+    saved = LedgerCode.objects.filter(account__merchant=merchant).select_related("account")
+    return {
+        f"{each.ledger_account.replace('_', ' ').capitalize()} at {each.account} ({each.account_id})": each.code
+        for each in saved
+    }
+
+
 @transaction.atomic
 def save_codes(merchant_id: str, codes: Mapping[tuple[str, str], str], *, actor: str) -> None:
     """An empty code leaves that account without one. Closed months keep the codes that they had."""
+    merchant = Merchant.objects.select_for_update(no_key=True).get(id=merchant_id)
+    before = settings_of(merchant)
     LedgerCode.objects.bulk_create(
         [
             LedgerCode(account_id=key[0], ledger_account=key[1], code=code)
@@ -26,7 +38,5 @@ def save_codes(merchant_id: str, codes: Mapping[tuple[str, str], str], *, actor:
         unique_fields=["account", "ledger_account"],
         update_fields=["code"],
     )
-    given = {" ".join(key): code for key, code in codes.items() if code}
-    audit_log.record(
-        actor=actor, action="ledger_codes.save", subject=merchant_id, merchant_id=merchant_id, codes=given
-    )
+    about = {"subject": merchant_id, "merchant_id": merchant_id}
+    audit_log.record_change(before, settings_of(merchant), actor=actor, action="ledger_codes.save", **about)

@@ -188,7 +188,7 @@ def test_a_limited_administrator_cannot_widen_anyones_reach(make_world, staff):
     assert client.post(url("new_member"), new | {"merchants": ours.id, "is_active": "on"}).status_code == 302
     eva = User.objects.get(username="eva")
     assert access.reach(eva) == [ours.id] and eva.has_perm(Can.REFUND.value) and eva.is_staff
-    assert AuditEntry.objects.get(action="staff.create").detail["merchants"] == [ours.id]
+    assert AuditEntry.objects.get(action="staff.create").detail["changes"]["merchants"]["after"] == [ours.id]
 
     wider = [make_user("support"), make_user("support", merchants=[ours, theirs])]
     for name in ("edit_member", "reset_two_factor"):

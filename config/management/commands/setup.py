@@ -1,5 +1,6 @@
 import sys
 from argparse import ArgumentParser, ArgumentTypeError
+from contextlib import suppress
 from dataclasses import fields
 from typing import Any
 
@@ -77,6 +78,9 @@ class Command(BaseCommand):
         except (OperationalError, ProgrammingError) as error:
             problem = "The database is not ready. Is `cuadre up` running, or has `cuadre migrate` run?"
             raise CommandError(f"{problem}\n{error}") from None
+        for note in outcome.notes:
+            # Standard output may be JSON that a script reads.
+            self.stderr.write(note, style_func=str)
         if options["json"]:
             self.stdout.write(orjson.dumps(_summary(outcome)).decode())
             return
@@ -100,19 +104,24 @@ class Command(BaseCommand):
         adapter = get_adapter(account.provider)
         self.stdout.write(f"\nAt {adapter.label}, send webhooks to\n  {webhook_url(account.id)}")
         self.stdout.write("\n  ".join(["for these events:", *adapter.webhook_events]))
-        if not account.webhook_secrets.exists():
-            try:
-                question = f"\n{adapter.webhook_secret_label}, or empty to add it later"
-                secret = interview.secret("webhook_secret", "", question).strip()
-            except (EOFError, KeyboardInterrupt):
-                secret = ""
-            if secret:
-                onboarding.add_webhook_secret(account, secret)
-            else:
-                self.stdout.write(f"\nWebhooks are refused until you add the {adapter.webhook_secret_label}:")
-                self.stdout.write(f"  cuadre setup --account {account.id}")
-                self.stdout.write("It asks for the secret, or takes --webhook-secret.")
+        if not account.webhook_secrets.exists() and not self._ask_for_webhook_secret(account, interview):
+            self.stdout.write(f"\nWebhooks are refused until you add the {adapter.webhook_secret_label}:")
+            self.stdout.write(f"  cuadre setup --account {account.id}")
+            self.stdout.write("It asks for the secret, or takes --webhook-secret.")
         self.stdout.write(f"\nTo try the account: cuadre check_account {account.id}")
+
+    def _ask_for_webhook_secret(self, account: ProviderAccount, interview: Interview) -> bool:
+        """Whether one was added."""
+        question = f"\n{get_adapter(account.provider).webhook_secret_label}, or empty to add it later"
+        with suppress(EOFError, KeyboardInterrupt):
+            while secret := interview.hidden(question).strip():
+                try:
+                    onboarding.add_webhook_secret(account, secret)
+                except ValidationError as error:
+                    self.stderr.write(" ".join(error.messages))
+                else:
+                    return True
+        return False
 
 
 def _summary(outcome: Outcome) -> dict[str, Any]:

@@ -9,6 +9,13 @@ document.addEventListener("keydown", (event) => {
 document.addEventListener("change", (event) => {
   if (event.target.matches(".c-filters select")) event.target.form.requestSubmit();
 });
+// In a group of checkboxes, the one whose value data-alone names excludes the others, and they exclude it.
+document.addEventListener("change", ({ target: box }) => {
+  if (!box.checked || !box.dataset.alone) return;
+  for (const other of document.getElementsByName(box.name)) {
+    if (other !== box && [box.value, other.value].includes(box.dataset.alone)) other.checked = false;
+  }
+});
 document.addEventListener("click", async (event) => {
   const button = event.target.closest("[data-copy]");
   if (button) {
