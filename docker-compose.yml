@@ -54,7 +54,9 @@ services:
   redis:
     image: redis:7
     user: redis
-    command: [sh, -c, 'exec redis-server --save "" --requirepass "$$REDISCLI_AUTH"']
+    # It keeps the high-water mark, by which a restore of the database is noticed, through its own restart.
+    command: [sh, -c, 'exec redis-server --save "" --appendonly yes --requirepass "$$REDISCLI_AUTH"']
+    volumes: ["redis:/data"]
     environment:
       REDISCLI_AUTH: ${REDIS_PASSWORD:?set it in .env}
     restart: unless-stopped
@@ -125,3 +127,4 @@ services:
 
 volumes:
   postgres:
+  redis:

@@ -10,11 +10,13 @@ class PaymentsConfig(AppConfig):
         from core.outbox import handlers, lanes
         from payments import accounts, calls, remedies
         from payments.events import deliver, mail, publish
-        from payments.recovery.state import keep_lanes_paused, refuse_operators_while_recovering
+        from payments.recovery import state as recovery
 
         handlers.register(calls.Send(), calls.LookUp(), calls.Watch(), deliver.Deliver(), mail.Mail())
         handlers.LIMITS[Lane.CALLS] = accounts.call_limits
         handlers.LIMITS[Lane.EFFECTS] = publish.effect_limits
-        approvals.GATES.append(refuse_operators_while_recovering)
-        lanes.RESUME_GATES.append(keep_lanes_paused)
+        approvals.GATES.append(recovery.refuse_operators_while_recovering)
+        lanes.RESUME_GATES.append(recovery.keep_lanes_paused)
+        lanes.HOLDS.append(recovery.is_recovering)
+        lanes.SEND_GATES.append(recovery.may_send)
         remedies.register()

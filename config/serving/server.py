@@ -10,6 +10,7 @@ from config.serving.observed import Application
 from config.serving.programs import Programs
 from console.monitoring import alerts
 from core.collector import settle_collector
+from payments.recovery.state import keep_mark_from_this_process
 
 
 def build(*, threads: int, backpressure: int) -> Application:
@@ -32,5 +33,6 @@ def build(*, threads: int, backpressure: int) -> Application:
 
     alerts.watch_from_this_process()
     bodies.watch_from_this_process()
+    keep_mark_from_this_process()
     settle_collector()
     return serve

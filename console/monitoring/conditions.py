@@ -16,10 +16,12 @@ from core.cases import Reason
 from core.models import Case, Job, Lane, LaneState, ProviderAccount
 from core.outbox import lanes
 from payments.models import Operation
+from payments.recovery.state import why_held
 from reconciliation import mismatches
 
 # Each kind's title, which is also the heading of its runbook in docs/monitoring.md.
 KINDS = {
+    "restored_database": "Restored database",
     "dead_worker": "Dead worker",
     "dead_beat": "Dead beat",
     "old_backlog": "Old backlog",
@@ -72,7 +74,19 @@ def _is_silent(last: datetime | None, now: datetime) -> bool:
 def troubles() -> list[Trouble]:
     now = timezone.now()
     silent = [lane for lane, at in heartbeats().items() if _is_silent(at, now)]
-    return [*_silence(now, silent), *_backlog(now, silent), *_unknowns(now), *_credentials(), *_cases(now)]
+    return [
+        *_restore(),
+        *_silence(now, silent),
+        *_backlog(now, silent),
+        *_unknowns(now),
+        *_credentials(),
+        *_cases(now),
+    ]
+
+
+def _restore() -> Iterator[Trouble]:
+    if summary := why_held():
+        yield Trouble("restored_database", "", summary)
 
 
 def _silence(now: datetime, silent: list[str]) -> Iterator[Trouble]:

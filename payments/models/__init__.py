@@ -1,6 +1,17 @@
 from payments.models.events import Effect, Endpoint, Event, EventType
 from payments.models.operation import Kind, Operation, Origin
 from payments.models.payment import Payment
-from payments.models.recovery import Recovery
+from payments.models.recovery import HighWaterMark, Recovery
 
-__all__ = ["Effect", "Endpoint", "Event", "EventType", "Kind", "Operation", "Origin", "Payment", "Recovery"]
+__all__ = [
+    "Effect",
+    "Endpoint",
+    "Event",
+    "EventType",
+    "HighWaterMark",
+    "Kind",
+    "Operation",
+    "Origin",
+    "Payment",
+    "Recovery",
+]

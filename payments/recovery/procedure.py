@@ -7,13 +7,13 @@ import time
 from collections.abc import Collection, Sequence
 from datetime import datetime, timedelta
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from django.db import transaction
 from django.utils import timezone
 
-from core import audit_log, db, outbound
-from core.models import Lane, LaneState, ProviderAccount
+from core import audit_log, db, operators, outbound
+from core.models import ProviderAccount
 from core.outbox import lanes
 from core.outbox.handlers import back_off
 from core.recent import forget
@@ -23,12 +23,11 @@ from payments.models import Operation, Recovery
 from payments.models.operation import OPEN
 from payments.providers.base import Finding
 from payments.providers.transport import Line, ProviderError
-from payments.recovery.rebuild import ACTOR, BATCH, rebuild
-from payments.recovery.state import lock_unfinished
+from payments.recovery import detection
+from payments.recovery.rebuild import BATCH, rebuild
+from payments.recovery.state import ACTOR, begin, is_held_now, lock_unfinished
 from payments.rules import adoption
 
-# For transactions that were open during the backup, and for clocks that differ.
-MARGIN = timedelta(minutes=10)
 TRIES_PER_PAGE = 4
 
 
@@ -44,7 +43,7 @@ def recover(
     record: Sequence[Finding] = (), *, since: datetime | None = None, vouched: Collection[str] = ()
 ) -> Report:
     """`vouched` names the accounts and payments that the operator answers for."""
-    recovery = _begin(since)
+    recovery = begin(since=since)
     doubted = _doubt_unsent()
     findings, unsettled = [], {}
     for account_id in ProviderAccount.objects.order_by("id").values_list("id", flat=True):
@@ -60,29 +59,19 @@ def recover(
     adopted, left_over = rebuild([*findings, *record])
     unsettled = {name: why for name, why in (unsettled | left_over).items() if name not in vouched}
     if not unsettled:
-        _end(recovery, vouched)
+        _end(recovery, vouched=sorted(vouched))
     return Report(recovery.since, doubted, adopted, unsettled)
 
 
-@transaction.atomic
-def _begin(since: datetime | None) -> Recovery:
-    recovery = lock_unfinished()
-    if recovery is None:
-        paused = set(LaneState.objects.filter(paused=True).values_list("lane", flat=True))
-        running = [lane for lane in Lane.values if lane not in paused]
-        recovery = Recovery(started_at=timezone.now(), since=_last_known() - MARGIN, paused_lanes=running)
-    recovery.since = since or recovery.since
-    recovery.save()
-    for lane in recovery.paused_lanes:
-        lanes.set_paused(lane, True, actor=ACTOR, reason=str(recovery))
-    transaction.on_commit(forget)
+def end_with_nothing_lost(*, actor: str, reason: str) -> Recovery:
+    """After a planned move. Nothing is doubted or rebuilt, and mail that is due still goes."""
+    reason = operators.require_reason(reason)
+    if not is_held_now():
+        raise operators.Refused("The database is not held, so there is nothing to end.")
+    recovery = begin()
+    recovery.nothing_lost = True
+    _end(recovery, actor=actor, reason=reason, nothing_lost=True)
     return recovery
-
-
-def _last_known() -> datetime:
-    """A moment that the backup cannot be older than."""
-    newest = Operation.objects.order_by("id").last() or ProviderAccount.objects.order_by("id").last()
-    return newest.created_at if newest else timezone.now()
 
 
 def _doubt_unsent() -> int:
@@ -128,13 +117,15 @@ def _page(gateway: Gateway, since: datetime, cursor: str, tries: int = 1) -> tup
     return _page(gateway, since, cursor, tries + 1)
 
 
-@transaction.atomic
-def _end(recovery: Recovery, vouched: Collection[str]) -> None:
-    # Before its row, as in `_begin`, since resuming a lane takes this lock too.
-    lock_unfinished()
-    recovery.ended_at = timezone.now()
-    recovery.save()
-    audit_log.record(actor=ACTOR, action="recovery.end", subject=str(recovery), vouched=sorted(vouched))
-    for lane in recovery.paused_lanes:
-        lanes.set_paused(lane, False, actor=ACTOR, reason=str(recovery))
-    transaction.on_commit(forget)
+def _end(recovery: Recovery, *, actor: str = ACTOR, **detail: Any) -> None:
+    detection.read_marks()
+    with transaction.atomic():
+        # Before its row, as in `begin`, since resuming a lane takes this lock too.
+        lock_unfinished()
+        recovery.ended_at = timezone.now()
+        recovery.save()
+        detection.accept_this_database()
+        audit_log.record(actor=actor, action="recovery.end", subject=str(recovery), **detail)
+        for lane in recovery.paused_lanes:
+            lanes.set_paused(lane, False, actor=ACTOR, reason=str(recovery))
+        transaction.on_commit(forget)

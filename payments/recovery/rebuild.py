@@ -19,11 +19,11 @@ from payments.orders import holder_of
 from payments.providers.base import Finding, Trace
 from payments.providers.facts import About, Fact
 from payments.providers.facts import Outcome as Result
+from payments.recovery.state import ACTOR
 from payments.rules import adoption
 from payments.rules.dossier import Dossier, Source
 from payments.rules.requests import Refused
 
-ACTOR = "recovery"
 BATCH = 200
 
 

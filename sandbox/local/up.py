@@ -15,7 +15,12 @@ from sandbox.local.service import SHARED_SETTINGS, Service
 # Settings that name a private server, and the folder of each.
 SERVERS = {"DATABASE_URL": "postgres", "REDIS_URL": "redis"}
 # A command in another terminal must agree with the service on these too, if they were given.
-PASSED_ON = ("CUADRE_PRIVATE_ENDPOINT_NETWORKS", "CUADRE_TRANSACTION_POOLING", "CUADRE_RELEASE")
+PASSED_ON = (
+    "CUADRE_MARK_FOLDER",
+    "CUADRE_PRIVATE_ENDPOINT_NETWORKS",
+    "CUADRE_TRANSACTION_POOLING",
+    "CUADRE_RELEASE",
+)
 
 
 def run_up(home: Path, *, port: int, host: str) -> NoReturn:
@@ -24,7 +29,8 @@ def run_up(home: Path, *, port: int, host: str) -> NoReturn:
     if lock is None:
         raise CannotStart(f"`cuadre up` is already running in {home}. Set CUADRE_HOME to run another.")
     with lock:
-        given = _given_settings(folder)
+        # Outside the folder, so that putting back a copy of the folder is noticed.
+        given = {"CUADRE_MARK_FOLDER": str(home / "up.marks"), **_given_settings(folder)}
         _refuse_new_keys_for_old_data(folder, given)
         ports = claim_ports(port, 1, host, after_a_kill=env_file.exists())
         try:

@@ -1,9 +1,10 @@
 """`cuadre up` and `cuadre demo`, run as a user runs them."""
 
 import json
+import shutil
 import signal
 import socket
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from importlib import metadata
 
 import psutil
@@ -83,6 +84,38 @@ def test_up_restarts_a_dead_child_keeps_its_data_through_a_kill_and_stops_everyt
     assert finish(again)[0] == 0
     assert not living(started)
     assert not (home / "up.env").exists()
+
+
+def test_up_holds_an_older_copy_of_its_folder_and_not_its_own_restart(cuadre, home, tmp_path):
+    spare = Ports.free()
+    spare.release()
+
+    @contextmanager
+    def up():
+        launcher = cuadre("up", "--port", spare.first)
+        wait_until_up(launcher)
+        yield
+        launcher.terminate()
+        assert finish(launcher)[0] == 0
+
+    def cancel():
+        """A command that gets past the hold finds no such payment."""
+        url = f"http://{LOOPBACK}:{spare.first}/v1/payments/pay_{'0' * 27}/cancel"
+        headers = {"Authorization": f"Bearer {key}", "Idempotency-Key": "cancel"}
+        return urllib3.request("POST", url, json={}, headers=headers, retries=False).json()["code"]
+
+    with up():
+        key = json.loads(finish(cuadre("setup", "--merchant", "Shop", "--json"))[1])["api_key"]
+    shutil.copytree(home / "up", tmp_path / "backup")
+    with up():
+        assert cancel() == "not_found"
+    shutil.rmtree(home / "up")
+    shutil.copytree(tmp_path / "backup", home / "up")
+
+    with up():
+        assert cancel() == "recovering"
+        assert finish(cuadre("recover"))[0] == 0
+        eventually("the end of the hold", cancel, lambda code: code == "not_found")
 
 
 @pytest.mark.parametrize("command", ["up", "demo"])

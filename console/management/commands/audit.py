@@ -3,10 +3,11 @@ from typing import Any
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 
 from console import audit
+from payments.recovery.state import why_held
 
 
 class Command(BaseCommand):
-    help = "Check every rule of money across the database. Exits with 1 if one is broken."
+    help = "Check every rule of money across the database. Exits with 1 if one is broken, or after a restore."
     requires_system_checks = []
 
     def add_arguments(self, parser: CommandParser) -> None:
@@ -21,4 +22,6 @@ class Command(BaseCommand):
             found += 1
         if found:
             raise CommandError(f"the audit found {found} broken {'rule' if found == 1 else 'rules'}.")
+        if why := why_held():
+            raise CommandError(f"these books may lack money that moved. {why}")
         self.stdout.write("Every rule of money holds.")
