@@ -11,13 +11,14 @@ import aiohttp
 import psycopg
 import uvloop
 
-from sandbox.drill import faults, settling
+from sandbox.drill import faults, restore, settling
 from sandbox.drill.client import Client
 from sandbox.drill.faults import FAULTS, Blow
 from sandbox.drill.orders import Order
 from sandbox.drill.settling import STALL_SECONDS, Stalled
 from sandbox.drill.stage import Stage
 from sandbox.local.errors import CannotStart
+from sandbox.local.storefront import WentWrong
 
 REQUEST_SECONDS = 10
 CONNECTIONS = 64
@@ -53,7 +54,7 @@ class Drill:
         troubles = []
         try:
             uvloop.run(self._play())
-        except* (Stalled, CannotStart) as group:
+        except* (Stalled, CannotStart, WentWrong) as group:
             troubles += _messages(group)
         troubles += [
             f"The {role} process exited by itself."
@@ -89,6 +90,10 @@ class Drill:
         with (stage.folder / "answers.jsonl").open("wb") as answers:
             async with aiohttp.ClientSession(connector=connector, timeout=timeout) as session:
                 client = Client(session, stage.url, stage.settings["CUADRE_API_KEY"], answers)
+                if self._plan.faults:
+                    self._say("Restoring a backup under the running service.")
+                    await restore.strike(stage, client)
+                    self._say("Cuadre held the restored database, alerted, and was recovered.")
                 async with asyncio.TaskGroup() as tasks:
                     watch = tasks.create_task(self._watch(client))
                     await self._trade(client, tasks)
@@ -98,7 +103,6 @@ class Drill:
 
     async def _trade(self, client: Client, tasks: asyncio.TaskGroup) -> None:
         stage, plan = self._stage, self._plan
-        accounts = [stage.settings[f"{provider.upper()}_ACCOUNT"] for provider in stage.providers]
         blows, due = faults.plan(plan.faults, plan.payments, plan.seed), time.monotonic()
         async with asyncio.TaskGroup() as striking:
             for number in range(plan.payments):
@@ -110,7 +114,9 @@ class Drill:
                 due = max(due + 1 / plan.per_second, time.monotonic() - CATCH_UP_SECONDS)
                 if (early := due - time.monotonic()) > 0:
                     await asyncio.sleep(max(early, TICK_SECONDS))
-                order = tasks.create_task(Order(client, accounts, plan.seed, number, stage.shop_url).play())
+                order = tasks.create_task(
+                    Order(client, stage.account_ids, plan.seed, number, stage.shop_url).play()
+                )
                 self._open.add(order)
                 order.add_done_callback(self._open.discard)
                 self._started += 1

@@ -36,21 +36,22 @@ class Stage(Playground):
         super().start()
         self.wait_for_work(since=0)
         self.accounts = [self.sandbox_account(provider) for provider in self.providers]
+        self.account_ids = [self.settings[f"{provider.upper()}_ACCOUNT"] for provider in self.providers]
 
     def add(self, role: str, module: str, *arguments: str, **options: Any) -> Process:
-        if role == "worker" and self._without in WORKER_GUARDS:
+        if role.startswith("worker") and self._without in WORKER_GUARDS:
             module, arguments = "sandbox.drill.unguarded", (str(self._without), module, *arguments)
         return super().add(role, module, *arguments, **options)
 
-    def wait_for_work(self, *, since: float) -> None:
-        """Until a worker has served a lane after this Unix time. Celery exits if its pool dies before that."""
-        deadline = time.monotonic() + START_SECONDS
-        while time.monotonic() < deadline:
+    def wait_for_work(self, *, since: float, lane: str = "%") -> None:
+        """Until a worker has served this lane, or any, after a Unix time. Celery exits if its pool dies before that."""
+        served = (
+            f"SELECT 1 FROM core_lanestate WHERE lane LIKE '{lane}' AND heartbeat_at > to_timestamp({since})"
+        )
+        deadline = max(since, time.time()) + START_SECONDS
+        while time.time() < deadline:
             with suppress(psycopg.OperationalError):
-                if (
-                    self.sql(f"SELECT 1 FROM core_lanestate WHERE heartbeat_at > to_timestamp({since})")
-                    is not None
-                ):
+                if self.sql(served):
                     return
             time.sleep(POLL_SECONDS)
         raise CannotStart(f"The worker took no work in {START_SECONDS} seconds.")
