@@ -14,8 +14,8 @@ from core.models import Lane
 from core.outbox import queue
 from core.outbox.wake import wake
 from payments.accounts import Gateway
+from payments.providers import get_adapter, provider_names
 from payments.providers.base import BadSignature, Notice
-from payments.providers.paypal.webhooks import needs_certificate
 from webhooks import measures
 from webhooks.models import seal_body
 
@@ -42,7 +42,8 @@ SELECT id FROM stored
 
 def may_wait_for_provider(headers: Mapping[str, str]) -> bool:
     """Whether verifying this delivery may take a call to its provider. It reads no database."""
-    return needs_certificate(headers, timezone.now())
+    now = timezone.now()
+    return any(get_adapter(name).verify_may_wait(headers, now) for name in provider_names())
 
 
 def receive(gateway: Gateway, headers: Mapping[str, str], body: bytes) -> int:

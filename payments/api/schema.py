@@ -93,7 +93,11 @@ COMPONENTS = {
         capture_before=_or_null(TIME),
         dispute=_or_null(
             _object(
-                provider_reference=TEXT, status=_one_of(("open", "won", "lost")), amount=INTEGER, reason=TEXT
+                provider_reference=TEXT,
+                stage=_one_of(("inquiry", "chargeback")),
+                status=_one_of(("open", "won", "lost")),
+                amount=INTEGER,
+                reason=TEXT,
             )
         ),
         card=_or_null(_object(brand=TEXT, last4=TEXT)),

@@ -1,7 +1,7 @@
 """The contract between the core and a provider. An adapter translates; it decides and stores nothing."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any, ClassVar, NamedTuple
@@ -44,6 +44,8 @@ class Capabilities:
     result_deadline: Mapping[About, timedelta]
     # How long an authorization holds, when the provider names no deadline itself.
     hold: timedelta
+    # The hold of an attempt that has a shorter one, from what the caller gave and the card's brand, if known.
+    shorter_hold: Callable[[Mapping[str, Any], str], timedelta | None] | None = None
     # An attempt can be canceled by our tag, before the provider's reference is known.
     cancel_by_tag: bool = False
     # A declined attempt can be confirmed again by whoever saw its challenge, so it is canceled.
@@ -60,6 +62,9 @@ class Capabilities:
     activity: Activity | None = None
     # How far back `Adapter.list_history` reaches, where the provider can list what we asked of it.
     history: timedelta | None = None
+
+    def hold_for(self, given: Mapping[str, Any], card_brand: str) -> timedelta:
+        return (self.shorter_hold and self.shorter_hold(given, card_brand)) or self.hold
 
 
 class Request(NamedTuple):
@@ -87,6 +92,8 @@ class Request(NamedTuple):
     capture_reference: str = ""
     # Of an attempt: `Adapter.prepare` made it at the provider, and it only needs confirming.
     prepared: bool = False
+    # Of an attempt: the shop will ask for the capture, and may ask for less than the hold.
+    may_capture_part: bool = False
     # Of a cancel: an authentication was sent and has no answer yet, so money may still be taken.
     authenticating: bool = False
     # For a provider with a `history` to keep, so that it can come back in a Trace.
@@ -217,6 +224,10 @@ class Adapter(ABC):
 
         Only the envelope is read here, so that an authentic payload in a new shape is still stored.
         """
+
+    def verify_may_wait(self, headers: Mapping[str, str], now: datetime) -> bool:
+        """Whether `verify` may call the provider for this delivery, which is then kept out of any batch."""
+        return False
 
     @abstractmethod
     def read(self, account: Account, body: bytes) -> Reading:

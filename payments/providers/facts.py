@@ -18,6 +18,8 @@ class About(StrEnum):
     CANCEL = "cancel"
     REFUND = "refund"
     DISPUTE = "dispute"
+    # The provider undid the payment, and does not vouch for which of the two that took.
+    CANCEL_OR_REFUND = "cancel_or_refund"
 
 
 class Outcome(StrEnum):
@@ -32,7 +34,8 @@ class Outcome(StrEnum):
     ACTION_REQUIRED = "action_required"
     # Of an authorization: the buyer has acted, and we must now complete the authentication.
     APPROVED = "approved"
-    # Of an authorization: the provider ended the hold or the challenge. An amount says how much was left.
+    # Of an authorization: the provider ended the hold or the challenge. An amount below the attempt's says that
+    # only that much was left. The whole amount says nothing, since Adyen may give it after a partial capture.
     EXPIRED = "expired"
     # Of an authorization: no resend will move it, and the provider has not ruled it out. Only a cancel can.
     STUCK = "stuck"
@@ -104,6 +107,10 @@ class Fact:
     part: str = ""
     # The source could not have carried the operation's own tag, so its absence does not mean "not ours".
     anonymous: bool = False
+    # Of a dispute: it is an inquiry, which takes no money and which a refund can settle.
+    inquiry: bool = False
+    # Of a refund: it may only record that the uncaptured part of a hold was released.
+    may_be_release: bool = False
     # A refusal that says nothing about an earlier try. It counts only if this was the operation's only one.
     only_this_try: bool = False
 

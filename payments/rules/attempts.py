@@ -79,7 +79,8 @@ def _authorized(dossier: Dossier, attempt: Operation, fact: Fact, source: Source
         attempt.fail(dossier.now, Code.AMOUNT_MISMATCH)
         return _cancel_stray_hold(dossier, attempt)
     if (fact.capture_before or not payment.capture_before) and not dossier.holds_first(attempt):
-        payment.capture_before = fact.capture_before or dossier.now + dossier.capabilities(attempt).hold
+        hold = dossier.capabilities(attempt).hold_for(attempt.given, payment.card_brand)
+        payment.capture_before = fact.capture_before or dossier.now + hold
     if attempt.succeeded:
         return Verdict.OLD_NEWS
     attempt.succeed(dossier.now)

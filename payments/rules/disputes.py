@@ -1,4 +1,4 @@
-"""Facts about disputes. They only stop refunds: the money that a dispute moves is booked from reports."""
+"""Facts about disputes. A chargeback only stops refunds: the money that a dispute moves is booked from reports."""
 
 from core.cases import AgeLimit, Reason
 from core.money import format_money
@@ -28,10 +28,11 @@ def dispute(
         "amount": amount if currency == payment.currency and amount else payment.amount,
         "reason": fact.detail or (known or {}).get("reason", ""),
         "attempt": attempt.id,
+        "inquiry": fact.inquiry,
     }
     payment.disputes = payment.disputes | {reference: record}
     reversals.review_failed_refunds(dossier)
-    if known and known["status"] == status:
+    if known and (known["status"], known.get("inquiry", False)) == (status, fact.inquiry):
         return Verdict.APPLIED
     if attempt is dossier.attempt:
         dossier.tell(EventType.DISPUTED if status == "open" else EventType.DISPUTE_CLOSED)
@@ -39,9 +40,19 @@ def dispute(
     if status == "won":
         dossier.close_case(key, "The dispute was won, and refunds are allowed again.")
         return Verdict.APPLIED
+    if status == "lost" and fact.inquiry:
+        dossier.close_case(key, "The inquiry was settled in the buyer's favour, by a refund.")
+        return Verdict.APPLIED
     if known:
-        dossier.close_case(key, f"The dispute is now {status}.")
-    outcome = "Refunds wait until it is won." if status == "open" else "It was lost, and cannot be refunded."
+        dossier.close_case(key, f"The {'inquiry' if fact.inquiry else 'chargeback'} is now {status}.")
+    if fact.inquiry:
+        outcome = (
+            "It is an inquiry: answer it at the provider or refund in full, before it becomes a chargeback."
+        )
+    else:
+        outcome = (
+            "Refunds wait until it is won." if status == "open" else "It was lost, and cannot be refunded."
+        )
     dossier.open_case(
         key,
         attempt,

@@ -9,7 +9,7 @@ import orjson
 from payments import tags
 from payments.models import Kind, Operation, Origin
 from payments.providers.facts import About, Fact, Outcome
-from payments.rules import attempts, disputes, movements, references
+from payments.rules import attempts, cancel_or_refund, disputes, movements, references
 from payments.rules.dossier import Dossier, Source, Verdict
 from payments.rules.settle import settling
 
@@ -20,6 +20,7 @@ _RULES = {
     About.CAPTURE: movements.movement,
     About.REFUND: movements.movement,
     About.DISPUTE: disputes.dispute,
+    About.CANCEL_OR_REFUND: cancel_or_refund.cancel_or_refund,
 }
 
 
@@ -74,7 +75,7 @@ def _decide(dossier: Dossier, fact: Fact, source: Source) -> Verdict:
         if attempt is None:
             # Whatever presupposes a charge waits for that charge.
             undoes = fact.outcome in (Outcome.REVERSED, Outcome.RESTORED)
-            follows_a_charge = undoes or fact.about in (About.REFUND, About.DISPUTE)
+            follows_a_charge = undoes or fact.about in (About.REFUND, About.CANCEL_OR_REFUND, About.DISPUTE)
             return Verdict.WAITING if follows_a_charge else Verdict.OLD_NEWS
         if source.confirms and attempt.notes.get("contested"):
             attempt.note(contested=False)
@@ -84,6 +85,8 @@ def _decide(dossier: Dossier, fact: Fact, source: Source) -> Verdict:
         if fact.card_last4 and attempt is dossier.attempt and not attempt.notes.get("erased"):
             dossier.payment.card_brand, dossier.payment.card_last4 = fact.card_brand, fact.card_last4
         verdict = _RULES[fact.about](dossier, attempt, own, fact, source)
+        if fact.about is About.CAPTURE:
+            cancel_or_refund.reconsider_after_capture(dossier, attempt, source)
         return Verdict.APPLIED if corrected and verdict is Verdict.OLD_NEWS else verdict
 
 

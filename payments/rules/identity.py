@@ -1,9 +1,14 @@
 """Which of an attempt's captures or refunds a fact is about."""
 
+from datetime import timedelta
+
 from payments.models import Operation
 from payments.providers.facts import About, Fact, Outcome
 from payments.rules import conflicts
 from payments.rules.dossier import Dossier
+
+# Between the provider's clock and ours.
+CLOCK_TOLERANCE = timedelta(minutes=1)
 
 
 def operation_meant(
@@ -42,6 +47,22 @@ def only_one_reversed(
         if any(not conflicts.differs(fact, reversal) for reversal in dossier.rounds(each).standing)
     ]
     return fitting[0] if len(fitting) == 1 else None
+
+
+def is_release(dossier: Dossier, attempt: Operation, fact: Fact) -> bool:
+    """Whether a refund that we do not know is the provider's record of releasing the rest of the hold.
+
+    A real refund can look the same. But a hold is released once, for all that was left, as it is captured or canceled.
+    """
+    if known := attempt.notes.get("release"):
+        return fact.reference == known
+    if not fact.may_be_release:
+        return False
+    if captures := dossier.captures_on(attempt):
+        heard_at = captures[0].resolved_at
+        is_later = fact.occurred_at and heard_at and fact.occurred_at > heard_at + CLOCK_TOLERANCE
+        return fact.amount == attempt.amount - captures[0].amount and not is_later
+    return fact.amount == attempt.amount and (attempt.failed or dossier.is_canceled(attempt))
 
 
 def sent_unanswered(candidates: list[Operation], fact: Fact) -> Operation | None:

@@ -61,10 +61,13 @@ def reserved(dossier: Dossier, *, besides: Operation | None = None) -> int:
     )
 
 
-def disputed(dossier: Dossier, attempt_id: str, status: str) -> int:
-    disputes = dossier.payment.disputes.values()
+def disputed(dossier: Dossier, attempt_id: str, status: str, *, with_inquiries: bool = False) -> int:
+    """Inquiries count only if asked for. They stop no refund, and give the buyer money only by a refund."""
     return sum(
-        each["amount"] for each in disputes if each["attempt"] == attempt_id and each["status"] == status
+        each["amount"]
+        for each in dossier.payment.disputes.values()
+        if (each["attempt"], each["status"]) == (attempt_id, status)
+        and (with_inquiries or not each.get("inquiry"))
     )
 
 

@@ -22,6 +22,9 @@ def movement(
         )
     if fact.amount == 0 and (operation is None or fact.outcome is Outcome.REVERSED):
         return _nothing_moved(dossier, attempt, operation, fact, source)
+    if operation is None and fact.about is About.REFUND and identity.is_release(dossier, attempt, fact):
+        attempt.note(release=fact.reference)
+        return Verdict.OLD_NEWS
     if operation is None:
         if fact.about is About.CAPTURE:
             found = _unknown_capture(dossier, attempt, fact, source)

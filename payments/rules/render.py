@@ -97,8 +97,15 @@ def _dispute(dossier: Dossier) -> Json | None:
     """Of several, the one that matters most."""
     payment = dossier.payment
     shown = [
-        {"provider_reference": reference, **{name: record[name] for name in ("status", "amount", "reason")}}
+        {
+            "provider_reference": reference,
+            "stage": "inquiry" if record.get("inquiry") else "chargeback",
+            **{name: record[name] for name in ("status", "amount", "reason")},
+        }
         for reference, record in payment.disputes.items()
         if record["attempt"] == payment.attempt_id
     ]
-    return min(shown, key=lambda each: ("open", "lost", "won").index(each["status"]), default=None)
+    order = ("open", "lost", "won")
+    return min(
+        shown, key=lambda each: (order.index(each["status"]), each["stage"] == "inquiry"), default=None
+    )

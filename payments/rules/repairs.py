@@ -100,6 +100,8 @@ def close_dispute(dossier: Dossier, reference: str, attempt_tag: str, outcome: O
     # No higher a rank than it takes to stand, so that the provider's later word can still overrule it.
     rank = known["rank"] + (known["status"] != "open")
     fact = Fact(About.DISPUTE, outcome, attempt_tag, reference=reference, amount=known["amount"], rank=rank)
+    # "Lost" is a person's word that the buyer has the money back, whatever stage we last heard of.
+    fact = replace(fact, inquiry=known.get("inquiry", False) and outcome is Outcome.WON)
     decide(dossier, fact, Source.OPERATOR)
 
 
@@ -108,7 +110,7 @@ def may_write_off(dossier: Dossier, capture: Operation) -> bool:
     return not (
         any(each.is_open for each in dossier.children(capture, Kind.REFUND))
         or any(each.notes.get("reserved") and each.stray_amount for each in dossier.operations)
-        or money.disputed(dossier, capture.attempt_id, "open")
+        or money.disputed(dossier, capture.attempt_id, "open", with_inquiries=True)
     )
 
 

@@ -169,7 +169,7 @@ def test_what_an_event_means(event, success, about, outcome):
 
 
 def test_what_is_not_understood_goes_to_a_person_and_what_is_not_ours_is_filed():
-    for changes in ({"eventCode": "CANCEL_OR_REFUND"}, {"eventCode": "CAPTURE_FAILED", "success": "false"}):
+    for changes in ({"eventCode": "CAPTURE_RESCINDED"}, {"eventCode": "CAPTURE_FAILED", "success": "false"}):
         assert not any(read(**changes))
     for changes in ({"merchantAccountCode": "Other"}, {"amount": {"value": 0, "currency": "EUR"}}):
         assert read(**changes).irrelevant

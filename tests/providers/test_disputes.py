@@ -6,6 +6,7 @@ import pytest
 
 from core.models import Case
 from tests.fixtures import books
+from tests.fixtures.api import refusal
 from tests.fixtures.stripe import variant
 
 
@@ -71,6 +72,8 @@ def test_a_loss_that_paypal_also_shows_as_a_reversal_is_counted_once(make_world,
     world.sandbox.close_dispute(order.reference, won=False)
     world.deliver(arrival(world.webhooks()))
     assert (order["reversed_amount"], refundable(order)) == (2500, 4700)
+    refund_all(world, order)
+    assert world.at_provider() == (1, 7200, 4700)
     books.pay_out(world)
     assert books.unsettled(world) == (0, 0)
 
@@ -124,3 +127,63 @@ def test_an_adyen_chargeback_is_lost_when_any_event_says_so_in_any_order(make_wo
             world.deliver([world.sandbox.sign_webhook(body)])
         assert (order["dispute"]["status"], refundable(order)) == ("lost", 4200)
         assert order.told()[-1] == "payment.dispute_closed"
+
+
+def test_an_adyen_chargeback_that_cannot_be_defended_leaves_the_rest_refundable(make_world):
+    world = make_world("adyen")
+    order = world.paid()
+    world.sandbox.control("lose_chargeback", reference=order.reference, amount=3000)
+    world.settle()
+    refund_all(world, order)
+    assert (order["dispute"]["status"], world.at_provider()) == ("lost", (1, 7200, 4200))
+
+
+def with_inquiry(world, amount=None):
+    order = world.paid()
+    world.sandbox.control("open_inquiry", reference=order.reference, amount=amount)
+    world.settle()
+    return order
+
+
+@pytest.mark.parametrize("provider", ["stripe", "paypal"])
+def test_a_payment_can_be_refunded_during_an_inquiry(make_world, provider):
+    world = make_world(provider)
+    order = with_inquiry(world)
+    assert (order["dispute"]["status"], order["dispute"]["stage"]) == ("open", "inquiry")
+    assert (order["allowed_actions"], order.told()[-1], world.cases()) == (
+        ["refund"],
+        "payment.disputed",
+        ["dispute"],
+    )
+    refund_all(world, order)
+    assert (order.status, world.at_provider()) == ("refunded", (1, 7200, 7200))
+
+
+@pytest.mark.parametrize("provider", ["stripe", "paypal"])
+def test_an_inquiry_that_becomes_a_chargeback_stops_refunds_and_the_shop_hears_of_it(make_world, provider):
+    world = make_world(provider)
+    order = with_inquiry(world)
+    world.sandbox.open_dispute(order.reference)
+    world.settle()
+    assert (order["dispute"]["stage"], order.told().count("payment.disputed")) == ("chargeback", 2)
+    assert refusal(order.ask("refunds")) == (409, "invalid_state")
+    assert "Refunds wait" in Case.objects.get(resolved_at=None).summary
+
+
+def test_a_paypal_inquiry_that_a_refund_settles_is_counted_once(make_world):
+    world = make_world("paypal")
+    order = with_inquiry(world, 2500)
+    world.sandbox.close_dispute(order.reference, won=False)
+    world.settle()
+    assert (order["dispute"]["status"], order["refunded_amount"], refundable(order)) == ("lost", 2500, 4700)
+    assert world.cases() == []
+
+
+def test_a_refund_that_settled_a_paypal_inquiry_and_then_fails_is_still_owed(make_world):
+    world = make_world("paypal")
+    order = with_inquiry(world)
+    refund = refund_all(world, order)
+    world.sandbox.close_dispute(order.reference, won=False)
+    world.sandbox.fail_refund(refund)
+    world.settle()
+    assert (refundable(order), world.cases()) == (7200, ["reversal"])

@@ -30,9 +30,8 @@ PAID = {"captures": [{"id": "C1", "status": "COMPLETED", **euros("72.00")}]}
 def request(about):
     given = {"payment_method": "pm_card_visa", "payment_method_type": "card"}
     key, now = secrets.token_hex(8), datetime.now(UTC)
-    return Request(
-        about, key, "cuadre-own", "cuadre-attempt", 7200, "EUR", False, given, now, "", "O1", "A1", "C1"
-    )
+    known = {"attempt_reference": "O1", "attempt_alias": "A1", "capture_reference": "C1"}
+    return Request(about, key, "cuadre-own", "cuadre-attempt", 7200, "EUR", False, given, now, **known)
 
 
 def order(status="COMPLETED", payments=None, **fields):
@@ -205,3 +204,25 @@ def test_a_dispute_reopened_on_appeal_outranks_its_result():
     again = dispute_fact(dispute | {"status": "UNDER_REVIEW", "update_time": "2026-03-09T10:00:00.000Z"})
     assert (won.outcome, again.outcome) == ("won", "pending")
     assert again.rank > won.rank
+
+
+@pytest.mark.parametrize(
+    ("about", "code"),
+    [
+        (About.AUTHORIZE, "invalid_payment_method"),
+        (About.CAPTURE, "provider_refused"),
+        (About.CANCEL, "provider_refused"),
+        (About.REFUND, "provider_refused"),
+    ],
+)
+def test_an_unknown_id_blames_the_payment_method_only_when_that_is_the_id(about, code):
+    with scripted_server() as server:
+        server.replies[PATHS[about]] = (
+            404,
+            {"name": "RESOURCE_NOT_FOUND", "details": [{"issue": "INVALID_RESOURCE_ID"}]},
+        )
+        account = Account(
+            secrets.token_hex(8), False, server.url, {"client_id": "a", "client_secret": "b"}, {}, ()
+        )
+        [fact] = ask(adapter.send, account, request(about))
+    assert (fact.outcome, fact.code) == ("failed", code)

@@ -176,6 +176,18 @@ def test_made_up_urls_cause_few_calls_even_under_a_real_events_id(server, long_p
     assert (sum(CERTIFICATES in path for path in server.asked), server.asked.count(LISTING)) == (fetches, 1)
 
 
+def test_made_up_urls_do_not_keep_a_real_webhook_out(make_world, long_pauses, monkeypatch):
+    monkeypatch.setattr(certificates, "_signers", {})
+    world = make_world("paypal")
+    world.create()
+    world.work()
+    [real] = world.webhooks()
+    for number in range(20):
+        forgery = replace(real, headers=made_up(real.headers, number), body=b'{"id": "WH-%d"}' % number)
+        assert world.post_webhook(forgery).status_code == 503
+    assert world.post_webhook(real).status_code == 200
+
+
 def test_other_requests_are_answered_while_a_certificate_is_fetched(make_world, monkeypatch):
     world = make_world("paypal")
     order = world.create()

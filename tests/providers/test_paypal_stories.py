@@ -303,3 +303,37 @@ def test_the_account_check_names_what_is_misconfigured(world, settings):
     world.sandbox.control("deny", calls=["search"])
     wrong_id, events, search = accounts.check_account(world.account.id)
     assert "Webhook ID" in wrong_id and "CHECKOUT.ORDER.APPROVED" in events and "Transaction search" in search
+
+
+@pytest.mark.parametrize(
+    ("options", "indicators"),
+    [
+        ({}, ["CUSTOMER", "ONE_TIME", "SUBSEQUENT"]),
+        ({"payment_type": "RECURRING"}, ["MERCHANT", "RECURRING", "SUBSEQUENT"]),
+        ({"token_type": "single_use_token"}, []),
+    ],
+)
+def test_a_stored_card_says_who_starts_the_payment(world, options, indicators):
+    world.authorized(provider_options=options)
+    [request] = world.sandbox.requests("authorize")
+    card = json.loads(request["body"])["payment_source"]["card"]
+    assert list(card.get("stored_credential", {}).values()) == indicators
+
+
+def test_a_single_use_token_takes_no_payment_type(world):
+    options = {"token_type": "single_use_token", "payment_type": "RECURRING"}
+    answer = world.api.post("/v1/payments", world.request(provider_options=options))
+    assert [error["field"] for error in answer.json["errors"]] == ["provider_options.payment_type"]
+
+
+def test_a_cancel_waits_for_an_order_that_lives_twelve_hours(world):
+    world.sandbox.control("set_order_lifetime", seconds=12 * 3600)
+    order = challenged(world)
+    world.sandbox.add_fault("request_lost", "authenticate", times=100)
+    order.answer_challenge()
+    world.settle()
+    order.cancel()
+    world.wait(hours=1, steps=11)
+    assert (order["processing"], order.status != "canceled") == (True, True)
+    world.wait(hours=1, steps=3)
+    assert (order.status, order.journals(), world.cases()) == ("canceled", [], [])

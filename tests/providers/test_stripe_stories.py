@@ -7,6 +7,7 @@ import pytest
 from payments import accounts
 from payments.providers.transport import ProviderError
 from tests.fixtures.paypal import ask
+from tests.fixtures.stripe import dashboard, variant
 from tests.fixtures.world import captured, refunded
 
 
@@ -45,3 +46,56 @@ def test_a_report_that_the_key_may_not_read_fails_with_the_permissions_name(worl
     gateway, now = accounts.get_gateway(world.account.id), datetime.now(UTC)
     with pytest.raises(ProviderError, match="may not read “Balance Transaction Sources”"):
         ask(gateway.adapter.fetch_activity, gateway.account, now - timedelta(days=1), now, "window::")
+
+
+@pytest.mark.parametrize("arrival", [list, reversed])
+def test_the_uncaptured_rest_of_a_hold_is_no_refund(world, arrival):
+    world.sandbox.control("refund_released_holds")
+    order = world.authorized()
+    dashboard(world, f"payment_intents/{order.reference}/capture", amount_to_capture=4500)
+    *_, release = deliveries = world.webhooks()
+    world.deliver(arrival(deliveries))
+    world.wait(hours=2)
+    world.deliver(
+        [
+            variant(
+                world,
+                release,
+                event={"type": "refund.updated"},
+                balance_transaction="txn_1",
+                destination_details=None,
+            )
+        ]
+    )
+    assert (order["refunded_amount"], order["released_amount"], order.journals()) == (
+        0,
+        2700,
+        [captured(4500)],
+    )
+
+
+@pytest.mark.parametrize("arrival", [list, reversed])
+def test_a_canceled_hold_is_no_refund(world, arrival):
+    world.sandbox.control("refund_released_holds")
+    order = world.authorized()
+    dashboard(world, f"payment_intents/{order.reference}/cancel")
+    world.deliver(arrival(world.webhooks()))
+    world.wait(hours=2)
+    assert (order.status, order.journals(), world.cases()) == ("canceled", [], [])
+
+
+@pytest.mark.parametrize("unlike", ["a second one", "a later one", "one from the balance"])
+def test_a_real_refund_as_large_as_the_uncaptured_rest_is_booked(world, unlike):
+    if unlike == "a second one":
+        world.sandbox.control("refund_released_holds")
+    order = world.authorized()
+    order.capture(amount=4500)
+    world.settle()
+    if unlike == "a later one":
+        world.jump(minutes=10)
+    dashboard(world, "refunds", payment_intent=order.reference, amount=2700)
+    [refund] = world.webhooks()
+    # Soon after a capture, Stripe may carry out a real refund as a reversal too.
+    as_reversal = variant(world, refund, destination_details={"type": "card", "card": {"type": "reversal"}})
+    world.deliver([refund if unlike == "one from the balance" else as_reversal])
+    assert order.journals() == [captured(4500), refunded(2700)]

@@ -31,6 +31,7 @@ CAPABILITIES = Capabilities(
     result_deadline=dict.fromkeys(About, timedelta(hours=24)),
     # Adyen names no deadline, and the schemes release a hold long before Adyen says that it has expired.
     hold=timedelta(days=7),
+    shorter_hold=attempts.visa_hold,
     cancel_by_tag=True,
     repairs_refunds=True,
     captures_unannounced=True,
@@ -60,7 +61,7 @@ class AdyenAdapter(Adapter):
         "live_url_prefix": "The prefix of your live endpoints (required for a live account)",
         "default_shopper_reference": "For payments that name no shopper; only if all tokens are stored under it",
         "default_return_url": "Where the buyer returns from 3DS, for payments that give no return_url",
-        "hold_days": f"How long to count on an authorization: 1 to {MAX_HOLD_DAYS} days, by default 7",
+        "hold_days": f"How long to count on an authorization: 1 to {MAX_HOLD_DAYS} days, by default 5 or 7",
     }
     webhook_events = webhooks.EVENTS
     webhook_secret_label = "HMAC key (hexadecimal)"
@@ -75,10 +76,12 @@ class AdyenAdapter(Adapter):
         return 100 if live else 25
 
     def capabilities(self, account: Account) -> Capabilities:
-        days = str(account.options.get("hold_days", CAPABILITIES.hold.days))
+        if "hold_days" not in account.options:
+            return CAPABILITIES
+        days = str(account.options["hold_days"])
         if not (re.fullmatch(r"[1-9][0-9]?", days) and int(days) <= MAX_HOLD_DAYS):
             raise Unsupported("hold_days", f"Give a whole number from 1 to {MAX_HOLD_DAYS}.")
-        return replace(CAPABILITIES, hold=timedelta(days=int(days)))
+        return replace(CAPABILITIES, hold=timedelta(days=int(days)), shorter_hold=None)
 
     def check_settings(self, account: Account) -> None:
         required = {"merchant_account", "live_url_prefix"} if account.live else {"merchant_account"}

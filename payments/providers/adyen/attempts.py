@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
+from datetime import timedelta
 from typing import Any, NamedTuple
 
 from payments.providers.adyen.amounts import to_adyen
@@ -13,7 +14,8 @@ MAX_RETURN_URL_CHARS = 1024
 # Adyen's browser library marks what it encrypts, and its test cards, with these prefixes.
 _STORED_ID = re.compile(r"(?!adyenjs_|test_)[\w-]{1,64}", re.ASCII)
 _NO_CARD_DATA = "Encrypted card fields are refused, since they would be stored. Use a stored payment method."
-_MODELS = ("CardOnFile", "Subscription", "UnscheduledCardOnFile")
+_MERCHANT_INITIATED = ("Subscription", "UnscheduledCardOnFile")
+_MODELS = ("CardOnFile", *_MERCHANT_INITIATED)
 _BROWSER = {
     "acceptHeader": str,
     "colorDepth": int,
@@ -80,6 +82,13 @@ def check(account: Account, given: Mapping[str, Any]) -> None:
         raise Unsupported("return_url", problem)
 
 
+def visa_hold(given: Mapping[str, Any], card_brand: str) -> timedelta | None:
+    """Visa holds Electron cards and merchant-initiated payments for five days."""
+    by_merchant = given.get("provider_options", {}).get("recurring_processing_model") in _MERCHANT_INITIATED
+    may_be_visa = not card_brand or card_brand.startswith("visa")
+    return timedelta(days=5) if card_brand == "electron" or (by_merchant and may_be_visa) else None
+
+
 def _return_url(account: Account, given: Mapping[str, Any]) -> str | None:
     return given.get("return_url") or account.options.get("default_return_url")
 
@@ -101,6 +110,9 @@ def payment_body(account: Account, request: Request) -> Json:
         body["captureDelayHours"] = 0
     else:
         body["additionalData"] = {"manualCapture": "true"}
+        if request.may_capture_part and request.revision >= 2:
+            # The card schemes expect a final authorization to be captured in full.
+            body["additionalData"]["authorisationType"] = "PreAuth"
     if options.pop("native_three_ds", False):
         body["authenticationData"] = {"threeDSRequestData": {"nativeThreeDS": "preferred"}}
     if "browser_info" in options:

@@ -49,7 +49,16 @@ _DECIDED_BY_STATUS = {
     ("CHARGEBACK_REVERSED", "Won"): (Outcome.WON, 4),
     ("PREARBITRATION_ISSUER_WITHDRAWN", "Won"): (Outcome.WON, 4),
 }
-EVENTS = ("AUTHORISATION", *_MOVEMENTS, *_CANCELS, *_REVERSALS, *_EXPIRIES, *_DISPUTES, "REPORT_AVAILABLE")
+EVENTS = (
+    "AUTHORISATION",
+    *_MOVEMENTS,
+    *_CANCELS,
+    *_REVERSALS,
+    *_EXPIRIES,
+    "CANCEL_OR_REFUND",
+    *_DISPUTES,
+    "REPORT_AVAILABLE",
+)
 
 
 def verify(account: Account, headers: Mapping[str, str], body: bytes) -> list[Notice]:
@@ -80,6 +89,8 @@ def _notice(account: Account, mode: object, entry: object) -> Notice:
         parts += [f"{claimed_at.timestamp():.0f}" if claimed_at else "", "again" * _is_recapture(item)]
     elif decision := _decision(signed, item):
         parts.append(decision[0])
+    elif signed.event == "CANCEL_OR_REFUND":
+        parts.append(_claimed_action(item))
     elif signed.event == "REPORT_AVAILABLE":
         parts.append(reports.fingerprint(item.get("reason")))
     kept = orjson.dumps({"live": mode, "notificationItems": [entry]})
@@ -96,6 +107,11 @@ def _claimed_at(item: Json) -> datetime | None:
 
 def _is_recapture(item: Json) -> bool:
     return item.get("reason") in _RECAPTURED
+
+
+def _claimed_action(item: Json) -> str:
+    is_refund = item.get("additionalData", {}).get("modification.action") == "refund"
+    return About.REFUND if is_refund else About.CANCEL
 
 
 def _decision(signed: Signed, item: Json) -> tuple[Outcome, int] | None:
@@ -115,6 +131,8 @@ def read(account: Account, body: bytes) -> Reading:
         return reports.offered(account, item["reason"])
     if signed.event == "AUTHORISATION" and signed.value == "0":
         return Reading(irrelevant="It only verifies a card.")
+    if signed.event == "CANCEL_OR_REFUND" and signed.success == "false":
+        return Reading(irrelevant="It refuses a request that Cuadre never makes, and changes nothing.")
     if fact := _fact(signed, item):
         return Reading([replace(fact, tag=signed.merchant_reference)])
     return Reading(irrelevant=IGNORED.get(signed.event, ""))
@@ -134,6 +152,9 @@ def _fact(signed: Signed, item: Json) -> Fact | None:
         detail = failure_of(item.get("reason"), Code.PROVIDER_REFUSED)["detail"]
         return Fact(About.DISPUTE, outcome, rank=rank, detail=detail, **known)
     known = {"reference": signed.reference, "attempt_reference": signed.original_reference}
+    if event == "CANCEL_OR_REFUND":
+        known |= {"detail": _claimed_action(item), **_money(signed)}
+        return Fact(About.CANCEL_OR_REFUND, Outcome.SUCCEEDED, **known)
     if event in _CANCELS:
         if not signed.original_reference:
             # The authorization may still be on its way, and this would hide its hold.

@@ -41,6 +41,7 @@ CAPABILITIES = Capabilities(
 _CARD_OPTIONS = {
     "token_type": ("vault_id", "single_use_token"),
     "verification": ("SCA_WHEN_REQUIRED", "SCA_ALWAYS"),
+    "payment_type": ("ONE_TIME", "RECURRING", "UNSCHEDULED"),
 }
 _TOKEN = re.compile(r"[0-9a-zA-Z_-]{1,255}")
 
@@ -77,12 +78,15 @@ class PayPalAdapter(Adapter):
         if not _TOKEN.fullmatch(given["payment_method"]):
             raise Unsupported("payment_method", "A PayPal token has only letters, digits, _ and -.")
         allowed = _CARD_OPTIONS if given["payment_method_type"] == "card" else {}
-        for name, value in given.get("provider_options", {}).items():
+        options = given.get("provider_options", {})
+        for name, value in options.items():
             if name not in allowed:
-                message = f"PayPal's only options are {' and '.join(_CARD_OPTIONS)}, both for cards."
+                message = f"PayPal's only options are {', '.join(_CARD_OPTIONS)}, all for cards."
                 raise Unsupported(f"provider_options.{name}", message)
             if value not in allowed[name]:
                 raise Unsupported(f"provider_options.{name}", f"Give {' or '.join(allowed[name])}.")
+        if "payment_type" in options and options.get("token_type") == "single_use_token":
+            raise Unsupported("provider_options.payment_type", "It is only for a card in the vault.")
 
     async def send(self, line: Line, account: Account, request: Request) -> Sequence[Fact]:
         return await calls.send(line, account, request)
@@ -94,6 +98,9 @@ class PayPalAdapter(Adapter):
         self, account: Account, headers: Mapping[str, str], body: bytes, now: datetime
     ) -> Sequence[Notice]:
         return webhooks.verify(account, headers, body, now)
+
+    def verify_may_wait(self, headers: Mapping[str, str], now: datetime) -> bool:
+        return webhooks.needs_certificate(headers, now)
 
     def read(self, account: Account, body: bytes) -> Reading:
         return webhooks.read(body)

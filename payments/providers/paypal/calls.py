@@ -89,6 +89,12 @@ async def _read_attempt(line: Line, account: Account, request: Request) -> list[
     return [authorization_fact(authorization, **_of_attempt(request))]
 
 
+def _stored_credential(payment_type: str) -> Json:
+    """Where strong customer authentication applies, issuers may decline a stored card that comes without it."""
+    initiator = "CUSTOMER" if payment_type == "ONE_TIME" else "MERCHANT"
+    return {"payment_initiator": initiator, "payment_type": payment_type, "usage": "SUBSEQUENT"}
+
+
 async def authorize(line: Line, account: Account, request: Request) -> list[Fact]:
     given = request.given
     options = given.get("provider_options", {})
@@ -96,6 +102,8 @@ async def authorize(line: Line, account: Account, request: Request) -> list[Fact
     if url := given.get("return_url"):
         # The browser's return proves nothing, so giving up can lead to the same page.
         source["experience_context"] = {"return_url": url, "cancel_url": url}
+    if request.revision >= 2 and given["payment_method_type"] == "card" and "vault_id" in source:
+        source["stored_credential"] = _stored_credential(options.get("payment_type", "ONE_TIME"))
     if method := options.get("verification"):
         source["attributes"] = {"verification": {"method": method}}
     body = {
@@ -108,7 +116,9 @@ async def authorize(line: Line, account: Account, request: Request) -> list[Fact
         return order_facts(reply.json())
     if (issue := _issue(reply)) in _PERHAPS_OURS:
         raise _unexplained(issue)
-    return [_refused(About.AUTHORIZE, issue)]
+    refusal = _refused(About.AUTHORIZE, issue)
+    # The token is the only id in this request. In any other, it is an order, an authorization or a capture.
+    return [replace(refusal, code=Code.INVALID_PAYMENT_METHOD) if issue == "INVALID_RESOURCE_ID" else refusal]
 
 
 def _is_approved(facts: list[Fact]) -> bool:

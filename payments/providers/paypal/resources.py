@@ -20,7 +20,7 @@ _CODES = {
         Code.EXPIRED_CARD: "CARD_EXPIRED REFERENCED_CARD_EXPIRED 5400",
         Code.INCORRECT_DETAILS: "PAYMENT_SOURCE_INFO_CANNOT_BE_VERIFIED 00N7 5110",
         Code.AUTHENTICATION_REQUIRED: "PAYER_ACTION_REQUIRED RETURN_URL_REQUIRED 5650",
-        Code.INVALID_PAYMENT_METHOD: "INVALID_VAULT_ID INVALID_RESOURCE_ID TOKEN_EXPIRED TOKEN_ID_NOT_FOUND "
+        Code.INVALID_PAYMENT_METHOD: "INVALID_VAULT_ID TOKEN_EXPIRED TOKEN_ID_NOT_FOUND "
         "MISMATCHED_VAULT_ID_TO_PAYMENT_SOURCE PAYMENT_SOURCE_CANNOT_BE_USED",
         Code.EXPIRED: "AUTHORIZATION_EXPIRED ORDER_EXPIRED",
         Code.CANCELED: "AUTHORIZATION_VOIDED",
@@ -230,6 +230,9 @@ def dispute_fact(dispute: Json, **known: Any) -> Fact:
         reference=dispute["dispute_id"],
         detail=dispute.get("reason", ""),
         occurred_at=updated,
+        # A payout is no refund, so it counts as a loss at any stage.
+        inquiry=dispute.get("dispute_life_cycle_stage") == "INQUIRY"
+        and result.get("outcome_code") != "RESOLVED_WITH_PAYOUT",
         # An appeal can reopen a dispute, so the latest word stands.
         rank=int(updated.timestamp() * 1000) if updated else 1,
         **(_money(amount) if amount else {}),

@@ -56,6 +56,8 @@ _DISPUTE_OUTCOMES = {
     "warning_needs_response": (Outcome.PENDING, 1),
     "warning_under_review": (Outcome.PENDING, 1),
     "warning_closed": (Outcome.WON, 2),
+    # How API versions before 2023-08-16 close an inquiry that a refund has settled.
+    "charge_refunded": (Outcome.WON, 2),
     "needs_response": (Outcome.PENDING, 3),
     "under_review": (Outcome.PENDING, 3),
     "lost": (Outcome.LOST, 4),
@@ -64,6 +66,7 @@ _DISPUTE_OUTCOMES = {
     "won": (Outcome.WON, 5),
     "prevented": (Outcome.LOST, 4),
 }
+_LAST_INQUIRY_RANK = 2
 
 
 def failure_of(error: Json) -> dict[str, Any]:
@@ -151,12 +154,24 @@ def refund_facts(refund: Json, at: datetime | None = None) -> list[Fact]:
             detail=refund.get("failure_reason") or "",
             # Stripe takes a refund from the balance when it is created, whenever it succeeds.
             occurred_at=at if outcome is Outcome.REVERSED else time_of(refund.get("created")),
+            may_be_release=_may_be_release(refund),
             **_money_of(refund),
         )
     ]
 
 
+def _may_be_release(refund: Json) -> bool:
+    """Before API version 2025-03-31, the uncaptured part of a hold is released by a refund that nobody asked for."""
+    card = (refund.get("destination_details") or {}).get("card") or {}
+    took_nothing = refund["status"] == "succeeded" and not refund.get("balance_transaction")
+    return not refund.get("metadata") and (card.get("type") == "reversal" or took_nothing)
+
+
 def dispute_facts(dispute: Json, at: datetime | None = None) -> list[Fact]:
     outcome, rank = _DISPUTE_OUTCOMES[dispute["status"]]
-    detail = dispute.get("reason") or ""
-    return [Fact(About.DISPUTE, outcome, rank=rank, detail=detail, occurred_at=at, **_money_of(dispute))]
+    known = {
+        "detail": dispute.get("reason") or "",
+        "inquiry": rank <= _LAST_INQUIRY_RANK,
+        **_money_of(dispute),
+    }
+    return [Fact(About.DISPUTE, outcome, rank=rank, occurred_at=at, **known)]

@@ -238,19 +238,22 @@ class AdyenAccount(Account):
         elif change.amount > payment.refundable - payment.charged_back or change.currency != payment.currency:
             self.refuse("REFUND", payment.id, change, NO_BALANCE)
         else:
-            tagged = {"reference": change.reference}
-            refund = Refund(
-                id=change.id,
-                amount=change.amount,
-                state="pending",
-                metadata=tagged,
-                payment=payment,
-                request=change,
-            )
-            payment.refunds.append(refund)
-            self.refunds[refund.id] = refund
+            refund = self._new_refund(payment, change)
             if not pending:
                 self.settle_refund(refund.id)
+
+    def _new_refund(self, payment: Payment, change: Modification) -> Refund:
+        tagged = {"reference": change.reference}
+        refund = self.refunds[change.id] = Refund(
+            id=change.id,
+            amount=change.amount,
+            state="pending",
+            metadata=tagged,
+            payment=payment,
+            request=change,
+        )
+        payment.refunds.append(refund)
+        return refund
 
     def _refund_in(self, states: tuple[str, ...], reference: str) -> Refund:
         refund = self.refunds[reference]
@@ -289,30 +292,63 @@ class AdyenAccount(Account):
         refund.request = _again(refund.payment, refund.request, new_reference)
         self._pay_back(refund, RECAPTURED)
 
+    @control
+    def cancel_or_refund(self, reference: str) -> None:
+        """Reverse a payment in the Customer Area: a hold is canceled, and a capture is refunded."""
+        payment = self.payments[reference]
+        if payment.state == "authorized":
+            action, change, payment.state = "cancel", payment.modification(), "canceled"
+        else:
+            action, change = (
+                "refund",
+                self._payment_in("captured", reference).modification(payment.refundable),
+            )
+            self._new_refund(payment, change).state = "succeeded"
+            self.batches.book("Refunded", payment, change, self.clock.now())
+        details = {"additionalData": {"modification.action": action}}
+        self.notify("CANCEL_OR_REFUND", payment, _about(change, payment.id, "") | details)
+
     # Disputes
 
-    def open_dispute(self, reference: str, amount: int | None) -> str:
+    def _notify_of_dispute(self, event: str, payment: Payment, status: str, reason: str = "") -> None:
+        assert payment.chargeback
+        details = {"additionalData": {"disputeStatus": status}}
+        self.notify(event, payment, _about(payment.chargeback, payment.id, reason) | details)
+
+    def _charge_back(self, reference: str, amount: int | None, status: str) -> str:
         payment = self._payment_in("captured", reference)
         if payment.dispute in ("open", "lost"):
             raise ValueError(f"{reference} already has a dispute that is {payment.dispute}.")
         chargeback = payment.modification(payment.captured if amount is None else amount)
         payment.dispute, payment.chargeback, payment.charged_back = "open", chargeback, chargeback.amount
         self.batches.book("Chargeback", payment, chargeback, self.clock.now())
-        for event in ("NOTIFICATION_OF_CHARGEBACK", "CHARGEBACK"):
-            self.notify_of(event, payment, chargeback, "Other Fraud-Card Absent Environment")
+        for event, its_status in (("NOTIFICATION_OF_CHARGEBACK", "Undefended"), ("CHARGEBACK", status)):
+            self._notify_of_dispute(event, payment, its_status, "Other Fraud-Card Absent Environment")
         return chargeback.id
+
+    def open_dispute(self, reference: str, amount: int | None) -> str:
+        return self._charge_back(reference, amount, "Undefended")
+
+    @control
+    def lose_chargeback(self, reference: str, amount: int | None = None) -> None:
+        """A chargeback that cannot be defended. It is lost as it comes, and no later event says so."""
+        self._charge_back(reference, amount, "Lost")
+        self.payments[reference].dispute = "lost"
 
     def close_dispute(self, reference: str, won: bool) -> None:
         payment = self.payments[reference]
         if payment.dispute != "open" or not payment.chargeback:
             raise ValueError(f"{reference} has no open dispute.")
         payment.dispute = "won" if won else "lost"
-        events = ["DISPUTE_DEFENSE_PERIOD_ENDED"]
+        events = {"DISPUTE_DEFENSE_PERIOD_ENDED": "Lost"}
         if won:
-            events, payment.charged_back = ["CHARGEBACK_REVERSED", "ISSUER_RESPONSE_TIMEFRAME_EXPIRED"], 0
+            events, payment.charged_back = (
+                {"CHARGEBACK_REVERSED": "Pending", "ISSUER_RESPONSE_TIMEFRAME_EXPIRED": "Won"},
+                0,
+            )
             self.batches.book("ChargebackReversed", payment, payment.chargeback, self.clock.now())
-        for event in events:
-            self.notify_of(event, payment, payment.chargeback)
+        for event, status in events.items():
+            self._notify_of_dispute(event, payment, status)
 
 
 def _about(change: Modification, payment_id: str, reason: str) -> Json:

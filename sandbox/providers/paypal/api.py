@@ -79,6 +79,7 @@ class PayPalApi(SettlingAccount):
         Route("GET", "/v1/customer/disputes", "read", reads.disputes),
         Route("GET", "/v1/customer/disputes/{id}", "read", partial(reads.resource, "disputes")),
         Route("GET", "/v1/notifications/webhooks", "read", reads.webhooks),
+        Route("GET", "/v1/notifications/webhooks-events", "read", reads.events),
         Route("GET", "/v1/notifications/webhooks-events/{id}", "read", reads.event),
         Route("GET", "/v1/reporting/transactions", "search", reads.transactions),
     )

@@ -103,6 +103,12 @@ def create_order(account: PayPalAccount, call: Call) -> Order:
         raise Refusal(error_reply(403, "PERMISSION_DENIED"))
     if token not in STORIES:
         raise unprocessable("PAYMENT_SOURCE_CANNOT_BE_USED")
+    if stored := _field(source, "stored_credential", dict):
+        indicators = [
+            _field(stored, name, str, required=True) for name in ("payment_initiator", "payment_type")
+        ]
+        if indicators == ["MERCHANT", "ONE_TIME"]:
+            raise unprocessable("INCOMPATIBLE_PARAMETER_VALUE")
     context = _field(source, "experience_context", dict)
     verification = _field(_field(source, "attributes", dict), "verification", dict)
     order = Order(
@@ -187,7 +193,12 @@ def refund(account: PayPalAccount, call: Call) -> Refund:
     for refused, issue in (
         (captured.status == "PENDING", "PENDING_CAPTURE"),
         (captured.status == "DECLINED", "REFUND_NOT_ALLOWED"),
-        (captured.order.dispute in ("open", "lost"), "REFUND_NOT_PERMITTED_DUE_TO_CHARGEBACK"),
+        (captured.order.dispute == "open", "REFUND_NOT_PERMITTED_DUE_TO_CHARGEBACK"),
+        (
+            captured.left - captured.charged_back < amount <= captured.left,
+            "REFUND_NOT_PERMITTED_DUE_TO_CHARGEBACK",
+        ),
+        (captured.order.id in account.inquiries and amount < captured.left, "TRANSACTION_DISPUTED"),
         (account.clock.now() > captured.created + REFUND_SECONDS, "REFUND_TIME_LIMIT_EXCEEDED"),
         (not captured.left, "CAPTURE_FULLY_REFUNDED"),
         (amount > captured.left, "REFUND_AMOUNT_EXCEEDED"),
