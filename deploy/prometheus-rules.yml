@@ -41,6 +41,13 @@ groups:
           summary: A status read takes over 200 ms at p99.
           runbook: docs/monitoring.md#slow-api
 
+      - alert: CuadreRestoredDatabase
+        expr: max by (job) (cuadre_alerts{kind="restored_database"}) > 0
+        labels: { severity: page }
+        annotations:
+          summary: The database was restored, and is held until cuadre recover has ended.
+          runbook: docs/monitoring.md#restored-database
+
       - alert: CuadreDeadBeat
         expr: time() - max by (job) (cuadre_heartbeat_timestamp_seconds{lane="upkeep"}) > 60
         for: 1m

@@ -1,4 +1,4 @@
-"""A private Redis on loopback. It carries only wake-ups, so it saves nothing and restarts empty."""
+"""A private Redis on loopback. It restarts empty, so `cuadre up` keeps the high-water mark in a folder too."""
 
 from pathlib import Path
 
