@@ -54,8 +54,10 @@ class RedisStore:
         return [name.decode() for name in names]
 
     def add(self, installation: str, name: str) -> None:
-        key = self._key(installation)
-        self._execute(self._redis.pipeline().zadd(key, {name: 0}).zremrangebyrank(key, 0, -2))
+        key, commands = self._key(installation), self._redis.pipeline()
+        commands.zadd(key, {name: 0})
+        commands.zremrangebyrank(key, 0, -2)
+        self._execute(commands)
 
     def _key(self, installation: str) -> str:
         return f"cuadre-mark:{installation}"

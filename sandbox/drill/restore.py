@@ -77,7 +77,7 @@ def _recover(stage: Stage, record: list[Json]) -> None:
 
 def _run(stage: Stage, program: str, *arguments: str, tries: int = 1) -> None:
     installed = programs.installed_postgres()
-    command = [installed[max(installed)] / program, f"--dbname={stage.database.url}", *arguments]
+    command = [str(installed[max(installed)] / program), f"--dbname={stage.database.url}", *arguments]
     for _ in range(tries):
         if not (done := subprocess.run(command, capture_output=True, text=True)).returncode:
             return
