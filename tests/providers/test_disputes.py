@@ -1,8 +1,10 @@
 """How each provider tells of a dispute, and what that leaves to refund."""
 
+from importlib import import_module
 from itertools import permutations
 
 import pytest
+from django.db import connection
 
 from core.models import Case
 from tests.fixtures import books
@@ -187,3 +189,21 @@ def test_a_refund_that_settled_a_paypal_inquiry_and_then_fails_is_still_owed(mak
     world.sandbox.fail_refund(refund)
     world.settle()
     assert (refundable(order), world.cases()) == (7200, ["reversal"])
+
+
+def test_an_upgrade_lets_refunds_through_a_stored_stripe_inquiry_and_no_other_dispute(stripe_world):
+    world = stripe_world
+    asked, charged_back = with_inquiry(world), world.paid()
+    world.sandbox.open_dispute(charged_back.reference)
+    adyen, sandbox = world.add_account("adyen")
+    at_adyen = world.paid(provider_account=adyen.id)
+    sandbox.open_dispute(at_adyen.reference)
+    world.settle()
+    with connection.cursor() as cursor:
+        cursor.execute(
+            "UPDATE payments_payment SET disputes ="
+            " (SELECT jsonb_object_agg(key, value - 'inquiry') FROM jsonb_each(disputes))"
+        )
+        assert asked["allowed_actions"] == []
+        cursor.execute(import_module("payments.migrations.0004_stripe_inquiries").MARK_INQUIRIES)
+    assert [each["allowed_actions"] for each in (asked, charged_back, at_adyen)] == [["refund"], [], []]
