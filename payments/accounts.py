@@ -1,5 +1,6 @@
 """Provider accounts: saving them, rotating their secrets, and opening them for use."""
 
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -195,8 +196,10 @@ def rotate_webhook_secret(
     row: ProviderAccount, secret: str, *, actor: str, reason: str = "", window: timedelta = ROTATION_WINDOW
 ) -> None:
     """Accept a new secret at once, and the earlier ones until the window ends."""
-    if not secret.strip():
-        raise ValidationError("The webhook secret is empty.")
+    adapter = get_adapter(row.provider)
+    if not re.fullmatch(adapter.webhook_secret_pattern, secret.strip()):
+        problem = f"This is not a webhook secret from {adapter.label}, which {adapter.webhook_secret_format}."
+        raise ValidationError({"webhook_secret": problem})
     ends = timezone.now() + window
     row.webhook_secrets.filter(Q(expires_at=None) | Q(expires_at__gt=ends)).update(expires_at=ends)
     WebhookSecret.objects.create(account=row, secret=crypto.encrypt(secret.strip().encode(), owner=row.id))
@@ -206,6 +209,7 @@ def rotate_webhook_secret(
         subject=row.id,
         merchant_id=row.merchant_id,
         reason=reason,
+        leaked=not window,
     )
     transaction.on_commit(forget)
 

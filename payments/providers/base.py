@@ -172,6 +172,9 @@ class Adapter(ABC):
     # What to subscribe the webhook to, and what the provider calls the secret that it gives back.
     webhook_events: ClassVar[Sequence[str]]
     webhook_secret_label: ClassVar[str]
+    # A regular expression that the whole secret matches, and the same in words.
+    webhook_secret_pattern: ClassVar[str]
+    webhook_secret_format: ClassVar[str]
 
     @abstractmethod
     def api_base(self, *, live: bool, options: Mapping[str, Any]) -> str:

@@ -12,6 +12,7 @@ from payments.accounts import get_gateway
 from payments.models import Endpoint
 from sandbox.controls import Controls
 from sandbox.server import running
+from tests.fixtures.console import make_user
 
 pytestmark = pytest.mark.usefixtures("db")
 
@@ -64,6 +65,8 @@ def test_one_run_makes_everything_and_a_second_makes_nothing():
         (("--option", "colour=red"), "no option colour"),
         (("--account", "acct_typo"), "has no account acct_typo"),
         (("--merchant", "mer_typo"), "no such merchant"),
+        (("--operator", "Setup"), "operator: .*Cuadre's own"),
+        (("--webhook-secret", "pk_test_one"), "webhook_secret: This is not"),
         (("--endpoint", "ftp://127.0.0.1/events"), "url"),
     ],
 )
@@ -71,6 +74,40 @@ def test_a_mistake_is_named_and_nothing_is_half_made(mistake, message):
     with pytest.raises(CommandError, match=message):
         setup(*EVERYTHING, *mistake)
     assert counts() == [0] * 6
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (("--operator", "ana", "--operator-password", "another long password"), "cuadre changepassword ana"),
+        (("--operator", "ANA", "--operator-password", PASSWORD), "too like ana"),
+        (("--operator", "sara", "--operator-password", PASSWORD), "not an active administrator"),
+    ],
+)
+def test_an_existing_name_is_not_reported_as_an_operator_that_was_set_up(arguments, message):
+    setup(*EVERYTHING)
+    make_user("support", name="sara")
+    with pytest.raises(CommandError, match=message):
+        setup(*arguments)
+    assert User.objects.get(username="ana").check_password(PASSWORD)
+
+
+def test_it_says_what_is_new_and_what_was_there_before(capsys):
+    assert "Created the operator ana." in run("setup", *EVERYTHING) + capsys.readouterr().err
+    setup("--operator", "ana", "--merchant", "Café Sol")
+    assert capsys.readouterr().err == "The operator ana already exists, and is unchanged.\n"
+    setup("--merchant", "Cafe Sol")
+    assert "Created the merchant Cafe Sol (test), beside Café Sol (test)." in capsys.readouterr().err
+
+
+def test_at_a_terminal_a_further_merchant_takes_a_yes(monkeypatch):
+    setup(*EVERYTHING)
+    asked = []
+    monkeypatch.setattr("sys.stdin.isatty", lambda: True)
+    monkeypatch.setattr("builtins.input", lambda prompt: asked.append(prompt) or "")
+    with pytest.raises(CommandError, match="Nothing was changed"):
+        run("setup", "--merchant", "Cafe Sol")
+    assert "Café Sol (test)" in asked[-1] and Merchant.objects.count() == 1
 
 
 def test_secrets_come_from_the_environment_and_from_standard_input(monkeypatch):
@@ -103,7 +140,7 @@ def test_other_credentials_replace_an_accounts_only_when_it_is_named_by_its_id()
 
 def test_at_a_terminal_it_asks_and_takes_the_webhook_secret_after_showing_the_url(monkeypatch):
     answers = iter(["", "Café Sol", "", "Europe/Madrid", "strip", "stripe", "pk_test_1", ""])
-    hidden = iter([PASSWORD, PASSWORD, "sk_test_typed", "whsec_typed"])
+    hidden = iter([PASSWORD, PASSWORD, "sk_test_typed", "pk_test_typed", "whsec_typed"])
     monkeypatch.setattr("sys.stdin.isatty", lambda: True)
     monkeypatch.setattr("builtins.input", lambda prompt: next(answers))
     monkeypatch.setattr("config.management.interview.getpass", lambda prompt: next(hidden))

@@ -7,7 +7,7 @@ from urllib.parse import parse_qsl, urlsplit
 import pytest
 import urllib3
 
-from core import outbound
+from core import crypto, outbound, recent
 from core.models import Lane
 from payments import accounts
 from payments.providers.transport import Line
@@ -289,7 +289,9 @@ def test_the_accounts_defaults_serve_a_payment_with_only_a_token(world):
 
 def test_check_account_says_what_is_wrong(world):
     assert accounts.check_account(world.account.id) == []
-    accounts.rotate_webhook_secret(world.account, "whsec_of_another_provider", actor="test")
+    # As the first release let one be stored.
+    world.account.webhook_secrets.create(secret=crypto.encrypt(b"whsec_of_another", owner=world.account.id))
+    recent.forget()
     assert "hexadecimal" in accounts.check_account(world.account.id)[0]
     world.account.options["merchant_account"] = "Misspelt"
     accounts.save_account(world.account, actor="test")

@@ -65,6 +65,8 @@ class AdyenAdapter(Adapter):
     }
     webhook_events = webhooks.EVENTS
     webhook_secret_label = "HMAC key (hexadecimal)"
+    webhook_secret_pattern = r"[0-9A-Fa-f]{64}"
+    webhook_secret_format = "has 64 hexadecimal digits"
 
     def api_base(self, *, live: bool, options: Mapping[str, Any]) -> str:
         if live:

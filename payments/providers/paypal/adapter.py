@@ -52,6 +52,8 @@ class PayPalAdapter(Adapter):
     credentials = {"client_id": "The REST app's client id", "client_secret": "The REST app's secret"}
     webhook_events = tuple(webhooks.SUBSCRIBED)
     webhook_secret_label = "Webhook ID"
+    webhook_secret_pattern = r"[0-9A-Za-z]{1,50}"
+    webhook_secret_format = "has up to 50 letters and digits, and nothing else"
 
     def api_base(self, *, live: bool, options: Mapping[str, Any]) -> str:
         return _API_BASES[live]

@@ -50,6 +50,8 @@ class StripeAdapter(Adapter):
     credentials = {"secret_key": "A secret or restricted key (sk_… or rk_…)"}
     webhook_events = tuple(webhooks.READERS)
     webhook_secret_label = "Signing secret (whsec_…)"
+    webhook_secret_pattern = r"whsec_[!-~]+"
+    webhook_secret_format = "starts with whsec_ and has no spaces"
 
     def api_base(self, *, live: bool, options: Mapping[str, Any]) -> str:
         return "https://api.stripe.com"
