@@ -11,7 +11,7 @@ from django.db import models, transaction
 from console.models import Authenticator
 from core import audit_log, crypto, db
 from core.models import ProviderAccount, WebhookSecret
-from payments.models import Endpoint
+from payments.models import Endpoint, OldEndpointSecret
 from reconciliation.models import Chunk
 from webhooks.models import Receipt
 
@@ -42,7 +42,7 @@ COLUMNS = (
     Column(ProviderAccount, "credentials"),
     Column(WebhookSecret, "secret", owner="account_id"),
     Column(Endpoint, "secret"),
-    Column(Endpoint, "old_secret"),
+    Column(OldEndpointSecret, "secret", owner="endpoint_id"),
     Column(Receipt, "body"),
     Column(Chunk, "data", batch=8),
     Column(Authenticator, "key", owner="user_id", is_text=True),

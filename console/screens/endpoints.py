@@ -10,7 +10,7 @@ from django.shortcuts import redirect
 from console.access import Can, find
 from console.changes import change_endpoint
 from console.editing import Edit
-from console.forms import OnceField, ReasonField, ReasonForm, carry_out, only_once, posted
+from console.forms import OnceField, ReasonField, carry_out, only_once, posted
 from console.pages import StaffRequest, action, show
 from console.screens.merchants import under
 from console.templatetags.console import age
@@ -36,7 +36,13 @@ class EndpointForm(forms.Form):
     once = OnceField()
 
 
-class RotationForm(ReasonForm):
+class RotationForm(forms.Form):
+    leaked = forms.BooleanField(
+        required=False,
+        label="A secret has leaked: stop signing with the earlier ones at once",
+        help_text="The shop then refuses deliveries until it has the new secret. They are retried meanwhile.",
+    )
+    reason = ReasonField()
     once = OnceField()
 
 
@@ -69,9 +75,10 @@ def rotate_endpoint_secret(request: StaffRequest, endpoint_id: str) -> HttpRespo
     row = find(request.user, Endpoint, endpoint_id)
 
     def do(given: dict[str, Any]) -> HttpResponse:
-        # A second rotation would end the secret that the shop still uses.
         with only_once(given["once"]):
-            secret = endpoints.rotate_secret(row.id, actor=request.user.username, reason=given["reason"])
+            secret = endpoints.rotate_secret(
+                row.id, actor=request.user.username, reason=given["reason"], leaked=given["leaked"]
+            )
         return _reveal(request, row, secret)
 
     return carry_out(

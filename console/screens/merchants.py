@@ -5,7 +5,7 @@ from typing import Any
 from django import forms
 from django.contrib import messages
 from django.core.exceptions import ValidationError
-from django.db.models import Count, Q
+from django.db.models import Count, Prefetch, Q
 from django.http import HttpResponse
 from django.shortcuts import redirect
 from django.urls import reverse
@@ -18,6 +18,7 @@ from core import approvals, money
 from core.merchants import save_merchant, settings_of, time_zones
 from core.models import Merchant
 from payments.accounts import default_currencies
+from payments.events.endpoints import still_signing
 from payments.providers import get_adapter, provider_names
 
 
@@ -52,7 +53,7 @@ def merchant(request: StaffRequest, merchant_id: str) -> HttpResponse:
         keys=row.keys.order_by("-revoked_at", "-id"),
         accounts=row.accounts.order_by("id"),
         has_default=default_currencies(row.id) == set(money.EXPONENTS),
-        endpoints=row.endpoints.order_by("id"),
+        endpoints=row.endpoints.prefetch_related(Prefetch("old_secrets", still_signing())).order_by("id"),
         providers=[(name, get_adapter(name).label) for name in provider_names()],
     )
 

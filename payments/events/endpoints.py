@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from django.core.exceptions import ValidationError
 from django.db import transaction
+from django.db.models import QuerySet
 from django.utils import timezone
 from standardwebhooks import Webhook
 from yarl import URL
@@ -16,7 +17,7 @@ from core import audit_log, changes, crypto, outbound
 from core.ids import new_id
 from core.models import Mode
 from core.recent import forget, recent
-from payments.models import Endpoint, EventType
+from payments.models import Endpoint, EventType, OldEndpointSecret
 
 ROTATION_WINDOW = timedelta(hours=24)
 
@@ -33,16 +34,14 @@ def subscribed(merchant_id: str, event_type: str) -> list[str]:
     return [endpoint_id for endpoint_id, types in active if not types or event_type in types]
 
 
+def still_signing() -> QuerySet[OldEndpointSecret]:
+    return OldEndpointSecret.objects.filter(expires_at__gt=timezone.now()).order_by("-expires_at")
+
+
 @recent
 def destination(endpoint_id: str) -> Destination:
     endpoint = Endpoint.objects.get(id=endpoint_id)
-    stored = [endpoint.secret]
-    if (
-        endpoint.old_secret
-        and endpoint.old_secret_expires_at
-        and endpoint.old_secret_expires_at > timezone.now()
-    ):
-        stored.append(endpoint.old_secret)
+    stored = [endpoint.secret, *(old.secret for old in still_signing().filter(endpoint=endpoint))]
     signers = [Webhook(crypto.decrypt(each, owner=endpoint.id).decode()) for each in stored]
     return Destination(URL(endpoint.url), endpoint.active, signers)
 
@@ -82,10 +81,14 @@ def save_endpoint(endpoint: Endpoint, *, actor: str, reason: str = "") -> tuple[
 
 
 @transaction.atomic
-def rotate_secret(endpoint_id: str, *, actor: str, reason: str = "") -> str:
-    """Deliveries carry both signatures until the window ends, so the shop can switch in its own time."""
-    endpoint = Endpoint.objects.select_for_update().get(id=endpoint_id)
-    endpoint.old_secret, endpoint.old_secret_expires_at = endpoint.secret, timezone.now() + ROTATION_WINDOW
+def rotate_secret(endpoint_id: str, *, actor: str, reason: str = "", leaked: bool = False) -> str:
+    """Each earlier secret also signs until its own window ends, unless one has `leaked`, which ends them all."""
+    endpoint, now = Endpoint.objects.select_for_update().get(id=endpoint_id), timezone.now()
+    if leaked:
+        endpoint.old_secrets.all().delete()
+    else:
+        endpoint.old_secrets.filter(expires_at__lte=now).delete()
+        endpoint.old_secrets.create(secret=endpoint.secret, expires_at=now + ROTATION_WINDOW)
     secret = _new_secret(endpoint)
     endpoint.save()
     audit_log.record(
@@ -94,6 +97,7 @@ def rotate_secret(endpoint_id: str, *, actor: str, reason: str = "") -> str:
         subject=endpoint.id,
         merchant_id=endpoint.merchant_id,
         reason=reason,
+        leaked=leaked,
     )
     transaction.on_commit(forget)
     return secret

@@ -1,4 +1,4 @@
-from payments.models.events import Effect, Endpoint, Event, EventType
+from payments.models.events import Effect, Endpoint, Event, EventType, OldEndpointSecret
 from payments.models.operation import Kind, Operation, Origin
 from payments.models.payment import Payment
 from payments.models.recovery import HighWaterMark, Recovery
@@ -10,6 +10,7 @@ __all__ = [
     "EventType",
     "HighWaterMark",
     "Kind",
+    "OldEndpointSecret",
     "Operation",
     "Origin",
     "Payment",

@@ -76,8 +76,6 @@ class Endpoint(models.Model):
     )
     active = models.BooleanField(default=True)
     secret = models.BinaryField(help_text="Encrypted.")
-    old_secret = models.BinaryField(null=True, help_text="Also signs, until its rotation window ends.")
-    old_secret_expires_at = models.DateTimeField(null=True, blank=True, editable=False)
     created_at = models.DateTimeField(default=timezone.now, editable=False)
 
     class Meta:
@@ -85,6 +83,17 @@ class Endpoint(models.Model):
 
     def __str__(self) -> str:
         return self.url
+
+
+class OldEndpointSecret(models.Model):
+    """A secret that was rotated out. It also signs deliveries until it expires, so the shop can switch."""
+
+    endpoint = models.ForeignKey(Endpoint, models.PROTECT, related_name="old_secrets")
+    secret = models.BinaryField(help_text="Encrypted.")
+    expires_at = models.DateTimeField()
+
+    class Meta:
+        default_permissions = ()
 
 
 class Effect(Busy):

@@ -1,10 +1,14 @@
 import re
 
 import pytest
+from django.utils import timezone
+from standardwebhooks import Webhook
 
 from core import approvals, keys
 from core.models import ApiKey, AuditEntry, Merchant, ProviderAccount
+from core.recent import forget
 from payments import accounts
+from payments.events import endpoints
 from payments.models import Endpoint
 from payments.providers import get_adapter
 from tests.fixtures.console import hidden_fields, submit, text_of, url
@@ -96,6 +100,19 @@ def test_a_leaked_webhook_secret_ends_at_once_and_a_rotated_one_lives_on(stripe_
     assert accounts.get_gateway(account.id).account.webhook_secrets == ("whsec_third",)
 
 
+def test_a_webhook_secret_of_the_wrong_kind_is_refused(world, staff):
+    wrong = {
+        "stripe": ["pk_test_51Habc", "sk_test_51Habc", "whsec_", "whsec_two words"],
+        "adyen": ["my secret", "whsec_abc", "ABCD", "0F" * 31],
+        "paypal": ["WH-1AB23456CD789012E-3FG45678HI901234J", "E" * 80, "https://example.com/hook"],
+    }
+    client, before = staff("administrator"), accounts.get_gateway(world.account.id).account.webhook_secrets
+    for secret in wrong[world.provider]:
+        refused = submit(client, url("rotate_webhook_secret", world.account.id), secret=secret, reason="New.")
+        assert "This is not" in text_of(refused), secret
+    assert accounts.get_gateway(world.account.id).account.webhook_secrets == before
+
+
 def test_a_repeated_rotation_does_not_end_the_secret_that_the_shop_uses(stripe_world, staff):
     world, client = stripe_world, staff("administrator")
     address = url("rotate_endpoint_secret", world.endpoint.id)
@@ -105,6 +122,32 @@ def test_a_repeated_rotation_does_not_end_the_secret_that_the_shop_uses(stripe_w
     assert world.authorized().told() == ["payment.authorized"]
     world.shop.secret = new
     assert world.authorized().told() == ["payment.authorized"]
+
+
+def test_each_rotated_secret_of_an_endpoint_has_its_day_unless_it_leaked(stripe_world, staff):
+    world, client = stripe_world, staff("administrator")
+
+    def rotate(**fields):
+        return secret_on(
+            submit(client, url("rotate_endpoint_secret", world.endpoint.id), reason="New.", **fields)
+        )
+
+    def signing(*secrets):
+        forget()
+        signatures = {
+            each.sign("evt", moment, "{}") for each in endpoints.destination(world.endpoint.id).signers
+        }
+        return signatures == {Webhook(each).sign("evt", moment, "{}") for each in secrets}
+
+    moment, first, second = timezone.now(), world.shop.secret, rotate()
+    world.jump(hours=2)
+    third = rotate()
+    assert world.authorized().told() == ["payment.authorized"]
+    assert signing(first, second, third)
+    assert text_of(client.get(url("merchant", world.merchant.id))).count("An earlier secret also signs") == 2
+    world.jump(hours=23)
+    assert signing(second, third)
+    assert signing(rotate(leaked="on"))
 
 
 def test_an_endpoint_is_checked_made_and_switched_off(stripe_world, staff):
