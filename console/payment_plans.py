@@ -1,14 +1,18 @@
 """An operator's capture, cancel and refund, as plans for core/approvals.py.
 
-The arguments are `payment`, `amount` and `once`, the form's idempotency key.
+The arguments are `payment`, `amount` and `once`, the form's idempotency key. A refund may also have `repeats`:
+the id of the equal refund or request that the operator knowingly adds to.
 """
 
 from collections.abc import Callable
+from copy import deepcopy
 from functools import partial
 
 from console.models import Can
+from console.recent_refunds import RecentRefund, newest_equal
 from core import approvals, operators
 from core.approvals import Arguments, Mandate, Plan, Preview
+from core.models import Approval
 from core.money import format_money
 from payments import accounts, commands, store
 from payments.models import Kind, Operation, Origin, Payment
@@ -21,18 +25,27 @@ class AlreadySent(operators.Stale):
     pass
 
 
+class RepeatsRefund(operators.Refused):
+    def __init__(self, equal: RecentRefund) -> None:
+        super().__init__(
+            f"This payment already has a refund of {format_money(equal.amount, equal.currency)}, from "
+            f"{equal.asked_by} ({equal.state}). Tick the box only if the buyer should get that amount once more."
+        )
+        self.equal = equal
+
+
 def _key(arguments: Arguments) -> str:
     return f"console:{arguments['once']}"
 
 
 def _try_out(arguments: Arguments, rule: Callable[[Dossier, Origin], Operation]) -> Dossier:
-    """Lock the payment, and put a copy of it through the rule that the command will use."""
+    """Lock the payment, and put a copy through the rule that the command will use. Returns it as it stands."""
     payment = Payment.objects.select_for_update(no_key=True).get(id=arguments["payment"])
     [dossier] = store.read([payment.id])
     if any(each.idempotency_key == _key(arguments) for each in dossier.operations):
         raise AlreadySent("This form was already sent, and nothing was done twice.")
     try:
-        operation = rule(dossier, Origin.OPERATOR)
+        operation = rule(deepcopy(dossier), Origin.OPERATOR)
         if operation.kind != Kind.CANCEL:
             accounts.get_gateway(operation.account_id).adapter.check_amount(
                 operation.amount, operation.currency
@@ -115,10 +128,23 @@ def plan_cancel(arguments: Arguments) -> Plan:
     )
 
 
+def _refuse_repeat(dossier: Dossier, arguments: Arguments) -> None:
+    # A request was checked when it was made, and any refund since then makes it stale.
+    asked = Approval.objects.filter(
+        subject=dossier.payment.id, status=Approval.Status.PENDING, arguments=arguments
+    )
+    equal = newest_equal(dossier, arguments["amount"])
+    if equal and equal.id != arguments.get("repeats") and not asked.exists():
+        raise RepeatsRefund(equal)
+
+
 @approvals.action("payment.refund")
 def plan_refund(arguments: Arguments) -> Plan:
     amount = arguments["amount"]
-    payment = _try_out(arguments, partial(requests.refund, amount=amount, reason="")).payment
+    dossier = _try_out(arguments, partial(requests.refund, amount=amount, reason=""))
+    _refuse_repeat(dossier, arguments)
+    payment = dossier.payment
+    repeating = ["This refund is in addition to an equal one."] if "repeats" in arguments else []
     show = partial(format_money, currency=payment.currency)
     # Read under the payment's lock, so refunds in parts add up even when they race.
     in_all = payment.refunded_amount + payment.pending_refund_amount + amount
@@ -127,7 +153,7 @@ def plan_refund(arguments: Arguments) -> Plan:
             f"Return {show(amount)} to the buyer.",
             f"Bring this payment's refunds to {show(in_all)} of the {show(payment.captured_amount)} charged.",
         ],
-        warnings=["A refund cannot be taken back."],
+        warnings=[*repeating, "A refund cannot be taken back."],
         needs_approval=approvals.above_refund_limit(payment.merchant_id, in_all, payment.currency),
         facts=_key(arguments),
     )

@@ -170,6 +170,11 @@ def refund(ask: Ask, payment_id: str, amount: int | None = None, reason: str = "
     return _accept(ask, payment_id, _digest("refund", payment_id, amount, reason), rule)
 
 
+def repay(ask: Ask, payment_id: str, amount: int, reversal_id: str) -> Accepted:
+    rule = partial(requests.repay, amount=amount, reversal_id=reversal_id)
+    return _accept(ask, payment_id, _digest("repay", reversal_id, amount), rule)
+
+
 def refund_stray(ask: Ask, payment_id: str, capture_id: str, currency: str, reason: str) -> Accepted:
     rule = partial(requests.refund_stray, capture_id=capture_id, currency=currency, reason=reason)
     return _accept(ask, payment_id, _digest("refund_stray", capture_id, currency), rule)

@@ -22,7 +22,6 @@ from core.operators import Refused
 from core.outbox.queue import job_id
 from core.steps import State
 from payments import store
-from payments.models import Kind
 from payments.remedies.rehearsal import dossier_of, kind_of
 from payments.rules.money import refundable
 from payments.rules.permitted import why_not_refund
@@ -81,7 +80,7 @@ def _about_payment(row: Case) -> dict[str, Any]:
     others = Case.objects.filter(payment_id=row.payment_id, queue=row.queue, resolved_at=None).exclude(
         id=row.id
     )
-    owed_back = kind_of(row) == "withheld" or (subject and subject.kind == Kind.REFUND_REVERSAL)
+    owed_back = kind_of(row) == "withheld"
     return {
         "refundable": refundable(dossier) if owed_back and not why_not_refund(dossier) else 0,
         "payment": dossier.payment,

@@ -1,14 +1,14 @@
 """The ways out of the cases that payments open, and the steps that such a case shows.
 
-rehearsal.py previews a repair by running it on a copy. conflicts.py, unknowns.py, strays.py, aftermath.py
-and effects.py hold the remedies, and steps.py tells what is already done.
+rehearsal.py previews a repair by running it on a copy. conflicts.py, unknowns.py, strays.py, aftermath.py,
+repaying.py and effects.py hold the remedies, and steps.py tells what is already done.
 """
 
 from core import remedies
 from core.outbox import handlers
 from core.steps import SOURCES
 from payments import outages
-from payments.remedies import aftermath, conflicts, effects, strays, unanswered, unknowns
+from payments.remedies import aftermath, conflicts, effects, repaying, strays, unanswered, unknowns
 from payments.remedies.steps import steps_of_payment
 
 
@@ -30,6 +30,7 @@ def register() -> None:
         strays.WriteOff(),
         strays.CancelAgain(),
         strays.DismissHold(),
+        repaying.Repay(),
         aftermath.RecordRestored(),
         aftermath.ReleaseReserve(),
         aftermath.DismissReversal(),

@@ -4,26 +4,31 @@ from typing import Any
 
 from django import forms
 
+from core.approvals import Mandate
 from core.cases import Reason
 from core.models import Case
 from core.money import format_money
 from core.remedies import Dismiss, Inputs
-from payments import tags
+from payments import store, tags
 from payments.models import Kind
 from payments.providers.facts import Outcome
 from payments.remedies.rehearsal import OnPayment, Repair, copy_of, dossier_of, subject_of
+from payments.remedies.repaying import debt_of
 from payments.remedies.unknowns import evidence_field
-from payments.rules import repairs
+from payments.rules import repairs, repayments
 from payments.rules.dossier import Dossier, Verdict
 
 
-def _owed(case: Case) -> str:
-    reversal = subject_of(case)
-    amount = format_money(reversal.amount, reversal.currency)
+def _owed(case: Case) -> list[str]:
+    reversal, debt = subject_of(case), debt_of(case)
     if reversal.kind == Kind.CAPTURE_REVERSAL:
+        amount = format_money(reversal.amount, reversal.currency)
         shipped = "was shipped" if dossier_of(case).payment.announced else "is left"
-        return f"The order {shipped} with {amount} unpaid. Collecting it is up to the shop."
-    return f"The buyer is owed {amount} until it is refunded again, from the payment's page or another way."
+        return [f"The order {shipped} with {amount} unpaid. Collecting it is up to the shop."]
+    if debt is None or not debt.owed + debt.stray:
+        return []
+    amount = format_money(debt.owed + debt.stray, reversal.currency)
+    return [f"The buyer is owed {amount} until it is repaid, through Cuadre or another way."]
 
 
 class RecordRestored(Repair):
@@ -49,6 +54,7 @@ class ReleaseReserve(Repair):
     label = "Make it refundable again"
     hint = "The provider has said that it will not repair this refund itself."
     done = "The reserved amount was released."
+    closes = False
     reasons = (Reason.REVERSAL,)
 
     def applies(self, case: Case) -> bool:
@@ -61,7 +67,7 @@ class ReleaseReserve(Repair):
         repairs.release_reserve(dossier, dossier.get(case.subject))
 
     def warnings(self, case: Case, inputs: Inputs) -> list[str]:
-        return [_owed(case), "If the provider repairs the first refund as well, the buyer is paid twice."]
+        return [*_owed(case), "If the provider repairs the first refund as well, the buyer is paid twice."]
 
 
 class DismissReversal(OnPayment, Dismiss):
@@ -70,11 +76,19 @@ class DismissReversal(OnPayment, Dismiss):
     reasons = (Reason.REVERSAL,)
 
     def applies(self, case: Case) -> bool:
-        # With its case gone, nobody could release the reserve.
-        return not subject_of(case).notes.get("reserved")
+        # With its case gone, nobody could release the reserve, or see that a repayment failed.
+        debt = debt_of(case)
+        return not (debt and (debt.may_be_repaired or debt.under_way))
 
     def warnings(self, case: Case) -> list[str]:
-        return [_owed(case)]
+        return _owed(case)
+
+    def run(self, case: Case, inputs: Inputs, mandate: Mandate) -> str:
+        if debt_of(case):
+            with store.changing([case.payment_id], actor=mandate.actor) as dossiers:
+                dossier = dossiers[case.payment_id]
+                repayments.dismiss(dossier, dossier.get(case.subject))
+        return super().run(case, inputs, mandate)
 
 
 def _reference(case: Case) -> str:

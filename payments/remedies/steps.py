@@ -15,6 +15,7 @@ from payments.models import Effect, Endpoint, Event, EventType, Kind, Operation
 from payments.remedies import conflicts, strays
 from payments.remedies.aftermath import dispute_of
 from payments.remedies.rehearsal import dossier_of, is_parked, kind_of, named, subject_of
+from payments.remedies.repaying import repayment_steps
 from payments.rules import money
 from payments.rules.dossier import Verdict
 
@@ -40,6 +41,8 @@ def steps_of_payment(case: Case) -> Iterator[Step]:
     )
     yield from map(_publication, events)
     yield from _effects(case, events)
+    if kind_of(case) == "reversal":
+        yield from repayment_steps(case)
     if case.resolved_at is None and case.queue == "red":
         yield from _decision(case)
         if money.may_owe_buyer(dossier_of(case)):

@@ -37,6 +37,18 @@ def rivalry(case: Case) -> list[str]:
     ]
 
 
+def require_sendable(case: Case, amount: int) -> None:
+    """Some providers take only round amounts of some currencies."""
+    try:
+        accounts.get_gateway(subject_of(case).account_id).adapter.check_amount(amount, case.currency)
+    except Unsupported as error:
+        raise Refused(str(error)) from None
+
+
+def operators_ask(case: Case, mandate: Mandate) -> commands.Ask:
+    return commands.Ask(subject_of(case).merchant_id, f"remedy-{mandate.key}", mandate.actor, Origin.OPERATOR)
+
+
 class RefundStray(OnPayment):
     name = "refund_stray"
     label = "Refund the stray money"
@@ -49,11 +61,8 @@ class RefundStray(OnPayment):
         return kind_of(case) == "stray" and _refundable(case) > 0
 
     def preview(self, case: Case, inputs: Inputs) -> Preview:
-        amount, capture = _refundable(case), subject_of(case)
-        try:
-            accounts.get_gateway(capture.account_id).adapter.check_amount(amount, case.currency)
-        except Unsupported as error:
-            raise Refused(str(error)) from None
+        amount = _refundable(case)
+        require_sendable(case, amount)
         paid = dossier_of(case).capture
         ships = "Then tell the shop to ship the order, unless something else holds it back."
         return Preview(
@@ -71,11 +80,8 @@ class RefundStray(OnPayment):
         )
 
     def run(self, case: Case, inputs: Inputs, mandate: Mandate) -> str:
-        ask = commands.Ask(
-            subject_of(case).merchant_id, f"remedy-{mandate.key}", mandate.actor, Origin.OPERATOR
-        )
         # The operator's reason is for the audit log. A refund's own may be shown to the buyer.
-        commands.refund_stray(ask, case.payment_id, case.subject, case.currency, "")
+        commands.refund_stray(operators_ask(case, mandate), case.payment_id, case.subject, case.currency, "")
         return "The refund is on its way. The case closes when the provider confirms it."
 
 

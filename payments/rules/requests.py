@@ -90,6 +90,13 @@ def refund(dossier: Dossier, origin: Origin, *, amount: int | None, reason: str)
     )
 
 
+def repay(dossier: Dossier, origin: Origin, *, amount: int, reversal_id: str) -> Operation:
+    """A refund in place of one that failed."""
+    repayment = refund(dossier, origin, amount=amount, reason="")
+    repayment.note(repays=reversal_id)
+    return repayment
+
+
 def refund_stray(
     dossier: Dossier, origin: Origin, *, capture_id: str, currency: str, reason: str
 ) -> Operation:

@@ -66,7 +66,7 @@ def _open_case(dossier: Dossier, reversal: Operation, **fields: Any) -> None:
         returned = format_money(lost, dossier.payment.currency)
         consequence = f"A lost dispute has returned {returned} to the buyer, who may still be owed the rest."
     else:
-        consequence = "The buyer is still owed it."
+        consequence = "The buyer did not get it."
     amount = format_money(reversal.amount, reversal.currency)
     dossier.open_case(
         f"reversal:{reversal.id}",

@@ -7,7 +7,7 @@ from typing import Any
 from payments.models import EventType, Kind, Operation, Origin, Payment
 from payments.models.payment import CLOSED, Status
 from payments.providers.facts import Code
-from payments.rules import attempts, money, outcomes, permitted, render, withholding
+from payments.rules import attempts, money, outcomes, permitted, render, repayments, withholding
 from payments.rules.dossier import Dossier, EventDraft
 
 _TRANSITIONS = {
@@ -33,6 +33,7 @@ def settling(dossier: Dossier) -> Iterator[None]:
     _derive(dossier)
     withholding.update(dossier)
     _close_answered_cases(dossier)
+    repayments.close_repaid(dossier)
     if dossier.news or _visible(dossier) != before:
         dossier.payment.version += 1
     for event_type, operation in dossier.news:

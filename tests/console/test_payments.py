@@ -2,6 +2,7 @@ import hashlib
 
 import pytest
 from django.core.exceptions import ValidationError
+from playwright.sync_api import expect
 
 from console import paging
 from console.forms import AmountField
@@ -9,9 +10,11 @@ from core import approvals
 from core.models import Approval, AuditEntry, Lane
 from payments.models import Effect, Operation
 from payments.providers import transport
-from tests.fixtures.cases import failing_mail
+from payments.providers.facts import About, Outcome
+from tests.fixtures.cases import failing_mail, strangers_charge
 from tests.fixtures.console import confirm, hidden_fields, submit, text_of, url
 from tests.fixtures.world import at_once, captured, refunded
+from tests.remedies.test_ways_out import PROOF, hear, stray_charge
 from webhooks.models import Receipt
 
 
@@ -71,6 +74,64 @@ def test_the_page_warns_while_the_shop_has_not_heard_that_it_may_ship(stripe_wor
     assert "has not reached the shop" not in text_of(client.get(address))
 
 
+def test_support_is_told_of_a_stray_charge_that_was_refunded(stripe_world, staff, desk, browse):
+    order = stray_charge(stripe_world)
+    desk.use("refund_stray")
+    stripe_world.settle()
+    page = browse(staff("support"))
+    page.goto(url("payment", order.id))
+    expect(page.locator("#standing b")).to_have_text("Charged 72.00 EUR by mistake, and 72.00 EUR refunded")
+    expect(page.locator("#standing")).not_to_contain_text("Not charged")
+
+
+def test_a_stray_charge_beside_the_orders_own_is_told_after_it_is_settled(stripe_world, staff, desk):
+    order = stripe_world.paid()
+    strangers_charge(stripe_world, amount=1000)
+    desk.use_approved("link", payment=order.id, **PROOF)
+    desk.use_approved("write_off", **PROOF)
+    told = text_of(staff("support").get(url("payment", order.id)))
+    assert (
+        "Charged 72.00 EUR" in told and "also charged 10.00 EUR by mistake, and 10.00 EUR written off" in told
+    )
+
+
+def test_a_decline_that_the_provider_contradicts_is_not_told_as_not_charged(stripe_world, staff):
+    order = stripe_world.create("pm_card_visa_chargeDeclined", capture="automatic")
+    stripe_world.settle()
+    stripe_world.sandbox.set_outage("503")
+    hear(stripe_world, order, About.CAPTURE, Outcome.SUCCEEDED)
+    assert "Not known yet: it may be charged" in text_of(staff("support").get(url("payment", order.id)))
+
+
+@pytest.mark.parametrize(
+    ("amount", "headline"),
+    [
+        (7200, "Charged back: the buyer has 72.00 EUR again"),
+        (2000, "Charged 72.00 EUR, and 20.00 EUR charged back"),
+    ],
+    ids=["all", "part"],
+)
+def test_support_is_told_of_a_lost_chargeback(world, staff, amount, headline):
+    order = world.paid()
+    world.sandbox.open_dispute(order.reference, amount=amount)
+    world.settle()
+    world.sandbox.close_dispute(order.reference, won=False)
+    world.settle()
+    client = staff("support")
+    assert client.get(url("payment", order.id)).context["standing"].headline == headline
+    assert "charged back" in text_of(client.get(url("payments")))
+
+
+def test_lists_show_what_was_captured_beside_what_was_asked_for(stripe_world, staff, browse):
+    for _ in range(2):
+        stripe_world.authorized(amount=12000).capture(amount=9000)
+    stripe_world.settle()
+    page = browse(staff("support"))
+    for address in (url("payments"), url("search") + "?q=4242"):
+        page.goto(address)
+        expect(page.locator("tbody .c-number")).to_have_text(["90.00 EUR of 120.00 EUR"] * 2)
+
+
 def test_a_cancel_releases_the_hold(stripe_world, staff):
     client, order = staff("operator"), stripe_world.authorized()
     confirm(client, url("cancel", order.id))
@@ -113,12 +174,12 @@ def test_refunds_in_parts_add_up_to_the_limit(stripe_world, staff):
     client.post(address, first)
     assert "changed since the preview" in text_of(client.post(address, second))
 
-    assert "Waits for approval" in text_of(confirm(client, address, amount="20"))
+    assert "Waits for approval" in text_of(confirm(client, address, amount="15"))
     world.settle()
     assert order["refunded_amount"] == 2000
     approvals.approve(Approval.objects.get().id, operator=staff("finance").user)
     world.settle()
-    assert order["refunded_amount"] == 4000
+    assert order["refunded_amount"] == 3500
     assert {each.actor for each in Operation.objects.filter(kind="refund")} == {"ana"}
 
 

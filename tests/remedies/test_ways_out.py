@@ -258,7 +258,9 @@ def test_a_reserved_refund_cannot_be_dismissed_only_released(unaskable, stripe, 
     order = failed_refund(stripe)
     assert desk.offered() == ["record_restored", "release_reserve"]
     desk.use_approved("release_reserve", **PROOF)
-    assert (order.refund()["amount"], stripe.cases()) == (7200, [])
+    assert order.refund()["amount"] == 7200
+    stripe.settle()
+    assert stripe.cases() == []
 
 
 def test_dismissing_a_failed_refund_says_that_the_buyer_is_owed(stripe, desk):

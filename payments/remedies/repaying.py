@@ -1,0 +1,92 @@
+"""A refund that failed after it had succeeded: the step that repays the buyer, and its remedy."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from core import approvals
+from core.approvals import Mandate, Preview
+from core.cases import Reason
+from core.models import Case
+from core.money import format_money
+from core.remedies import Inputs, per_case
+from core.steps import Stage, State, Step
+from payments import commands
+from payments.remedies.rehearsal import OnPayment, dossier_of
+from payments.remedies.strays import operators_ask, require_sendable
+from payments.rules import money, permitted, repayments
+from payments.rules.repayments import Debt
+
+
+@per_case
+def debt_of(case: Case) -> Debt | None:
+    """None for a reversed capture, and for a refund that was made good or dismissed."""
+    return repayments.debts(dossier_of(case)).get(case.subject)
+
+
+def repayable(case: Case) -> int:
+    debt, dossier = debt_of(case), dossier_of(case)
+    if debt is None or debt.may_be_repaired or permitted.why_not_refund(dossier):
+        return 0
+    return min(debt.unsent, money.refundable(dossier))
+
+
+def repayment_steps(case: Case) -> Iterator[Step]:
+    if (debt := debt_of(case)) is None:
+        return
+    show = partial(format_money, currency=debt.reversal.currency)
+
+    def step(amount: int, state: State, detail: str, *remedies: str) -> Step:
+        title = f"Repay {show(amount)}"
+        return Step(stage=Stage.EFFECT, title=title, state=state, detail=detail, remedies=remedies)
+
+    if repaid := debt.reversal.booked_amount - debt.owed:
+        yield step(repaid, State.DONE, "The buyer has had it back since the refund failed.")
+    if debt.under_way:
+        yield step(debt.under_way, State.UNDER_WAY, "A refund of it is on its way.")
+    if case.resolved_at:
+        return
+    if debt.unsent and debt.may_be_repaired:
+        detail = (
+            "The provider may still pay this refund by itself. Ask it first, or the buyer may be paid twice."
+        )
+        yield step(debt.unsent, State.MISSING, detail, "release_reserve")
+    elif debt.unsent:
+        detail = permitted.why_not_refund(dossier_of(case)) or "The buyer is still owed it."
+        yield step(debt.unsent, State.MISSING, detail, "repay")
+    if debt.stray:
+        yield step(debt.stray, State.WAITING, "It came back as stray money. Refund it from that case.")
+
+
+class Repay(OnPayment):
+    name = "repay"
+    label = "Repay the buyer"
+    hint = "Refund what the failed refund left unpaid, and no more."
+    permission = "console.refund"
+    closes = False
+    reasons = (Reason.REVERSAL,)
+
+    def applies(self, case: Case) -> bool:
+        return repayable(case) > 0
+
+    def preview(self, case: Case, inputs: Inputs) -> Preview:
+        dossier, amount = dossier_of(case), repayable(case)
+        payment = dossier.payment
+        show = partial(format_money, currency=payment.currency)
+        require_sendable(case, amount)
+        in_all = payment.refunded_amount + payment.pending_refund_amount + amount
+        lost = money.disputed(dossier, payment.attempt_id, "lost")
+        overlap = f"A lost dispute has given the buyer {show(lost)}. Check that it was not about this refund."
+        return Preview(
+            will=[
+                f"Ask the provider to refund {show(amount)} to the buyer.",
+                f"Bring this payment's refunds to {show(in_all)} of the {show(payment.captured_amount)} charged.",
+                "Once the provider confirms it: book it, tell the shop and close this case.",
+            ],
+            warnings=["A refund cannot be taken back.", *([overlap] if lost else [])],
+            needs_approval=approvals.above_refund_limit(case.merchant_id, in_all, payment.currency),
+            facts=payment.version,
+        )
+
+    def run(self, case: Case, inputs: Inputs, mandate: Mandate) -> str:
+        commands.repay(operators_ask(case, mandate), case.payment_id, repayable(case), case.subject)
+        return "The repayment is on its way. The case closes when the provider confirms it."

@@ -1,0 +1,93 @@
+"""What the buyer is owed after a refund has failed, and which later refunds repay it.
+
+Every refund that follows the failure counts, whether an operator, the shop or the provider's dashboard sent it.
+None of those says what it is for, and to count only some would have a person pay the buyer a second time.
+"""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from payments.models import Kind, Operation
+from payments.rules import money
+from payments.rules.dossier import Dossier
+
+
+@dataclass
+class Debt:
+    """One refund that failed after it had succeeded."""
+
+    reversal: Operation
+    # What the buyer has yet to get, and how much of that is in refunds that have no result yet.
+    owed: int
+    under_way: int = 0
+    # The part that went to suspense and is still there. Its stray-money case returns it.
+    stray: int = 0
+    repayments: list[Operation] = field(default_factory=list)
+
+    @property
+    def unsent(self) -> int:
+        return max(0, self.owed - self.under_way)
+
+    @property
+    def may_be_repaired(self) -> bool:
+        """The provider may yet pay the refund by itself, so its amount stays reserved."""
+        return bool(self.reversal.notes.get("reserved"))
+
+    def was_dismissed_by(self, moment: datetime) -> bool:
+        dismissed_at = self.reversal.notes.get("dismissed_at")
+        return dismissed_at is not None and datetime.fromisoformat(dismissed_at) <= moment
+
+
+def debts(dossier: Dossier) -> dict[str, Debt]:
+    """By the reversal's id. One that the provider made good or an operator dismissed is left out."""
+    found: list[Debt] = []
+    for operation in dossier.operations:
+        if operation.kind == Kind.REFUND_REVERSAL:
+            if operation in dossier.rounds(dossier.get(operation.parent_id)).standing:
+                found.append(Debt(operation, operation.booked_amount))
+        elif found and operation.kind == Kind.REFUND and dossier.capture_behind(operation) is dossier.capture:
+            _count(operation, found)
+    for debt in found:
+        capture, reversal = dossier.capture_behind(debt.reversal), debt.reversal
+        left = money.totals(dossier).kept - money.lost_to_disputes(dossier, capture)
+        debt.owed = max(0, min(debt.owed, left))
+        debt.stray = max(
+            0, min(reversal.stray_amount, money.suspense(dossier)[capture.id, reversal.currency])
+        )
+    return {debt.reversal.id: debt for debt in found if "dismissed_at" not in debt.reversal.notes}
+
+
+def _count(refund: Operation, earlier: list[Debt]) -> None:
+    """It repays the debt that it was sent for, or else one of its own amount, or else the newest."""
+    if refund.notes.get("of_stray"):
+        return
+    rest = refund.amount if refund.is_open else refund.booked_amount
+    standing = [debt for debt in reversed(earlier) if not debt.was_dismissed_by(refund.created_at)]
+    standing.sort(key=lambda debt: (debt.reversal.id != refund.notes.get("repays"), debt.unsent != rest))
+    for debt in standing:
+        if part := min(rest, debt.unsent):
+            rest -= part
+            debt.repayments.append(refund)
+            if refund.is_open:
+                debt.under_way += part
+            else:
+                debt.owed -= part
+
+
+def repayable(dossier: Dossier) -> int:
+    """What the buyer is owed for all failed refunds, as far as it can be sent now."""
+    unsent = sum(debt.unsent for debt in debts(dossier).values() if not debt.may_be_repaired)
+    return min(unsent, money.refundable(dossier))
+
+
+def close_repaid(dossier: Dossier) -> None:
+    for debt in debts(dossier).values():
+        # Only its case can release a reserve, so that stays open even so.
+        if not (debt.owed or debt.stray or debt.may_be_repaired):
+            key = f"reversal:{debt.reversal.id}"
+            dossier.close_case(key, dossier.closed_cases.get(key, "The buyer has been repaid."))
+
+
+def dismiss(dossier: Dossier, reversal: Operation) -> None:
+    """The buyer was dealt with outside Cuadre, so later refunds no longer count towards this one."""
+    reversal.note(dismissed_at=dossier.now.isoformat())

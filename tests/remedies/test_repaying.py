@@ -1,0 +1,152 @@
+"""After a refund fails, the buyer is repaid that amount once, whoever sends it."""
+
+import pytest
+from playwright.sync_api import expect
+
+from core import approvals, steps
+from core.models import Case
+from core.operators import Stale
+from payments.providers.facts import About, Outcome
+from tests.fixtures.console import url
+from tests.fixtures.stripe import dashboard
+from tests.fixtures.world import captured, refunded
+from tests.remedies.test_ways_out import PROOF, hear
+
+
+def fail(world, order, amount):
+    """Refund the amount, and let that refund fail after it has succeeded."""
+    order.refund(amount=amount)
+    world.settle()
+    fail_last(world, order)
+    return order
+
+
+def fail_last(world, order):
+    world.sandbox.fail_refund(order.operations("refund")[-1]["provider_reference"])
+    world.settle()
+
+
+def missing(case):
+    return [step.title for step in steps.steps_of(case) if step.state is steps.State.MISSING]
+
+
+def test_support_repays_the_failed_amount_once_from_either_of_two_tabs(stripe_world, staff, browse):
+    world = stripe_world
+    order, support = fail(world, world.paid(amount=10000), 3000), staff("support")
+    page, other = browse(support), browse(support)
+    other.goto(url("refund", order.id))
+    expect(other.get_by_label("Amount in EUR")).to_have_value("30.00")
+    for tab in (page, other):
+        tab.goto(url("case", Case.objects.get().id))
+        step = tab.locator(".q-steps > li[data-state='missing']")
+        expect(step.locator("b")).to_have_text(["Repay 30.00 EUR"])
+        expect(tab.get_by_label("Ways out")).not_to_contain_text("100.00")
+        step.get_by_role("link", name="Repay the buyer").click()
+        expect(tab.locator(".q-preview")).to_contain_text("refund 30.00 EUR to the buyer")
+        tab.get_by_label("Reason").fill("Her bank sent it back.")
+    for tab in (page, other):
+        tab.get_by_role("button", name="Repay the buyer").click()
+        expect(
+            tab.locator(".q-steps > li[data-state='under way']", has_text="Repay 30.00 EUR")
+        ).to_be_visible()
+
+    world.settle()
+    page.reload()
+    expect(page.locator(".c-note.c-good")).to_contain_text("The buyer has been repaid")
+    expect(page.locator(".c-page")).not_to_contain_text("owed")
+    assert order.journals() == [captured(10000), refunded(3000), captured(3000), refunded(3000)]
+    assert (world.cases(), order["refunded_amount"]) == ([], 3000)
+
+
+def test_every_provider_has_one_missing_step_until_the_repayment_succeeds(world, desk):
+    order = fail(world, world.paid(amount=10000), 3000)
+    assert missing(desk.case()) == ["Repay 30.00 EUR"]
+    if world.can.repairs_refunds:
+        assert "repay" not in desk.offered()
+        desk.use_approved("release_reserve", **PROOF)
+    desk.use("repay")
+    assert not {"repay", "dismiss_reversal"} & set(desk.offered())
+    world.settle()
+    assert (world.cases(), order["refunded_amount"]) == ([], 3000)
+
+
+def test_refunds_by_the_shop_and_in_the_providers_dashboard_count_as_repayment(stripe_world, desk):
+    world = stripe_world
+    order = world.paid(amount=10000)
+    order.refund(amount=500)
+    fail(world, order, 3000).refund(amount=1000)
+    world.settle()
+    assert missing(desk.case()) == ["Repay 20.00 EUR"]
+    assert "owed 20.00 EUR" in desk.preview("dismiss_reversal").warnings[0]
+
+    click = desk.prepare("repay")
+    dashboard(world, "refunds", payment_intent=order.reference, amount=2000)
+    world.settle()
+    with pytest.raises(Stale):
+        click()
+    assert (world.cases(), order["refunded_amount"]) == ([], 3500)
+
+
+def test_a_repayment_that_fails_too_leaves_the_amount_owed_once(stripe_world, desk):
+    world = stripe_world
+    order = fail(world, world.paid(amount=10000), 3000)
+    desk.use("repay")
+    world.settle()
+    fail_last(world, order)
+    assert missing(desk.case()) == ["Repay 30.00 EUR"]
+
+
+def test_a_repayment_closes_the_case_that_it_was_sent_from(stripe_world, desk):
+    world = stripe_world
+    order = world.paid(amount=10000)
+    for _ in range(2):
+        order.refund(amount=3000)
+    world.settle()
+    for refund in order.operations("refund"):
+        world.sandbox.fail_refund(refund["provider_reference"])
+    world.settle()
+    first, second = Case.objects.order_by("id")
+    desk.case = lambda reason: first
+    desk.use("repay")
+    world.settle()
+    assert (Case.objects.get(resolved_at=None), missing(second)) == (second, ["Repay 30.00 EUR"])
+
+
+def test_a_refund_that_was_repaid_another_way_is_no_longer_owed(stripe_world, desk, staff):
+    world = stripe_world
+    order = fail(world, world.paid(amount=10000), 3000)
+    assert "owed 30.00" in staff("support").get(url("payment", order.id)).text
+    desk.use("dismiss_reversal")
+    assert "owed 30.00" not in staff("support").get(url("payment", order.id)).text
+
+
+def test_a_repayment_above_the_refund_limit_needs_a_second_person(stripe_world, desk):
+    world = stripe_world
+    approvals.set_policy(world.merchant.id, required=True, refund_limits={"EUR": 2000}, actor="t", reason="t")
+    order = fail(world, world.paid(amount=10000), 3000)
+    desk.use_approved("repay")
+    world.settle()
+    assert (world.cases(), order["refunded_amount"]) == ([], 3000)
+
+
+def test_nothing_is_repaid_during_a_dispute_or_after_losing_all_of_it(stripe_world, desk):
+    world = stripe_world
+    order = fail(world, world.paid(amount=10000), 3000)
+    dispute = {"reference": "dp_1", "amount": 10000, "currency": "EUR"}
+    hear(world, order, About.DISPUTE, Outcome.PENDING, **dispute)
+    assert "repay" not in desk.offered("reversal")
+    hear(world, order, About.DISPUTE, Outcome.LOST, **dispute)
+    assert world.cases() == ["dispute"]
+
+
+def test_a_refund_that_came_back_as_stray_money_is_repaid_from_the_stray_case_alone(stripe_world, desk):
+    world = stripe_world
+    first = world.paid()
+    first.refund()
+    world.settle()
+    world.paid(order=first["order"])
+    fail_last(world, first)
+    assert "repay" not in desk.offered("reversal")
+    desk.use("refund_stray", "stray_money")
+    world.settle()
+    assert world.cases() == []
