@@ -25,6 +25,9 @@ RETRY_FOR = timedelta(hours=12)
 LONGEST_RETRY = timedelta(minutes=30)
 # A scheduled fetch stops when it has come this close to what the provider can list.
 CAUGHT_UP = timedelta(hours=1)
+# The largest report, 400 MiB, comes in this time at 6 Mbit/s. The lease also covers storing it.
+DOWNLOAD_TIME = timedelta(minutes=10)
+DOWNLOAD_LEASE = DOWNLOAD_TIME + timedelta(minutes=5)
 
 
 class _Steps(Handler):
@@ -131,7 +134,9 @@ class Download(_Asks):
         for job in jobs:
             account_id, url = job.subject.split(" ", 1)
             gateway = accounts.get_gateway(account_id)
-            download = partial(gateway.adapter.download_report, Line(), gateway.account, url)
+            Job.objects.filter(id=job.id, claims=job.claims).update(due=timezone.now() + DOWNLOAD_LEASE)
+            line = Line(DOWNLOAD_TIME.total_seconds())
+            download = partial(gateway.adapter.download_report, line, gateway.account, url)
             calls.append(Call(job, partial(_answer, url, download)))
         return calls
 

@@ -9,8 +9,9 @@ import pytest
 from django.core.management import call_command
 from django.utils import timezone
 
-from core.models import Lane, ProviderAccount
-from reconciliation import coverage, fetching
+from core import outbound
+from core.models import Job, Lane, ProviderAccount
+from reconciliation import coverage, fetching, jobs
 from reconciliation.finance.months import today
 from reconciliation.models import Import, Match, Payout
 from tests.fixtures import books
@@ -131,6 +132,24 @@ def test_a_report_that_the_provider_offers_is_downloaded_and_reconciled(make_wor
         "done",
     )
     assert (books.unsettled(world), world.cases()) == ((0, payout["amount"]), [])
+
+
+def test_a_download_has_more_time_than_a_call_and_keeps_its_job_meanwhile(make_world, monkeypatch):
+    world, leases = make_world("adyen"), []
+    world.paid()
+    world.sandbox.make_payouts()
+    store = fetching.store_download
+
+    def store_and_note_the_lease(*arguments):
+        leases.append(Job.objects.get(id__startswith="download:").due - timezone.now())
+        store(*arguments)
+
+    monkeypatch.setattr(fetching, "store_download", store_and_note_the_lease)
+    monkeypatch.setattr(outbound, "CALL_SECONDS", 0)
+    world.settle()
+
+    assert Import.objects.get().status == "done"
+    assert leases[0] > jobs.DOWNLOAD_TIME
 
 
 def test_an_accounting_report_resolves_an_unknown_capture_and_books_nothing_else(make_world):
