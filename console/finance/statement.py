@@ -21,8 +21,9 @@ from ledger.models import Journal
 from payments.models import Operation, Payment
 from reconciliation.finance import ageing, drilldown, figures, outstanding
 from reconciliation.finance.figures import Line
+from reconciliation.finance.frozen_ageing import published_statements
 from reconciliation.finance.months import Month
-from reconciliation.finance.statement import Statement, Waterfall, statements
+from reconciliation.finance.statement import Statement, Waterfall
 from reconciliation.models import ReportRow
 from reconciliation.posting import rows_behind
 
@@ -100,7 +101,7 @@ def statement(request: StaffRequest) -> HttpResponse:
         filters=filters,
         month=month,
         closed=month.closed(),
-        cards=[_card(each, month) for each in statements(month)],
+        cards=[_card(each, month) for each in published_statements(month)],
         bands=ageing.BANDS,
         mismatches=outstanding.count_mismatches(month),
         month_end=address("month_end", month),
@@ -159,6 +160,15 @@ def figure(request: StaffRequest, account_id: str, month: str, currency: str, na
     )
 
 
+def _published_total(account: ProviderAccount, month: Month, currency: str, name: str, span: str) -> int:
+    ages = [
+        each.unreported if name == UNREPORTED else each.on_the_way
+        for each in published_statements(month)
+        if (each.account.id, each.currency) == (account.id, currency)
+    ]
+    return sum(each[BANDS[span]] if span in BANDS else each.total() for each in ages)
+
+
 @page("statement/<account_id>/<month>/<currency>/<name>/items/", needs=READERS)
 def aged_items(request: StaffRequest, account_id: str, month: str, currency: str, name: str) -> HttpResponse:
     account, chosen, first, last = _chosen(request, account_id, month, currency)
@@ -174,11 +184,15 @@ def aged_items(request: StaffRequest, account_id: str, month: str, currency: str
     )
     shown = cut([each for each in items if each.id > request.GET.get("after", "")])
     operations = _operations([each.id for each in shown])
+    total = still_listed = sum(each.amount for each in items)
+    if chosen.closed():
+        total = _published_total(account, chosen, currency, name, request.GET.get("span", ""))
     return show(
         request,
         "console/finance/items.html",
         title="Not confirmed by a report" if name == UNREPORTED else "In transit to the bank",
-        total=sum(each.amount for each in items),
+        total=total,
+        changed_since_close=total - still_listed,
         page=shown,
         rows=[(each, (chosen.as_of - each.day).days, operations.get(each.id)) for each in shown],
         **_about(account, chosen, currency, first, last),

@@ -123,14 +123,19 @@ def awaiting_payout(
     """Age each balance, less its unreported items. Providers pay oldest first, so it is the newest activity."""
     left = {book: balance - overdue[book].total() for book, balance in balances.items()}
     found: dict[Book, Counter[Band]] = {book: Counter() for book in balances}
+    # What each balance was before the bands that have been filled.
+    earlier = dict(left)
     for band in BANDS[:-1]:
         first, last = band.days(as_of)
         moved = figures(turnover(merchant_id, first=first, last=last))
         for book, lines in moved.items():
             if book in left:
-                activity = lines[Line.RECEIVABLE].amount - lines[Line.PAYOUTS].amount - overdue[book][band]
-                # A debt to the provider is aged like a claim on it, by the activity that made it.
-                found[book][band] = sorted((0, activity, left[book]))[1]
+                change = lines[Line.RECEIVABLE].amount - overdue[book][band]
+                earlier[book] -= change
+                found[book][band] = sorted((0, change - lines[Line.PAYOUTS].amount, left[book]))[1]
+                if left[book] < 0:
+                    # A debt to the provider is no older than the day it arose, though a payout may have made it.
+                    found[book][band] = min(found[book][band], left[book] - min(earlier[book], 0))
                 left[book] -= found[book][band]
     for book, rest in left.items():
         found[book][BANDS[-1]] = rest

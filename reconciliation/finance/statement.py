@@ -26,6 +26,13 @@ ALWAYS_SHOWN = {
     Line.DEPOSITED,
 }
 
+# The sections of the statement's export, by the field of Statement that each shows.
+AGED = {
+    "awaiting_payout": "Awaiting payout, by age",
+    "unreported": "Not confirmed by a report, by age",
+    "on_the_way": "In transit, by age",
+}
+
 
 class Waterfall(NamedTuple):
     opening: int

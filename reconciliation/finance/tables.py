@@ -19,7 +19,7 @@ from reconciliation.finance.months import Month
 from reconciliation.finance.outstanding import open_mismatches
 from reconciliation.finance.queries import planned
 from reconciliation.finance.spreadsheets import Cell, Table
-from reconciliation.finance.statement import statements
+from reconciliation.finance.statement import AGED, statements
 from reconciliation.models import Closing, Import
 
 ROWS_PER_READ = 5_000
@@ -47,14 +47,10 @@ def statement(month: Month) -> Table:
                 lines.append((section, "Opening balance", waterfall.opening))
                 lines += [(section, str(line.label), amount) for line, amount in waterfall.movements.items()]
                 lines.append((section, "Closing balance", waterfall.closing))
-            for section, aged in (
-                ("Awaiting payout, by age", each.awaiting_payout),
-                ("Not confirmed by a report, by age", each.unreported),
-                ("In transit, by age", each.on_the_way),
-            ):
-                lines += [(section, band.label, aged[band]) for band in ageing.BANDS]
+            for name, section in AGED.items():
+                lines += [(section, band.label, getattr(each, name)[band]) for band in ageing.BANDS]
             if each.transit_without_payout:
-                lines.append(("In transit, by age", "Of no payout", each.transit_without_payout))
+                lines.append((AGED["on_the_way"], "Of no payout", each.transit_without_payout))
             for section, label, amount in lines:
                 book = str(month), each.account.name, each.account.id, each.currency
                 yield [*book, section, label, to_major(amount, each.currency)]

@@ -147,3 +147,16 @@ def test_money_of_the_providers_tomorrow_is_the_youngest(shop):
     book(shop, "a", "adjustment", 900, RECEIVABLE, Account.PROVIDER_ADJUSTMENTS, date(2026, 3, 3))
     [march] = statements(shop.march)
     assert [march.awaiting_payout[band] for band in BANDS] == [900, 0, 0, 0]
+
+
+def test_a_debt_that_arose_today_after_a_payout_is_the_youngest(shop):
+    book(shop, "a", "capture", 5000, RECEIVABLE, Account.MERCHANT_PAYABLE)
+    book(shop, "b", "payout", 5000, TRANSIT, RECEIVABLE)
+    book(shop, "c", "refund", 1200, Account.MERCHANT_PAYABLE, RECEIVABLE)
+    [march] = statements(shop.march)
+    assert [march.awaiting_payout[band] for band in BANDS] == [-1200, 0, 0, 0]
+
+    move_to(shop, 2026, 3, 20, 10)
+    book(shop, "d", "refund", 300, Account.MERCHANT_PAYABLE, RECEIVABLE, date(2026, 3, 20))
+    [march] = statements(shop.march)
+    assert [march.awaiting_payout[band] for band in BANDS] == [-300, 0, -1200, 0]
