@@ -10,7 +10,9 @@ from ledger.drafts import Account
 from ledger.projection import ENTRY_SUMS, GRAINS
 
 # The other accounts grow by debits.
-CREDIT_ACCOUNTS = frozenset({Account.MERCHANT_PAYABLE, Account.SUSPENSE, Account.OUTSIDE_ACTIVITY})
+CREDIT_ACCOUNTS = frozenset(
+    {Account.MERCHANT_PAYABLE, Account.SUSPENSE, Account.OUTSIDE_ACTIVITY, Account.PROVIDER_FINANCING}
+)
 
 
 class Balance(NamedTuple):

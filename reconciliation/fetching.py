@@ -74,7 +74,13 @@ def next_page(account_id: str, *, least: timedelta) -> Page | None:
                 return None
             start, end = window
             name = f"{account.name} from {start:%Y-%m-%d %H:%M} to {end:%Y-%m-%d %H:%M} UTC"
-            state.fetching = imports.begin(account, name=name, origin=Import.Origin.FETCH, actor="system")
+            state.fetching = imports.begin(
+                account,
+                name=name,
+                origin=Import.Origin.FETCH,
+                actor="system",
+                declared=Import.Declared.REPORT,
+            )
             state.fetch_start, state.fetch_end, state.fetch_cursor = start, end, ""
             state.save()
     assert state.fetching_id and state.fetch_start and state.fetch_end
@@ -143,5 +149,6 @@ def store_download(account_id: str, url: str, content: bytes) -> None:
         io.BytesIO(content),
         name=urlsplit(url).path.rpartition("/")[2],
         origin=Import.Origin.DOWNLOAD,
+        declared=Import.Declared.REPORT,
         actor="system",
     )

@@ -12,7 +12,7 @@ from core import db
 from core.models import ProviderAccount
 from core.money import MAX_AMOUNT, format_money
 from payments.models import Operation
-from reconciliation import coverage, deposits, posting, unreported
+from reconciliation import coverage, deposits, left_out, posting, unreported
 from reconciliation.examination import as_known
 from reconciliation.formats import Kind
 from reconciliation.models import Batch, Import, Match, Mismatch, Payout, Repair, ReportRow
@@ -92,7 +92,7 @@ def _rows(account: ProviderAccount) -> Iterator[Finding]:
 def describe(row: ReportRow) -> str:
     what = (
         f"a row of type “{row.type}” for"
-        if row.kind == Kind.UNKNOWN
+        if row.kind in (Kind.UNKNOWN, Kind.REVERSAL)
         else f"a {row.kind.replace('_', ' ')} of"
     )
     name = row.reference or row.payment_reference
@@ -277,7 +277,8 @@ def _files(account: ProviderAccount) -> Iterator[Finding]:
     )
     for file in admitted:
         # A batch that does not add up has a finding of its own, which closes when its rows arrive.
-        checks = [each for each in file.failed_checks if not each.startswith("batch ")]
+        mended = left_out.mended_checks(file)
+        checks = [each for each in file.failed_checks if not each.startswith("batch ") and each not in mended]
         if checks:
             mismatch = (
                 Mismatch.DUPLICATE_REFERENCE if file.rows_disputed else Mismatch.MISSING_SETTLEMENT_ITEM

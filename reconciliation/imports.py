@@ -48,12 +48,14 @@ def submit(
     name: str,
     actor: str,
     origin: str = Import.Origin.UPLOAD,
+    declared: str = "",
     options: Options | None = None,
     bank_account: str = "",
     insisted: bool = False,
 ) -> Import:
     """Store a seekable file and queue its import. Call it outside a transaction.
 
+    `declared` is what the person says that it is. Without that, its content decides.
     A file that the account already has returns its first import, which is tried again if it was refused.
     Only a file past the size limit raises Unreadable. Any other fault ends as status `refused`, with
     `error`, and with `needs` if `retry` can help. files.open_stored reads the file back, for a preview.
@@ -69,7 +71,7 @@ def submit(
         same = same.filter(bank_account__in=("", bank_account))
     first = same.first()
     if first is None:
-        file = begin(account, name=name, origin=origin, actor=actor)
+        file = begin(account, name=name, origin=origin, actor=actor, declared=declared)
         file.options, file.bank_account = (options or Options()).to_json(), bank_account
         file.insisted, file.sha256 = insisted, files.store(file, content)
         with turn(account.merchant_id):
@@ -78,10 +80,10 @@ def submit(
                 release(file)
                 return file
         file.delete()
-    return retry(first, options=options, bank_account=bank_account, insisted=insisted)
+    return retry(first, declared=declared, options=options, bank_account=bank_account, insisted=insisted)
 
 
-def begin(account: ProviderAccount, *, name: str, origin: str, actor: str) -> Import:
+def begin(account: ProviderAccount, *, name: str, origin: str, actor: str, declared: str) -> Import:
     """An import whose content is still to be stored."""
     printable = "".join(each if each.isprintable() else "?" for each in name[:200])
     return Import.objects.create(
@@ -90,6 +92,7 @@ def begin(account: ProviderAccount, *, name: str, origin: str, actor: str) -> Im
         account=account,
         name=printable,
         origin=origin,
+        declared=declared,
         actor=actor,
     )
 
@@ -115,7 +118,12 @@ def job_for(import_id: str) -> NewJob:
 
 
 def retry(
-    file: Import, *, options: Options | None = None, bank_account: str = "", insisted: bool = False
+    file: Import,
+    *,
+    declared: str | None = None,
+    options: Options | None = None,
+    bank_account: str = "",
+    insisted: bool = False,
 ) -> Import:
     """Queue a refused file again, with what it needed. Its options are saved once it has been read."""
     with turn(file.merchant_id):
@@ -123,10 +131,11 @@ def retry(
         if file.status == Status.REFUSED:
             file.options = (options and options.to_json()) or file.options
             file.bank_account = banks.normal_number(bank_account) or file.bank_account
+            file.declared = file.declared if declared is None else declared
             file.insisted = file.insisted or insisted
             file.error = file.needs = file.format = ""
             file.rows_read = file.bytes_read = file.slices_numbered = 0
-            file.finished_at = None
+            file.left_out, file.finished_at = [], None
             release(file)
     return file
 

@@ -54,6 +54,9 @@ _BY_ATTEMPT = _only(
         LATERAL (SELECT * FROM payments_operation WHERE payment_id = attempt.payment_id OFFSET 0) operation""",
 )
 
+# The kinds that no operation of ours books, whichever payment they name.
+_BOOKED_FROM_REPORT = "('fee', 'adjustment', 'conversion', 'financing', 'transfer', 'tax')"
+
 # `$3` is the rows, `$4` the account's `books_from`, `$5` whether it is shared, and `$6` whether they are new.
 _JUDGED = f"""
 named AS MATERIALIZED (
@@ -97,15 +100,15 @@ judged AS (
             ) THEN 'open' ELSE 'noted' END
         WHEN kind IN ('payout', 'payout_reversal') THEN CASE WHEN early THEN 'outside' ELSE 'booked' END
         WHEN payment_id <> '' THEN CASE
-            WHEN kind IN ('fee', 'adjustment', 'conversion') THEN 'booked' ELSE 'open' END
+            WHEN kind IN {_BOOKED_FROM_REPORT} THEN 'booked' ELSE 'open' END
         WHEN early OR anothers THEN 'outside'
-        WHEN kind IN ('fee', 'adjustment', 'conversion') THEN 'booked'
+        WHEN kind IN {_BOOKED_FROM_REPORT} THEN 'booked'
         WHEN untagged AND $5 AND kind <> 'unknown' OR EXISTS (
             SELECT FROM reconciliation_match
             WHERE outside_payment = placed.payment_name AND outside_payment <> '' AND account_id = $1 OFFSET 0
             ) THEN 'outside'
         -- Its payment may turn out to be outside activity further on in the same file.
-        WHEN kind IN ('chargeback', 'chargeback_reversal') AND NOT $6 THEN 'booked'
+        WHEN kind IN ('chargeback', 'chargeback_reversal', 'reversal') AND NOT $6 THEN 'booked'
         ELSE 'open' END AS state
     FROM placed OFFSET 0),
 verdict AS (

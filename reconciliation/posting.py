@@ -1,4 +1,4 @@
-"""Books what only a report shows: fees, chargebacks, adjustments, conversions and outside activity.
+"""Books what only a report shows: fees, chargebacks, loans and the like, and outside activity.
 
 One journal sums the rows of one slice, day, currency, kind and sign, and a Posting lists them.
 """
@@ -24,6 +24,10 @@ _AGAINST = {
     "fee": Account.PROVIDER_FEES,
     "chargeback": Account.CHARGEBACKS,
     "adjustment": Account.PROVIDER_ADJUSTMENTS,
+    "reversal": Account.PROVIDER_ADJUSTMENTS,
+    "financing": Account.PROVIDER_FINANCING,
+    "transfer": Account.TRANSFERS,
+    "tax": Account.TAX_WITHHELD,
     "conversion": Account.CURRENCY_CONVERSION,
     "outside_activity": Account.OUTSIDE_ACTIVITY,
 }

@@ -11,7 +11,7 @@ from django.db import connection
 
 from core import db
 from payments.providers import get_adapter
-from reconciliation import banks, files, matching
+from reconciliation import banks, files, left_out, matching, saved_options
 from reconciliation.formats import Format, Options, Report, Row, Unreadable, open_report
 from reconciliation.models import Import, StagedRow
 from reconciliation.turns import turn
@@ -25,7 +25,9 @@ NUMBERED_PER_STEP = 1_000_000
 # A reader holds a few megabytes, or a whole workbook.
 MAX_READERS = 8
 
-_COLUMNS = ["file_id", *("named_account" if name == "account" else name for name in Row._fields)]
+# The last field says why a row is not stored.
+_STORED = Row._fields[:-1]
+_COLUMNS = ["file_id", *("named_account" if name == "account" else name for name in _STORED)]
 _TYPES = {"line": "int4", "day": "date", "value_day": "date", "time": "timestamptz"}
 _TYPES |= dict.fromkeys(("gross", "fee", "net", "payment_amount"), "int8")
 _COPY = f"COPY reconciliation_stagedrow ({', '.join(_COLUMNS)}) FROM STDIN (FORMAT BINARY)"
@@ -66,18 +68,37 @@ def read(file: Import) -> None:
 
 def _recognise(file: Import) -> None:
     content = files.open_stored(file)
-    options, bank_account = Options.from_json(file.options), file.bank_account
-    if not file.options:
-        options, bank_account = banks.recall_options(file, content)
+    found = _format_of(content, Options.from_json(file.options))
+    _refuse_wrong_source(file, found)
+    options, bank_account = saved_options.recall(file, content, found)
     format = open_report(content, options).format
-    if format.source not in ("bank", file.account.provider):
-        theirs, ours = get_adapter(format.source).label, get_adapter(file.account.provider).label
-        raise Unreadable(
-            f"this report is from {theirs}, and the account is at {ours}", "Choose its own account"
-        )
     Import.objects.filter(id=file.id, status=Status.READING, format="", options=file.options).update(
         format=format, options=options.to_json(), bank_account=bank_account
     )
+
+
+def _format_of(content: IO[bytes], options: Options) -> Format:
+    try:
+        return open_report(content, options).format
+    except Unreadable as fault:
+        if fault.option != "mapping":
+            raise
+        return Format.BANK_CSV
+
+
+def _refuse_wrong_source(file: Import, format: Format) -> None:
+    ours = get_adapter(file.account.provider).label
+    if format.source == "bank":
+        if file.declared == Import.Declared.REPORT:
+            fix = f"Download the report from {ours} again or, if this is a bank's statement, import it as one"
+            raise Unreadable(f"this is not a report from {ours}", fix)
+        return
+    theirs = get_adapter(format.source).label
+    if file.declared == Import.Declared.STATEMENT:
+        raise Unreadable(f"this is a report from {theirs}, and no bank statement", "Import it as a report")
+    if format.source != file.account.provider:
+        cause = f"this report is from {theirs}, and the account is at {ours}"
+        raise Unreadable(cause, "Choose its own account")
 
 
 def _stage(file: Import, reader: _Reader) -> bool:
@@ -86,10 +107,11 @@ def _stage(file: Import, reader: _Reader) -> bool:
     staged, controls = reader.position, reader.report.controls
     reader.position += len(rows)
     if not controls.names_payments:
-        fix = "Export it again with payment_intent_id and source_id, as docs/formats.md lists"
+        fix = "Export it again with payment_intent_id and source_id"
         raise Unreadable("no column says which payment a row belongs to", fix)
     ended = len(rows) < ROWS_PER_STEP
     changes: dict[str, object] = {"rows_read": reader.position, "bytes_read": reader.content.tell()}
+    changes["left_out"] = left_out.noted(file, rows)
     if ended:
         changes |= {
             "status": Status.NUMBERING,
@@ -115,7 +137,8 @@ def _copy(import_id: str, rows: list[Row]) -> None:
     with connection.cursor() as cursor, connection.wrap_database_errors, cursor.copy(_COPY) as copy:
         copy.set_types([_TYPES.get(name, "text") for name in _COLUMNS])
         for row in rows:
-            copy.write_row((import_id, *row))
+            if not row.contradiction:
+                copy.write_row((import_id, *row[:-1]))
 
 
 _NUMBER = """

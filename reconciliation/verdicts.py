@@ -29,6 +29,7 @@ NEWS: dict[str, tuple[About, Outcome]] = {
     Kind.REFUND_REVERSAL: (About.REFUND, Outcome.REVERSED),
 }
 _DISPUTES = (Kind.CHARGEBACK, Kind.CHARGEBACK_REVERSAL)
+_UNCLEAR = (Kind.UNKNOWN, Kind.REVERSAL)
 
 
 class Verdict(NamedTuple):
@@ -99,7 +100,7 @@ class Judge:
     def __post_init__(self) -> None:
         for row in self.rows:
             # A code may say only "reversal". If it names a refund and has its amount, that refund came back.
-            named = self._named([row.payment_reference], Did.REFUND) if row.kind == Kind.UNKNOWN else []
+            named = self._named([row.payment_reference], Did.REFUND) if row.kind in _UNCLEAR else []
             if any(figure_of(each) == (-row.payment_amount, row.payment_currency) for each in named):
                 row.kind = Kind.REFUND_REVERSAL
 

@@ -20,10 +20,10 @@ from console.pages import Menu, StaffRequest, action, page, show
 from console.paging import paged
 from core import audit_log
 from core.crypto import MissingKey
-from core.models import Job, ProviderAccount
+from core.models import Job, Merchant, ProviderAccount
 from core.outbox import queue
 from payments.accounts import capabilities_of
-from reconciliation import fetching, files, imports
+from reconciliation import banks, fetching, files, imports
 from reconciliation.formats import Unreadable
 from reconciliation.models import AccountState, Import, Mismatch, State
 
@@ -39,9 +39,15 @@ class UploadForm(forms.Form):
         help_text="CSV, XLSX, camt.053, MT940, BAI2 or OFX, or a ZIP of text files. "
         f"Up to {filesizeformat(MAX_UPLOAD_BYTES)}. Sending a file twice adds nothing.",
     )
+    bank_account = forms.CharField(required=False, max_length=60)
 
-    def __init__(self, request: StaffRequest, accounts: list[ProviderAccount]) -> None:
+    def __init__(self, request: StaffRequest, merchant: Merchant, accounts: list[ProviderAccount]) -> None:
         super().__init__(posted(request), request.FILES or None)
+        known = ", ".join(banks.saved_mappings(merchant.id))
+        self.fields["bank_account"].help_text = (
+            "For a statement that does not give its account's number, if you have several accounts. "
+            + (f"Use a new name, or one of: {known}." if known else "Use any name.")
+        )
         choices = [(each.id, f"A report from {each}") for each in accounts]
         self.fields["source"].choices = [*choices, (BANK, "A bank statement")] if accounts else []  # type: ignore[attr-defined]
 
@@ -59,10 +65,15 @@ def import_list(request: StaffRequest) -> HttpResponse:
     def do(given: dict[str, Any]) -> HttpResponse:
         # A bank statement serves all the merchant's accounts, so any of them may hold it.
         account = next(each for each in accounts if given["source"] in (each.id, BANK))
-        began = timezone.now()
+        began, is_statement = timezone.now(), given["source"] == BANK
         try:
             file = imports.submit(
-                account, given["file"].file, name=given["file"].name, actor=request.user.username
+                account,
+                given["file"].file,
+                name=given["file"].name,
+                actor=request.user.username,
+                declared=Import.Declared.STATEMENT if is_statement else Import.Declared.REPORT,
+                bank_account=given["bank_account"] if is_statement else "",
             )
         except Unreadable as fault:
             raise ValidationError({"file": str(fault)}) from None
@@ -79,7 +90,7 @@ def import_list(request: StaffRequest) -> HttpResponse:
     found = paged(request, Import.objects.filter(merchant=filters.the_merchant).select_related("account"))
     return carry_out(
         request,
-        UploadForm(request, accounts),
+        UploadForm(request, filters.the_merchant, accounts),
         do,
         "console/finance/imports.html",
         title="Imports",
@@ -109,7 +120,7 @@ def import_page(request: StaffRequest, import_id: str) -> HttpResponse:
         "crumbs": [("Imports", _list_address(file.merchant_id))],
         "file": file,
         "progress": imports.progress(file),
-        "repeated": file.rows_read - file.rows_added,
+        "repeated": file.rows_repeated,
     }
     context["uncounted"] = file.rows_added > ROWS_COUNTED_UNASKED and "count" not in request.GET
     if file.status == Import.Status.DONE and not context["uncounted"]:

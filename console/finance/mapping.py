@@ -1,6 +1,6 @@
 """Saying which column of a bank's own table holds what, with a preview before anything is imported."""
 
-from dataclasses import fields, replace
+from dataclasses import replace
 from typing import Any
 
 from django import forms
@@ -13,8 +13,8 @@ from console.access import Can, find
 from console.finance.questions import field_for
 from console.forms import posted
 from console.pages import StaffRequest, action, show
-from reconciliation import banks, files, imports
-from reconciliation.formats import Mapping, Options, Unreadable, preview, propose_mapping
+from reconciliation import banks, files, imports, saved_options
+from reconciliation.formats import Mapping, Options, Proposal, Unreadable, preview, propose_mapping
 from reconciliation.formats.mapping import is_complete
 from reconciliation.models import Import
 
@@ -24,8 +24,9 @@ USUAL = {
     "debit": "Money out",
     "credit": "Money in",
 }
+DIRECTION = {"direction": "Debit or credit mark"}
+MARKS = {"debit_marks": "Marks of a debit", "credit_marks": "Marks of a credit"}
 FURTHER = {
-    "direction": "Debit or credit mark",
     "balance": "Running balance",
     "reference": "The bank's id for the line",
     "value_date": "Value date",
@@ -45,7 +46,7 @@ class MappingForm(forms.Form):
     def __init__(self, data: Any, columns: list[str]) -> None:
         super().__init__(data)
         choices = [(name, name) for name in columns]
-        for role, label in (USUAL | FURTHER).items():
+        for role, label in (USUAL | DIRECTION | FURTHER).items():
             field = forms.ChoiceField(label=label, choices=[("", "—"), *choices], required=False)
             self.fields[f"column_{role}"] = field
         self.fields["column_text"] = forms.MultipleChoiceField(
@@ -54,6 +55,8 @@ class MappingForm(forms.Form):
             required=False,
             widget=forms.CheckboxSelectMultiple,
         )
+        for name, label in MARKS.items():
+            self.fields[name] = forms.CharField(label=label, required=False, max_length=500)
         for option in (*NOTATION, "bank_account"):
             if asked := field_for(option, required=False):
                 self.fields[option] = asked
@@ -63,8 +66,24 @@ class MappingForm(forms.Form):
 
     def options(self, known: Options) -> Options:
         given = self.cleaned_data
-        mapping = Mapping.from_json({role.name: given[f"column_{role.name}"] for role in fields(Mapping)})
+        columns = {role: given[f"column_{role}"] for role in (*USUAL, *DIRECTION, *FURTHER, "text")}
+        marks = {name: [mark.strip() for mark in given[name].split(",") if mark.strip()] for name in MARKS}
+        mapping = Mapping.from_json(columns | marks)
         return replace(known, mapping=mapping, **{option: given[option] for option in NOTATION})
+
+
+def _proposed(file: Import, proposal: Proposal, known: Options) -> dict[str, Any]:
+    """What the form starts with. Another account's mapping of the same layout is offered, and never assumed."""
+    saved = banks.saved_mappings(file.merchant_id)
+    alike = saved_options.fitting_accounts(files.open_stored(file), saved, known.encoding)
+    if not known.mapping:
+        proposal = next((found for number, found in alike.items() if saved[number].mapping), proposal)
+    mapping = proposal.mapping
+    proposed = {f"column_{role}": name for role, name in mapping.to_json().items() if role not in MARKS}
+    proposed |= {name: ", ".join(getattr(mapping, name)) for name in MARKS}
+    proposed |= {option: getattr(known, option) for option in NOTATION}
+    unnamed = next(iter(saved)) if len(saved) == 1 else banks.UNNAMED
+    return proposed | {"bank_account": banks.normal_number(proposal.account) or file.bank_account or unnamed}
 
 
 @action("imports/<import_id>/mapping/", needs=Can.RECONCILE)
@@ -78,13 +97,7 @@ def import_mapping(request: StaffRequest, import_id: str) -> HttpResponse:
     except Unreadable as fault:
         messages.error(request, f"Its columns cannot be listed: {fault}")
         return redirect(back)
-    proposed = {
-        f"column_{role}": name for role, name in (known.mapping or proposal.mapping).to_json().items()
-    }
-    proposed |= {option: getattr(known, option) for option in NOTATION}
-    saved = list(banks.saved_mappings(file.merchant_id))
-    proposed["bank_account"] = file.bank_account or (saved[0] if len(saved) == 1 else banks.UNNAMED)
-    form = MappingForm(posted(request) or proposed, proposal.columns)
+    form = MappingForm(posted(request) or _proposed(file, proposal, known), proposal.columns)
 
     rows, problem = [], ""
     if form.is_valid():
@@ -92,6 +105,9 @@ def import_mapping(request: StaffRequest, import_id: str) -> HttpResponse:
         try:
             if options.mapping and is_complete(options.mapping):
                 rows = preview(files.open_stored(file), options)
+                # The mapping belongs to the account that the file names, whatever was typed.
+                stated = propose_mapping(files.open_stored(file), options).account
+                bank_account = stated or bank_account
             else:
                 problem = _INCOMPLETE
         except Unreadable as fault:
@@ -104,13 +120,14 @@ def import_mapping(request: StaffRequest, import_id: str) -> HttpResponse:
         request,
         "console/finance/mapping.html",
         title="Map the columns",
-        lead="Say once what this bank's columns hold. Its later statements are then read the same way.",
+        lead="Say once what this bank's columns hold. This account's later statements are then read the same way.",
         crumbs=[
             ("Imports", reverse("admin:imports", query={"merchant": file.merchant_id})),
             (file.name, back),
         ],
         form=form,
         usual=form.named(*(f"column_{role}" for role in USUAL)),
+        signs=form.named("column_direction", *MARKS),
         further=form.named(*(f"column_{role}" for role in FURTHER)),
         notation=form.named(*NOTATION, "bank_account"),
         rows=rows,

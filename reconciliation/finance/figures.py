@@ -25,6 +25,9 @@ class Line(models.TextChoices):
     FEES = "fees", "Fees"
     CHARGEBACKS = "chargebacks", "Chargebacks"
     ADJUSTMENTS = "adjustments", "Adjustments"
+    FINANCING = "financing", "Financing"
+    TRANSFERS = "transfers", "Transfers"
+    TAX = "tax", "Tax withheld"
     CORRECTIONS = "corrections", "Corrections"
     PAYOUTS = "payouts", "Payouts"
     # What moves the money in transit.
@@ -44,6 +47,9 @@ _LINE_OF_ACCOUNT = {
     Account.PROVIDER_FEES: Line.FEES,
     Account.CHARGEBACKS: Line.CHARGEBACKS,
     Account.PROVIDER_ADJUSTMENTS: Line.ADJUSTMENTS,
+    Account.PROVIDER_FINANCING: Line.FINANCING,
+    Account.TRANSFERS: Line.TRANSFERS,
+    Account.TAX_WITHHELD: Line.TAX,
     Account.PAYOUTS_IN_TRANSIT: Line.PAYOUTS,
     Account.BANK: Line.PAYOUTS,
 }

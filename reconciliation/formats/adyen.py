@@ -12,7 +12,7 @@ from functools import lru_cache
 from core.money import exponent, format_money
 from reconciliation.formats.amounts import whole_number
 from reconciliation.formats.columns import Header, folded
-from reconciliation.formats.controls import Controls
+from reconciliation.formats.controls import Controls, disagreement
 from reconciliation.formats.errors import Unreadable
 from reconciliation.formats.limits import MAX_TEXT_CHARS
 from reconciliation.formats.options import Options
@@ -27,8 +27,9 @@ WORDS = {
     Kind.REFUND_REVERSAL: "RefundedReversed RefundFailed",
     Kind.CHARGEBACK: "Chargeback SecondChargeback",
     Kind.CHARGEBACK_REVERSAL: "ChargebackReversed",
-    Kind.FEE: "Fee PaymentCost MiscCosts InvoiceDeduction AuthorisationSchemeFee",
-    Kind.ADJUSTMENT: "ManualCorrected MatchedStatement MerchantPayin",
+    Kind.FEE: "Fee PaymentCost MiscCosts InvoiceDeduction AuthorisationSchemeFee SettleCost",
+    Kind.ADJUSTMENT: "ManualCorrected MatchedStatement MerchantPayin EpaPaid",
+    Kind.TRANSFER: "PaidOut PaidOutReversed InternalCompanyPayout",
     Kind.PAYOUT: "MerchantPayout",
     Kind.PAYOUT_REVERSAL: "BankInstructionReturned MerchantPayoutReversed",
     Kind.BALANCE_TRANSFER: "Balancetransfer",
@@ -103,6 +104,12 @@ def read_settlement(header: Header, options: Options, controls: Controls) -> Ite
     # Newer reports can give the fees as one sum, beside their parts or in their place.
     fees = FEES if header.has(*FEES) or not header.has("paymentfeesnc") else ("paymentfeesnc", "", "", "")
     has_fees = header.has(" ".join(fees))
+    # Optional columns in the net currency, such as DCC Markup (NC), may explain a net that the fees do not.
+    further = [
+        name
+        for name, cell in zip(header.names, header.cells, strict=True)
+        if cell.endswith("(NC)") and name not in (*NET, *FEES, "paymentfeesnc")
+    ]
     notation = header.notation(options, *NET[1:], *GROSS[1:], *fees, usual_mark=".")
     moment = header.calendar(options, controls, "bookingdate", "creationdate").moment
     if not header.has("batchnumber"):
@@ -117,13 +124,14 @@ def read_settlement(header: Header, options: Options, controls: Controls) -> Ite
         line: int, account: str, psp: str, order: str, modification_order: str, modification: str, word: str,
         batch: str, booked: str, booked_zone: str, created: str, zone: str, net_currency: str, net_debit: str,
         net_credit: str, gross_currency: str, gross_debit: str, gross_credit: str, rate: str, commission: str,
-        markup: str, scheme_fees: str, interchange: str,
+        markup: str, scheme_fees: str, interchange: str, *further_amounts: str,
     ) -> Row:  # fmt: skip
         day, time = moment(booked, booked_zone or zone) if booked else moment(created, zone)
         kind, amounts, batch = _kind_of(word), notation[net_currency], batch_number(batch)
         currency = paid_currency = amounts.currency
         gross = payment = net = amounts[net_credit] - amounts[net_debit]
         fee = amounts[commission] + amounts[markup] + amounts[scheme_fees] + amounts[interchange]
+        contradiction = ""
         if gross_debit or gross_credit:
             paid = notation[gross_currency]
             paid_currency, payment = paid.currency, paid[gross_credit] - paid[gross_debit]
@@ -133,7 +141,10 @@ def read_settlement(header: Header, options: Options, controls: Controls) -> Ite
                 gross = net + fee
                 expected = _converted(payment, paid_currency, currency, rate, gross)
             if expected - fee != net and has_fees:
-                controls.compare(f"line {line}: the net", net, expected - fee, currency)
+                explained = sum(abs(amounts[each]) for each in further_amounts)
+                # Each converted figure is rounded by itself.
+                if not explained or abs(abs(expected - fee - net) - explained) > (paid is not amounts):
+                    contradiction = disagreement("the net", net, expected - fee, currency)
         elif psp and not gross_currency:
             gross = payment = net + fee
         if psp and (in_workbook or not (psp + modification).isalnum()):
@@ -152,7 +163,7 @@ def read_settlement(header: Header, options: Options, controls: Controls) -> Ite
             line, f"{folded(account)}|{batch or day}|{folded(word)}|{psp}|{modification}|{currency}|{net}",
             kind, word, day, time, currency, gross, gross - net, net, paid_currency, payment, psp,
             modification, "", our_tag(modification_order) or payment_tag, payment_tag, batch, token, account,
-            text[:MAX_TEXT_CHARS],
+            text[:MAX_TEXT_CHARS], None, contradiction,
         )  # fmt: skip
 
     times = ("bookingdate", "bookingdatetimezone", "creationdate", "timezone")
@@ -166,7 +177,7 @@ def read_settlement(header: Header, options: Options, controls: Controls) -> Ite
         *GROSS,
         "exchangerate",
     )
-    yield from header.rows((*columns, *fees), convert, controls)
+    yield from header.rows((*columns, *fees, *further), convert, controls)
     for (account, batch, currency), total in sums.items():
         if batch:
             controls.batches.add((account, int(batch)))

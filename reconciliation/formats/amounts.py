@@ -29,7 +29,7 @@ TYPOGRAPHY = str.maketrans("\u2212\u2013\u2019", "--'")
 AROUND_DIGITS = re.compile(r"([^\d.,]*)([\d.,](?:[\d.,' ]*[\d.,])?)(E[+-]?\d{1,2})?([^\d,]*)", re.ASCII)
 AFFIX = re.compile(r"[-+()]|[^-+()\s.'\"=]+")
 GROUPED = re.compile(r"[1-9]\d{0,2}([.,' ])(?:\d{2,3}\1)*\d{3}")
-WHOLE = re.compile(r"[-+]?(\d{1,30}([.,]0)?|\d\.\d+[eE]\+0?\d)", re.ASCII)
+WHOLE = re.compile(r"[-+]?(\d{1,30}([.,]0)?|0[.,]0+|\d\.\d+[eE]\+0?\d)", re.ASCII)
 TWO_READINGS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 PLAIN = {mark: re.compile(rf"-?\d{{1,12}}\{mark}\d\d", re.ASCII).fullmatch for mark in ".,"}
 
@@ -176,7 +176,7 @@ class Notation(dict[str, Amounts]):
         if exponent(currency) == 3 and self.usual_mark and self.usual_mark in digits:
             return self.usual_mark
         cause = "may have a decimal mark or a thousands separator, and no other amount shows which"
-        fix = "Set the decimal mark (--decimal-mark . or --decimal-mark ,)"
+        fix = "Say whether the decimal mark is a point or a comma"
         raise Unreadable(cause, fix, value=text, option="decimal_mark")
 
     def _first_mark(self) -> str:

@@ -9,6 +9,16 @@ from reconciliation.formats.errors import Unreadable
 from reconciliation.formats.options import DATE_ORDERS, DECIMAL_MARKS, Mapping, Options
 
 SETTINGS = ("date_order", "decimal_mark", "time_zone", "currency", "encoding")
+FLAGS = {"insisted": "--insist", "mapping": """--mapping '{"date": "...", "amount": "..."}'"""}
+
+
+def see_flag(option: str) -> str:
+    """The sentence that a command adds to a refusal. Refusals name no flag, since web pages show them too."""
+    return f" See {FLAGS.get(option, '--' + option.replace('_', '-'))}." if option else ""
+
+
+def with_flag(fault: Unreadable) -> str:
+    return f"{fault}{see_flag(fault.option)}"
 
 
 def add_reading_arguments(parser: ArgumentParser) -> None:

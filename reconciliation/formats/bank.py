@@ -5,6 +5,7 @@ import re
 import unicodedata
 from datetime import date
 
+from reconciliation.formats.controls import Controls
 from reconciliation.formats.limits import MAX_TEXT_CHARS
 from reconciliation.formats.rows import Kind, Row
 
@@ -20,6 +21,14 @@ def provider_named(party: str) -> str:
 
 def real_reference(text: str) -> str:
     return "" if NO_REFERENCE.fullmatch(text.strip()) else text.strip()
+
+
+def note_pending(line: int, controls: Controls) -> None:
+    controls.warn(f"line {line}: the entry is not booked, and was left out")
+
+
+def note_summary(line: int, controls: Controls) -> None:
+    controls.warn(f"line {line} is a balance or a total, and was left out")
 
 
 def bank_line(

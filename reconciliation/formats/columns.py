@@ -5,14 +5,16 @@ import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
 from operator import itemgetter
+from typing import TypeVar
 
 from reconciliation.formats.amounts import Notation
 from reconciliation.formats.controls import Controls
 from reconciliation.formats.dates import Calendar, looks_like_date
 from reconciliation.formats.errors import Unreadable
 from reconciliation.formats.options import Options
-from reconciliation.formats.rows import Row
-from reconciliation.formats.tables import Table
+from reconciliation.formats.tables import Record, Table
+
+T = TypeVar("T")
 
 # Where a column that the file lacks is read from: an empty cell appended to every record.
 ABSENT = -1
@@ -40,11 +42,33 @@ class Header:
         return all(not set(column.split()).isdisjoint(self.names) for column in columns)
 
     def index(self, column: str) -> int:
+        """Of columns that share a name, the first. `check_repeats` proves that the others agree with it."""
         name = next((name for name in column.split() if name in self.names), None)
-        if name and self.names.count(name) > 1:
-            value = self.cells[self.names.index(name)]
-            raise Unreadable("names two columns", "Remove or rename one", value=value, line=self.line)
         return self.names.index(name) if name else ABSENT
+
+    def repeats(self, columns: Iterable[str]) -> list[tuple[int, int]]:
+        """The index of each of these columns whose name comes again, with that of the repeat."""
+        return [
+            (first, place)
+            for first in sorted(set(map(self.index, columns)) - {ABSENT})
+            for place, name in enumerate(self.names)
+            if place > first and name == self.names[first]
+        ]
+
+    def check_repeats(self, cells: list[str], repeats: list[tuple[int, int]]) -> None:
+        for first, repeat in repeats:
+            one, other = ("".join(cells[place : place + 1]).strip() for place in (first, repeat))
+            if one != other:
+                cause = f"names two columns, which hold {one[:40]!r} and {other[:40]!r}"
+                raise Unreadable(cause, "Remove or rename one", value=self.cells[first])
+
+    def preamble(self) -> list[Record]:
+        """The titles and other records above the header."""
+        return [(line, cells) for line, cells in self.table.head if line < self.line]
+
+    def first_dated_rows(self) -> list[list[str]]:
+        below = (cells for line, cells in self.table.head if line > self.line)
+        return [cells for cells in below if any(map(looks_like_date, cells))]
 
     def require(self, labels: dict[str, str]) -> None:
         """Refuse the file unless it has these columns, given with the names that a person knows them by."""
@@ -73,16 +97,16 @@ class Header:
     def rows(
         self,
         columns: Sequence[str],
-        convert: Callable[..., Row | None],
+        convert: Callable[..., T | None],
         controls: Controls,
         aside: Callable[[int, list[str]], bool] | None = None,
-    ) -> Iterator[Row]:
+    ) -> Iterator[T]:
         """Call `convert(line, *cells of these columns)` for each record below the header.
 
         `aside` sees every record first, and says whether it has dealt with it.
         """
         pick = itemgetter(*map(self.index, columns))
-        strip = str.strip
+        strip, repeats = str.strip, self.repeats(columns)
         width = max((place for place, name in enumerate(self.names, 1) if name), default=0)
         # The first row's width. Some exports end every row with a delimiter, and some drop empty last cells.
         usual = short_line = line = 0
@@ -99,6 +123,8 @@ class Header:
                 ):
                     cause = f"the row has {found} cells, but the header has {width}"
                     raise Unreadable(cause, "Put quotes around any cell that holds the delimiter")
+                if repeats:
+                    self.check_repeats(cells, repeats)
                 cells.append("")
                 row = convert(line, *map(strip, pick(cells)))
             except Unreadable as fault:

@@ -7,6 +7,14 @@ from core.money import format_money
 from reconciliation.formats.limits import MAX_NOTES
 
 
+def disagreement(what: str, stated: int, found: int, currency: str = "") -> str:
+    """Empty if the figure that the file states is the one that was found."""
+    if stated == found:
+        return ""
+    said, given = (format_money(each, currency) if currency else each for each in (stated, found))
+    return f"{what} is {said}, but adds up to {given}"
+
+
 @dataclass(kw_only=True)
 class Period:
     """The days that a file or a statement says it covers, widened to those of its rows."""
@@ -68,8 +76,7 @@ class Controls(Period):
     def compare(self, what: str, stated: int, found: int, currency: str = "") -> None:
         """Fail unless a figure that the file states is the one its rows give. Counts have no currency."""
         if stated != found:
-            said, given = (format_money(each, currency) if currency else each for each in (stated, found))
-            self.fail(f"{what} is {said}, but adds up to {given}")
+            self.fail(disagreement(what, stated, found, currency))
 
     def close(self, statement: Statement) -> None:
         """Record a finished statement, and check that its entries lead from its opening to its closing."""

@@ -130,7 +130,7 @@ class Calendar:
         if not self.unplaced:
             self.unplaced = True
             cause = f"{zone[:40]!r} does not name one time zone" if zone else "the file names no time zone"
-            self.controls.warn(f"{cause}, so only the day of each row is used; set --time-zone to keep times")
+            self.controls.warn(f"{cause}, so only the day of each row is used")
         return day, None
 
     def day(self, text: str) -> date:
@@ -175,13 +175,13 @@ class Calendar:
         orders = self._orders_for(text)
         if not orders:
             cause = f"is not a date in the order {' or '.join(sorted(self.orders))}"
-            raise Unreadable(cause, "Check --date-order, and write every date the same way", value=text)
+            raise Unreadable(cause, "Write every date the same way", value=text)
         self.orders = orders
         if len({readings[order] for order in self.orders}) > 1:
             self._narrow()
         if len(days := {readings[order] for order in self.orders}) > 1:
             cause = f"may be {' or '.join(map(str, sorted(days)))}, and no other date shows which"
-            fix = f"Set the date order (--date-order {' or '.join(sorted(self.orders))})"
+            fix = f"Say whether the date order is {' or '.join(sorted(self.orders))}"
             raise Unreadable(cause, fix, value=text, option="date_order")
         return days.pop()
 

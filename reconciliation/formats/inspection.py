@@ -6,6 +6,7 @@ from typing import IO, Any
 
 from core.money import format_money
 from reconciliation.formats.adyen import FINAL_RECORDS
+from reconciliation.formats.arguments import with_flag
 from reconciliation.formats.columns import folded
 from reconciliation.formats.errors import Unreadable
 from reconciliation.formats.options import DATE_ORDERS, Options
@@ -26,7 +27,7 @@ def inspect(file: IO[bytes], options: Options) -> dict[str, Any]:
     figures = _figures(file, replace(options, date_order=order))
     for period in (figures, *figures["statements"]):
         period["first_day"] = period["last_day"] = None
-    figures["warnings"].insert(0, f"an import will refuse this file as it is: {doubt}")
+    figures["warnings"].insert(0, f"an import will refuse this file as it is: {with_flag(doubt)}")
     return figures
 
 

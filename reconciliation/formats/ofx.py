@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from datetime import date
 
 from reconciliation.formats.amounts import currency_code, parse_ungrouped
-from reconciliation.formats.bank import bank_line
+from reconciliation.formats.bank import bank_line, note_pending, note_summary, real_reference
+from reconciliation.formats.bank_words import Label, label_of
 from reconciliation.formats.controls import Controls, Statement
 from reconciliation.formats.dates import compact_day
 from reconciliation.formats.errors import Unreadable
@@ -23,6 +24,11 @@ CDATA = re.compile(r"<!\[CDATA\[|\]\]>")
 ENTITY = re.compile(r"&#?\w{1,8};")
 STATEMENTS = ("STMTRS", "CCSTMTRS", "INVSTMTRS")
 ENDS_OF_ENTRY = ("STMTTRN", "/STMTTRN", "/BANKTRANLIST", "LEDGERBAL", "/OFX")
+NEGATIVE_AMOUNT = re.compile(r"<TRNAMT>\s*[-\u2212]", re.IGNORECASE)
+DEBIT_ENTRY = re.compile(r"<TRNTYPE>\s*DEBIT\b", re.IGNORECASE)
+# The entry types that say by themselves which way the money moves.
+SIGNS = dict.fromkeys(("DEBIT", "FEE", "SRVCHG", "CHECK", "PAYMENT", "CASH", "DIRECTDEBIT", "REPEATPMT"), -1)
+SIGNS |= dict.fromkeys(("CREDIT", "DEP", "DIRECTDEP", "DIV"), 1)
 
 
 def _tags(text: str) -> Iterator[tuple[int, str, str]]:
@@ -41,7 +47,18 @@ def _day(text: str) -> date:
     return compact_day(text.replace("-", "", 2)[:8] if text[4:5] == "-" else text[:8])
 
 
-def _entry(line: int, entry: dict[str, str], statement: Statement, controls: Controls) -> Iterator[Row]:
+def _entry(
+    line: int, entry: dict[str, str], statement: Statement, controls: Controls, *, unsigned: bool
+) -> Iterator[Row]:
+    word = entry.get("TRNTYPE", "").upper()
+    # Some banks list balances among the entries. Beside a payer's name, the memo is the payer's own text.
+    label = label_of(entry.get("NAME") or entry.get("MEMO", ""))
+    if word == "HOLD" or label is Label.PENDING:
+        note_pending(line, controls)
+        return
+    if label and (label is not Label.LIKELY_SUMMARY or not real_reference(entry.get("FITID", ""))):
+        note_summary(line, controls)
+        return
     try:
         if corrected := entry.get("CORRECTFITID"):
             deletes = entry.get("CORRECTACTION", "").upper() == "DELETE"
@@ -57,7 +74,11 @@ def _entry(line: int, entry: dict[str, str], statement: Statement, controls: Con
         days = _day(entry.get("DTPOSTED", "")), _day(entry["DTAVAIL"]) if entry.get("DTAVAIL") else None
     except Unreadable as fault:
         raise fault.at(line) from None
-    word = entry.get("TRNTYPE", "").upper()
+    if unsigned and amount > 0:
+        if word not in SIGNS:
+            cause = "does not say which way the money moves, and this file's debits have no sign"
+            raise Unreadable(cause, "Download the statement in another format", value=word, line=line)
+        amount *= SIGNS[word]
     if amount > 0 and word == "DEBIT":
         controls.warn("a DEBIT entry has a positive amount, and was read as money coming in")
     statement.add(days[0], amount)
@@ -69,11 +90,14 @@ def read(source: Source, options: Options, controls: Controls) -> Iterator[Row]:
     statements: list[Statement] = []
     entry: dict[str, str] | None = None
     entry_line, section, ended = 0, "", False
-    for line, name, value in _tags(source.document()):
+    text = source.document()
+    # The standard signs every debit. Some banks sign none, and leave it to the entry's type.
+    unsigned = bool(DEBIT_ENTRY.search(text)) and not NEGATIVE_AMOUNT.search(text)
+    for line, name, value in _tags(text):
         ended = name == "/OFX" or (ended and name != "OFX")
         try:
             if entry is not None and (name in ENDS_OF_ENTRY or name in STATEMENTS):
-                yield from _entry(entry_line, entry, statements[-1], controls)
+                yield from _entry(entry_line, entry, statements[-1], controls, unsigned=unsigned)
                 entry = None
             if entry is not None:
                 if name == "TRNAMT" and name in entry:

@@ -1,6 +1,7 @@
 """What a person tells the readers when a file does not say it."""
 
 from dataclasses import asdict, dataclass, fields
+from itertools import chain
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -8,6 +9,8 @@ from reconciliation.formats.errors import Unreadable
 
 DATE_ORDERS = ("dmy", "mdy", "ymd")
 DECIMAL_MARKS = (".", ",")
+# The fields of a mapping that hold several words.
+LISTS = ("text", "debit_marks", "credit_marks")
 
 
 @dataclass(frozen=True)
@@ -34,19 +37,29 @@ class Mapping:
     # Kept only where it names a payment provider.
     counterparty: str = ""
     text: tuple[str, ...] = ()
+    # What `direction` says for money out and for money in, where the bank's words are not the usual ones.
+    debit_marks: tuple[str, ...] = ()
+    credit_marks: tuple[str, ...] = ()
+
+    def columns(self) -> list[str]:
+        """Every column that it names."""
+        return [name for role, name in vars(self).items() if role not in LISTS and name] + list(self.text)
 
     def to_json(self) -> dict[str, Any]:
-        return {role: list(name) if role == "text" else name for role, name in asdict(self).items() if name}
+        return {role: list(name) if role in LISTS else name for role, name in asdict(self).items() if name}
 
     @classmethod
     def from_json(cls, saved: Any) -> "Mapping":
         roles = [role.name for role in fields(cls)]
         if isinstance(saved, dict) and set(saved) <= set(roles):
-            text = saved.get("text", [])
-            text = list(text) if isinstance(text, list | tuple) else [text]
-            names = {role: name for role, name in saved.items() if role != "text"}
-            if all(isinstance(name, str) for name in [*names.values(), *text]):
-                return cls(**names, text=tuple(text))
+            given = {role: saved.get(role, []) for role in LISTS}
+            lists = {
+                role: tuple(each) if isinstance(each, list | tuple) else (each,)
+                for role, each in given.items()
+            }
+            names = {role: name for role, name in saved.items() if role not in LISTS}
+            if all(isinstance(name, str) for name in chain(names.values(), *lists.values())):
+                return cls(**(names | lists))
         fix = f"Give a JSON object of column names, with keys among {', '.join(roles)}"
         raise Unreadable("the column mapping is not valid", fix, option="mapping")
 
@@ -63,7 +76,7 @@ class Options:
     # An IANA name, for times whose zone the file omits or abbreviates ambiguously. Without it such rows
     # have a `day` and no `time`.
     time_zone: str = ""
-    # For a bank file that names no currency.
+    # For a bank file that names no currency. One that the file names comes first.
     currency: str = ""
     # A Python codec name, when the text is not Unicode and its accents come out wrong.
     encoding: str = ""

@@ -8,7 +8,7 @@ import orjson
 
 from reconciliation.formats.amounts import currency_code
 from reconciliation.formats.errors import Unreadable
-from reconciliation.formats.limits import MAX_DOCUMENT_BYTES
+from reconciliation.formats.limits import MAX_DOCUMENT_BYTES, MAX_JSON_VALUES
 from reconciliation.formats.source import Source, clean
 
 
@@ -25,7 +25,7 @@ def _parse(source: Source) -> Iterator[tuple[int, Any]]:
         if text.isspace():
             continue
         try:
-            document = orjson.loads(text)
+            document = _loads(text, line)
         except orjson.JSONDecodeError as fault:
             if started:
                 raise Unreadable(f"the JSON is not valid ({fault.msg})", line=line) from None
@@ -34,9 +34,17 @@ def _parse(source: Source) -> Iterator[tuple[int, Any]]:
         yield line, document
     if not started:
         try:
-            yield 1, orjson.loads(source.document())
+            yield 1, _loads(source.document(), 1)
         except orjson.JSONDecodeError as fault:
             raise Unreadable(f"the JSON is not valid ({fault.msg})", line=fault.lineno) from None
+
+
+def _loads(text: str, line: int) -> Any:
+    # Every value follows one of these marks, so they bound the memory that parsing takes.
+    if len(text) > MAX_JSON_VALUES and sum(map(text.count, ",[{")) > MAX_JSON_VALUES:
+        cause = f"a JSON document may hold at most {MAX_JSON_VALUES:,} values"
+        raise Unreadable(cause, "Save one page of the API's answers on each line", line=line)
+    return orjson.loads(text)
 
 
 @contextmanager

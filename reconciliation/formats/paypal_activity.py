@@ -9,7 +9,7 @@ from functools import lru_cache
 from reconciliation.formats import paypal
 from reconciliation.formats.balances import RunningBalances
 from reconciliation.formats.columns import Header, folded
-from reconciliation.formats.controls import Controls
+from reconciliation.formats.controls import Controls, disagreement
 from reconciliation.formats.options import Options
 from reconciliation.formats.rows import Format, Kind, Row
 
@@ -55,6 +55,9 @@ TYPE_WORDS: tuple[tuple[Kind | None, str], ...] = (
     (None, "^(general|re|voidof)?authori[sz]ation$|^order$|^(invoice|request)(sent|received)$|item$"),
     (None, "^(allgemeine)?autorisierung$|^(autorisation|autorizacion|autorizzazione|algemeneautorisatie)"),
     (Kind.FEE, "fee|gebuhr|^frais|comision|tarif|kosten"),
+    (Kind.FINANCING, "workingcapital|businessloan|buyercredit"),
+    (Kind.TAX, "taxwithh"),
+    (Kind.TRANSFER, "^(general)?(paypal)?debitcardtransaction|^masspay(ment)?re"),
     (Kind.CONVERSION, "conver[st]|umrechnung|omrekening"),
     (Kind.CAPTURE_REVERSAL, "paymentreversal"),
     (Kind.CHARGEBACK, "chargeback|ruckbuchung|contracargo|retrofacturation|terugvordering"),
@@ -101,19 +104,28 @@ def read(header: Header, options: Options, controls: Controls) -> Iterator[Row]:
         nonlocal memos
         moment = calendar.moment(f"{day} {clock}" if day and clock and ":" not in day else day, zone)
         kind = paypal.kind_of(code) if code else _kind_of(word)
-        is_memo = kind is None or code.startswith(paypal.AUTHORIZATIONS)
+        is_memo = kind in (None, Kind.LIFECYCLE)
         if NO_IMPACT.match(folded(impact)) if impact else is_memo:
             memos += 1
             return None
         # Pending rows do move the balance. Whether a refused one did is for a person to see.
-        if kind is None or (kind in (Kind.CAPTURE, Kind.REFUND) and REFUSED.match(folded(status))):
+        if is_memo or (kind in (Kind.CAPTURE, Kind.REFUND) and REFUSED.match(folded(status))):
             kind = Kind.UNKNOWN
         amounts = notation[currency]
         gross, net = amounts.required(written_gross), amounts.required(written_net)
-        if has_fee:
-            controls.compare(f"line {line}: the net", net, gross + amounts[fee], amounts.currency)
+        contradiction = (
+            disagreement("the net", net, gross + amounts[fee], amounts.currency) if has_fee else ""
+        )
         row = paypal.row(
-            line, kind, word, moment, amounts.currency, gross, net, paypal.References(*references)
+            line,
+            kind,
+            word,
+            moment,
+            amounts.currency,
+            gross,
+            net,
+            paypal.References(*references),
+            contradiction,
         )
         balances.add(row, amounts[balance] if balance else None)
         return row

@@ -38,7 +38,7 @@ def read(source: Source, options: Options, controls: Controls) -> Iterator[Row]:
                 controls.cover(calendar.day(bound))
             for detail in [page] if "transaction_info" in page else page["transaction_details"]:
                 info = detail["transaction_info"]
-                if not text_at(info, "transaction_event_code").startswith(paypal.AUTHORIZATIONS):
+                if paypal.kind_of(text_at(info, "transaction_event_code")) is not Kind.LIFECYCLE:
                     yield _row(line, info, account, calendar)
     for search, stated in pages_stated.items():
         controls.compare("the number of pages", stated, len(pages_seen[search]))

@@ -1,8 +1,10 @@
 """PayPal's settlement report: sections of body rows between typed headers and footers."""
 
+import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from core.money import format_money
 from reconciliation.formats import paypal
@@ -60,6 +62,11 @@ def _hundredths(text: str, currency: str) -> int:
     return rescale(whole_number(text), 2, currency, text)
 
 
+def _footer_figure(text: str) -> str:
+    """A footer may have decimals, which the body never has."""
+    return text.replace(".", "") if re.fullmatch(r"\d+\.\d\d", text) else text
+
+
 def _signed(direction: str, text: str, currency: str) -> int:
     amount = _hundredths(text, currency)
     if amount < 0:
@@ -75,6 +82,7 @@ class _Reader:
         self.calendar = Calendar(options, controls, self._dates)
         self.indexes = list(range(1, len(COLUMNS) + 1))
         self.width = 0
+        self.check_repeats: Callable[[list[str]], None] = lambda cells: None
         self.period = Statement()
         self.section, self.report = _Tally(), _Tally()
         self.file_rows = 0
@@ -111,6 +119,7 @@ class _Reader:
     def _body(self, line: int, cells: list[str]) -> Iterator[Row]:
         if self.width and any(cells[self.width :]):
             raise Unreadable(f"the row has {len(cells)} cells, but the header has {self.width}")
+        self.check_repeats(cells)
         own, invoice, parent, _, code, begun, done, direction, amount, currency, *rest = (
             cells[index] if 0 <= index < len(cells) else "" for index in self.indexes
         )
@@ -136,7 +145,10 @@ class _Reader:
             yield paypal.row(line, Kind.FEE, code, moment, fee_currency, apart, apart, references)
 
     def _frame(self, line: int, cells: list[str]) -> None:
-        match record := folded(cells[0]).upper():
+        record = folded(cells[0]).upper()
+        if record in ("SF", "RF"):
+            cells = [_footer_figure(cell) for cell in cells]
+        match record:
             case "RH":
                 self.report = _Tally()
             case "FH":
@@ -160,6 +172,9 @@ class _Reader:
                     )
                 self.indexes = [header.index(folded(name)) for name in COLUMNS]
                 self.width = len(cells) - FOOTER_CELLS
+                self.check_repeats = partial(
+                    header.check_repeats, repeats=header.repeats(map(folded, COLUMNS))
+                )
             case "SF" if self.from_start:
                 self.section_footers.append(cells[1:FOOTER_CELLS])
                 self._check_balances(self._check_totals(cells, self.section), cells)

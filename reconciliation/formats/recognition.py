@@ -23,6 +23,7 @@ from reconciliation.formats.columns import Header, headers
 from reconciliation.formats.controls import Controls
 from reconciliation.formats.errors import Unreadable
 from reconciliation.formats.options import Options
+from reconciliation.formats.other_reports import refuse_providers_table
 from reconciliation.formats.rows import Format, Row
 from reconciliation.formats.source import Source
 from reconciliation.formats.tables import Table, delimited_tables
@@ -97,6 +98,7 @@ def recognise(source: Source, options: Options) -> list[Part]:
     if parts:
         return parts
     if header := mapping.likeliest_header([table for readings in sheets for table in readings]):
+        refuse_providers_table(header)
         raise mapping.unmapped(header, options.mapping)
     for readings in sheets:
         for table in readings[:1]:
@@ -123,5 +125,8 @@ def _provider_table(readings: list[Table]) -> Part | None:
 
 
 def _bank_table(readings: list[Table], options: Options) -> Part | None:
-    found = mapping.locate(readings, options.mapping)
-    return Part(Format.BANK_CSV, partial(bank_table.read, *found), found[0].table.name) if found else None
+    if not (found := mapping.locate(readings, options.mapping)):
+        return None
+    header, columns = found
+    refuse_providers_table(header)
+    return Part(Format.BANK_CSV, partial(bank_table.read, header, columns), header.table.name)

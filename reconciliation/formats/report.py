@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from datetime import tzinfo
+from datetime import UTC, date, datetime, tzinfo
 from itertools import islice
 from typing import IO
 
@@ -30,7 +30,8 @@ class Report:
         Given a zone, a row with a time covers its day there, and not the day as written.
         """
         controls = self.controls = Controls()
-        covered = None
+        covered, today = None, datetime.now(UTC).date()
+        last_day, last_value_day = today + limits.MAX_DAYS_AHEAD, today + limits.MAX_VALUE_DAYS_AHEAD
         for part in self._parts:
             with _inside(part.name):
                 for row in part.read(self._options, controls):
@@ -45,8 +46,24 @@ class Report:
                         raise Unreadable(cause, line=row.line)
                     day = row.time.astimezone(zone).date() if zone and row.time else row.day
                     if day != covered:
+                        if day > last_day:
+                            raise _in_the_future(day, row.line)
                         controls.cover(covered := day)
+                    if row.value_day and row.value_day > last_value_day:
+                        raise _in_the_future(row.value_day, row.line)
+                    if row.contradiction:
+                        controls.fail(left_out_check(row))
                     yield row
+
+
+def left_out_check(row: Row) -> str:
+    """The failed check of a row that contradicts itself."""
+    return f"line {row.line}: {row.contradiction}, so the row is left out"
+
+
+def _in_the_future(day: date, line: int) -> Unreadable:
+    fix = "Correct the date, or download the file again"
+    return Unreadable("is a date in the future", fix, value=str(day), line=line)
 
 
 @contextmanager
@@ -77,18 +94,19 @@ def open_report(file: IO[bytes], options: Options | None = None) -> Report:
 
 
 def propose_mapping(file: IO[bytes], options: Options | None = None) -> Proposal:
-    """The columns of a bank's CSV or XLSX, and what they seem to hold."""
+    """The columns of a bank's CSV or XLSX, with the mapping in `options` if it fits, or else a likely one."""
     options = options or Options()
     with unzipping():
         sheets = [
             sheet for source in sources(file, options.encoding)[:1] for sheet in tables(source, options)
         ]
         readings = [table for sheet in sheets for table in sheet]
-        found = mapping.locate(readings, None)
-        header = found[0] if found else mapping.likeliest_header(readings)
+        if found := mapping.locate(readings, options.mapping) or mapping.locate(readings, None):
+            return mapping.proposal_for(*found)
+        header = mapping.likeliest_header(readings)
     if not header:
         raise Unreadable("this is not a table with dated rows")
-    return Proposal([cell for cell in header.cells if cell], mapping.propose(header))
+    return mapping.proposal_for(header, mapping.propose(header))
 
 
 def preview(file: IO[bytes], options: Options | None = None, count: int = 10) -> list[Row]:

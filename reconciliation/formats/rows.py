@@ -44,6 +44,14 @@ class Kind(StrEnum):
     CHARGEBACK_REVERSAL = "chargeback_reversal"
     FEE = "fee"
     ADJUSTMENT = "adjustment"
+    # A loan or an advance from the provider, or its repayment.
+    FINANCING = "financing"
+    # Money that the merchant sent or spent from the balance, or that another account sent to it.
+    TRANSFER = "transfer"
+    # Tax that the provider withholds and pays over for the merchant.
+    TAX = "tax"
+    # It undoes something, and its code does not say what. The payment that it names may tell.
+    REVERSAL = "reversal"
     # One side of an exchange inside the provider's balance. The other side is another row.
     CONVERSION = "conversion"
     PAYOUT = "payout"
@@ -54,6 +62,7 @@ class Kind(StrEnum):
     RELEASE = "release"
     # Every row of Adyen's payment accounting report: evidence about an operation, never to be posted,
     # because the settlement report carries the same money. `type` is Adyen's record type.
+    # PayPal's authorizations, which move no money, are of this kind too.
     LIFECYCLE = "lifecycle"
     BANK_LINE = "bank_line"
     UNKNOWN = "unknown"
@@ -63,8 +72,8 @@ class Row(NamedTuple):
     """One movement. Absent text is "", and no text holds a NUL character.
 
     Amounts are ISO 4217 minor units, positive when money comes into the account that the file describes.
-    `fee` is positive when charged. `net == gross - fee` in every row: where a file contradicts itself its
-    net is kept and a check fails. A fee that stands alone is a FEE row with a negative `gross`.
+    `fee` is positive when charged. `net == gross - fee` in every row: where a file says otherwise, its net
+    is kept and the row has a `contradiction`. A fee that stands alone is a FEE row with a negative `gross`.
     """
 
     # Where a person finds it in the file. Not unique: some formats put many records on a line.
@@ -113,3 +122,5 @@ class Row(NamedTuple):
     text: str = ""
     # A bank line's value date. At Stripe, the day on which the row's payout is due at the bank.
     value_day: date | None = None
+    # How its own figures disagree. Nobody can tell which one is wrong, so such a row is never stored.
+    contradiction: str = ""

@@ -46,7 +46,7 @@ class Source:
             sample, steps=1, chunk_size=1, threshold=10, cp_isolation=ENCODINGS, preemptive_behaviour=False
         ).best()
         if not match:
-            raise Unreadable("the file is not text", "Name its encoding (--encoding)", option="encoding")
+            raise Unreadable("the file is not text", "Name its encoding", option="encoding")
         return match.encoding
 
     def text(self) -> IO[str]:

@@ -5,7 +5,7 @@ from datetime import date, datetime
 from functools import lru_cache
 
 from reconciliation.formats.columns import Header, folded
-from reconciliation.formats.controls import Controls
+from reconciliation.formats.controls import Controls, disagreement
 from reconciliation.formats.errors import Unreadable
 from reconciliation.formats.limits import MAX_TEXT_CHARS
 from reconciliation.formats.options import Options
@@ -22,13 +22,26 @@ WORDS = {
     Kind.CHARGEBACK: "dispute",
     Kind.CHARGEBACK_REVERSAL: "dispute_reversal",
     Kind.FEE: "fee network_cost tax stripe_fee stripe_fx_fee tax_fee",
-    Kind.ADJUSTMENT: "other_adjustment adjustment contribution topup topup_reversal",
+    Kind.ADJUSTMENT: "other_adjustment adjustment contribution topup topup_reversal revenue_share reward "
+    "unreconciled_customer_funds payment_unreconciled",
+    Kind.FINANCING: "financing_payout financing_payout_reversal financing_paydown financing_paydown_reversal "
+    "advance advance_funding anticipation_repayment",
+    Kind.TRANSFER: "transfer transfer_reversal transfer_cancel transfer_failure transfer_refund "
+    "connect_collection_transfer platform_earning platform_earning_refund platform_fee_transfer "
+    "application_fee application_fee_refund inbound_transfer inbound_transfer_reversal "
+    "issuing_transaction issuing_disbursement issuing_dispute issuing_dispute_fraud_liability_debit "
+    "issuing_dispute_provisional_credit issuing_dispute_provisional_credit_reversal "
+    "climate_order_purchase climate_order_refund fee_credit_funding "
+    "stripe_balance_payment_debit stripe_balance_payment_debit_reversal "
+    "obligation obligation_outbound obligation_reversal_inbound",
+    Kind.TAX: "tax_withholding tax_fund",
     Kind.CONVERSION: "currency_conversion",
     Kind.PAYOUT: "payout",
     Kind.PAYOUT_REVERSAL: "payout_reversal payout_failure payout_cancel",
     Kind.HOLD: "risk_reserved_funds connect_reserved_funds reserved_funds reserve_transaction reserve_hold "
-    "payout_minimum_balance_hold payment_network_reserve_hold",
-    Kind.RELEASE: "reserve_release payout_minimum_balance_release payment_network_reserve_release",
+    "payout_minimum_balance_hold payment_network_reserve_hold issuing_authorization_hold",
+    Kind.RELEASE: "reserve_release payout_minimum_balance_release payment_network_reserve_release "
+    "issuing_authorization_release",
 }
 KINDS = {folded(word): kind for kind, words in WORDS.items() for word in words.split()}
 PAYOUT_KINDS = frozenset({Kind.PAYOUT, Kind.PAYOUT_REVERSAL})
@@ -144,9 +157,10 @@ def read(header: Header, options: Options, controls: Controls) -> Iterator[Row]:
         if not (key and written_gross and written_net):
             raise Unreadable("the balance transaction id, the gross or the net is missing")
         gross, net = amounts[written_gross], amounts[written_net]
+        contradiction = ""
         if amounts[written_fee] != gross - net and has_fee:
-            controls.compare(
-                f"line {line} ({key[:40]}): the net", net, gross - amounts[written_fee], currency
+            contradiction = disagreement(
+                f"the net of {key[:40]}", net, gross - amounts[written_fee], currency
             )
         kind = kind_of(word, source, gross)
         if kind in PAYOUT_KINDS:
@@ -173,7 +187,7 @@ def read(header: Header, options: Options, controls: Controls) -> Iterator[Row]:
             intent, source, charge or (source if source.startswith(CHARGE_PREFIXES) else ""), tag,
             payment_tag, payout, trace_id, "",
             description[:MAX_TEXT_CHARS] if kind in DESCRIBED_KINDS else "",
-            arrival_day(arrival) if arrival else None,
+            arrival_day(arrival) if arrival else None, contradiction,
         )  # fmt: skip
 
     return header.rows(COLUMNS, convert, controls)

@@ -7,7 +7,7 @@ from typing import Any
 from core.money import MAX_AMOUNT
 from payments.providers.stripe.amounts import from_stripe
 from reconciliation.formats import stripe
-from reconciliation.formats.controls import Controls
+from reconciliation.formats.controls import Controls, disagreement
 from reconciliation.formats.dates import YEARS
 from reconciliation.formats.errors import Unreadable
 from reconciliation.formats.limits import MAX_TEXT_CHARS
@@ -110,7 +110,7 @@ def _transaction(line: int, item: Json, payout: str, controls: Controls) -> Row:
         )
     currency = currency_at(item, "currency")
     gross, net = _minor(item, "amount"), _minor(item, "net")
-    controls.compare(f"line {line} ({key[:40]}): the net", net, gross - _minor(item, "fee"), currency)
+    contradiction = disagreement(f"the net of {key[:40]}", net, gross - _minor(item, "fee"), currency)
     word = text_at(item, "reporting_category") or text_at(item, "type")
     source, reference = _expanded(item, "source"), _id(item, "source")
     kind = stripe.kind_of(word, reference, gross)
@@ -132,6 +132,7 @@ def _transaction(line: int, item: Json, payout: str, controls: Controls) -> Row:
         bank_reference=_trace_id(source),
         text=text_at(item, "description")[:MAX_TEXT_CHARS] if kind in stripe.DESCRIBED_KINDS else "",
         value_day=_arrival(source) if kind is Kind.PAYOUT else None,
+        contradiction=contradiction,
     )
 
 

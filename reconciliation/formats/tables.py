@@ -31,7 +31,7 @@ class Table:
     @cached_property
     def head(self) -> list[Record]:
         """The first records that hold anything. A fault among them is reported when the rows are read."""
-        head, too_wide = [], 0
+        head, too_wide, chars = [], 0, 0
         try:
             for line, cells in islice(self.records(), limits.MAX_PREAMBLE_ROWS):
                 if any(cells[limits.MAX_COLUMNS :]):
@@ -39,6 +39,8 @@ class Table:
                     break
                 if any(cells := [cell.strip() for cell in cells[: limits.MAX_COLUMNS]]):
                     head.append((line, cells))
+                if (chars := chars + sum(map(len, cells))) > limits.MAX_PREAMBLE_CHARS:
+                    break
         except Unreadable:
             pass
         if too_wide:
@@ -58,13 +60,24 @@ class Delimited(Table):
         self.delimiter = delimiter
 
     def records(self) -> Iterator[Record]:
+        line, chars, most = 1, 0, limits.MAX_LINE_CHARS
+
+        def lines() -> Iterator[str]:
+            """Quoted line breaks let one record span any number of lines, and the csv module holds it whole."""
+            nonlocal chars
+            for text in self.source.lines():
+                if chars > most:
+                    cause = f"the row spans many lines, and is longer than {most:,} characters"
+                    raise Unreadable(cause, "Check its quotes", line=line)
+                chars += len(text)
+                yield text
+
         # Without `strict`, one stray quote silently swallows the rows after it.
-        reader = csv.reader(self.source.lines(), delimiter=self.delimiter, skipinitialspace=True, strict=True)
-        line = 1
+        reader = csv.reader(lines(), delimiter=self.delimiter, skipinitialspace=True, strict=True)
         try:
             for cells in reader:
                 yield line, cells
-                line = reader.line_num + 1
+                line, chars = reader.line_num + 1, 0
         except csv.Error as fault:
             raise Unreadable(f"a quote is misplaced or a field is too long ({fault})", line=line) from None
 

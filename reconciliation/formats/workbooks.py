@@ -2,6 +2,7 @@
 
 import re
 import zipfile
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 from decimal import Decimal
@@ -13,6 +14,7 @@ from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, Shee
 from reconciliation.formats import limits
 from reconciliation.formats.archives import open_archive
 from reconciliation.formats.errors import Unreadable
+from reconciliation.formats.shared_strings import check_shared_strings
 from reconciliation.formats.source import Source
 from reconciliation.formats.tables import Record, Table
 
@@ -60,13 +62,14 @@ def workbook_tables(source: Source, decimal_mark: str) -> list[Table]:
 
 def _check_extent(archive: zipfile.ZipFile) -> None:
     """Calamine allocates the whole rectangle that a sheet spans, and aborts the process when it cannot."""
-    cells = 0
+    cells: Counter[str] = Counter()
     for member in archive.infolist():
         with archive.open(member) as part:
-            cells += _cells_spanned(part)
-        if cells > limits.MAX_WORKBOOK_CELLS:
+            cells[member.filename] += _cells_spanned(part)
+        if cells.total() > limits.MAX_WORKBOOK_CELLS:
             cause = f"a workbook may span at most {limits.MAX_WORKBOOK_CELLS:,} cells"
             raise Unreadable(cause, "Download the report as CSV")
+    check_shared_strings(archive, cells)
 
 
 def _cells_spanned(part: IO[bytes]) -> int:

@@ -6,9 +6,8 @@ from tqdm import tqdm
 from core.operators import Refused
 from reconciliation import imports
 from reconciliation.coverage import Span
+from reconciliation.formats.arguments import see_flag
 from reconciliation.models import Import, Mismatch, State
-
-_FLAGS = {"insisted": "--insist"}
 
 
 def run_and_describe(file: Import) -> str:
@@ -25,10 +24,7 @@ def run_and_describe(file: Import) -> str:
         except Refused as refusal:
             raise CommandError(str(refusal)) from None
     if file.status == Import.Status.REFUSED:
-        flag = _FLAGS.get(file.needs, f"--{file.needs.replace('_', '-')}")
-        raise CommandError(
-            f"{file.name}: {file.error}{f' See {flag}.' if file.needs else ''} Nothing was changed."
-        )
+        raise CommandError(f"{file.name}: {file.error}{see_flag(file.needs)} Nothing was changed.")
     return _describe(file)
 
 
@@ -39,7 +35,8 @@ def _describe(file: Import) -> str:
         ("File", f"{file.name} ({file.format}{period})"),
         (
             "Rows",
-            f"{file.rows_read:,} read, {file.rows_added:,} added, {file.rows_read - file.rows_added:,} stored before",
+            f"{file.rows_read:,} read, {file.rows_added:,} added, {file.rows_repeated:,} stored before"
+            + (f", {len(file.left_out):,} left out" if file.left_out else ""),
         ),
     ]
     if file.is_statement:

@@ -25,6 +25,10 @@ class Import(models.Model):
         FETCH = "fetch", "Fetched from the provider"
         DOWNLOAD = "download", "Offered by the provider"
 
+    class Declared(models.TextChoices):
+        REPORT = "report", "A report from the account's provider"
+        STATEMENT = "statement", "A bank statement"
+
     id = KeyField(primary_key=True)
     merchant = models.ForeignKey(Merchant, models.PROTECT, related_name="+")
     account = models.ForeignKey(
@@ -35,6 +39,13 @@ class Import(models.Model):
     )
     name = models.CharField()
     origin = KeyField(choices=Origin)
+    declared = KeyField(
+        choices=Declared,
+        blank=True,
+        default="",
+        db_default="",
+        help_text="What it was said to be. Anything else is refused.",
+    )
     actor = KeyField()
     created_at = models.DateTimeField(default=timezone.now)
     size = models.BigIntegerField(default=0)
@@ -65,6 +76,9 @@ class Import(models.Model):
     first_day = models.DateField(null=True)
     last_day = models.DateField(null=True)
     failed_checks = models.JSONField(default=list)
+    left_out = models.JSONField(
+        default=list, db_default=[], help_text="Rows that contradict themselves: `left_out.LeftOutRow`."
+    )
     warnings = models.JSONField(default=list)
     batches = models.JSONField(default=list, help_text="Pairs of the provider's account name and a number.")
     statements = models.JSONField(default=list)
@@ -75,6 +89,11 @@ class Import(models.Model):
     @property
     def is_finished(self) -> bool:
         return self.status in (self.Status.DONE, self.Status.REFUSED)
+
+    @property
+    def rows_repeated(self) -> int:
+        """Those that an earlier file had brought."""
+        return self.rows_read - self.rows_added - len(self.left_out)
 
     @property
     def is_statement(self) -> bool:

@@ -14,7 +14,8 @@ from core import recent
 from core.models import Approval, AuditEntry
 from ledger.models import Journal
 from reconciliation import imports
-from reconciliation.models import Import, Payout
+from reconciliation.finance import closing, outstanding
+from reconciliation.models import Import, Payout, ReportRow
 from tests.fixtures import books
 from tests.fixtures.console import confirm, submit, text_of, url
 from tests.fixtures.finance import download, move_to, sell, table
@@ -80,10 +81,47 @@ def test_an_unreadable_file_names_its_line_and_a_failed_check_is_listed(shop, st
     assert "Its own totals disagree" in page and "9.00 EUR" in page
 
 
+def test_an_upload_must_be_what_it_was_said_to_be(shop, staff):
+    ana, statement = staff("finance"), books.bank_csv(("2026-03-02", 7100, "STRIPE"))
+    assert "This is not a report from Stripe" in text_of(ana.get(upload(ana, shop, statement)))
+    assert "It has 1 row" in text_of(ana.get(upload(ana, shop, statement, "bank")))
+
+
+def test_an_upload_can_name_its_bank_account(shop, staff):
+    ana, statement = staff("finance"), books.bank_csv(("2026-03-02", 7100, "STRIPE")).encode()
+    form = {"source": "bank", "bank_account": "Savings", "file": SimpleUploadedFile("a.csv", statement)}
+    address = ana.post(url("upload"), form).url
+    shop.work("imports")
+    assert "SAVINGS" in text_of(ana.get(address))
+    assert "one of: SAVINGS" in text_of(ana.get(url("imports")))
+
+
+def test_a_closed_months_ages_stay_those_of_its_download(shop, staff):
+    late = sell(shop, 1100)
+    move_to(shop, 2026, 3, 20, 10)
+    sell(shop, 2100)
+    report = books.read_rows(shop.sandbox.report())
+    books.take(shop, books.write_rows([row for row in report if row["payment_intent_id"] != late.reference]))
+    move_to(shop, 2026, 4, 3, 9)
+    closing.close(shop.march, actor="test", confirmed=outstanding.warnings(shop.march))
+    shop.work("imports")
+    books.take_report(shop)
+
+    ana = staff("finance")
+    [card] = ana.get(url("statement"), {"month": "2026-03"}).context["cards"]
+    shown = {label: total for label, total, _ in card["ages"]}
+    assert shown == {"Awaiting payout": 2000, "Not confirmed by a report": 1100}
+    aged = [row["amount"] for row in table(shop.march, "statement") if row["line"] == "8 to 30 days"]
+    assert aged == ["20.00", "11.00", "0.00"]
+    items = ana.get(next(link for amount, link in card["ages"][1][2] if amount))
+    assert (items.context["total"], "after the month was closed" in text_of(items)) == (1100, True)
+
+
 def test_the_date_order_is_asked_once(shop, staff):
     ana = staff("finance")
     address = upload(ana, shop, books.bank_csv(("02/03/2026", 100, "One")), "bank")
-    assert "How are its dates written?" in text_of(ana.get(address))
+    asked = text_of(ana.get(address))
+    assert "How are its dates written?" in asked and "--date-order" not in asked
     ana.post(url("import_answer", Import.objects.get().id), {"date_order": "dmy"})
     upload(ana, shop, books.bank_csv(("01/03/2026", 200, "Two")), "bank")
 
@@ -246,3 +284,36 @@ def test_a_banks_own_columns_are_mapped_previewed_and_remembered(shop, staff, br
     shop.work("imports")
     expect(page.get_by_text("1 of its lines is the deposit of a payout")).to_be_visible(timeout=15_000)
     assert "It has 2 rows" in text_of(ana.get(upload(ana, shop, ODD_BANK.format(day="2026-03-03"), "bank")))
+
+
+def test_unsigned_amounts_are_asked_about_and_each_account_confirms_its_own_mapping(shop, staff, browse):
+    def export(number, currency):
+        rows = "2026-03-02;71,00;Hyvitys;STRIPE\n2026-03-02;900,00;Veloitus;Rent\n"
+        return f"Account {number}\nCurrency: {currency}\nDate;Amount;Laji;Memo\n{rows}"
+
+    def save_and_import():
+        page.get_by_role("button", name="Save and import").click()
+        expect(page.get_by_role("progressbar")).to_be_visible(timeout=15_000)
+        shop.work("imports")
+
+    ana = staff("finance")
+    page = browse(ana)
+    page.goto(upload(ana, shop, export("1000001", "EUR"), "bank"))
+    expect(page.get_by_text("No amount has a sign")).to_be_visible()
+    page.get_by_role("link", name="Map the columns").click()
+    page.get_by_label("Debit or credit mark").select_option("Laji")
+    expect(page.get_by_role("alert")).to_contain_text("'Hyvitys' does not say", timeout=15_000)
+    page.get_by_label("Marks of a debit").fill("Veloitus")
+    page.get_by_label("Marks of a credit").fill("Hyvitys")
+    page.get_by_role("button", name="Preview").click()
+    expect(page.get_by_role("row", name="Rent")).to_contain_text("-900.00 EUR", timeout=15_000)
+    save_and_import()
+
+    page.goto(upload(ana, shop, export("1000002", "USD"), "bank"))
+    page.get_by_role("link", name="Map the columns").click()
+    expect(page.get_by_label("Which bank account")).to_have_value("1000002")
+    expect(page.get_by_role("row", name="Rent")).to_contain_text("-900.00 USD")
+    save_and_import()
+
+    lines = ReportRow.objects.order_by("id").values_list("currency", "net")
+    assert list(lines) == [("EUR", 7100), ("EUR", -90000), ("USD", 7100), ("USD", -90000)]

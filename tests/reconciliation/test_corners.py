@@ -28,7 +28,7 @@ def test_a_hand_made_report_matches_by_the_payment_alone_and_shows_what_differs(
         books.stripe_row("b", "-12.00", category="refund", payment_intent_id=refunded.reference),
         books.stripe_row("c", "49.00", payment_intent_id=disagreeing.reference),
         books.stripe_row("lacking", "10.00"),
-        books.stripe_row("fee", "-2.00", category="fee", at=in_days(400)),
+        books.stripe_row("fee", "-2.00", category="fee", at=in_days(12)),
         books.stripe_row("out", "-116.00", category="payout", at=in_days(2)),
     ]
     for _ in range(2):

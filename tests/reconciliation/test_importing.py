@@ -3,13 +3,15 @@
 import hashlib
 import io
 import os
+from datetime import timedelta
 
 import pytest
 from django.core.management import CommandError, call_command
 from django.db import IntegrityError
+from django.utils import timezone
 
 from core.models import AuditEntry, Job, Lane
-from reconciliation import admission, banks, files, imports, posting, staging
+from reconciliation import admission, banks, files, imports, mismatches, posting, staging
 from reconciliation.formats import Mapping, Options
 from reconciliation.models import Chunk, Import, Match, ReportRow, StagedRow
 from tests.fixtures import books
@@ -86,9 +88,86 @@ def test_a_row_that_comes_again_with_other_amounts_is_a_mismatch_and_the_first_s
 
 
 def test_totals_that_disagree_are_imported_and_said(stripe_world):
-    file = books.take(stripe_world, fees(1).replace(",0.00,", ",0.50,"))
-    assert "the net" in file.failed_checks[0]
-    assert "the net" in books.mismatch("missing_settlement_item").summary
+    text = "Date,Amount EUR,Balance\n2026-03-02,-1.00,9.00\n2026-03-03,-1.00,7.00\n"
+    file = books.take(stripe_world, text)
+    assert (file.rows_added, "the balance" in file.failed_checks[0]) == (2, True)
+    assert "the balance" in books.mismatch("missing_settlement_item").summary
+
+
+@pytest.mark.parametrize("provider", ["stripe", "adyen"])
+def test_a_row_that_contradicts_itself_books_nothing_until_a_good_file_brings_it(make_world, provider):
+    world = make_world(provider)
+    world.paid()
+    world.paid()
+    world.sandbox.make_payouts()
+    good, journals = world.sandbox.report(), books.journal_count()
+    first, *rest = books.read_rows(good)
+    net = "net" if provider == "stripe" else "Net Credit (NC)"
+
+    damaged = books.take(world, books.write_rows([first | {net: "1.00"}, *rest]))
+
+    assert (damaged.rows_added, damaged.rows_repeated) == (len(rest), 0)
+    assert Match.objects.filter(state="matched").count() == 1 and books.journal_count() > journals
+    fee_of_one = world.balances()["provider_fees"]
+    assert any("so the row is left out" in case.summary for case in mismatches.open_cases())
+
+    assert books.take(world, good).rows_added == 1
+    books.take_statement(world)
+    assert fee_of_one < world.balances()["provider_fees"] <= 2 * fee_of_one
+    assert (books.unsettled(world), books.open_mismatches()) == ((0, 0), [])
+
+
+def test_a_file_full_of_rows_that_contradict_themselves_is_refused(stripe_world):
+    file = books.refused(stripe_world, fees(101).replace(",0.00,", ",0.50,"))
+    assert "over 100 rows disagree" in file.error and books.journal_count() == 0
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        books.bank_csv(("2026-03-02", 7100, "Payout that we expect")),
+        "Order,Placed,Grand total\n1001,2026-03-02,71.00\n",
+    ],
+)
+def test_a_file_that_is_said_to_be_a_report_is_never_a_statement(stripe_world, text):
+    file = books.refused(stripe_world, text, declared="report")
+    assert ("not a report from Stripe" in file.error, file.needs) == (True, "")
+    assert not ReportRow.objects.exists()
+
+
+def test_a_file_that_was_declared_wrongly_is_imported_once_it_is_declared_rightly(stripe_world):
+    assert "no bank statement" in books.refused(stripe_world, fees(1), declared="statement").error
+    assert books.take(stripe_world, fees(1), declared="report").rows_added == 1
+
+
+def test_a_row_dated_in_the_future_refuses_its_file(stripe_world):
+    late = books.stripe_row("late", "-1.00", category="fee", source_id="", created_utc="2062-03-02 10:00:00")
+    file = books.refused(stripe_world, books.write_rows([*books.read_rows(fees(1)), late]))
+    assert "line 3: '2062-03-02' is a date in the future" in file.error
+    assert books.journal_count() == 0
+
+
+@pytest.mark.parametrize(
+    ("category", "account", "balance"),
+    [
+        ("financing_paydown", "provider_financing", -640),
+        ("issuing_transaction", "transfers", 640),
+        ("tax_withholding", "tax_withheld", 640),
+    ],
+)
+def test_loans_transfers_and_withheld_tax_are_booked_without_a_case(stripe_world, category, account, balance):
+    row = books.stripe_row("a", "-6.40", category=category, source_id="x_1")
+    books.take(stripe_world, books.write_rows([row]))
+    assert stripe_world.balances() == {"processor_receivable": -640, account: balance}
+    assert stripe_world.cases() == []
+
+
+def test_paypals_reversal_of_no_payment_of_ours_is_an_adjustment(make_world):
+    world = make_world("paypal")
+    header = "Date,TimeZone,Type,Transaction Event Code,Currency,Gross,Net,Transaction ID,Reference Txn ID\n"
+    today = timezone.now().date() + timedelta(days=1)
+    books.take(world, f"{header}{today},UTC,General Reversal,T1100,EUR,3.00,3.00,B2,B1\n")
+    assert (world.balances()["provider_adjustments"], world.cases()) == (-300, [])
 
 
 def test_identical_bank_lines_both_stay_and_are_not_doubled_by_an_overlap(stripe_world, small_steps):

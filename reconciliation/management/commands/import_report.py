@@ -6,7 +6,7 @@ from django.core.management.base import BaseCommand, CommandError, CommandParser
 from core.audit_log import shell_actor
 from reconciliation import imports
 from reconciliation.formats import Unreadable
-from reconciliation.formats.arguments import add_reading_arguments, reading_options
+from reconciliation.formats.arguments import add_reading_arguments, reading_options, with_flag
 from reconciliation.management.arguments import account_named, add_account_argument
 from reconciliation.management.terminal import run_and_describe
 from reconciliation.models import Import
@@ -24,6 +24,12 @@ class Command(BaseCommand):
         parser.add_argument(
             "--insist", action="store_true", help="even if it looks like another account's report"
         )
+        parser.add_argument(
+            "--kind",
+            choices=Import.Declared.values,
+            default="",
+            help="refuse the file unless it is the provider's report, or a bank's statement",
+        )
         add_reading_arguments(parser)
 
     def handle(self, *args: Any, **arguments: Any) -> None:
@@ -36,6 +42,7 @@ class Command(BaseCommand):
                     name=Path(path).name,
                     actor=shell_actor(),
                     origin=Import.Origin.COMMAND,
+                    declared=arguments["kind"],
                     options=reading_options(arguments),
                     bank_account=arguments["bank_account"],
                     insisted=arguments["insist"],
@@ -43,7 +50,7 @@ class Command(BaseCommand):
         except OSError as fault:
             raise CommandError(f"{path}: {fault.strerror or fault}") from None
         except Unreadable as fault:
-            raise CommandError(f"{path}: {fault}") from None
+            raise CommandError(f"{path}: {with_flag(fault)}") from None
         if file.is_finished:
             self.stdout.write(
                 f"This file was imported on {file.created_at:%Y-%m-%d}, so nothing was added. Then:"

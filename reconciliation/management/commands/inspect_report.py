@@ -4,7 +4,7 @@ from typing import Any
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 
 from reconciliation.formats import Unreadable
-from reconciliation.formats.arguments import add_reading_arguments, reading_options
+from reconciliation.formats.arguments import add_reading_arguments, reading_options, with_flag
 from reconciliation.formats.inspection import describe, inspect
 
 
@@ -24,5 +24,5 @@ class Command(BaseCommand):
         except OSError as fault:
             raise CommandError(f"{arguments['file']}: {fault.strerror or fault}") from None
         except Unreadable as fault:
-            raise CommandError(f"{arguments['file']}: {fault}") from None
+            raise CommandError(f"{arguments['file']}: {with_flag(fault)}") from None
         return json.dumps(figures, indent=2, default=str) if arguments["json"] else describe(figures)

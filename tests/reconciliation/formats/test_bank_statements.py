@@ -62,8 +62,8 @@ def test_a_bad_amount_names_its_line(read, sample, name, old, line):
 
 
 def test_overlapping_exports_share_keys_and_identical_lines_both_stay(read):
-    header, line = "Date,Description,Amount EUR\n", "2026-03-16,Café STRIPE,10.00\n"
-    early, _ = read(header + "2026-03-15,Café STRIPE,10.00\n" + line + line)
+    header, line = "Date,Description,Amount EUR\n", "2026-03-16,Café STRIPE,+10.00\n"
+    early, _ = read(header + "2026-03-15,Café STRIPE,+10.00\n" + line + line)
     late, _ = read((header + line + line).encode("cp1252"))
     assert [row.key for row in early[1:]] == [row.key for row in late]
     assert early[0].key != early[1].key
@@ -196,5 +196,5 @@ def test_two_columns_that_could_be_the_amount_are_left_to_a_person():
 
 
 def test_a_workbooks_numbers_are_never_ambiguous(read, workbook):
-    rows, _ = read(workbook([["Date", "Amount"], [date(2026, 1, 2), 1.234]]), currency="KWD")
-    assert (rows[0].day, rows[0].net) == (date(2026, 1, 2), 1234)
+    rows, _ = read(workbook([["Date", "Amount"], [date(2026, 1, 2), -1.234]]), currency="KWD")
+    assert (rows[0].day, rows[0].net) == (date(2026, 1, 2), -1234)

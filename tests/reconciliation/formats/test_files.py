@@ -5,12 +5,15 @@ import json
 import os
 import random
 import re
+import resource
 import subprocess
 import sys
 import zipfile
+from functools import partial
 from pathlib import Path
 
 import pytest
+import xlsxwriter
 from django.core.management import CommandError, call_command
 
 from reconciliation.formats import Format, Unreadable, limits, open_report
@@ -108,7 +111,7 @@ def test_the_files_of_a_zip_are_one_report_and_a_fault_names_its_file(read, samp
     ("old", "new", "message"),
     [
         (",net,", ",nett,", "line 1: the header has no column 'net'"),
-        (",description,", ",net,", "line 1: 'net' names two columns"),
+        (",description,", ",net,", "line 2: 'net' names two columns, which hold"),
         ("Radar screening", "Radar, screening", "line 5: the row has 20 cells"),
         ("Order of", '"Order of', "line 2: a quote is misplaced"),
         ("2026-03-14 23:59:59", "2026-02-30", "line 3: '2026-02-30' is not a date"),
@@ -260,3 +263,60 @@ def test_a_json_member_of_another_type_is_named(read, sample, name, member, valu
 @pytest.mark.parametrize("zone", ["CET.", "\uff23\uff25\uff34"])
 def test_a_time_zone_may_be_typed_loosely(read, sample, zone):
     assert read(sample("adyen_settlement.csv", "CET", zone)) == read(sample("adyen_settlement.csv"))
+
+
+def shared_text_workbook():
+    file = io.BytesIO()
+    with xlsxwriter.Workbook(file, {"in_memory": True}) as book:
+        sheet, text = book.add_worksheet(), "x" * 32_000
+        for row in range(400):
+            sheet.write_row(row, 0, [text] * 100)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (shared_text_workbook, "characters of text"),
+        (
+            lambda: b"Date,Amount EUR\n2026-03-02,-1.00\n" + b'"ab\n",' * 15_000_000,
+            "line 3: the row spans many",
+        ),
+        (lambda: b'{"object": "list", "data": [' + b"[]," * 10_500_000 + b"[]]}", "3,000,000 values"),
+    ],
+    ids=["workbook", "csv", "json"],
+)
+def test_a_file_that_would_swell_in_memory_is_refused_within_a_gigabyte(tmp_path, content, cause):
+    (file := tmp_path / "file").write_bytes(content())
+    command = [Path(sys.executable).with_name("cuadre"), "inspect_report", file]
+    limit = partial(resource.setrlimit, resource.RLIMIT_AS, (1024**3, 1024**3))
+    ended = subprocess.run(command, env={}, capture_output=True, text=True, preexec_fn=limit)
+    assert (ended.returncode, cause in ended.stderr, "Traceback" in ended.stderr) == (1, True, False)
+
+
+def test_a_workbook_with_one_long_note_among_many_cells_is_read(read, workbook, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_WORKBOOK_SHARED_CHARS", 2000)
+    rows = [["Date", "Amount EUR", "Memo"], ["2026-03-02", -1, "x" * 900], *[["2026-03-03", -2, "Fee"]] * 20]
+    assert len(read(workbook(rows))[0]) == 21
+
+
+@pytest.mark.parametrize("name", ["stripe_itemized.csv", "adyen_settlement.csv", "camt053.xml", "bank.csv"])
+def test_a_date_in_the_future_is_refused_with_its_line(read, sample, name):
+    with pytest.raises(Unreadable, match=r"line \d+: '2062-03-\d\d' is a date in the future"):
+        read(sample(name, "2026-03-1", "2062-03-1"))
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "When,Sum\n2026-03-02,-5.00\n",
+        "Date,Amount\n2026-03-02,-5.00\n",
+        "Date,Amount EUR\n01/02/2026,-5.00\n",
+        "Date,Amount EUR\n13/02/2026,-5.00\n02/13/2026,-5.00\n",
+        "Date,Amount EUR\n2026-03-02,-5.000\n",
+    ],
+)
+def test_a_refusal_names_no_command_line_flag(read, content):
+    with pytest.raises(Unreadable) as raised:
+        read(content)
+    assert "--" not in str(raised.value)

@@ -6,7 +6,8 @@ from reconciliation.formats import Unreadable
 
 
 def statement(*lines):
-    return "Date;Amount\n" + "".join(f"{line}\n" for line in lines)
+    """It ends with a debit, which shows that its amounts are signed."""
+    return "Date;Amount\n" + "".join(f"{line}\n" for line in (*lines, "2026-03-31;-1"))
 
 
 @pytest.mark.parametrize(
@@ -43,7 +44,7 @@ def test_anything_else_is_refused_with_its_line(read, written):
 def test_a_decimal_mark_is_taken_from_a_later_row_or_asked_for(read):
     assert read(statement("2026-03-15;1.200", "2026-03-16;0,50"), currency="EUR")[0][0].net == 120000
     alone = statement("2026-03-15;1.200")
-    with pytest.raises(Unreadable, match=r"line 2: '1\.200'.*--decimal-mark"):
+    with pytest.raises(Unreadable, match=r"line 2: '1\.200'.*a point or a comma"):
         read(alone, currency="EUR")
     assert read(alone, currency="EUR", decimal_mark=".")[0][0].net == 120
 
@@ -51,8 +52,8 @@ def test_a_decimal_mark_is_taken_from_a_later_row_or_asked_for(read):
 def test_a_date_order_is_taken_from_the_last_of_many_rows_or_asked_for(read):
     unclear = ["01/02/2026;1.00"] * 3000
     rows, _ = read(statement(*unclear, "01/13/2026;1.00"), currency="EUR")
-    assert (len(rows), rows[0].day) == (3001, date(2026, 1, 2))
-    with pytest.raises(Unreadable, match=r"line 2: '01/02/2026'.*--date-order"):
+    assert (len(rows), rows[0].day) == (3002, date(2026, 1, 2))
+    with pytest.raises(Unreadable, match=r"line 2: '01/02/2026'.*dmy or mdy"):
         read(statement(*unclear), currency="EUR")
     assert read(statement(*unclear), currency="EUR", date_order="dmy")[0][0].day == date(2026, 2, 1)
 

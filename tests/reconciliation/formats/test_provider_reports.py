@@ -4,7 +4,7 @@ from datetime import UTC, date, datetime
 
 import pytest
 
-from reconciliation.formats import Kind, Unreadable
+from reconciliation.formats import Kind, Mapping, Unreadable
 
 AUTHORIZE, CAPTURE, REFUND = (f"cuadre-1a2b3c4d-op_{letter:0>27}" for letter in "acf")
 PAYPAL = ["paypal_stl.csv", "paypal_activity.csv", "paypal_api.json"]
@@ -34,14 +34,16 @@ def test_a_refund_made_in_the_dashboard_only_inherits_a_tag(read, sample):
 def test_a_row_that_contradicts_itself_keeps_its_net_and_fails_a_check(read, sample):
     rows, controls = read(sample("stripe_itemized.csv", "1238.80", "1238.00"))
     assert money(rows[0]) == (Kind.CAPTURE, "GBP", 124000, 200, 123800)
-    assert controls.failed_checks == ["line 2 (txn_1): the net is 1238.00 GBP, but adds up to 1238.80 GBP"]
+    assert controls.failed_checks == [
+        "line 2: the net of txn_1 is 1238.00 GBP, but adds up to 1238.80 GBP, so the row is left out"
+    ]
 
 
 def test_a_time_without_its_zone_is_only_a_day_until_the_zone_is_given(read, sample):
     local = sample("stripe_itemized.csv", "created_utc", "created")
     rows, controls = read(local)
     assert (rows[0].day, rows[0].time) == (date(2026, 3, 2), None)
-    assert "--time-zone" in controls.warnings[0]
+    assert "names no time zone" in controls.warnings[0]
     assert read(local, time_zone="Europe/Madrid")[0][0].time == datetime(2026, 3, 2, 8, 15, tzinfo=UTC)
 
 
@@ -202,3 +204,113 @@ def test_a_german_activity_download_is_day_first_with_decimal_commas(read):
         (date(2026, 3, 2), Kind.CAPTURE, 119700),
         (date(2026, 3, 3), Kind.REFUND, -500),
     ]
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new"),
+    [
+        ("stripe_api.jsonl", '"net": 3880', '"net": 880'),
+        ("adyen_settlement.csv", "1247.5", "247.5"),
+        ("paypal_activity.csv", "-964", "-64"),
+    ],
+)
+def test_every_report_marks_a_row_whose_gross_less_fee_is_not_its_net(read, sample, name, old, new):
+    assert not any(row.contradiction for row in read(sample(name))[0])
+    assert sum(bool(row.contradiction) for row in read(sample(name, old, new))[0]) == 1
+
+
+def test_an_optional_adyen_column_may_explain_the_net(read, sample):
+    header, sale, refund = sample("adyen_settlement.csv").splitlines()[:3]
+    sale = sale.replace("1247.5", "1240.5")
+    rows, _ = read(f"{header},DCC Markup (NC)\n{sale},7.00\n{refund},\n")
+    assert [row.contradiction for row in rows] == ["", ""]
+
+
+def test_a_column_may_come_twice_if_both_agree(read, sample):
+    text = sample("adyen_accounting.csv")
+    twice = "".join(f"{line},{line.split(',')[11]}\n" for line in text.splitlines())
+    assert read(twice) == read(text)
+    with pytest.raises(
+        Unreadable, match="line 3: 'Settlement Currency' names two columns, which hold 'EUR' and 'USD'"
+    ):
+        read(twice.replace(",EUR\n", ",USD\n"))
+
+
+@pytest.mark.parametrize(("old", "new"), [("CR,0,", "CR,0.00,"), ("CR,81600", "CR,816.00")])
+def test_a_settlement_reports_footer_may_have_decimals(read, sample, old, new):
+    assert read(sample("paypal_stl.csv", old, new)) == read(sample("paypal_stl.csv"))
+
+
+STRIPE_CATEGORIES = """
+advance advance_funding anticipation_repayment charge charge_failure climate_order_purchase climate_order_refund
+connect_collection_transfer connect_reserved_funds contribution currency_conversion dispute dispute_reversal fee
+fee_credit_funding financing_paydown financing_paydown_reversal financing_payout financing_payout_reversal
+issuing_authorization_hold issuing_authorization_release issuing_disbursement issuing_dispute
+issuing_dispute_fraud_liability_debit issuing_dispute_provisional_credit
+issuing_dispute_provisional_credit_reversal issuing_transaction network_cost other_adjustment
+partial_capture_reversal payment_network_reserve_hold payment_network_reserve_release payout
+payout_minimum_balance_hold payout_minimum_balance_release payout_reversal platform_earning
+platform_earning_refund refund refund_failure revenue_share reward risk_reserved_funds
+stripe_balance_payment_debit stripe_balance_payment_debit_reversal tax tax_fund tax_withholding topup
+topup_reversal transfer transfer_reversal unreconciled_customer_funds
+"""
+STRIPE_TYPES = """
+adjustment application_fee application_fee_refund inbound_transfer inbound_transfer_reversal obligation_outbound
+obligation_reversal_inbound payment payment_failure_refund payment_refund payment_reversal payment_unreconciled
+payout_cancel payout_failure reserve_hold reserve_release reserve_transaction reserved_funds stripe_fee
+stripe_fx_fee tax_fee transfer_cancel transfer_failure transfer_refund
+"""
+ADYEN_TYPES = """
+AuthorisationSchemeFee Balancetransfer BankInstructionReturned Chargeback ChargebackReversed DepositCorrection
+EpaPaid Fee InternalCompanyPayout InvoiceDeduction ManualCorrected MatchedStatement MerchantPayout MiscCosts
+PaidOut PaidOutReversed PaymentCost Refunded RefundedReversed ReserveAdjustment SecondChargeback SettleCost Settled
+"""
+PAYPAL_CODES = [f"T{group:02}00" for group in (*range(24), 30, 50, 97, 98, 99)] + [
+    f"T11{n:02}" for n in range(20)
+]
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "words"),
+    [
+        (
+            "balance_transaction_id,created_utc,currency,gross,net,reporting_category",
+            "txn_1,2026-03-02 09:15:00,eur,{sign}1,{sign}1,{word}",
+            (STRIPE_CATEGORIES + STRIPE_TYPES).split(),
+        ),
+        (
+            "Psp Reference,Modification Reference,Creation Date,Type,Net Currency,Net Debit (NC),Net Credit (NC)",
+            ",,2026-03-02,{word},EUR,,{sign}1",
+            ADYEN_TYPES.split(),
+        ),
+        (
+            "Date,TimeZone,Type,Transaction Event Code,Currency,Gross,Net,Transaction ID",
+            "2026-03-02,UTC,Any,{word},EUR,{sign}1,{sign}1,A1",
+            PAYPAL_CODES,
+        ),
+    ],
+    ids=["stripe", "adyen", "paypal"],
+)
+def test_every_documented_category_and_event_code_has_a_kind(read, header, row, words):
+    rows, _ = read("\n".join([header, *(row.format(word=w, sign=sign) for w in words for sign in "+-")]))
+    assert len(rows) > len(words)
+    assert [words[(row.line - 2) // 2] for row in rows if row.kind is Kind.UNKNOWN] == []
+
+
+@pytest.mark.parametrize(
+    "export",
+    [
+        "id,Date,Amount,Currency\npo_1Abc,2026-03-02,-5.00,eur\n",
+        "Date,Amount,Currency,Charge\n2026-03-02,-5.00,eur,ch_1Abc\n",
+        "Company Account,Date,Amount,Currency\nAcme,2026-03-02,-5.00,EUR\n",
+        "Date,Transaction Event Code,Amount,Currency\n2026-03-02,T0400,-5.00,EUR\n",
+        "Day,Gross,Net\n2026-03-02,-5.00,-5.00\n",
+    ],
+)
+def test_a_providers_other_reports_are_never_read_as_a_bank_statement(read, export):
+    names = export.partition("\n")[0].split(",")
+    mapping = Mapping(date=names[names.index("Date") if "Date" in names else 0], amount=names[-2])
+    for options in ({}, {"mapping": mapping}):
+        with pytest.raises(Unreadable, match="is not one that Cuadre reads") as raised:
+            read(export, currency="EUR", **options)
+        assert not raised.value.option

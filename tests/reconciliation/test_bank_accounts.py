@@ -1,0 +1,99 @@
+"""A mapping belongs to one bank account, and what a file states comes before it."""
+
+import pytest
+from django.db import connection
+from django.db.migrations.executor import MigrationExecutor
+
+from reconciliation import banks, imports
+from reconciliation.formats import Mapping, Options
+from reconciliation.models import BankAccount, Import, ReportRow
+from tests.fixtures import books
+
+MAPPING = Mapping(date="Wann", amount="Wieviel", text=("Wozu",))
+IN_EUROS = Options(MAPPING, currency="EUR")
+
+
+def export(titles="", day="2026-03-20"):
+    return f"{titles}\nWann,Wieviel,Wozu\n{day},-3.50,Coffee\n"
+
+
+def stored():
+    rows = ReportRow.objects.order_by("id")
+    return [(row.scope.partition(":")[2], row.currency) for row in rows]
+
+
+def test_another_accounts_file_of_the_same_layout_is_asked_about_and_keeps_its_currency(stripe_world):
+    world, euros, dollars = stripe_world, "Konto 1000001\nWährung: EUR", "Konto 1000002\nWährung: USD"
+    books.take(world, export(euros), options=IN_EUROS)
+
+    file = books.refused(world, export(dollars))
+    assert file.needs == "mapping"
+    imports.run(imports.retry(file, options=IN_EUROS))
+    for titles in (euros, dollars):
+        books.take(world, export(titles, "2026-03-21"))
+
+    assert stored() == [("1000001", "EUR"), ("1000002", "USD")] * 2
+
+
+def test_a_file_that_names_only_another_currency_is_asked_for_its_account(stripe_world):
+    world = stripe_world
+    books.take(world, export("Currency: EUR"), options=IN_EUROS)
+
+    file = books.refused(world, export("Currency: USD"))
+    assert file.needs == "bank_account"
+    assert imports.run(imports.retry(file, bank_account="Dollars")).needs == "mapping"
+    imports.run(imports.retry(file, options=Options(MAPPING)))
+    for currency in ("EUR", "USD"):
+        books.take(world, export(f"Currency: {currency}", "2026-03-21"))
+
+    assert stored() == [("MAIN", "EUR"), ("DOLLARS", "USD")] * 2
+
+
+def test_dates_that_show_another_order_come_before_the_saved_one(stripe_world):
+    first = books.take(
+        stripe_world, export(day="02/03/2026"), options=Options(MAPPING, "dmy", currency="EUR")
+    )
+    second = books.take(stripe_world, export(day="03/21/2026"))
+    assert [str(file.first_day) for file in (first, second)] == ["2026-03-02", "2026-03-21"]
+
+
+def test_one_option_that_comes_with_a_file_keeps_the_saved_mapping(stripe_world):
+    books.take(stripe_world, export(), options=IN_EUROS)
+    books.take(stripe_world, export(day="02/03/2026"), options=Options(date_order="dmy"))
+    assert banks.saved_mappings(stripe_world.merchant.id) == {"MAIN": Options(MAPPING, "dmy", currency="EUR")}
+
+
+@pytest.mark.parametrize(("titles", "number"), [("", "MAIN"), ("Konto 1000001", "1000001")])
+def test_a_mapping_that_the_first_release_saved_reads_the_next_file(stripe_world, titles, number):
+    world = stripe_world
+    saved = {"mapping": {"date": "Wann", "amount": "Wieviel", "text": ["Wozu"]}, "currency": "EUR"}
+    first = [("reconciliation", "0001_initial")]
+    try:
+        then = MigrationExecutor(connection).migrate(first).apps
+        # That release saved a mapping under the name that was typed, and under the number in the file.
+        for name in {"MAIN", number}:
+            then.get_model("reconciliation", "BankAccount").objects.create(
+                merchant_id=world.merchant.id, number=name, options=saved
+            )
+        then.get_model("reconciliation", "Import").objects.create(
+            id="imp_old",
+            merchant_id=world.merchant.id,
+            account_id=world.account.id,
+            status="refused",
+            error="line 2: the file names no currency. Set it (--currency EUR).",
+            warnings=["only the day of each row is used; set --time-zone to keep times"],
+        )
+    finally:
+        executor = MigrationExecutor(connection)
+        executor.migrate(executor.loader.graph.leaf_nodes())
+
+    books.take(world, export(titles))
+
+    assert stored() == [(number, "EUR")]
+    assert BankAccount.objects.get(number=number).options == saved
+    old = Import.objects.get(id="imp_old")
+    assert (old.error, old.warnings, old.left_out) == (
+        "line 2: the file names no currency. Set it.",
+        ["only the day of each row is used"],
+        [],
+    )
