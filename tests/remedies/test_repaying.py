@@ -1,12 +1,17 @@
 """After a refund fails, the buyer is repaid that amount once, whoever sends it."""
 
+from importlib import import_module
+
 import pytest
+from django.db import connection
 from playwright.sync_api import expect
 
 from core import approvals, steps
+from core.cases import close_cases
 from core.models import Case
 from core.operators import Stale
 from payments.providers.facts import About, Outcome
+from payments.rules import repayments
 from tests.fixtures.console import url
 from tests.fixtures.stripe import dashboard
 from tests.fixtures.world import captured, refunded
@@ -150,3 +155,26 @@ def test_a_refund_that_came_back_as_stray_money_is_repaid_from_the_stray_case_al
     desk.use("refund_stray", "stray_money")
     world.settle()
     assert world.cases() == []
+
+
+def test_the_upgrade_closes_repaid_cases_and_keeps_dismissed_ones_settled(stripe_world, staff, monkeypatch):
+    world = stripe_world
+    owed, repaid, dismissed = (fail(world, world.paid(amount=10000), 3000) for _ in range(3))
+    # The last release closed no case on a repayment, and noted a dismissal only on the case.
+    with monkeypatch.context() as patch:
+        patch.setattr(repayments, "close_repaid", lambda dossier: None)
+        repaid.refund(amount=3000)
+        world.settle()
+    close_cases([Case.objects.get(payment_id=dismissed.id).key], "Dismissed.", actor="ana")
+    Case.objects.update(
+        summary="A refund of 30.00 EUR failed after it had succeeded. The buyer is still owed it."
+    )
+
+    with connection.cursor() as cursor:
+        cursor.execute(import_module("payments.migrations.0006_repayments").UPDATE_CASES)
+    world.work()
+    case = Case.objects.get(resolved_at=None)
+    assert (case.payment_id, missing(case)) == (owed.id, ["Repay 30.00 EUR"])
+    assert "still owed" not in Case.objects.get(payment_id=repaid.id).summary
+    dismissed.refund(amount=100)
+    assert "is owed" not in staff("support").get(url("refund", dismissed.id)).text
