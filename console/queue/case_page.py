@@ -95,7 +95,10 @@ def _about_payment(row: Case) -> dict[str, Any]:
 
 
 def _history(row: Case) -> list[dict[str, Any]]:
-    said = [{"at": each.at, "who": each.author, "text": each.text} for each in row.comments.all()]
+    said = [
+        {"at": each.at, "who": each.author, "text": each.text, "comment_id": each.id}
+        for each in row.comments.all()
+    ]
     done = [
         {"at": entry.at, "who": entry.actor, "did": _deed(entry), "text": entry.reason}
         for entry in AuditEntry.objects.filter(subject=row.id)
@@ -114,6 +117,7 @@ def _deed(entry: AuditEntry) -> str:
         "approval.approved": "approved",
         "approval.rejected": "rejected",
         "approval.withdrawn": "withdrew",
+        "approval.cancel": "canceled the request for",
         "approval.stale": "could no longer approve",
     }
     return f"{verbs.get(entry.action, 'used')} “{detail.get('title', entry.action)}”"
