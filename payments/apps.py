@@ -8,11 +8,12 @@ class PaymentsConfig(AppConfig):
         from core import approvals
         from core.models import Lane
         from core.outbox import handlers, lanes
-        from payments import accounts, calls, remedies
+        from payments import accounts, calls, outages, remedies
         from payments.events import deliver, mail, publish
         from payments.recovery import state as recovery
 
         handlers.register(calls.Send(), calls.LookUp(), calls.Watch(), deliver.Deliver(), mail.Mail())
+        handlers.register(outages.ListUnanswered())
         handlers.LIMITS[Lane.CALLS] = accounts.call_limits
         handlers.LIMITS[Lane.EFFECTS] = publish.effect_limits
         approvals.GATES.append(recovery.refuse_operators_while_recovering)

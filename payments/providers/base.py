@@ -83,8 +83,6 @@ class Request(NamedTuple):
     # `return_url`. Authenticate: `details`, which is empty when an APPROVED fact caused it. Refund: `reason`.
     given: Mapping[str, Any]
     created_at: datetime
-    # Which body to send. An operation that an older release made keeps that release's.
-    revision: int = 2
     # The provider's ids, each empty until it is known.
     reference: str = ""
     attempt_reference: str = ""
@@ -100,6 +98,8 @@ class Request(NamedTuple):
     payment_id: str = ""
     order: str = ""
     asked_as: str = ""
+    # Which body to send. An operation that an older release made keeps that release's.
+    revision: int = 2
 
 
 class Trace(NamedTuple):

@@ -18,7 +18,10 @@ from payments.rules.settle import settling
 NOW = datetime(2026, 3, 2, tzinfo=UTC)
 DAY = timedelta(days=1)
 CAPABILITIES = Capabilities(
-    methods={"card": Method(delayed_capture=True, partial_capture=True)},
+    methods={
+        "card": Method(delayed_capture=True, partial_capture=True),
+        "ideal": Method(delayed_capture=False, partial_capture=False),
+    },
     look_up=False,
     key_retention=dict.fromkeys(About, DAY),
     result_deadline=dict.fromkeys(About, DAY),
@@ -42,7 +45,7 @@ def sent(*, automatic=False, capabilities=CAPABILITIES):
         created_at=NOW,
     )
     dossier = Dossier(payment, [], NOW, lambda _: Provider("any", capabilities))
-    given = {"payment_method_type": "card"}
+    given = {"payment_method_type": "ideal" if automatic else "card"}
     attempt = dossier.add(Kind.AUTHORIZE, Origin.API, None, account_id="acct_1", given=given)
     payment.attempt_id = attempt.id
     schedule.begin(dossier, attempt, DAY, DAY)

@@ -109,8 +109,8 @@ def test_a_token_that_lacks_a_permission_is_soon_replaced(server, monkeypatch):
     monkeypatch.setattr(client, "DENIED_TOKEN_SECONDS", 0)
     server.replies[PATHS[About.AUTHORIZE]] = (403, {"name": "NOT_AUTHORIZED"})
     for _ in range(2):
-        with pytest.raises(NotRun, match="403"):
-            ask(adapter.send, server.account, request(About.AUTHORIZE))
+        [refusal] = ask(adapter.send, server.account, request(About.AUTHORIZE))
+        assert (refusal.outcome, refusal.only_this_try) == ("failed", True)
     assert server.asked == ["/v1/oauth2/token", PATHS[About.AUTHORIZE]] * 2
 
 

@@ -35,7 +35,8 @@ def test_a_card_pays_up_to_twelve_digits(stripe_world):
     ],
 )
 def test_a_refusal_is_put_in_our_words(about, theirs, ours):
-    [fact] = send(about, 400, {"error": {"type": "invalid_request_error", "code": theirs}})
+    error = {"error": {"type": "invalid_request_error", "code": theirs}}
+    [fact] = send(about, 400, error, {"Idempotent-Replayed": "true"})
     assert (fact.outcome, fact.code, fact.detail) == ("failed", ours, theirs)
 
 

@@ -20,7 +20,7 @@ from payments.models import Effect, Operation
 from payments.providers.facts import About, Fact, Outcome
 from payments.rules.dossier import Source
 from tests.fixtures import books
-from tests.fixtures.cases import short_capture, strangers_charge
+from tests.fixtures.cases import captured_beside_stray_money, short_capture, strangers_charge
 from tests.fixtures.console import confirm, make_user, submit, text_of, url
 from tests.fixtures.stripe import dashboard
 from tests.fixtures.world import at_once, captured
@@ -93,22 +93,25 @@ def test_shipping_warns_of_a_refund_that_is_on_its_way(stripe, desk):
     assert desk.preview("ship").warnings == ["The order ships 72.00 EUR short of its price."]
 
 
+def paid_twice(world, desk):
+    order = world.authorized()
+
+    def link_another_charge():
+        strangers_charge(world)
+        desk.use_approved("link", payment=order.id, **PROOF)
+
+    captured_beside_stray_money(world, order, link_another_charge)
+    return order
+
+
 def test_refunding_stray_money_says_that_the_held_order_then_ships(stripe, desk):
-    order = stripe.authorized()
-    strangers_charge(stripe)
-    desk.use_approved("link", payment=order.id, **PROOF)
-    order.capture()
-    stripe.settle()
+    paid_twice(stripe, desk)
     case = Case.objects.get(key__startswith="stray:")
     assert "ship" in remedies.plan(case.id, "refund_stray", {}).preview.will[-1]
 
 
 def test_a_held_order_does_not_ship_by_itself_once_its_own_refund_is_on_its_way(stripe, desk):
-    order = stripe.authorized()
-    strangers_charge(stripe)
-    desk.use_approved("link", payment=order.id, **PROOF)
-    order.capture()
-    stripe.settle()
+    order = paid_twice(stripe, desk)
     case = Case.objects.get(key__startswith="stray:")
     seen = remedies.plan(case.id, "refund_stray", {}).digest
     remedies.run(case.id, "refund_stray", {}, operator=desk.ana, reason="Paid twice.", seen=seen)
@@ -123,11 +126,7 @@ def test_a_held_order_does_not_ship_by_itself_once_its_own_refund_is_on_its_way(
 
 
 def test_a_held_order_that_was_refunded_does_not_ship_because_the_refund_comes_back(stripe, desk):
-    order = stripe.authorized()
-    strangers_charge(stripe)
-    desk.use_approved("link", payment=order.id, **PROOF)
-    order.capture()
-    stripe.settle()
+    order = paid_twice(stripe, desk)
     refund = order.refund()["id"]
     stripe.settle()
     desk.use("refund_stray")
@@ -141,11 +140,7 @@ def test_a_held_order_that_was_refunded_does_not_ship_because_the_refund_comes_b
 
 
 def test_a_held_order_does_not_ship_because_its_refund_from_the_dashboard_fails(stripe, desk):
-    order = stripe.authorized()
-    strangers_charge(stripe)
-    desk.use_approved("link", payment=order.id, **PROOF)
-    order.capture()
-    stripe.settle()
+    order = paid_twice(stripe, desk)
     case = Case.objects.get(key__startswith="stray:")
     seen = remedies.plan(case.id, "refund_stray", {}).digest
     remedies.run(case.id, "refund_stray", {}, operator=desk.ana, reason="Paid twice.", seen=seen)

@@ -4,6 +4,7 @@ import pytest
 
 from core.models import Case
 from tests.fixtures import books
+from tests.fixtures.cases import charged_in_one_call
 from tests.fixtures.world import captured, refunded
 from tests.remedies.test_ways_out import PROOF, lose_for_good
 
@@ -13,7 +14,7 @@ def settle(desk, reference):
 
 
 def charge_settled_with_a_slip(world, desk):
-    order, lost = lose_for_good(world, "authorize", lambda: world.create(capture="automatic"))
+    order, lost = lose_for_good(world, "authorize", lambda: charged_in_one_call(world))
     reference = order.reference
     settle(desk, reference[:-1])
     return order, reference, lost

@@ -9,6 +9,7 @@ from payments import commands
 from payments.commands import Ask
 from payments.models import Origin
 from tests.fixtures.api import refusal
+from tests.fixtures.cases import charged_in_one_call
 from tests.fixtures.world import at_once, captured, refunded
 
 
@@ -101,7 +102,7 @@ def test_money_taken_after_a_cancel_during_the_challenge_is_stray(world):
 
 def test_an_automatic_capture_that_timed_out_and_was_canceled_is_not_resent(world):
     """B22, when it did charge."""
-    order = world.create("pm_sandbox_lost_response", capture="automatic")
+    order = charged_in_one_call(world, "pm_sandbox_lost_response")
     world.work()
     order.cancel()
     world.wait(seconds=3, steps=3)

@@ -11,6 +11,7 @@ from core.outbox import lanes, queue
 from core.outbox.handlers import HANDLERS
 from payments import accounts
 from tests.fixtures.api import refusal
+from tests.fixtures.cases import charged_in_one_call
 from tests.fixtures.world import at_once, captured, refunded
 
 
@@ -30,7 +31,7 @@ def test_a_lost_response_is_unknown_and_then_succeeds_with_one_charge(world):
 
 def test_with_response_and_webhook_both_lost_a_resend_finds_out(world):
     """A4."""
-    order = world.create("pm_sandbox_silent", capture="automatic")
+    order = charged_in_one_call(world, "pm_sandbox_silent")
     world.settle()
     assert order.operations() == ["authorize:unknown"]
 

@@ -2,6 +2,7 @@
 
 from payments.models import Payment
 from tests.fixtures.api import refusal
+from tests.fixtures.cases import charged_in_one_call
 from tests.fixtures.world import at_once, captured, refunded
 
 
@@ -27,7 +28,7 @@ def test_an_order_is_authorized_captured_booked_and_shipped_once(world):
     assert world.cases() == []
 
 
-def test_automatic_capture_takes_one_call_and_tells_the_shop_once(world):
+def test_automatic_capture_needs_no_second_request_and_tells_the_shop_once(world):
     order = world.create(capture="automatic")
     world.settle()
 
@@ -35,7 +36,8 @@ def test_automatic_capture_takes_one_call_and_tells_the_shop_once(world):
     assert order.operations() == ["authorize:succeeded", "capture:succeeded"]
     assert order.journals() == [captured(7200)]
     assert order.told() == ["payment.captured"]
-    assert (len(world.sandbox.requests("authorize")), world.sandbox.requests("capture")) == (1, [])
+    calls = [len(world.sandbox.requests(call)) for call in ("authorize", "capture")]
+    assert calls == [1, 1 if world.can.captures_unannounced else 0]
     assert world.cases() == []
 
 
@@ -176,7 +178,7 @@ def test_a_challenge_that_is_passed_authorizes(world):
 
 
 def test_the_browsers_return_settles_a_challenge_when_webhooks_are_lost(world):
-    order = world.create("pm_card_threeDSecure2Required", capture="automatic")
+    order = charged_in_one_call(world, "pm_card_threeDSecure2Required")
     world.work()
     order.answer_challenge()
     world.work()

@@ -9,6 +9,7 @@ from payments.apply import Evidence, apply
 from payments.providers.facts import About, Fact, Outcome
 from payments.rules.dossier import Source
 from tests.fixtures.api import refusal
+from tests.fixtures.cases import captured_beside_stray_money
 from tests.fixtures.stripe import dashboard, variant
 from tests.fixtures.world import captured, refunded
 from webhooks.models import Receipt
@@ -176,7 +177,7 @@ def test_a_second_hold_is_canceled(world):
     assert (order.status, order.told(), world.cases()) == ("authorized", ["payment.authorized"], [])
 
 
-def test_while_two_charges_exist_nothing_ships(world):
+def test_a_hold_is_not_captured_while_an_earlier_attempt_holds_the_buyers_money(world):
     order = world.create("pm_card_visa_chargeDeclined")
     world.settle()
     first = order.reference
@@ -184,8 +185,16 @@ def test_while_two_charges_exist_nothing_ships(world):
     world.settle()
     world.sandbox.force_capture(first)
     world.settle()
-    order.capture()
+    assert (order.ask("capture").status_code, order["allowed_actions"]) == (409, ["cancel"])
+
+
+def test_while_two_charges_exist_nothing_ships(world):
+    order = world.create("pm_card_visa_chargeDeclined")
     world.settle()
+    first = order.reference
+    order.attempt("pm_card_visa")
+    world.settle()
+    captured_beside_stray_money(world, order, lambda: (world.sandbox.force_capture(first), world.settle()))
     assert (order.status, order.shipments, world.payable()["releasable"]) == ("captured", 0, 0)
 
     dashboard(world, "refunds", payment_intent=first)

@@ -9,6 +9,7 @@ from django.db import connection
 
 from core.models import Lane
 from payments.models import Effect
+from tests.fixtures.cases import charged_in_one_call
 from tests.fixtures.stripe import dashboard
 from tests.fixtures.world import at_once, captured, refunded
 from webhooks.models import Receipt
@@ -17,7 +18,7 @@ from webhooks.models import Receipt
 def test_a_webhook_that_beats_the_response_makes_one_transition_and_one_journal(world):
     """A5."""
     world.sandbox.add_fault("slow", "authorize", seconds=0.5)
-    order = world.create(capture="automatic")
+    order = charged_in_one_call(world)
 
     def overtake():
         while not (deliveries := world.webhooks()):
@@ -87,7 +88,7 @@ def test_noisy_webhooks_ship_once(world):
 
 def test_one_event_fifty_times_at_once_is_one_receipt_and_one_effect(world):
     """B5."""
-    order = world.create("pm_sandbox_lost_response", capture="automatic")
+    order = charged_in_one_call(world, "pm_sandbox_lost_response")
     world.work()
     delivery = world.webhooks()[-1]
     answers = at_once(*[lambda: world.post_webhook(delivery)] * 50)
@@ -144,7 +145,7 @@ def test_the_first_cards_failure_fails_only_its_own_attempt(world, failure_comes
 
 def test_a_receipt_that_cannot_be_stored_is_refused_so_that_it_comes_again(world):
     """A14."""
-    order = world.create("pm_sandbox_lost_response", capture="automatic")
+    order = charged_in_one_call(world, "pm_sandbox_lost_response")
     world.work()
     delivery = world.webhooks()[-1]
     connection.cursor().execute("SET default_transaction_read_only = on")

@@ -38,6 +38,7 @@ CAPABILITIES = Capabilities(
     # The shortest of the card networks' holds. A response names the real one, and a webhook does not.
     hold=timedelta(days=4, hours=18),
     declines_linger=True,
+    replays_errors=True,
     # A charge's balance transaction can follow it by an hour. Stripe sets no limit to a window.
     activity=Activity(lag=timedelta(hours=1), longest_window=timedelta(days=31)),
     history=timedelta(days=30),
@@ -83,6 +84,9 @@ class StripeAdapter(Adapter):
 
     async def send(self, line: Line, account: Account, request: Request) -> Sequence[Fact]:
         return await calls.SENDERS[request.about](line, account, request)
+
+    async def prepare(self, line: Line, account: Account, request: Request) -> str:
+        return await calls.prepare(line, account, request)
 
     async def look_up(self, line: Line, account: Account, request: Request) -> Sequence[Fact]:
         return await calls.look_up(line, account, request)
