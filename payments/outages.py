@@ -11,8 +11,7 @@ from core.cases import CaseDraft, Reason
 from core.models import Lane, ProviderAccount
 from core.outbox.handlers import Call, Handler
 from core.outbox.queue import Claimed, NewJob
-from payments.models import Operation
-from payments.models.outage import Outage
+from payments.models import Operation, Outage
 
 # A call that works this long after the last failure ends an outage. Time alone does not: a quiet shop may
 # make its next call an hour later, into the same outage.

@@ -1,5 +1,6 @@
 from payments.models.events import Effect, Endpoint, Event, EventType, OldEndpointSecret
 from payments.models.operation import Kind, Operation, Origin
+from payments.models.outage import Outage
 from payments.models.payment import Payment
 from payments.models.recovery import HighWaterMark, Recovery
 
@@ -13,6 +14,7 @@ __all__ = [
     "OldEndpointSecret",
     "Operation",
     "Origin",
+    "Outage",
     "Payment",
     "Recovery",
 ]

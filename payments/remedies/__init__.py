@@ -40,5 +40,4 @@ def register() -> None:
         effects.Resend(),
         effects.DismissEffect(),
     )
-    handlers.register(outages.ListUnanswered())
     SOURCES.extend([steps_of_payment, unanswered.steps_of_unanswered])

@@ -18,7 +18,7 @@ from payments.providers.facts import About, Fact, Outcome
 from payments.providers.stripe.webhooks import READERS
 from payments.rules.dossier import Source
 from tests.fixtures.api import refusal
-from tests.fixtures.cases import failing_mail, short_capture, strangers_charge
+from tests.fixtures.cases import charged_in_one_call, failing_mail, short_capture, strangers_charge
 from tests.fixtures.stripe import variant
 from tests.fixtures.world import captured, refunded
 from webhooks.models import Receipt
@@ -156,7 +156,7 @@ def lose_for_good(world, call, ask):
 
 
 def test_an_unknown_charge_that_is_settled_as_paid_ships_once(world, desk):
-    order, lost = lose_for_good(world, "authorize", lambda: world.create(capture="automatic"))
+    order, lost = lose_for_good(world, "authorize", lambda: charged_in_one_call(world))
     assert "dismiss" not in " ".join(desk.offered())
     with pytest.raises(Refused, match="Give the provider's reference"):
         desk.preview("settle_unknown", outcome="succeeded", **PROOF)

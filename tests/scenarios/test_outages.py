@@ -4,8 +4,7 @@ import pytest
 
 from core.models import Case
 from core.outbox import lanes
-from payments.models import Operation
-from payments.models.outage import Outage
+from payments.models import Operation, Outage
 from tests.fixtures.world import captured, refunded
 
 
