@@ -89,7 +89,7 @@ def _announce(dossier: Dossier, *, frozen: bool) -> None:
     touched = "withheld" in capture.notes and (
         _was_given_up(dossier, capture)
         or money.refundable(dossier) < payment.captured_amount
-        or money.disputed(dossier, payment.attempt_id, "open")
+        or money.disputed(dossier, payment.attempt_id, "open", with_inquiries=True)
     )
     in_doubt = short or frozen or touched or payment.reversed_amount
     # What a lost dispute took cannot be refunded, so such a payment never closes.
