@@ -8,18 +8,13 @@ import pytest
 
 from payments import accounts
 from payments.providers.adyen import adapter
+from tests.fixtures.adyen import altered
 from tests.fixtures.world import captured, refunded
 
 
 @pytest.fixture
 def world(make_world):
     return make_world("adyen")
-
-
-def altered(world, delivery, **changes):
-    body = delivery.json()
-    body["notificationItems"][0]["NotificationRequestItem"].update(changes)
-    return world.sandbox.sign_webhook(body)
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ from core.models import Lane
 from payments import accounts
 from payments.providers.transport import Line
 from reconciliation.formats import open_report
+from tests.fixtures.adyen import altered
 from tests.fixtures.api import refusal
 from tests.fixtures.world import captured, refunded
 from tests.specs import load_spec
@@ -41,12 +42,6 @@ NATIVE = {
 @pytest.fixture
 def world(make_world):
     return make_world("adyen")
-
-
-def altered(world, delivery, **changes):
-    body = delivery.json()
-    body["notificationItems"][0]["NotificationRequestItem"].update(changes)
-    return world.sandbox.sign_webhook(body)
 
 
 def states(world):

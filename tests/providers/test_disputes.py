@@ -74,10 +74,10 @@ def test_a_loss_that_paypal_also_shows_as_a_reversal_is_counted_once(make_world,
     world.sandbox.close_dispute(order.reference, won=False)
     world.deliver(arrival(world.webhooks()))
     assert (order["reversed_amount"], refundable(order)) == (2500, 4700)
-    refund_all(world, order)
-    assert world.at_provider() == (1, 7200, 4700)
     books.pay_out(world)
     assert books.unsettled(world) == (0, 0)
+    refund_all(world, order)
+    assert world.at_provider() == (1, 7200, 4700)
 
 
 @pytest.mark.parametrize(

@@ -83,10 +83,12 @@ class AdyenAccount(Account):
         self.webhooks.emit(Event(name, event, to_json(body), reference), payment)
 
     def notify_of(self, event: str, payment: Payment, change: Modification, reason: str = "") -> None:
-        self.notify(event, payment, _about(change, payment.id, reason))
+        self.notify(event, payment, item_about(change, payment.id, reason))
 
     def refuse(self, event: str, payment_id: str, change: Modification, reason: str) -> None:
-        self.notify(event, self.payments.get(payment_id), _about(change, payment_id, reason), success=False)
+        self.notify(
+            event, self.payments.get(payment_id), item_about(change, payment_id, reason), success=False
+        )
 
     def _payment_in(self, state: str, reference: str) -> Payment:
         payment = self.payments[reference]
@@ -306,52 +308,10 @@ class AdyenAccount(Account):
             self._new_refund(payment, change).state = "succeeded"
             self.batches.book("Refunded", payment, change, self.clock.now())
         details = {"additionalData": {"modification.action": action}}
-        self.notify("CANCEL_OR_REFUND", payment, _about(change, payment.id, "") | details)
-
-    # Disputes
-
-    def _notify_of_dispute(self, event: str, payment: Payment, status: str, reason: str = "") -> None:
-        assert payment.chargeback
-        details = {"additionalData": {"disputeStatus": status}}
-        self.notify(event, payment, _about(payment.chargeback, payment.id, reason) | details)
-
-    def _charge_back(self, reference: str, amount: int | None, status: str) -> str:
-        payment = self._payment_in("captured", reference)
-        if payment.dispute in ("open", "lost"):
-            raise ValueError(f"{reference} already has a dispute that is {payment.dispute}.")
-        chargeback = payment.modification(payment.captured if amount is None else amount)
-        payment.dispute, payment.chargeback, payment.charged_back = "open", chargeback, chargeback.amount
-        self.batches.book("Chargeback", payment, chargeback, self.clock.now())
-        for event, its_status in (("NOTIFICATION_OF_CHARGEBACK", "Undefended"), ("CHARGEBACK", status)):
-            self._notify_of_dispute(event, payment, its_status, "Other Fraud-Card Absent Environment")
-        return chargeback.id
-
-    def open_dispute(self, reference: str, amount: int | None) -> str:
-        return self._charge_back(reference, amount, "Undefended")
-
-    @control
-    def lose_chargeback(self, reference: str, amount: int | None = None) -> None:
-        """A chargeback that cannot be defended. It is lost as it comes, and no later event says so."""
-        self._charge_back(reference, amount, "Lost")
-        self.payments[reference].dispute = "lost"
-
-    def close_dispute(self, reference: str, won: bool) -> None:
-        payment = self.payments[reference]
-        if payment.dispute != "open" or not payment.chargeback:
-            raise ValueError(f"{reference} has no open dispute.")
-        payment.dispute = "won" if won else "lost"
-        events = {"DISPUTE_DEFENSE_PERIOD_ENDED": "Lost"}
-        if won:
-            events, payment.charged_back = (
-                {"CHARGEBACK_REVERSED": "Pending", "ISSUER_RESPONSE_TIMEFRAME_EXPIRED": "Won"},
-                0,
-            )
-            self.batches.book("ChargebackReversed", payment, payment.chargeback, self.clock.now())
-        for event, status in events.items():
-            self._notify_of_dispute(event, payment, status)
+        self.notify("CANCEL_OR_REFUND", payment, item_about(change, payment.id, "") | details)
 
 
-def _about(change: Modification, payment_id: str, reason: str) -> Json:
+def item_about(change: Modification, payment_id: str, reason: str) -> Json:
     return {
         "amount": {"currency": change.currency, "value": change.amount},
         "merchantReference": change.reference,

@@ -4,12 +4,12 @@ import secrets
 from decimal import Decimal
 
 from sandbox.providers.account import Sandbox, control
-from sandbox.providers.adyen.account import AdyenAccount
 from sandbox.providers.adyen.batches import Entry
+from sandbox.providers.adyen.disputes import DisputedAccount
 from sandbox.providers.adyen.objects import DECIMALS, ISO_DECIMALS, Json
 
 
-class SettlingAccount(AdyenAccount):
+class SettlingAccount(DisputedAccount):
     def __init__(self, sandbox: Sandbox, live: bool) -> None:
         super().__init__(sandbox, live)
         # By the TX…XT token that the report and the bank share: the batch's number, and the payout's row.

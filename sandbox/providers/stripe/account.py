@@ -65,9 +65,6 @@ class StripeAccount(Account):
         self.search_lag_seconds = 0.0
         # By metadata key and value: each intent, with the time from which a search finds it.
         self.search_index: dict[tuple[str, str], list[tuple[float, Intent]]] = {}
-        # By the intent's id.
-        self._open_disputes: dict[str, Dispute] = {}
-        self._inquiries: dict[str, Dispute] = {}
         self._refunds_released_holds = False
 
     def now(self) -> int:
@@ -225,7 +222,7 @@ class StripeAccount(Account):
         intent = self.intents[reference]
         if intent.captured:
             raise ValueError(f"{reference} is already captured.")
-        amount = intent.amount if amount is None else _positive(amount)
+        amount = intent.amount if amount is None else positive(amount)
         if not intent.authorized:
             self._new_charge(intent)
         intent.authorized, intent.has_method = max(intent.amount, amount), True
@@ -256,8 +253,6 @@ class StripeAccount(Account):
     def _pay_back(self, refund: Refund) -> None:
         refund.state = "succeeded"
         refund.transaction_id = self.balance.book("refund", refund, -refund.amount, self.now()).id
-        if refund.intent.id in self._inquiries and not refund.intent.refundable:
-            self._close_inquiry(refund.intent)
         if refund.intent.story.refund_fails_later:
             self.clock.after(REFUND_FAILS_AFTER_SECONDS, self._bank_returned, refund)
 
@@ -286,58 +281,8 @@ class StripeAccount(Account):
         for kind in ("refund.updated", "refund.failed"):
             self.announce(kind, refund.json(), refund.intent)
 
-    # Disputes
 
-    def _new_dispute(self, reference: str, amount: int | None) -> Dispute:
-        intent = self._intent_in("succeeded", reference)
-        if intent.dispute in ("open", "lost"):
-            raise ValueError(f"{reference} already has a dispute that is {intent.dispute}.")
-        amount = intent.captured if amount is None else _positive(amount)
-        dispute = Dispute(id=new_id("du"), intent=intent, amount=amount, created=self.now())
-        self.disputes.add(dispute)
-        return dispute
-
-    @control
-    def open_inquiry(self, reference: str, amount: int | None = None) -> str:
-        """The issuer only asks. No money moves, and a full refund ends it."""
-        inquiry = self._inquiries[reference] = self._new_dispute(reference, amount)
-        inquiry.status = "warning_needs_response"
-        self.announce("charge.dispute.created", inquiry.json(), inquiry.intent)
-        return inquiry.id
-
-    def _close_inquiry(self, intent: Intent) -> None:
-        inquiry = self._inquiries.pop(intent.id)
-        inquiry.status = "warning_closed"
-        self.announce("charge.dispute.closed", inquiry.json(), intent)
-
-    def open_dispute(self, reference: str, amount: int | None) -> str:
-        inquiry = self._inquiries.pop(reference, None)
-        dispute = self._open_disputes[reference] = inquiry or self._new_dispute(reference, amount)
-        intent = dispute.intent
-        dispute.status, intent.dispute = "needs_response", "open"
-        dispute.transactions.append(self.balance.book("dispute", dispute, -dispute.amount, self.now()).json())
-        for happening in ("updated" if inquiry else "created", "funds_withdrawn"):
-            self.announce(f"charge.dispute.{happening}", dispute.json(), intent)
-        return dispute.id
-
-    def close_dispute(self, reference: str, won: bool) -> None:
-        intent = self.intents[reference]
-        if won and reference in self._inquiries:
-            self._close_inquiry(intent)
-            return
-        if not (dispute := self._open_disputes.pop(reference, None)):
-            raise ValueError(f"{reference} has no open dispute.")
-        dispute.status = "under_review"
-        self.announce("charge.dispute.updated", dispute.json(), intent)
-        dispute.status = intent.dispute = "won" if won else "lost"
-        if won:
-            returned = self.balance.book("dispute_reversal", dispute, dispute.amount, self.now())
-            dispute.transactions.append(returned.json())
-            self.announce("charge.dispute.funds_reinstated", dispute.json(), intent)
-        self.announce("charge.dispute.closed", dispute.json(), intent)
-
-
-def _positive(amount: int) -> int:
+def positive(amount: int) -> int:
     if not isinstance(amount, int) or amount < 1:
         raise ValueError(f"The amount must be a positive integer, not {amount!r}.")
     return amount

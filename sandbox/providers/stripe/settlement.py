@@ -5,14 +5,14 @@ from decimal import Decimal
 from iso4217 import Currency
 
 from sandbox.providers.account import control
-from sandbox.providers.stripe.account import StripeAccount
 from sandbox.providers.stripe.balance import Payout
+from sandbox.providers.stripe.disputes import DisputedAccount
 from sandbox.providers.stripe.objects import Json
 from sandbox.providers.stripe.params import CURRENCIES, decimals
 from sandbox.providers.stripe.report import itemized
 
 
-class SettlingAccount(StripeAccount):
+class SettlingAccount(DisputedAccount):
     @control
     def set_fees(self, percent: float, fixed: int, dispute: int | None = None) -> None:
         """`fixed` and `dispute` are in the smallest unit of the currency that the money settles in."""

@@ -1,0 +1,47 @@
+"""An Adyen account's chargebacks, and the webhook items that tell of them."""
+
+from sandbox.providers.account import control
+from sandbox.providers.adyen.account import AdyenAccount, item_about
+from sandbox.providers.adyen.objects import Payment
+
+
+class DisputedAccount(AdyenAccount):
+    def _notify_of_dispute(self, event: str, payment: Payment, status: str, reason: str = "") -> None:
+        assert payment.chargeback
+        details = {"additionalData": {"disputeStatus": status}}
+        self.notify(event, payment, item_about(payment.chargeback, payment.id, reason) | details)
+
+    def _charge_back(self, reference: str, amount: int | None, status: str) -> str:
+        payment = self._payment_in("captured", reference)
+        if payment.dispute in ("open", "lost"):
+            raise ValueError(f"{reference} already has a dispute that is {payment.dispute}.")
+        chargeback = payment.modification(payment.captured if amount is None else amount)
+        payment.dispute, payment.chargeback, payment.charged_back = "open", chargeback, chargeback.amount
+        self.batches.book("Chargeback", payment, chargeback, self.clock.now())
+        for event, its_status in (("NOTIFICATION_OF_CHARGEBACK", "Undefended"), ("CHARGEBACK", status)):
+            self._notify_of_dispute(event, payment, its_status, "Other Fraud-Card Absent Environment")
+        return chargeback.id
+
+    def open_dispute(self, reference: str, amount: int | None) -> str:
+        return self._charge_back(reference, amount, "Undefended")
+
+    @control
+    def lose_chargeback(self, reference: str, amount: int | None = None) -> None:
+        """A chargeback that cannot be defended. It is lost as it comes, and no later event says so."""
+        self._charge_back(reference, amount, "Lost")
+        self.payments[reference].dispute = "lost"
+
+    def close_dispute(self, reference: str, won: bool) -> None:
+        payment = self.payments[reference]
+        if payment.dispute != "open" or not payment.chargeback:
+            raise ValueError(f"{reference} has no open dispute.")
+        payment.dispute = "won" if won else "lost"
+        events = {"DISPUTE_DEFENSE_PERIOD_ENDED": "Lost"}
+        if won:
+            events, payment.charged_back = (
+                {"CHARGEBACK_REVERSED": "Pending", "ISSUER_RESPONSE_TIMEFRAME_EXPIRED": "Won"},
+                0,
+            )
+            self.batches.book("ChargebackReversed", payment, payment.chargeback, self.clock.now())
+        for event, status in events.items():
+            self._notify_of_dispute(event, payment, status)
