@@ -3,6 +3,7 @@
 from django.db import transaction
 
 from core import audit_log
+from core.changes import Settings
 from reconciliation.formats import Kind, Options, Unreadable
 from reconciliation.models import BankAccount, Import, ReportRow, StagedRow
 
@@ -14,22 +15,25 @@ def normal_number(written: str) -> str:
     return "".join(written.split()).upper()
 
 
+def settings_of(account: BankAccount) -> Settings:
+    options = dict(account.options)
+    columns = options.pop("mapping", None) or {}
+    return options | {f"{role}_column": name for role, name in columns.items()}
+
+
 @transaction.atomic
 def save_mapping(merchant_id: str, bank_account: str, options: Options, *, actor: str) -> BankAccount:
     """Remember how this account's statements are read. Its later files find this by themselves.
 
     `bank_account` is its number, or any name if its statements give none.
     """
-    saved, _ = BankAccount.objects.update_or_create(
-        merchant_id=merchant_id, number=normal_number(bank_account), defaults={"options": options.to_json()}
+    saved, _ = BankAccount.objects.select_for_update(no_key=True).get_or_create(
+        merchant_id=merchant_id, number=normal_number(bank_account)
     )
-    audit_log.record(
-        actor=actor,
-        action="bank_mapping.save",
-        subject=saved.number,
-        merchant_id=merchant_id,
-        **saved.options,
-    )
+    before, saved.options = settings_of(saved), options.to_json()
+    saved.save(update_fields=["options"])
+    about = {"subject": saved.number, "merchant_id": merchant_id}
+    audit_log.record_change(before, settings_of(saved), actor=actor, action="bank_mapping.save", **about)
     return saved
 
 

@@ -106,7 +106,7 @@ def forget_mapping(request: StaffRequest, bank_id: int) -> HttpResponse:
         messages.success(request, "Its next statement will be read afresh.")
         return redirect(back)
 
-    return Edit(bank, lambda row: row.options).carry_out(
+    return Edit(bank, banks.settings_of).carry_out(
         request,
         forms.Form(posted(request)),
         do,

@@ -8,7 +8,7 @@ from typing import Any
 
 from django.db.models import Q, QuerySet
 
-from core import db
+from core import changes, db
 from core.models import AuditEntry, ProviderAccount
 from core.money import EXPONENTS, format_money, to_major
 from ledger import seal
@@ -269,7 +269,8 @@ def _effect(entry: AuditEntry) -> str:
         return (
             f"State an opening balance of {format_money(entry.detail['amount'], entry.detail['currency'])}."
         )
-    return " ".join(entry.detail.get("will", ()))
+    changed = [f"{line}." for line in changes.in_words(entry.detail.get("changes", {}))]
+    return " ".join([*entry.detail.get("will", ()), *changed])
 
 
 def _in_pieces(rows: QuerySet[Any]) -> Iterator[Any]:

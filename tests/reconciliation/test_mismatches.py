@@ -376,7 +376,7 @@ def test_a_generated_month_reports_each_planted_fault_and_nothing_else(stripe_wo
         ("wrong_amount", orders[13].id),
     ]
     assert mismatches.high_risk().count() == 7
-    client = staff("operator")
+    client = staff("finance")
     for case in mismatches.open_cases():
         assert "Accept with a reason" in client.get(url("case", case.id)).text
         for remedy in remedies.offered(case):
