@@ -57,7 +57,8 @@ def refund(request: StaffRequest, payment_id: str) -> HttpResponse:
         return form
 
     form = make_form(posted(request))
-    context = _context(dossier, "refund") | {"payment": payment, "recent": recent, "owed": owed}
+    context = _context(dossier, "refund")
+    context.update(payment=payment, recent=recent, owed=owed)
 
     def do(given: dict[str, Any]) -> HttpResponse:
         agreed = any((each.id, each.amount) == (given.get("repeats"), given["amount"]) for each in recent)

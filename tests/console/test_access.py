@@ -109,7 +109,7 @@ def test_hostile_text_stays_text_on_every_page(make_world, staff):
         page.name: client.get(address(page, ids), {"q": HOSTILE, "actor": ""}) for page in every_page()
     }
     responses["payload shown"] = submit(client, url("payload", ids["receipt_id"]), reason=HOSTILE)
-    responses["preview"] = submit(client, url("refund", ids["payment_id"]), amount="1", reason=HOSTILE)
+    responses["preview"] = submit(client, url("refund", ids["payment_id"]), amount="2", reason=HOSTILE)
     responses["message"] = client.post(
         url("refund", ids["payment_id"]), hidden_fields(responses["preview"]), follow=True
     )

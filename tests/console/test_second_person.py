@@ -1,5 +1,7 @@
 """An administrator cannot be their own second person, through any account that they set up."""
 
+import itertools
+
 import pytest
 from django.contrib.auth.models import User
 from django.core.management import CommandError, call_command
@@ -20,8 +22,11 @@ def approves(stripe_world):
         stripe_world.merchant.id, required=True, refund_limits={"EUR": 0}, actor="test", reason="Always."
     )
 
+    # Each is another amount, since an equal refund would need a further yes.
+    amounts = itertools.count(1)
+
     def attempt(approver, asker):
-        confirm(asker, url("refund", order.id), amount="1")
+        confirm(asker, url("refund", order.id), amount=str(next(amounts)))
         request, before = Approval.objects.latest("id"), len(order.operations("refund"))
         approver.post(url("approve_request", request.id))
         return len(order.operations("refund")) > before
