@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Awaitable, Callable
-from datetime import datetime, timedelta
+from datetime import date, datetime, timedelta
 from typing import NamedTuple
 from urllib.parse import urlsplit
 from zoneinfo import ZoneInfo
@@ -19,7 +19,7 @@ from payments.providers.base import Activity
 from payments.providers.transport import Line
 from reconciliation import files, imports
 from reconciliation.models import AccountState, Import
-from reconciliation.posting import midnight
+from reconciliation.posting import midnight, today
 from reconciliation.turns import turn
 
 FETCH, DOWNLOAD = "fetch", "download"
@@ -28,6 +28,8 @@ EVERY = timedelta(days=1)
 OVERLAP = timedelta(hours=6)
 # After downtime the gap is read in windows of this length, each a file of its own.
 LONGEST_WINDOW = timedelta(days=7)
+# The oldest window starts this far within the provider's reach, so that it stays there while it is read.
+REACH_MARGIN = timedelta(days=2)
 # No upload takes this long, so its process has died.
 ABANDONED_AFTER = timedelta(days=1)
 
@@ -68,6 +70,11 @@ def next_page(account_id: str, *, least: timedelta) -> Page | None:
         return None
     with turn(account.merchant_id):
         state, _ = AccountState.objects.get_or_create(account=account)
+        if state.fetching and state.fetch_start and _is_out_of_reach(state.fetch_start, limits):
+            # The provider would refuse this window for ever, and the later ones wait behind it.
+            abandoned, state.fetching = state.fetching, None
+            state.save()
+            abandoned.delete()
         if state.fetching_id is None:
             window = _next_window(account, state, limits, least)
             if window is None:
@@ -87,19 +94,32 @@ def next_page(account_id: str, *, least: timedelta) -> Page | None:
     return Page(account_id, state.fetching_id, state.fetch_start, state.fetch_end, state.fetch_cursor)
 
 
+def _is_out_of_reach(start: datetime, limits: Activity) -> bool:
+    return limits.reach is not None and start < timezone.now() - limits.reach
+
+
+def _first_day(account: ProviderAccount, limits: Activity) -> date:
+    """The start of the books or, if that is too long ago, the first day that the provider still lists."""
+    if limits.reach is None:
+        return account.books_from
+    return max(account.books_from, today(account) - limits.reach + REACH_MARGIN)
+
+
 def _next_window(
     account: ProviderAccount, state: AccountState, limits: Activity, least: timedelta
 ) -> tuple[datetime, datetime] | None:
-    opening, longest = midnight(account, account.books_from), min(limits.longest_window, LONGEST_WINDOW)
+    first_day = _first_day(account, limits)
+    opening, longest = midnight(account, first_day), min(limits.longest_window, LONGEST_WINDOW)
     latest = (timezone.now() - limits.lag).replace(microsecond=0)
     if latest - (state.fetched_until or opening) >= least:
         start = state.fetched_until - OVERLAP if state.fetched_until else opening
+        start = opening if _is_out_of_reach(start, limits) else start
         return start, min(latest, start + longest)
     fetched = Import.objects.filter(account=account, origin=Import.Origin.FETCH)
     earliest = fetched.aggregate(day=Min("first_day"))["day"]
-    if earliest and account.books_from < earliest:
+    if earliest and first_day < earliest:
         # The books were moved back. Whole days, since `first_day` is all that remembers how far this has come.
-        start = midnight(account, max(account.books_from, earliest - longest + timedelta(days=2)))
+        start = midnight(account, max(first_day, earliest - longest + timedelta(days=2)))
         return start, min(latest, midnight(account, earliest) + OVERLAP)
     return None
 

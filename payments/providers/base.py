@@ -32,6 +32,8 @@ class Activity(NamedTuple):
     # A movement may take this long to be listed, so a window is complete only once it is this old.
     lag: timedelta
     longest_window: timedelta
+    # How far back the provider lists, if it sets a limit.
+    reach: timedelta | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

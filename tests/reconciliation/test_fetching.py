@@ -11,9 +11,9 @@ from django.utils import timezone
 
 from core import outbound
 from core.models import Job, Lane, ProviderAccount
-from reconciliation import coverage, fetching, jobs
+from reconciliation import coverage, fetching, imports, jobs
 from reconciliation.finance.months import today
-from reconciliation.models import Import, Match, Payout
+from reconciliation.models import AccountState, Import, Match, Payout
 from tests.fixtures import books
 
 
@@ -75,6 +75,24 @@ def test_books_that_are_moved_back_get_the_days_that_they_gain(stripe_world):
         world.work(Lane.IMPORTS)
         assert Match.objects.filter(state="matched").count() == rows
     assert (fetching.fetch_now(world.account.id), world.cases()) == ([], [])
+
+
+@pytest.mark.parametrize("stuck", [False, True])
+def test_books_older_than_paypal_lists_are_fetched_from_the_first_day_that_it_does(make_world, stuck):
+    world = make_world("paypal")
+    long_ago = timezone.now() - timedelta(days=4 * 365)
+    ProviderAccount.objects.update(books_from=long_ago.date())
+    world.jump()
+    if stuck:
+        file = imports.begin(world.account, name="old", origin="fetch", actor="system", declared="report")
+        window = {"fetch_start": long_ago, "fetch_end": long_ago + timedelta(days=7)}
+        AccountState.objects.create(account=world.account, fetching=file, **window)
+
+    page = fetching.next_page(world.account.id, least=timedelta(hours=1))
+    fetching.store_page(page, *outbound.wait_for(fetching.asking_for(page)))
+
+    assert 3 * 365 - 3 <= (timezone.now() - page.start).days < 3 * 365
+    assert (AccountState.objects.get().fetched_until, Import.objects.count()) == (page.end, 1)
 
 
 def test_a_day_that_was_fetched_only_in_part_is_missing_from_its_month(stripe_world):

@@ -22,7 +22,7 @@ from payments.providers.transport import Line, ProviderError
 
 # By whether the account is live.
 _API_BASES = {True: "https://api-m.paypal.com", False: "https://api-m.sandbox.paypal.com"}
-_SEARCH = Activity(lag=timedelta(hours=3), longest_window=timedelta(days=31))
+_SEARCH = Activity(lag=timedelta(hours=3), longest_window=timedelta(days=31), reach=timedelta(days=3 * 365))
 
 CAPABILITIES = Capabilities(
     methods=dict.fromkeys(("card", "paypal"), Method(delayed_capture=True, partial_capture=True)),

@@ -16,6 +16,8 @@ from sandbox.providers.paypal.resources import present, stamp
 from sandbox.providers.paypal.settlement import SettlingAccount
 
 LONGEST_SEARCH_SECONDS = 31 * DAY_SECONDS
+# The spec says that the search lists the previous three years. How it refuses an older start is unverified.
+SEARCH_REACH_SECONDS = (3 * 365 + 1) * DAY_SECONDS
 
 
 def resource(collection: str, account: SettlingAccount, call: Call) -> Reply:
@@ -61,7 +63,7 @@ def transactions(account: SettlingAccount, call: Call) -> Reply:
     if not (0 <= end - start <= LONGEST_SEARCH_SECONDS and page >= 1 and 1 <= size <= 500):
         raise invalid("INVALID_PARAMETER_VALUE")
     refreshed = int(account.clock.now() - account.search_lag_seconds)
-    if start > refreshed:
+    if not account.clock.now() - SEARCH_REACH_SECONDS <= start <= refreshed:
         return error_reply(
             404, name="INVALID_REQUEST", message="Data for the given start date is not available."
         )
