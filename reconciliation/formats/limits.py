@@ -31,8 +31,9 @@ MAX_COLUMNS = 1000
 # How far down a header row is looked for.
 MAX_PREAMBLE_ROWS = 200
 MAX_PREAMBLE_CHARS = 4 * MIB
-# A bank may date a line on its next working day, and a payout may be due weeks from now.
-MAX_DAYS_AHEAD = timedelta(days=14)
+# A bank may date a line on its next working day, and the sandbox's clock may be moved on by a month.
+MAX_DAYS_AHEAD = timedelta(days=35)
+# A value date, or the day on which a payout is due.
 MAX_VALUE_DAYS_AHEAD = timedelta(days=366)
 # Failed checks, and warnings, kept per file.
 MAX_NOTES = 100
