@@ -53,13 +53,13 @@ class Mapping:
         roles = [role.name for role in fields(cls)]
         if isinstance(saved, dict) and set(saved) <= set(roles):
             given = {role: saved.get(role, []) for role in LISTS}
-            lists = {
+            lists: dict[str, Any] = {
                 role: tuple(each) if isinstance(each, list | tuple) else (each,)
                 for role, each in given.items()
             }
             names = {role: name for role, name in saved.items() if role not in LISTS}
             if all(isinstance(name, str) for name in chain(names.values(), *lists.values())):
-                return cls(**(names | lists))
+                return cls(**names, **lists)
         fix = f"Give a JSON object of column names, with keys among {', '.join(roles)}"
         raise Unreadable("the column mapping is not valid", fix, option="mapping")
 

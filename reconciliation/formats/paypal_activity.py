@@ -109,7 +109,7 @@ def read(header: Header, options: Options, controls: Controls) -> Iterator[Row]:
             memos += 1
             return None
         # Pending rows do move the balance. Whether a refused one did is for a person to see.
-        if is_memo or (kind in (Kind.CAPTURE, Kind.REFUND) and REFUSED.match(folded(status))):
+        if kind is None or is_memo or (kind in (Kind.CAPTURE, Kind.REFUND) and REFUSED.match(folded(status))):
             kind = Kind.UNKNOWN
         amounts = notation[currency]
         gross, net = amounts.required(written_gross), amounts.required(written_net)
