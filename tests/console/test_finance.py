@@ -18,7 +18,7 @@ from reconciliation.finance import closing, outstanding
 from reconciliation.models import Import, Payout, ReportRow
 from tests.fixtures import books
 from tests.fixtures.console import confirm, submit, text_of, url
-from tests.fixtures.finance import download, move_to, sell, table
+from tests.fixtures.finance import download, move_to, report_all_but_one_sale, sell, table
 
 HOSTILE = "<img src=x onerror=alert(1)>"
 ODD_BANK = "When;Plus;Minus;Note\n{day};71,00;;STRIPE PAYOUT\n{day};;900,00;Rent\n"
@@ -97,11 +97,7 @@ def test_an_upload_can_name_its_bank_account(shop, staff):
 
 
 def test_a_closed_months_ages_stay_those_of_its_download(shop, staff):
-    late = sell(shop, 1100)
-    move_to(shop, 2026, 3, 20, 10)
-    sell(shop, 2100)
-    report = books.read_rows(shop.sandbox.report())
-    books.take(shop, books.write_rows([row for row in report if row["payment_intent_id"] != late.reference]))
+    report_all_but_one_sale(shop)
     move_to(shop, 2026, 4, 3, 9)
     closing.close(shop.march, actor="test", confirmed=outstanding.warnings(shop.march))
     shop.work("imports")

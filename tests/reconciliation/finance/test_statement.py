@@ -12,7 +12,7 @@ from reconciliation.finance.ageing import BANDS
 from reconciliation.finance.figures import Line
 from reconciliation.finance.statement import statements
 from tests.fixtures import books
-from tests.fixtures.finance import move_to, sell, table
+from tests.fixtures.finance import move_to, report_all_but_one_sale, sell, table
 
 RECEIVABLE, TRANSIT = Account.PROCESSOR_RECEIVABLE, Account.PAYOUTS_IN_TRANSIT
 
@@ -63,11 +63,7 @@ def test_unusual_journals_get_lines_of_their_own_and_it_still_adds_up(shop):
 
 
 def test_unsettled_money_is_aged_as_it_stood_at_the_months_end(shop):
-    lost = sell(shop, 1100)
-    move_to(shop, 2026, 3, 20, 10)
-    sell(shop, 2100)
-    report = books.read_rows(shop.sandbox.report())
-    books.take(shop, books.write_rows([row for row in report if row["payment_intent_id"] != lost.reference]))
+    report_all_but_one_sale(shop)
     move_to(shop, 2026, 3, 30, 10)
     sell(shop, 4000)
     move_to(shop, 2026, 6, 1, 10)
