@@ -5,9 +5,11 @@ from typing import Any
 
 from celery import Celery, signals
 
+from core.outbox.wake import CLOCK_TOLERANCE_SECONDS
+
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "config.settings")
 
-app = Celery("cuadre")
+app = Celery("cuadre", task_cls="core.task_base:Task")
 app.config_from_object("django.conf:settings", namespace="CELERY")
 app.autodiscover_tasks()
 # Wake-ups are published from a background thread, which sees only the default app.
@@ -21,18 +23,9 @@ def _keep_our_logging(**_: Any) -> None:
     """With a receiver here, Celery adds no handler of its own, which would print exceptions' messages."""
 
 
-@signals.worker_process_shutdown.connect
-def _save_counts(**_: Any) -> None:
-    # The pool's processes end without running exit handlers.
-    from core import logs, metrics
-
-    metrics.flusher.run()
-    logs.writer.run()
-
-
 def _every(seconds: float, task: str) -> dict[str, Any]:
     # A tick that no worker took in time is dropped, since the next one does the same work.
-    return {"task": task, "schedule": seconds, "options": {"expires": max(seconds, 5)}}
+    return {"task": task, "schedule": seconds, "options": {"expires": max(seconds, CLOCK_TOLERANCE_SECONDS)}}
 
 
 app.conf.beat_schedule = {

@@ -16,7 +16,8 @@ browser_application = get_wsgi_application()
 
 from config import machine_urls  # noqa: E402
 from config.serving.observed import observed  # noqa: E402
-from core import problems  # noqa: E402
+from config.serving.programs import WILL_RETRY  # noqa: E402
+from core import problems, timeouts  # noqa: E402
 
 logger = logging.getLogger(__name__)
 _resolver = get_resolver(machine_urls.__name__)
@@ -43,6 +44,10 @@ def _respond(request: WSGIRequest) -> HttpResponse:
         return match.func(request, **match.kwargs)
     except Resolver404:
         return problems.not_found(request)
-    except Exception:
+    except Exception as error:
+        if timeouts.is_lock_timeout(error):
+            if request.META.get(WILL_RETRY):
+                raise
+            return problems.locked().response()
         logger.exception("%s %s failed", request.method, request.path_info)
         return problems.server_error(request)

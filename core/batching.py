@@ -12,6 +12,8 @@ from typing import Any, TypeVar
 from django.db import InterfaceError, OperationalError, connections
 from greenlet import getcurrent, greenlet
 
+from core import timeouts
+
 A = TypeVar("A")
 R = TypeVar("R")
 
@@ -57,8 +59,12 @@ class Batcher:
     def __init__(self) -> None:
         self._idle: list[_Member] = []
 
-    def run(self, works: Iterable[Callable[[], None]]) -> None:
+    def run(self, works: Iterable[Callable[[], None]], limits: timeouts.Timeouts = timeouts.REQUEST) -> None:
         """Run each to its end. None may raise."""
+        with timeouts.limited(limits):
+            self._run_together(works)
+
+    def _run_together(self, works: Iterable[Callable[[], None]]) -> None:
         ready: list[_Resume] = []
         for work in works:
             member = self._idle.pop() if self._idle else _Member()
@@ -79,6 +85,8 @@ def _run(step: _Step, members: Sequence[tuple[_Member, Any]]) -> list[_Resume]:
     try:
         results = step([item for _, item in members])
     except Exception as error:
+        if timeouts.is_lock_timeout(error):
+            timeouts.stop_waiting_for_locks()
         if len(members) == 1 or _database_is_lost(error):
             return [(member, partial(member.throw, error)) for member, _ in members]
     else:

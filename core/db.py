@@ -1,6 +1,7 @@
 """Prepared statements and batch writes for the paths that every payment takes. Elsewhere, use the ORM."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import select
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -8,11 +9,16 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import orjson
 import psycopg
 from django.conf import settings
-from django.db import IntegrityError, connections, models, transaction
+from django.db import DatabaseError, IntegrityError, InterfaceError, connections, models, transaction
 from django.db.models.base import ModelState
 from psycopg.types.json import set_json_loads
 
+from core import timeouts
+
 M = TypeVar("M", bound=models.Model)
+
+_PING_SECONDS = 1
+_PROBE = timeouts.Timeouts(lock_seconds=3, idle_seconds=20, answer_seconds=5)
 
 
 def prepare_connection(connection: Any, **_: Any) -> None:
@@ -29,6 +35,54 @@ def prepare_connection(connection: Any, **_: Any) -> None:
         cursor.adapters.register_loader(name, loader)
     set_json_loads(orjson.loads, cursor)
     connection.prepared_cursor = cursor
+    connection.guard = timeouts.Guard(connection.connection)
+    if _guarded not in connection.execute_wrappers:
+        # First, since Django takes a temporary wrapper off the end.
+        connection.execute_wrappers.insert(0, _guarded)
+
+
+def _guarded(execute: Callable[..., Any], sql: str, params: Any, many: bool, context: dict[str, Any]) -> Any:
+    with context["connection"].wrap_database_errors:
+        return context["connection"].guard.execute(execute, sql, params, many, context)
+
+
+def drop_closed_connection() -> None:
+    """Let go of a connection that the other side closed while it was idle. It costs no round trip."""
+    connection = connections["default"]
+    if (link := connection.connection) is None:
+        return
+    if not link.closed:
+        # An idle connection is sent nothing but its farewell.
+        socket = select.poll()
+        socket.register(link.fileno(), select.POLLIN)
+        if not socket.poll(0):
+            return
+    connection.close()
+
+
+def drop_unresponsive_connection(usual: timeouts.Timeouts) -> None:
+    """Let go of a connection that does not answer at once, as after a failover.
+
+    It asks under the caller's `usual` limits, so that the session's settings need not change.
+    """
+    if connections["default"].connection is not None:
+        try:
+            with timeouts.limited(usual._replace(answer_seconds=_PING_SECONDS)):
+                run("SELECT 1")
+        except (DatabaseError, InterfaceError):
+            connections["default"].close()
+
+
+def is_writable() -> bool:
+    """Whether a migrated primary answers."""
+    try:
+        with timeouts.limited(_PROBE):
+            [(read_only,)] = run(
+                "SELECT pg_is_in_recovery() FROM (SELECT count(*) FROM core_installation) migrated"
+            )
+    except (DatabaseError, InterfaceError):
+        return False
+    return not read_only
 
 
 @contextmanager
@@ -46,7 +100,7 @@ def run(sql: str, *params: Any) -> list[Any]:
         connection.ensure_connection()
     with connection.wrap_database_errors:
         cursor = connection.prepared_cursor
-        cursor.execute(sql, params)
+        connection.guard.execute(cursor.execute, sql, params)
         return cursor.fetchall() if cursor.pgresult.nfields else []
 
 

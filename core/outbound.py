@@ -11,10 +11,12 @@ from functools import cache
 from ipaddress import IPv6Address, ip_address, ip_network
 from queue import SimpleQueue
 from typing import Any, NamedTuple, TypeVar
+from urllib.request import getproxies_environment, proxy_bypass_environment
 
 import aiohttp
 import uvloop
 from django.conf import settings
+from yarl import URL
 
 T = TypeVar("T")
 
@@ -88,10 +90,30 @@ def session(*, public_only: bool = False) -> aiohttp.ClientSession:
     connector = aiohttp.TCPConnector(limit=0, socket_factory=_public_socket if public_only else None)
     return aiohttp.ClientSession(
         connector=connector,
+        # Through a proxy, the address that a merchant's endpoint resolves to could not be checked.
+        middlewares=() if public_only else _proxy_middlewares(),
         timeout=aiohttp.ClientTimeout(total=None, connect=CONNECT_SECONDS),
         cookie_jar=aiohttp.DummyCookieJar(),
         headers={"User-Agent": f"Cuadre/{settings.RELEASE}"},
     )
+
+
+def _proxy_middlewares() -> list[aiohttp.ClientMiddlewareType]:
+    """For HTTPS_PROXY and NO_PROXY. aiohttp's `trust_env` would also send the passwords in ~/.netrc."""
+    proxies = getproxies_environment()
+    if not (address := proxies.get("https")):
+        return []
+    proxy = URL(address if "://" in address else f"http://{address}")
+
+    async def through_proxy(
+        request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+    ) -> aiohttp.ClientResponse:
+        url = request.url
+        if url.scheme == "https" and not proxy_bypass_environment(f"{url.host}:{url.port}", proxies):
+            request.update_proxy(proxy, None, None)
+        return await send(request)
+
+    return [through_proxy]
 
 
 def is_allowed(host: str) -> bool:

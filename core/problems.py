@@ -67,3 +67,8 @@ def server_error(request: HttpRequest) -> HttpResponse:
 def database_unavailable() -> Problem:
     detail = "The database is unavailable. Send the same request again."
     return Problem(503, "unavailable", detail, headers={"Retry-After": "1"})
+
+
+def locked() -> Problem:
+    detail = "Another transaction holds a lock that this request needs. Send the same request again."
+    return Problem(503, "unavailable", detail, headers={"Retry-After": "1"})

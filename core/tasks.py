@@ -9,6 +9,8 @@ from django.utils import timezone
 
 from core.outbox import lanes, queue, wake
 from core.outbox.drain import Drain
+from core.outbox.slots import Slot
+from core.outbox.standby import Standby
 from core.recent import recent
 
 # Celery's warm shutdown waits for running tasks and does not tell them. This byte is shared with the pool.
@@ -18,6 +20,12 @@ _stopping = multiprocessing.RawValue("b", 0)
 @worker_shutting_down.connect
 def _stop_draining(**_: Any) -> None:
     _stopping.value = 1
+
+
+def stand_by(lane: str, slot: int) -> Standby:
+    standby = Standby(lane, slot, lambda: bool(_stopping.value))
+    standby.start()
+    return standby
 
 
 class StopDrains(bootsteps.StartStopStep):
@@ -40,17 +48,20 @@ def _enlist(lane: str, slot: int) -> None:
 
 @shared_task
 def drain(*, lane: str, slot: int = 0) -> None:
-    worker = Drain(lane)
+    worker, held = Drain(lane), Slot(lane, slot)
+    if not held.take():
+        return
 
     def keep_going() -> bool:
         if worker.saturated and slot + 1 < settings.DRAINS_PER_LANE:
             _enlist(lane, slot + 1)
-        return not _stopping.value
+        return not _stopping.value and held.keep()
 
-    with wake.staying_awake(lane, slot) as free:
-        if not free:
-            return
-        worker.run(keep_going)
+    with wake.staying_awake(lane, slot):
+        try:
+            worker.run(keep_going)
+        finally:
+            held.release()
     # A job that was committed after the last claim found the lane awake, and published nothing.
     if lanes.beat(lane) and queue.has_work(lane, timezone.now()):
         wake.publish(lane)

@@ -5,9 +5,8 @@ from zoneinfo import ZoneInfo
 
 from django.db import OperationalError, transaction
 from django.utils import timezone
-from psycopg.errors import LockNotAvailable
 
-from core import audit_log, db
+from core import audit_log, db, timeouts
 from core.models import Merchant
 from ledger.models import ClosedMonth, Journal
 from ledger.seal import seal_month
@@ -49,16 +48,17 @@ def close_month(merchant: Merchant, month: date, actor: str, reason: str = "") -
 
 def _wait_for_postings(merchant: Merchant) -> None:
     """Every posting in flight commits first. Later ones wait for this transaction, and then see the close."""
+    [(usual,)] = db.run("SHOW lock_timeout")
     db.run("SELECT set_config('lock_timeout', $1, true)", str(CLOSE_WAIT_MILLISECONDS))
     try:
         db.run("SELECT pg_advisory_xact_lock(ledger_period_lock($1))", merchant.id)
     except OperationalError as error:
-        if isinstance(error.__cause__, LockNotAvailable):
+        if timeouts.is_lock_timeout(error):
             raise CannotClose(
                 "A long posting, such as an import, is under way. Try again shortly."
             ) from error
         raise
-    db.run("SET LOCAL lock_timeout TO DEFAULT")
+    db.run("SELECT set_config('lock_timeout', $1, true)", usual)
 
 
 def _require_earlier_months_closed(merchant: Merchant, month: date) -> None:

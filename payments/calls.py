@@ -37,7 +37,8 @@ logger = logging.getLogger(__name__)
 
 # An operation's log keeps its first calls and its latest.
 CALLS_KEPT = 20
-MAX_LOOK_UP_TRIES = 12
+RETRY_LOOK_UP_FOR = timedelta(hours=1)
+RESEND_AFTER_LOOK_UP = timedelta(seconds=1)
 
 
 class Answer(NamedTuple):
@@ -267,6 +268,9 @@ class Send(_OperationHandler):
             with settling(dossier):
                 schedule.checked(dossier, operation, answer.reference)
         _plan(job, dossier, operation, answer.error)
+        if answer.step is Step.LOOK_UP and not answer.error and schedule.resends_next(dossier, operation):
+            # The provider answers, so the resend need not sit out another back-off.
+            job.postpone(dossier.now + RESEND_AFTER_LOOK_UP, error=job.error)
 
 
 def _plan(job: Claimed, dossier: Dossier, operation: Operation, error: ProviderError | None = None) -> None:
@@ -289,7 +293,7 @@ class LookUp(_OperationHandler):
     def conclude(self, job: Claimed, dossier: Dossier, operation: Operation, answer: Answer) -> None:
         if operation.notes.get("typed") and (answer.error is None or answer.error.status == 404):
             references.doubt(dossier, operation)
-        elif answer.error and job.claims < MAX_LOOK_UP_TRIES:
+        elif answer.error and dossier.now < job.since + RETRY_LOOK_UP_FOR:
             wait = back_off(job.claims, longest=timedelta(minutes=15))
             job.postpone(dossier.now + wait, error=str(answer.error), overloaded=answer.error.overloaded)
         # Whoever has a case about it open is now looking at old evidence.

@@ -25,10 +25,6 @@ from payments.rules.requests import Refused
 from payments.rules.settle import settling
 
 _ATTEMPT_FIELDS = ("payment_method", "payment_method_type", "provider_options", "return_url")
-# Few threads serve all commands, so a payment that stays locked must not keep one. A batch that waits so
-# long is split, and a command that then waits alone gets a 503.
-SHARED_WAIT_MS = 100
-LONE_WAIT_MS = 3000
 # By merchant and idempotency key.
 _ByKey = dict[tuple[str, str], Operation]
 
@@ -209,11 +205,7 @@ def _store(batch: Sequence[_Command]) -> list[Accepted]:
     if len(payment_ids) < len(batch):
         # A repeat is recognised only once the first is stored.
         raise batching.Apart
-    wait_ms: int | None = SHARED_WAIT_MS if len(batch) > 1 else LONE_WAIT_MS
-    if batch[0].ask.origin != Origin.API:
-        # The limit would outlive the command, in the operator's own transaction.
-        wait_ms = None
-    with transaction.atomic(), store.changing(payment_ids, wait_ms=wait_ms) as dossiers:
+    with transaction.atomic(), store.changing(payment_ids) as dossiers:
         earlier = _earlier_requests([command.ask for command in batch])
         return [_decide(command, dossiers.get(command.payment_id), earlier) for command in batch]
 

@@ -117,14 +117,10 @@ def changing(
     *,
     actor: str = "system",
     jobs_in_hand: Collection[str] = (),
-    wait_ms: int | None = None,
 ) -> Iterator[dict[str, Dossier]]:
-    """Lock payments, let the rules change their dossiers, and write the difference.
-
-    With `wait_ms`, any lock that the transaction waits longer for raises OperationalError.
-    """
+    """Lock payments, let the rules change their dossiers, and write the difference."""
     with transaction.atomic(savepoint=False):
-        dossiers = _lock(sorted(set(payment_ids)), actor, wait_ms)
+        dossiers = _lock(sorted(set(payment_ids)), actor)
         loaded = [_Loaded(dossier) for dossier in dossiers.values()]
         yield dossiers
         _save(loaded, jobs_in_hand)
@@ -170,18 +166,10 @@ def offer_order(payment_id: str) -> None:
         pass
 
 
-_LOCK = "WHERE id = ANY($1) ORDER BY id FOR NO KEY UPDATE"
-# The subquery runs once, before any row is locked, which saves a statement.
-_LOCK_WITHIN = _LOCK.replace("ORDER", "AND (SELECT set_config('lock_timeout', $2, true)) <> '' ORDER")
-
-
-def _lock(payment_ids: list[str], actor: str, wait_ms: int | None) -> dict[str, Dossier]:
+def _lock(payment_ids: list[str], actor: str) -> dict[str, Dossier]:
     if not payment_ids:
         return {}
-    if wait_ms:
-        payments = PAYMENTS.select(_LOCK_WITHIN, payment_ids, str(wait_ms))
-    else:
-        payments = PAYMENTS.select(_LOCK, payment_ids)
+    payments = PAYMENTS.select("WHERE id = ANY($1) ORDER BY id FOR NO KEY UPDATE", payment_ids)
     now = timezone.now()
     dossiers = {payment.id: Dossier(payment, [], now, provider_of, actor=actor) for payment in payments}
     # A statement of its own, so that it sees whatever the lock's last holder committed.

@@ -4,7 +4,7 @@ from django.db import DatabaseError, InterfaceError
 from django.http import HttpRequest, HttpResponse
 from django.views.decorators.csrf import csrf_exempt
 
-from core import problems
+from core import problems, timeouts
 from core.problems import Problem
 from payments import accounts
 from payments.providers.base import BadSignature
@@ -31,6 +31,8 @@ def receive(request: HttpRequest, account_id: str) -> HttpResponse:
     except ProviderError as error:
         return Problem(503, "unavailable", f"The signature could not be checked: {error}.").response()
     except (DatabaseError, InterfaceError) as error:
+        if timeouts.is_lock_timeout(error):
+            raise
         logger.error("a receipt could not be stored: %s", type(error).__name__)
         return problems.database_unavailable().response()
     return problems.json_response({"received": True})

@@ -2,12 +2,15 @@
 
 import threading
 from collections.abc import Iterable, Iterator
-from queue import LifoQueue
+from queue import Empty, LifoQueue
 from typing import Any
 
 from django.db import connections
 
 from config.serving.observed import Application
+
+# With the wait for a new connection, a page is answered within ten seconds while the database is frozen.
+WAIT_SECONDS = 3
 
 
 class Browsers:
@@ -24,16 +27,20 @@ class Browsers:
 
     def __call__(self, environ: dict[str, Any], start_response: Any) -> Iterable[bytes]:
         if not self._room.acquire(blocking=False):
-            start_response("503 Service Unavailable", [("Content-Type", "text/plain"), ("Retry-After", "1")])
-            return [b"The console is busy. Try again in a moment."]
-        chunks = self._serve(environ, start_response)
+            return _busy(start_response)
+        try:
+            connection = self._spare.get(timeout=WAIT_SECONDS)
+        except Empty:
+            self._room.release()
+            return _busy(start_response)
+        chunks = self._serve(connection, environ, start_response)
         # The server wants the status before it asks for the first chunk.
         next(chunks)
         return chunks
 
-    def _serve(self, environ: dict[str, Any], start_response: Any) -> Iterator[bytes]:
+    def _serve(self, connection: Any, environ: dict[str, Any], start_response: Any) -> Iterator[bytes]:
         """An export reads the database while it is sent, so the connection is lent until the last chunk."""
-        connections["default"] = connection = self._spare.get()
+        connections["default"] = connection
         try:
             response: Any = self._application(environ, start_response)
             try:
@@ -45,3 +52,8 @@ class Browsers:
             self._spare.put(connection)
             self._room.release()
             del connections["default"]
+
+
+def _busy(start_response: Any) -> Iterable[bytes]:
+    start_response("503 Service Unavailable", [("Content-Type", "text/plain"), ("Retry-After", "1")])
+    return [b"The console is busy. Try again in a moment."]

@@ -8,11 +8,12 @@ import time
 from collections.abc import Hashable, Iterable
 from typing import Any
 
-from django.db import connection
+from django.http import HttpResponse
 from django.http.request import HttpHeaders
 
 from config.serving.line import Line
 from config.serving.observed import ARRIVED, Application, observed
+from core import db, problems, timeouts
 from core.batching import Batcher
 from core.problems import MAX_BODY_BYTES, Problem
 from payments import client_tokens
@@ -36,21 +37,34 @@ SMALL_BODY_BYTES = 64 * 1024
 LARGE_BODIES = 16
 # A thread that has rested this long may have slept through a failover, and its next caller should not notice.
 RESTED_SECONDS = 0.25
+# A request that has no answer by then gets a 503, whatever the database is doing.
+ANSWER_SECONDS = 8.0
+# A request that meets a lock gives up its thread and joins the line again, for this long.
+LOCK_PATIENCE_SECONDS = 3.0
+LOCK_PAUSE_SECONDS = 0.05
+# In the WSGI environment: whether a lock's time-out is to be raised to the line, and not answered.
+WILL_RETRY = "cuadre.will_retry"
+_RETRY = timeouts.REQUEST._replace(lock_seconds=timeouts.AT_ONCE_SECONDS)
 
 
 class _Request:
-    def __init__(self, application: Application, environ: dict[str, Any]) -> None:
-        self._application, self._environ = application, environ
+    def __init__(self, application: Application, environ: dict[str, Any], *, is_retry: bool) -> None:
+        self._application, self._environ, self.is_retry = application, environ, is_retry
+        self.met_lock = self.abandoned = False
         self.head: tuple[str, Any] = ("500 Internal Server Error", [])
         self.body: Iterable[bytes] = []
         self.unanswered = threading.Lock()
         self.unanswered.acquire()
 
     def run(self) -> None:
+        if self.abandoned:
+            return
         try:
             self.body = self._application(self._environ, self._start)
-        except Exception:
-            logger.exception("a request failed outside its view")
+        except Exception as error:
+            self.met_lock = timeouts.is_lock_timeout(error)
+            if not self.met_lock:
+                logger.exception("a request failed outside its view")
 
     def _start(self, status: str, headers: Any) -> None:
         self.head = status, headers
@@ -87,19 +101,26 @@ class Programs:
             room.release()
 
     def _wait_in_line(self, environ: dict[str, Any], body: bytes, start_response: Any) -> Iterable[bytes]:
-        method, path, environ["wsgi.input"] = (
-            environ["REQUEST_METHOD"],
-            environ["PATH_INFO"],
-            io.BytesIO(body),
-        )
-        caller, request = _caller_of(environ), _Request(self._application, environ)
+        method, path, caller = environ["REQUEST_METHOD"], environ["PATH_INFO"], _caller_of(environ)
         line = next(line for kind, line in self._lines.items() if kind.fullmatch(f"{method} {path}"))
         if path.startswith("/provider/webhooks/") and inbox.may_wait_for_provider(HttpHeaders(environ)):
             line = self._slow_webhooks
-        # Anyone can make up a name, so until one has been accepted it waits among all other strangers.
-        if not line.join(caller if caller in self._known else None, request):
-            return _turn_away(environ, start_response)
-        request.unanswered.acquire()
+        began, pause = time.monotonic(), 0.0
+        while True:
+            waited = time.monotonic() - began
+            own = environ | {"wsgi.input": io.BytesIO(body), WILL_RETRY: waited < LOCK_PATIENCE_SECONDS}
+            request = _Request(self._application, own, is_retry=pause > 0)
+            # Anyone can make up a name, so until one has been accepted it waits among all other strangers.
+            if not line.join(caller if caller in self._known else None, request):
+                return _turn_away(environ, start_response)
+            if not request.unanswered.acquire(timeout=max(0, ANSWER_SECONDS - waited)):
+                # If it has begun it may still be stored, and its repeat then gets that answer.
+                request.abandoned = True
+                return _give_up(environ, start_response)
+            if not request.met_lock:
+                break
+            pause = min(pause + LOCK_PAUSE_SECONDS, 10 * LOCK_PAUSE_SECONDS)
+            time.sleep(pause)
         # Not 204, which a browser's preflight gets with no credential.
         if request.head[0].startswith(("200", "201", "202")):
             self._known.add(caller)
@@ -129,8 +150,12 @@ def _work(line: Line[_Request]) -> None:
         requests = line.take()
         try:
             if time.monotonic() - rested_from > RESTED_SECONDS:
-                _forget_dead_connection()
-            batcher.run(request.run for request in requests)
+                db.drop_unresponsive_connection(timeouts.REQUEST)
+            else:
+                db.drop_closed_connection()
+            # A lock that one of them has waited for already must not hold up the others a second time.
+            limits = _RETRY if any(request.is_retry for request in requests) else timeouts.REQUEST
+            batcher.run((request.run for request in requests), limits)
         except BaseException:
             # A panic in a library's Rust is no Exception, and nothing would replace this thread.
             logger.exception("a batch of requests failed")
@@ -138,15 +163,21 @@ def _work(line: Line[_Request]) -> None:
             request.unanswered.release()
 
 
-def _forget_dead_connection() -> None:
-    if connection.connection is not None and not connection.is_usable():
-        connection.close()
-
-
 @observed
 def _turn_away(environ: dict[str, Any], start_response: Any) -> Iterable[bytes]:
     detail = "Too many of your requests are waiting. Send the same request again."
-    headers = {"Retry-After": "1", "Access-Control-Allow-Origin": "*"}
-    response = Problem(429, "rate_limited", detail, headers=headers).response()
-    start_response("429 Too Many Requests", list(response.items()))
+    return _send(
+        Problem(429, "rate_limited", detail, headers={"Retry-After": "1"}).response(), start_response
+    )
+
+
+@observed
+def _give_up(environ: dict[str, Any], start_response: Any) -> Iterable[bytes]:
+    return _send(problems.database_unavailable().response(), start_response)
+
+
+def _send(response: HttpResponse, start_response: Any) -> Iterable[bytes]:
+    # A buyer's browser must be able to read it.
+    response["Access-Control-Allow-Origin"] = "*"
+    start_response(f"{response.status_code} {response.reason_phrase}", list(response.items()))
     return [response.content]

@@ -13,7 +13,7 @@ from django.utils import timezone
 
 from console import marks
 from console.models import FIRING, Alert
-from console.monitoring import conditions, notices
+from console.monitoring import conditions, database, notices
 from console.monitoring.conditions import Trouble
 from core import logs
 from core.background import Chore
@@ -41,6 +41,7 @@ def watch() -> None:
 
 
 def watch_from_this_process() -> None:
+    database.watch_from_this_process()
     # The workers may have been started at the same moment.
     Chore(watch, EVERY.total_seconds()).start(after=lanes.SILENCE.total_seconds())
 

@@ -22,6 +22,7 @@ from reconciliation import mismatches
 # Each kind's title, which is also the heading of its runbook in docs/monitoring.md.
 KINDS = {
     "restored_database": "Restored database",
+    "database_down": "Database down",
     "dead_worker": "Dead worker",
     "dead_beat": "Dead beat",
     "old_backlog": "Old backlog",

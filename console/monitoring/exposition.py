@@ -23,6 +23,7 @@ from core import metrics, problems
 from core.models import Case, Sample
 from core.outbox import lanes
 from core.outbox.handlers import HANDLERS
+from core.timeouts import is_lock_timeout
 from payments.api.base import bearer_token, unauthorized
 from payments.models import Operation, Payment
 from reconciliation import mismatches
@@ -41,7 +42,9 @@ def scrape(request: HttpRequest) -> HttpResponse:
     try:
         metrics.flush()
         text = generate_latest(registry)
-    except (OperationalError, InterfaceError):
+    except (OperationalError, InterfaceError) as error:
+        if is_lock_timeout(error):
+            raise
         return problems.database_unavailable().response()
     return HttpResponse(text, "text/plain; version=0.0.4; charset=utf-8")
 

@@ -31,19 +31,33 @@ def status_of(alert: Alert) -> str:
 
 def send_due() -> None:
     """A message that fails is sent again in the next turn, since a repeat is better than silence."""
-    for due, send, wanted in (
-        ("mail_due", _mail, settings.ALERT_EMAILS),
-        ("webhook_due", _post, settings.ALERT_WEBHOOK_URL),
-    ):
+    for due in _channels():
         alerts = list(Alert.objects.filter(**{due: True}).order_by("id")[:MOST_IN_A_MESSAGE])
-        if not (alerts and wanted):
-            continue
-        try:
-            send(alerts)
-        except Exception:
-            logger.warning("alerts could not be sent by %s", due.removesuffix("_due"), exc_info=True)
-        else:
+        if alerts and _sent(due, alerts):
             Alert.objects.filter(id__in=[alert.id for alert in alerts]).update(**{due: False})
+
+
+def send_unsaved(alert: Alert) -> None:
+    """The same for one alert, without the database."""
+    for due in _channels():
+        if getattr(alert, due) and _sent(due, [alert]):
+            setattr(alert, due, False)
+
+
+def _channels() -> list[str]:
+    """Those that are set up, each named by the alert's field that says whether it is due there."""
+    addresses = {"mail_due": settings.ALERT_EMAILS, "webhook_due": settings.ALERT_WEBHOOK_URL}
+    return [due for due, address in addresses.items() if address]
+
+
+def _sent(due: str, alerts: Sequence[Alert]) -> bool:
+    send = _mail if due == "mail_due" else _post
+    try:
+        send(alerts)
+    except Exception:
+        logger.warning("alerts could not be sent by %s", due.removesuffix("_due"), exc_info=True)
+        return False
+    return True
 
 
 def _headline(alert: Alert) -> str:

@@ -4,21 +4,24 @@ import logging
 import random
 import time
 from collections import defaultdict, deque
-from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Iterable, Sequence
 from datetime import timedelta
 from functools import partial
 from typing import Any
 
 from django.conf import settings
-from django.db import DatabaseError, connection, transaction
+from django.db import DatabaseError, connection
 from django.utils import timezone
 
-from core import outbound
+from core import outbound, timeouts
+from core.models import Lane
 from core.outbox import faults, lanes, queue
-from core.outbox.handlers import HANDLERS, LIMITS, Call, Handler, Limits
+from core.outbox.blocked import Blocked, BlockedJobs
+from core.outbox.handlers import HANDLERS, LIMITS, Call, Limits
 from core.outbox.pacing import Pace
+from core.outbox.probing import Prober
 from core.outbox.queue import Claimed
+from core.outbox.steps import Disconnected, run_step
 
 logger = logging.getLogger(__name__)
 
@@ -33,10 +36,10 @@ BACKLOG_TURN = 4
 PROMOTE_SECONDS = 0.25
 # Work that is due this soon keeps the drain running.
 LINGER = timedelta(seconds=1)
-
-
-class Disconnected(Exception):
-    """The database is away. That is no job's fault."""
+# A drain that must stop keeps trying this long to store an answer whose payment is locked.
+STOP_SECONDS = 20
+# While one job that has crashed is run alone, the next waits this long at a time.
+SUSPECT_WAIT = timedelta(seconds=0.2)
 
 
 class Drain:
@@ -45,6 +48,11 @@ class Drain:
         self.saturated = False
         self._paces: defaultdict[str, Pace] = defaultdict(Pace)
         self._answered: deque[tuple[Claimed, Any]] = deque()
+        self._blocked = BlockedJobs()
+        self._prober = Prober(lane)
+        # The job whose call is in flight though it has crashed before.
+        self._suspect: Claimed | None = None
+        self._timeouts = timeouts.IMPORT if lane == Lane.IMPORTS else timeouts.JOB
         self._in_flight = 0
         self._turn = 0
         self._ready = False
@@ -52,24 +60,29 @@ class Drain:
 
     def run(self, keep_going: Callable[[], bool] = lambda: True, *, linger: timedelta = LINGER) -> None:
         """Work until the lane is idle or `keep_going` says no. Calls in flight are always seen through."""
-        busy_at = time.monotonic()
+        busy_at = wanted_at = time.monotonic()
         while True:
             began = time.monotonic()
-            claiming = wanted = keep_going()
-            # Only a turn that claims a full batch goes without a pause.
-            self.saturated = False
-            try:
-                claiming = claiming and lanes.beat(self.lane)
-                handled = self._finish_answered() + (self._claim_and_start() if claiming else 0)
-            except (Disconnected, DatabaseError):
-                # What is in hand is kept for the next turn. What was only claimed returns with its lease.
-                logger.exception("lane %s lost the database", self.lane)
-                connection.close()
-                if not claiming or not self._in_flight:
-                    return
-                time.sleep(1)
-                continue
-            if handled or self._in_flight or (claiming and self._ready):
+            with timeouts.limited(self._timeouts):
+                claiming = wanted = keep_going()
+                wanted_at = began if wanted else wanted_at
+                # Only a turn that claims a full batch goes without a pause.
+                self.saturated = False
+                try:
+                    claiming = claiming and lanes.beat(self.lane)
+                    if not claiming:
+                        self._blocked.hand_back(answers_too=not wanted and began - wanted_at >= STOP_SECONDS)
+                    handled = self._finish_answered() + self._blocked.retry(self._retry)
+                    handled += self._claim_and_start() if claiming else 0
+                except (Disconnected, DatabaseError):
+                    # What is in hand is kept for the next turn. What was only claimed returns with its lease.
+                    logger.exception("lane %s lost the database", self.lane)
+                    connection.close()
+                    if not claiming or not (self._in_flight or self._blocked):
+                        return
+                    time.sleep(1)
+                    continue
+            if handled or self._in_flight or self._blocked or (claiming and self._ready):
                 busy_at = time.monotonic()
             # A paused lane lingers too, or each new job would start another drain.
             elif not wanted or began - busy_at >= linger.total_seconds():
@@ -83,6 +96,7 @@ class Drain:
         if time.monotonic() - self._promoted_at >= PROMOTE_SECONDS:
             queue.promote(self.lane, now)
             self._promoted_at = time.monotonic()
+        self._prober.run()
         quotas = self._quotas()
         jobs: list[Claimed] = []
         if quotas:
@@ -91,19 +105,49 @@ class Drain:
                 jobs = queue.claim(self.lane, quotas, now, backlog_only=True)
             jobs = jobs or queue.claim(self.lane, quotas, now)
         self.saturated = len(jobs) >= BATCH
-        by_kind = defaultdict(list)
-        for job in jobs:
-            by_kind[job.kind].append(job)
-        for kind, batch in by_kind.items():
-            calls = self._step(batch, partial(_start, kind))
-            if calls and not all(may_send() for may_send in lanes.SEND_GATES):
-                # The jobs return with their leases, as if this worker had died.
-                break
-            for call in calls:
-                self._paces[call.job.channel].started()
-                self._in_flight += 1
-                outbound.submit(call.make, partial(self._on_answer, call.job))
+        for batch in _by_kind(job for job in jobs if job.crashes < faults.ALONE_AFTER_CRASHES):
+            self._start(batch)
+        if suspects := [job for job in jobs if job.crashes >= faults.ALONE_AFTER_CRASHES]:
+            self._start_one_alone(sorted(suspects, key=lambda job: job.crashes))
         return len(jobs)
+
+    def _start_one_alone(self, suspects: list[Claimed]) -> None:
+        """The others are put back first, so that a crash counts against this one only."""
+        alone = None if self._suspect else suspects.pop(0)
+        queue.put_back(suspects, until=timezone.now() + SUSPECT_WAIT)
+        if alone:
+            self._start([alone])
+
+    def _start(self, jobs: list[Claimed]) -> None:
+        calls, blocked = run_step(jobs, _start)
+        for job in blocked:
+            self._blocked.add(job, _start, has_answer=False)
+        self._send(calls)
+
+    def _send(self, calls: Sequence[Call]) -> None:
+        if calls and not all(may_send() for may_send in lanes.SEND_GATES):
+            # The jobs return with their leases, as if this worker had died.
+            return
+        for call in calls:
+            if call.job.crashes >= faults.ALONE_AFTER_CRASHES:
+                self._suspect = call.job
+            self._paces[call.job.channel].started()
+            self._in_flight += 1
+            outbound.submit(call.make, partial(self._on_answer, call.job))
+
+    def _retry(self, waiting: Blocked) -> bool:
+        job = waiting.job
+        if not waiting.has_answer and not self._paces[job.channel].allowance(self._limits(job.channel)):
+            return False
+        with timeouts.limited(self._timeouts._replace(lock_seconds=timeouts.AT_ONCE_SECONDS)):
+            calls, blocked = run_step([job], waiting.work)
+        self._send(calls)
+        return not blocked
+
+    def _limits(self, channel: str) -> Limits:
+        """This drain's share."""
+        limits = LIMITS[self.lane](channel) if self.lane in LIMITS else Limits()
+        return limits._replace(calls_per_second=limits.calls_per_second / settings.DRAINS_PER_LANE)
 
     def _quotas(self) -> dict[str, int]:
         channels = queue.ready_channels(self.lane)
@@ -113,10 +157,9 @@ class Drain:
         quotas = {}
         self._ready = False
         for channel in channels:
-            limits = LIMITS[self.lane](channel) if self.lane in LIMITS else Limits()
+            limits = self._limits(channel)
             self._ready = self._ready or limits.calls_per_second > 0
-            ours = limits._replace(calls_per_second=limits.calls_per_second / settings.DRAINS_PER_LANE)
-            if quota := min(self._paces[channel].allowance(ours), share, room):
+            if quota := min(self._paces[channel].allowance(limits), share, room):
                 quotas[channel] = quota
                 room -= quota
         return quotas
@@ -127,53 +170,44 @@ class Drain:
     def _finish_answered(self) -> int:
         answered = [self._answered[n] for n in range(min(len(self._answered), BATCH))]
         results = {id(job): result for job, result in answered}
-        by_kind = defaultdict(list)
-        for job, result in answered:
-            if isinstance(result, outbound.Raised):
-                faults.record(job, result.error)
-            else:
-                by_kind[job.kind].append(job)
-        for kind, batch in by_kind.items():
-            self._step(batch, partial(_finish, HANDLERS[kind], results))
+        blocked = {
+            id(job)
+            for batch in _by_kind(job for job, _ in answered)
+            for job in run_step(batch, partial(_finish, results)).blocked
+        }
         # Only now are they let go: a lost connection above leaves them here to be stored again.
-        for job, _ in answered:
+        for job, result in answered:
             self._answered.popleft()
             self._in_flight -= 1
             self._paces[job.channel].finished(overloaded=job.overloaded)
+            self._suspect = None if job is self._suspect else self._suspect
+            if id(job) in blocked:
+                self._blocked.add(job, partial(_finish, {id(job): result}), has_answer=True)
+            else:
+                self._prober.note_stored(job)
         return len(answered)
 
-    def _step(self, jobs: list[Claimed], work: Callable[[list[Claimed]], Sequence[Call]]) -> Sequence[Call]:
-        """Run one step for a batch. If it fails, even at the commit, find the job at fault."""
-        handler = HANDLERS.get(jobs[0].kind)
-        atomic = handler is None or handler.atomic
-        if atomic or len(jobs) == 1:
-            connection.ensure_connection()
-            link = connection.connection
-            try:
-                with transaction.atomic() if atomic else nullcontext():
-                    for job in jobs:
-                        job.due, job.error, job.parked = None, "", False
-                    calls = work(jobs)
-                    calling = {id(call.job) for call in calls}
-                    ended = [job for job in jobs if id(job) not in calling]
-                    faults.clear(ended)
-                    queue.release(ended)
-                return calls
-            except Exception as error:
-                # After a failed commit Django connects again by itself, which would hide the loss.
-                if connection.connection is not link or not connection.is_usable():
-                    raise Disconnected from error
-                if len(jobs) == 1:
-                    faults.record(jobs[0], error)
-                    return []
-        return [call for job in jobs for call in self._step([job], work)]
+
+def _by_kind(jobs: Iterable[Claimed]) -> Iterable[list[Claimed]]:
+    batches = defaultdict(list)
+    for job in jobs:
+        batches[job.kind].append(job)
+    return batches.values()
 
 
-def _start(kind: str, jobs: list[Claimed]) -> Sequence[Call]:
+def _start(jobs: list[Claimed]) -> Sequence[Call]:
+    if jobs[0].crashes >= faults.MAX_CRASHES:
+        [job] = jobs
+        faults.park_crashed(job)
+        return []
     # During a rolling upgrade, an unknown kind raises here and is retried until a newer worker takes it.
-    return HANDLERS[kind].start(jobs)
+    return HANDLERS[jobs[0].kind].start(jobs)
 
 
-def _finish(handler: Handler, results: dict[int, Any], jobs: list[Claimed]) -> Sequence[Call]:
-    handler.finish([(job, results[id(job)]) for job in jobs])
+def _finish(results: dict[int, Any], jobs: list[Claimed]) -> Sequence[Call]:
+    answered = [(job, results[id(job)]) for job in jobs]
+    for _, result in answered:
+        if isinstance(result, outbound.Raised):
+            raise result.error
+    HANDLERS[jobs[0].kind].finish(answered)
     return []

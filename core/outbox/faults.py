@@ -1,4 +1,4 @@
-"""A job that raises is retried by itself, and then parked in a case that can be replayed."""
+"""A job that raises, or kills its process, is retried by itself, and then parked in a case that can be replayed."""
 
 import logging
 import traceback
@@ -21,6 +21,11 @@ logger = logging.getLogger(__name__)
 
 # About half a minute of retries: enough for a deadlock or a rolling upgrade, and soon enough for a bug.
 MAX_FAULTS = 6
+# A lease that ran out counts as a crash. One may be any worker's bad luck. After two in a row the job is
+# run alone, so that further crashes are its own.
+ALONE_AFTER_CRASHES = 2
+MAX_CRASHES = 4
+CRASHED = "Its worker's process ended each time it ran, even alone. It may need too much memory"
 
 
 def describe(error: BaseException) -> str:
@@ -44,6 +49,12 @@ def record(job: Claimed, error: BaseException) -> None:
     else:
         park(job, description)
     queue.release([job], faults=faults)
+
+
+@transaction.atomic
+def park_crashed(job: Claimed) -> None:
+    logger.error("job %s keeps ending its process", job.id)
+    park(job, CRASHED)
 
 
 def park(job: Claimed, error: str) -> None:
@@ -76,6 +87,10 @@ def replay(*job_ids: str, starts: Sequence[datetime | None] = ()) -> None:
         jobs.append(HANDLERS[kind].job_for(subject)._replace(not_before=start))
     queue.enqueue(jobs)
     Job.objects.filter(id__in=job_ids).update(faults=MAX_FAULTS - 1)
+    crashed = Case.objects.filter(
+        key__in=[case_key(each) for each in job_ids], resolved_at=None, error=CRASHED
+    )
+    Job.objects.filter(id__in=crashed.values("job")).update(crashes=MAX_CRASHES - 1)
 
 
 def clear(jobs: Sequence[Claimed]) -> None:

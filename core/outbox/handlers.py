@@ -27,8 +27,9 @@ class Limits(NamedTuple):
 class Handler:
     """Jobs run at least once, so both steps must be safe to repeat.
 
-    Each step gets a batch, in one transaction with the release of its jobs. If it raises, the jobs are
-    tried one by one, and one that keeps raising is parked in a case.
+    Each step gets a batch, in one transaction with the release of its jobs. If it raises, the batch is
+    split until the job at fault is alone, and one that keeps raising is parked in a case. One that only
+    met a lock is tried again with no fault counted.
     """
 
     kind: ClassVar[str]

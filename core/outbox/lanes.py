@@ -35,12 +35,16 @@ class LaneStatus(TypedDict):
     paused: bool
 
 
+# A row that is locked is skipped, since a heartbeat must not hold up its lane.
 _BEAT = """
-WITH written AS (
+WITH made AS (
     INSERT INTO core_lanestate (lane, paused, heartbeat_at)
-    SELECT $1::text, false, $2
-    WHERE NOT EXISTS (SELECT FROM core_lanestate WHERE lane = $1 AND heartbeat_at > $3)
-    ON CONFLICT (lane) DO UPDATE SET heartbeat_at = excluded.heartbeat_at)
+    SELECT $1::text, false, $2 WHERE NOT EXISTS (SELECT FROM core_lanestate WHERE lane = $1)
+    ON CONFLICT (lane) DO NOTHING),
+renewed AS (
+    UPDATE core_lanestate SET heartbeat_at = $2 WHERE lane = (
+        SELECT lane FROM core_lanestate WHERE lane = $1 AND (heartbeat_at > $3) IS NOT TRUE
+        FOR NO KEY UPDATE SKIP LOCKED))
 SELECT 1 FROM core_lanestate WHERE lane = $1 AND paused
 """
 
@@ -57,14 +61,16 @@ def _beat_unpaused(lane: str) -> bool:
 
 
 def needing_a_worker() -> list[str]:
-    now = timezone.now()
-    states = {lane: state for lane, *state in db.run("SELECT lane, paused, heartbeat_at FROM core_lanestate")}
-    needy = []
-    for lane in Lane.values:
-        paused, heartbeat_at = states.get(lane, (False, None))
-        if not heartbeat_at or heartbeat_at < now - HEARTBEAT or (not paused and queue.has_work(lane, now)):
-            needy.append(lane)
-    return needy
+    return [lane for lane in Lane.values if needs_a_worker(lane)]
+
+
+def needs_a_worker(lane: str, grace: timedelta = timedelta(0)) -> bool:
+    """Whether a job is ready, or a timer or the heartbeat has been due for `grace`."""
+    then = timezone.now() - grace
+    state = db.run(
+        "SELECT paused FROM core_lanestate WHERE lane = $1 AND heartbeat_at >= $2", lane, then - HEARTBEAT
+    )
+    return not state or (not state[0][0] and queue.has_work(lane, then))
 
 
 @transaction.atomic

@@ -1,7 +1,7 @@
 """The SQL of the outbox table."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from functools import partial
 from typing import Any, NamedTuple
@@ -50,6 +50,10 @@ class Claimed:
     channel: str
     claims: int
     faults: int
+    crashes: int = 0
+    # Why its last try failed, and since when it has been trying.
+    last_error: str = ""
+    since: datetime = field(default_factory=timezone.now)
     due: datetime | None = None
     error: str = ""
     overloaded: bool = False
@@ -108,7 +112,8 @@ def withdraw(ids: Sequence[str]) -> None:
 
 _PROMOTE = """
 UPDATE core_job SET
-    since = CASE WHEN leased OR error <> '' THEN since ELSE due END, due = NULL, leased = false
+    since = CASE WHEN leased OR error <> '' THEN since ELSE due END,
+    crashes = crashes + leased::int, due = NULL, leased = false
 WHERE id = ANY(ARRAY(
     SELECT id FROM core_job WHERE lane = $1 AND due <= $2 ORDER BY due LIMIT 5000 FOR UPDATE SKIP LOCKED))
 """
@@ -141,7 +146,7 @@ WHERE id = ANY(ARRAY(
         SELECT id FROM core_job
         WHERE lane = $1 AND channel = quota.key AND due IS NULL AND rank >= $3::bigint
         ORDER BY rank LIMIT quota.value::int FOR UPDATE SKIP LOCKED) job))
-RETURNING id, channel, claims, faults
+RETURNING id, channel, claims, faults, crashes, error, since
 """
 
 
@@ -156,9 +161,9 @@ def claim(
     floor = 0 if backlog_only else -(2**62)
     rows = db.run(_CLAIM, lane, orjson.dumps(quotas).decode(), floor, now + LEASE)
     jobs = []
-    for key, channel, claims, faults in sorted(rows):
+    for key, *columns in sorted(rows):
         kind, subject = key.split(":", 1)
-        jobs.append(Claimed(key, kind, subject, channel, claims, faults))
+        jobs.append(Claimed(key, kind, subject, *columns))
     return jobs
 
 
@@ -169,7 +174,7 @@ DELETE FROM core_job WHERE id = ANY($1) AND claims = ($2::jsonb ->> id)::int AND
 _POSTPONE = """
 UPDATE core_job job SET
     due = CASE WHEN NOT job.again THEN given.due END,
-    leased = false, again = false, faults = given.faults, error = given.error
+    leased = false, again = false, crashes = 0, faults = given.faults, error = given.error
 FROM json_populate_recordset(NULL::core_job, $2::json) given
 WHERE job.id = ANY($1) AND job.id = given.id AND job.claims = given.claims
 """
@@ -187,6 +192,29 @@ def release(jobs: Sequence[Claimed], *, faults: int = 0) -> None:
     ]
     if rest:
         db.run(_POSTPONE, [row["id"] for row in rest], orjson.dumps(rest).decode())
+
+
+# A row that is locked is left as it is, and comes back with its lease.
+_STILL_OURS = """
+id = ANY(ARRAY(
+    SELECT id FROM core_job WHERE id = ANY($1) AND claims = ($2::jsonb ->> id)::int FOR UPDATE SKIP LOCKED))
+"""
+
+
+def renew(jobs: Sequence[Claimed], *, error: str) -> None:
+    """Keep jobs for another lease, and show why they are not done."""
+    _update(jobs, "due = greatest(due, $3), leased = true, error = $4", timezone.now() + LEASE, error)
+
+
+def put_back(jobs: Sequence[Claimed], *, until: datetime | None = None) -> None:
+    """Give up jobs with no result, and leave their counts of faults and crashes as they are."""
+    _update(jobs, "due = $3, leased = false", until)
+
+
+def _update(jobs: Sequence[Claimed], changes: str, *params: Any) -> None:
+    if claims := {job.id: job.claims for job in jobs}:
+        sql = f"UPDATE core_job SET {changes} WHERE {_STILL_OURS}"
+        db.run(sql, list(claims), orjson.dumps(claims).decode(), *params)
 
 
 def taken_over(jobs: Sequence[Claimed]) -> set[str]:

@@ -1,6 +1,7 @@
 """Wake-ups: how a commit gets a Celery worker to drain a lane, without ever waiting for Redis.
 
-Nothing here affects correctness. Jobs are claimed in PostgreSQL, and beat sweeps for missed wake-ups.
+Nothing here affects correctness. Jobs are claimed in PostgreSQL, beat sweeps for missed wake-ups,
+and a worker's standby finds work without either.
 """
 
 import logging
@@ -18,16 +19,19 @@ from django.conf import settings
 
 logger = logging.getLogger(__name__)
 
-# How long a dead drain's keys keep others from starting.
+# How long a dead drain's key keeps wake-ups from being sent.
 KEY_SECONDS = 3
 # While a drain runs it looks for work by itself, so asking Redis more often than this gains nothing.
 COALESCE_SECONDS = 0.05
+# Celery drops an expired message by comparing the sender's clock with the worker's, so no expiry is shorter
+# than the two may differ. Beyond this, the providers' signatures fail too.
+CLOCK_TOLERANCE_SECONDS = 300
 
 _wanted: set[str] = set()
 
 
 @cache
-def _redis() -> redis.Redis:
+def client() -> redis.Redis:
     return redis.Redis.from_url(settings.REDIS_URL, socket_timeout=1, socket_connect_timeout=1, retry=None)
 
 
@@ -57,13 +61,20 @@ os.register_at_fork(after_in_child=_publisher.cache_clear)
 os.register_at_fork(after_in_child=_wanted.clear)
 
 
+def _key(lane: str, slot: int) -> str:
+    return f"{settings.REDIS_PREFIX}awake:{lane}:{slot}"
+
+
 def publish(lane: str, slot: int = 0) -> bool:
     """Ask for a drain, unless one is running or on its way. Slots above zero add drains to a busy lane."""
     try:
-        if not _redis().set(f"{settings.REDIS_PREFIX}awake:{lane}:{slot}", 1, nx=True, ex=KEY_SECONDS):
+        if not client().set(_key(lane, slot), 1, nx=True, ex=KEY_SECONDS):
             return False
         current_app.send_task(
-            "core.tasks.drain", kwargs={"lane": lane, "slot": slot}, queue=lane, expires=KEY_SECONDS * 10
+            "core.tasks.drain",
+            kwargs={"lane": lane, "slot": slot},
+            queue=lane,
+            expires=CLOCK_TOLERANCE_SECONDS,
         )
     except Exception as error:
         logger.warning("could not wake lane %s: %s", lane, type(error).__name__)
@@ -73,27 +84,21 @@ def publish(lane: str, slot: int = 0) -> bool:
 
 
 @contextmanager
-def staying_awake(lane: str, slot: int) -> Iterator[bool]:
-    """Hold a lane's slot, so that its drains cannot fill a worker. Yields whether the slot was free."""
-    awake, running = (f"{settings.REDIS_PREFIX}{state}:{lane}:{slot}" for state in ("awake", "running"))
-    with suppress(redis.RedisError):
-        if not _redis().set(running, 1, nx=True, ex=KEY_SECONDS):
-            yield False
-            return
+def staying_awake(lane: str, slot: int) -> Iterator[None]:
+    """While a drain runs it looks for work by itself, so no wake-up is sent for its slot."""
     done = threading.Event()
 
-    def keep_keys() -> None:
+    def keep_key() -> None:
         while not done.wait(KEY_SECONDS / 3):
             with suppress(redis.RedisError):
-                for key in (awake, running):
-                    _redis().set(key, 1, ex=KEY_SECONDS)
+                client().set(_key(lane, slot), 1, ex=KEY_SECONDS)
 
-    keeper = threading.Thread(target=keep_keys, name="awake", daemon=True)
+    keeper = threading.Thread(target=keep_key, name="awake", daemon=True)
     keeper.start()
     try:
-        yield True
+        yield
     finally:
         done.set()
         keeper.join()
         with suppress(redis.RedisError):
-            _redis().delete(awake, running)
+            client().delete(_key(lane, slot))

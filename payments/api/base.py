@@ -14,6 +14,7 @@ from rest_framework.views import APIView
 from core import keys, problems
 from core.keys import Caller
 from core.problems import Problem
+from core.timeouts import is_lock_timeout
 from payments.api import limits
 from payments.api.screening import invalid
 from payments.commands import Ask
@@ -92,7 +93,7 @@ class Endpoint(APIView):
                 )
             case SuspiciousOperation():
                 problem = invalid({"query": "It has too many fields."})
-            case OperationalError() | InterfaceError():
+            case OperationalError() | InterfaceError() if not is_lock_timeout(exc):
                 logger.error("the database is unavailable: %s", type(exc).__name__)
                 problem = problems.database_unavailable()
             case _:

@@ -141,6 +141,13 @@ def _later_step(dossier: Dossier, operation: Operation, challenge_limit: timedel
     return Step.LOOK_UP if can_look and now < operation.created_at + LOOK_UP_FOR else None
 
 
+def resends_next(dossier: Dossier, operation: Operation) -> bool:
+    """Whether an operation that has just been looked up in vain is sent again at its next turn."""
+    if not operation.is_open or operation.unsent or dossier.now >= _deadline(dossier, operation):
+        return False
+    return _may_resend(dossier, operation) and operation.tries % 2 == 1
+
+
 def _may_resend(dossier: Dossier, operation: Operation) -> bool:
     if operation.accepted_at or operation.queued:
         return False

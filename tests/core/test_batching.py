@@ -12,9 +12,9 @@ from config.serving import line
 from config.serving.line import Line
 from core import db
 from core.batching import Batcher, shared
-from payments import commands
 from payments.models import Operation, Payment
 from tests.fixtures.api import Api, refusal
+from tests.fixtures.locks import locked
 from webhooks import measures
 from webhooks.models import Receipt
 
@@ -170,21 +170,15 @@ def test_a_lost_database_is_not_tried_again_for_each_half(db):
     assert len(tries) == 1
 
 
-def test_a_payment_that_stays_locked_holds_up_only_its_own_command(world, monkeypatch):
-    monkeypatch.setattr(commands, "LONE_WAIT_MS", 100)
-    orders, holder = [world.paid() for _ in range(3)], connection.copy()
+def test_a_payment_that_stays_locked_holds_up_only_its_own_command(world):
+    orders = [world.paid() for _ in range(3)]
     refunds = [partial(order.ask, "refunds", amount=10, key=order.id) for order in orders]
-    with holder.cursor() as cursor:
-        # So that the test ends even if the command would wait for ever.
-        cursor.execute("SET idle_in_transaction_session_timeout = '10s'; BEGIN")
-        cursor.execute("SELECT FROM payments_payment WHERE id = %s FOR NO KEY UPDATE", [orders[1].id])
-    answers = together(*refunds)
-    holder.close()
+    with locked(orders[1].id):
+        answers = together(*refunds)
 
     assert [each.status_code for each in answers] == [202, 503, 202]
-    monkeypatch.undo()
     assert refunds[1]().status_code == 202
-    assert db.run("SHOW lock_timeout") == [("0",)]
+    assert db.run("SHOW lock_timeout") == [("10min",)]
 
 
 def test_a_connection_that_can_no_longer_write_is_replaced(world):

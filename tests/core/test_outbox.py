@@ -1,6 +1,7 @@
 """The outbox, with handlers made for the test."""
 
 import json
+from contextlib import suppress
 from datetime import timedelta
 from io import StringIO
 
@@ -173,3 +174,56 @@ def test_status_counts_backlog_and_not_timers(handler, clock):
     lane = status["lanes"][LANE]
     assert (lane["depth"], round(lane["oldest_age_seconds"] / 60), status["open_cases"]) == (1, 1, {})
     assert lane["last_heartbeat"] and status["lanes"]["calls"]["last_heartbeat"] is None
+
+
+class Killed(BaseException):
+    """No handler of exceptions sees it, as none sees the end of its process."""
+
+
+def test_a_job_that_kills_its_process_is_run_alone_and_then_parked(handler, clock, monkeypatch):
+    batches, start = [], handler.start
+
+    def start_or_die(jobs):
+        batches.append("".join(job.subject for job in jobs))
+        if "b" in batches[-1]:
+            raise Killed
+        return start(jobs)
+
+    def run_workers_for(seconds):
+        for _ in range(seconds // 5):
+            with suppress(Killed):
+                drain()
+            clock.shift(timedelta(seconds=5))
+
+    monkeypatch.setattr(handler, "start", start_or_die)
+    add("a", "b", "c")
+    run_workers_for(180)
+
+    assert batches[:2] == ["abc", "abc"] and sorted(batches[2:]) == ["a", "b", "b", "c"]
+    case = Case.objects.get()
+    assert (sorted(handler.done), case.job, Job.objects.count()) == (["a", "c"], "note:b", 0)
+    assert "process" in case.error
+
+    batches.clear()
+    faults.replay(case.job)
+    add("d")
+    run_workers_for(60)
+    assert (batches, Case.objects.get().resolved_at) == (["d", "b"], None)
+    monkeypatch.setattr(handler, "start", start)
+    faults.replay(case.job)
+    drain()
+    assert Case.objects.get().resolved_at
+
+
+def test_crashes_count_only_in_a_row(handler, clock):
+    add("a")
+    for _ in range(5):
+        claim()
+        clock.shift(queue.LEASE)
+        queue.promote(LANE, timezone.now())
+        [job] = claim()
+        job.postpone(timezone.now())
+        queue.release([job])
+        queue.promote(LANE, timezone.now())
+    drain()
+    assert (handler.done, Case.objects.count()) == (["a"], 0)

@@ -6,6 +6,7 @@ import socket
 import ssl
 import threading
 from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 from queue import Empty
 from unittest.mock import patch
 
@@ -14,8 +15,13 @@ from celery import Celery
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
+from django.core.management import CommandError, call_command
 from kombu.exceptions import OperationalError
 
+from config.broker import refuse_cluster
+from config.celery import app as cuadre_app
+from core.outbox import wake
+from sandbox.local.ports import Ports
 from sandbox.local.redis import Redis
 from sandbox.providers.paypal.signing import VALID_FROM, VALID_UNTIL
 
@@ -62,7 +68,7 @@ def test_a_broker_behind_tls_must_show_a_trusted_certificate(stranger):
     "difference", [{"CUADRE_URL": "https://other.example"}, {"DATABASE_URL": "postgres://127.0.0.1:1/other"}]
 )
 def test_two_installations_on_one_redis_get_only_their_own_messages(tmp_path, difference):
-    with Redis(tmp_path) as server:
+    with Redis(tmp_path / "redis") as server:
         ours, theirs = celery_with(REDIS_URL=server.url), celery_with(REDIS_URL=server.url, **difference)
         ours.send_task("core.tasks.drain", queue="calls")
 
@@ -73,3 +79,41 @@ def test_two_installations_on_one_redis_get_only_their_own_messages(tmp_path, di
         with pytest.raises(Empty):
             take(theirs)
         assert take(ours).headers["task"] == "core.tasks.drain"
+
+
+@pytest.fixture
+def use_redis(settings):
+    def use(url):
+        settings.REDIS_URL = url
+        wake.client.cache_clear()
+
+    yield use
+    wake.client.cache_clear()
+
+
+def test_no_process_starts_on_a_redis_in_cluster_mode(tmp_path, use_redis):
+    cluster, bus = Redis(tmp_path / "cluster"), Ports.free()
+    cluster.command = [*cluster.command, "--cluster-enabled", "yes", "--cluster-port", str(bus.first)]
+    with cluster:
+        for database, command in (("0", "worker"), ("1", "beat"), ("0", "web")):
+            use_redis(cluster.url[:-1] + database)
+            with pytest.raises(CommandError, match="cluster mode"):
+                call_command(command)
+    bus.release()
+    # One that is down stops nothing.
+    refuse_cluster()
+
+
+def test_a_worker_whose_clock_is_a_minute_ahead_drops_no_message(tmp_path, use_redis, monkeypatch):
+    with Redis(tmp_path / "redis") as server:
+        use_redis(server.url)
+        sender = celery_with(REDIS_URL=server.url)
+        monkeypatch.setattr(wake, "current_app", sender)
+        assert wake.publish("calls")
+        for entry in cuadre_app.conf.beat_schedule.values():
+            sender.send_task(entry["task"], queue="calls", **entry["options"])
+        with sender.connection() as broker:
+            messages = broker.SimpleQueue("calls")
+            sent = [messages.get_nowait() for _ in range(1 + len(cuadre_app.conf.beat_schedule))]
+    soonest = min(datetime.fromisoformat(message.headers["expires"]) for message in sent)
+    assert soonest > datetime.now(UTC) + timedelta(minutes=1)

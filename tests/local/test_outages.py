@@ -1,9 +1,12 @@
 """Real processes are killed, frozen and emptied while payments are under way."""
 
 import itertools
+import json
 import os
 import shutil
 import signal
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import psutil
 import psycopg
@@ -12,12 +15,20 @@ import redis
 
 from sandbox.local.playground import Playground
 from sandbox.local.storefront import Storefront, eventually
+from tests.fixtures.monitoring import recorder
 
 
 @pytest.fixture(scope="module")
-def playground(tmp_path_factory):
+def alerts():
+    with recorder() as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def playground(tmp_path_factory, alerts):
     folder = tmp_path_factory.mktemp("playground")
-    with Playground(folder, web_arguments=["--workers", "1"]) as running:
+    settings = {"CUADRE_ALERT_WEBHOOK_URL": alerts.url}
+    with Playground(folder, settings=settings, web_arguments=["--workers", "1"]) as running:
         yield running
     shutil.rmtree(folder)
 
@@ -30,6 +41,11 @@ def shop(playground):
 def sql(playground, statement):
     with psycopg.connect(playground.settings["DATABASE_URL"], autocommit=True) as connection:
         return connection.execute(statement).fetchall()
+
+
+def wait_until_no_drain_runs(playground):
+    running = "SELECT id FROM core_drainslot WHERE until > now()"
+    eventually("running drains", lambda: sql(playground, running), lambda slots: not slots)
 
 
 def assert_each_paid_once(shop, payments):
@@ -84,6 +100,38 @@ def test_the_api_accepts_payments_without_redis_and_the_backlog_drains_afterward
     assert_each_paid_once(shop, payments)
 
 
+@pytest.mark.parametrize(("outage", "recovery"), [("stop", "start"), ("freeze", "thaw")])
+def test_a_running_worker_goes_on_without_redis(playground, shop, outage, recovery):
+    wait_until_no_drain_runs(playground)
+    getattr(playground["redis"], outage)()
+    try:
+        assert_each_paid_once(shop, [shop.pay(f"without-redis-{outage}", 2000, capture="automatic")])
+    finally:
+        getattr(playground["redis"], recovery)()
+
+
+def test_a_frozen_database_gives_503s_and_an_alert_and_loses_nothing(playground, shop, alerts):
+    body = {"order": "frozen", "amount": 900, "currency": "EUR", "payment_method": "pm_card_visa"}
+    create = partial(shop.send, "/v1/payments", body | {"capture": "automatic"}, key="frozen")
+    reads = [
+        partial(shop.http.request, "GET", playground.url + path) for path in ("/readyz", "/admin/login/")
+    ]
+    assert [read().status for read in reads] == [200, 200]
+    alerts.requests.clear()
+    playground["postgres"].freeze()
+    try:
+        with ThreadPoolExecutor(3) as senders:
+            assert list(senders.map(lambda ask: ask().status, [create, *reads])) == [503, 503, 503]
+        [(_, message)] = eventually("the alert", lambda: alerts.requests)
+    finally:
+        playground["postgres"].thaw()
+
+    assert [(each["kind"], each["status"]) for each in json.loads(message)["alerts"]] == [
+        ("database_down", "firing")
+    ]
+    assert_each_paid_once(shop, [create().json()])
+
+
 def test_the_worker_outlasts_a_redis_that_refuses_writes_as_in_a_failover(playground, shop):
     wake_ups = redis.Redis.from_url(playground.settings["REDIS_URL"])
     wake_ups.config_set("min-replicas-to-write", 1)
@@ -95,7 +143,7 @@ def test_the_worker_outlasts_a_redis_that_refuses_writes_as_in_a_failover(playgr
     finally:
         wake_ups.config_set("min-replicas-to-write", 0)
 
-    eventually("running drains", lambda: wake_ups.keys("cuadre:*:running:*"), lambda keys: not keys)
+    wait_until_no_drain_runs(playground)
     assert_each_paid_once(shop, [shop.pay("after-the-failover", 2500, capture="automatic")])
 
 
@@ -133,8 +181,7 @@ def test_a_worker_that_fails_exits_though_its_lanes_are_busy(playground, shop):
 
 def test_every_process_reconnects_after_a_crash_of_postgres(playground, shop):
     # A drain that fails drops its own connection, which would hide a sweep that never does.
-    wake_ups = redis.Redis.from_url(playground.settings["REDIS_URL"])
-    eventually("running drains", lambda: wake_ups.keys("cuadre:*:awake:*"), lambda keys: not keys)
+    wait_until_no_drain_runs(playground)
     playground["postgres"].kill()
 
     playground.revive()

@@ -3,16 +3,19 @@ import base64
 import pytest
 from django.core import mail
 from django.core.mail.backends.locmem import EmailBackend
+from django.db import connection
 from django.utils import timezone
 from standardwebhooks import Webhook
 
 from console import marks, tasks
 from console.models import FIRING, Alert
 from console.monitoring import alerts
+from console.monitoring.database import DatabaseWatch
 from core.cases import CaseDraft, Reason, close_cases, open_cases
 from core.models import Case, Lane, LaneState
-from core.outbox import lanes
+from core.outbox import lanes, wake
 from payments import accounts
+from sandbox.local.redis import Redis
 from tests.fixtures import books
 from tests.fixtures.cases import bad_release, flood, strangers_charge
 from tests.fixtures.console import url
@@ -189,3 +192,33 @@ def test_each_channel_is_tried_until_it_works_and_holds_up_no_other(world, hook,
         look(world, dead=[Lane.CALLS])
     assert (len(mail.outbox), len(hook.requests)) == (1, 2)
     assert len({headers["webhook-id"] for headers, _ in hook.requests}) == 1
+
+
+def test_a_database_outage_is_announced_once_without_the_database_and_resolved_afterwards(
+    world, hook, settings, tmp_path, monkeypatch, request
+):
+    processes = [DatabaseWatch(), DatabaseWatch()]
+
+    def check(seconds):
+        world.jump(seconds=seconds)
+        for process in processes:
+            process.check()
+
+    request.addfinalizer(wake.client.cache_clear)
+    with Redis(tmp_path / "redis") as redis:
+        settings.REDIS_URL = redis.url
+        wake.client.cache_clear()
+        with monkeypatch.context() as outage:
+            connection.close()
+            outage.setitem(connection.settings_dict, "PORT", 1)
+            check(0)
+            check(10)
+            assert (hook.requests, mail.outbox) == ([], [])
+            check(10)
+            check(10)
+        assert (hook.told(), len(mail.outbox)) == ([("database_down", "firing")], 1)
+        check(5)
+
+    assert look(world) == ["database_down"]
+    assert look(world, seconds=60) == []
+    assert hook.told() == [("database_down", "firing"), ("database_down", "resolved")]

@@ -143,7 +143,7 @@ def test_celery_messages_carry_only_a_lanes_name(monkeypatch):
             return True
 
     sent = []
-    monkeypatch.setattr(wake, "_redis", FreeRedis)
+    monkeypatch.setattr(wake, "client", FreeRedis)
     monkeypatch.setattr(
         current_app._get_current_object(), "send_task", lambda name, **options: sent.append(options)
     )

@@ -2,6 +2,7 @@ from typing import Any
 
 from django.core.management.base import BaseCommand
 
+from config.broker import refuse_cluster
 from config.celery import app
 
 
@@ -10,5 +11,6 @@ class Command(BaseCommand):
     requires_system_checks = []
 
     def handle(self, *args: Any, **options: Any) -> None:
+        refuse_cluster()
         # This scheduler keeps no file, so there is none to corrupt, share or mount.
         app.Beat(scheduler="celery.beat:Scheduler", loglevel="WARNING", quiet=True).run()

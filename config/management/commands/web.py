@@ -13,6 +13,7 @@ from granian.constants import HTTPModes, Interfaces
 from granian.http import HTTP1Settings
 from granian.log import LogLevels
 
+from config.broker import refuse_cluster
 from config.environment import count
 
 # One process serves the peak of 500 payments a second, and fewer processes gather larger batches.
@@ -48,6 +49,7 @@ class Command(BaseCommand):
             parser.add_argument(name, type=count, default=default, help=f"{meaning} (%(default)s).")
 
     def handle(self, *args: Any, **options: Any) -> None:
+        refuse_cluster()
         server = Granian(
             "config.serving.server.build",
             interface=Interfaces.WSGI,

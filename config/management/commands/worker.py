@@ -1,22 +1,50 @@
 import os
 import sys
 from argparse import ArgumentParser
+from functools import partial
 from typing import Any
 
+from billiard.process import current_process
+from celery import signals
 from django.conf import settings
 from django.core.management.base import BaseCommand
 
+from config.broker import refuse_cluster
 from config.celery import app
 from config.pool import Pool
+from console.monitoring import database
+from core import logs, metrics
 from core.collector import settle_collector
 from core.models import Lane
-from core.tasks import StopDrains
+from core.outbox.standby import Standby
+from core.tasks import StopDrains, stand_by
 
 UPKEEP = "upkeep"
 # Two, so that one slow chore does not hold up the sweep for missed wake-ups.
 UPKEEP_SLOTS = 2
 # Where they share cores, a request goes before a job: somebody is waiting for it.
 NICENESS = 10
+
+
+_standbys: list[Standby] = []
+
+
+def _start_threads(slots: list[tuple[str, int]], **_: Any) -> None:
+    """In each of the pool's processes. One that replaces a dead one gets its index."""
+    index = current_process().index
+    if index < len(slots):
+        _standbys.append(stand_by(*slots[index]))
+    if index == 0:
+        database.watch_from_this_process()
+
+
+@signals.worker_process_shutdown.connect
+def _finish_threads(**_: Any) -> None:
+    # The pool's processes end without running exit handlers.
+    for standby in _standbys:
+        standby.finish()
+    metrics.flusher.run()
+    logs.writer.run()
 
 
 class Command(BaseCommand):
@@ -33,16 +61,18 @@ class Command(BaseCommand):
         )
 
     def handle(self, *args: Any, **options: Any) -> None:
+        refuse_cluster()
         queues = sorted(set(options["lane"] or [*Lane.values, UPKEEP]))
-        # A drain keeps its slot for as long as its lane has work, so each needs one of its own.
-        slots = sum(UPKEEP_SLOTS if queue == UPKEEP else settings.DRAINS_PER_LANE for queue in queues)
+        # A drain keeps its process for as long as its lane has work, so each needs one of its own.
+        slots = [(lane, n) for lane in queues if lane != UPKEEP for n in range(settings.DRAINS_PER_LANE)]
+        signals.worker_process_init.connect(partial(_start_threads, slots), weak=False)
         # The checks import every view, which a worker never runs.
         os.environ["CELERY_SKIP_CHECKS"] = "1"
         app.steps["worker"].add(StopDrains)
         worker = app.Worker(
             queues=queues,
             pool_cls=Pool,
-            concurrency=slots,
+            concurrency=len(slots) + (UPKEEP_SLOTS if UPKEEP in queues else 0),
             without_gossip=True,
             without_mingle=True,
             without_heartbeat=True,

@@ -1,0 +1,71 @@
+"""Ends the back-off of a provider account's jobs once the account answers again.
+
+During a long outage each job waits up to half an hour between tries. So the few whose turn is nearest are
+sent early, as probes. When one of them gets through, all the others become ready, and the account's pace
+spreads them out.
+"""
+
+import time
+from datetime import timedelta
+
+from django.utils import timezone
+
+from core import db
+from core.models import Lane
+from core.outbox.queue import Claimed
+
+# For each account. There are several, since one may be failing for a reason of its own.
+PROBES = 10
+PROBE_WAIT = timedelta(seconds=20)
+# A longer wait is no back-off, but the schedule of something that is already with a person.
+LONGEST_BACK_OFF = timedelta(minutes=30)
+PROBE_EVERY_SECONDS = 5
+# An account that fails every other call must not lose its back-off altogether.
+RESUME_EVERY_SECONDS = 10
+RESUMED_AT_ONCE = 5000
+
+_BACKING_OFF = "lane = $1 AND NOT leased AND error <> '' AND faults = 0 AND due <= $3"
+_PROBE = f"""
+UPDATE core_job SET due = $2 WHERE id = ANY(ARRAY(
+    SELECT id FROM core_job WHERE NOT leased AND due > $2 AND id = ANY(ARRAY(
+        SELECT nearest.id
+        FROM (SELECT DISTINCT channel FROM core_job WHERE lane = $1 AND NOT leased AND error <> '') failing,
+        LATERAL (SELECT id FROM core_job WHERE {_BACKING_OFF} AND channel = failing.channel
+                 ORDER BY due LIMIT $4) nearest))
+    FOR UPDATE SKIP LOCKED))
+"""
+_RESUME = f"""
+UPDATE core_job SET due = NULL WHERE id = ANY(ARRAY(
+    SELECT id FROM core_job WHERE {_BACKING_OFF} AND due > $2 AND channel = $5 LIMIT $4 FOR UPDATE SKIP LOCKED))
+RETURNING 1
+"""
+
+
+class Prober:
+    """It serves only provider calls. A delivery has a fixed number of tries, which probes would use up."""
+
+    def __init__(self, lane: str) -> None:
+        self._enabled = lane == Lane.CALLS
+        self._probed_at = float("-inf")
+        self._resumed_at: dict[str, float] = {}
+        self._answering: set[str] = set()
+
+    def note_stored(self, job: Claimed) -> None:
+        """The answer to the job's call has been stored."""
+        got_through = job.last_error and not job.error and not job.parked
+        rested = time.monotonic() - self._resumed_at.get(job.channel, float("-inf")) >= RESUME_EVERY_SECONDS
+        if self._enabled and got_through and rested:
+            self._answering.add(job.channel)
+
+    def run(self) -> None:
+        for channel in list(self._answering):
+            if len(self._advance(_RESUME, RESUMED_AT_ONCE, channel)) < RESUMED_AT_ONCE:
+                self._answering.remove(channel)
+                self._resumed_at[channel] = time.monotonic()
+        if self._enabled and time.monotonic() - self._probed_at >= PROBE_EVERY_SECONDS:
+            self._advance(_PROBE, PROBES)
+            self._probed_at = time.monotonic()
+
+    def _advance(self, sql: str, *params: object) -> list[object]:
+        now = timezone.now()
+        return db.run(sql, Lane.CALLS.value, now + PROBE_WAIT, now + LONGEST_BACK_OFF, *params)

@@ -1,0 +1,72 @@
+"""Runs one step for a batch of jobs. If it fails, even at the commit, the job at fault is found."""
+
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from typing import NamedTuple
+
+from django.db import OperationalError, connection, transaction
+
+from core import timeouts
+from core.outbox import faults, queue
+from core.outbox.handlers import HANDLERS, Call
+from core.outbox.queue import Claimed
+
+Work = Callable[[list[Claimed]], Sequence[Call]]
+
+
+class Disconnected(Exception):
+    """The database is away. That is no job's fault."""
+
+
+class StepResult(NamedTuple):
+    """The jobs that are still in hand. All the others have been released."""
+
+    calls: Sequence[Call] = ()
+    # They met a lock, and their step has to be run again.
+    blocked: Sequence[Claimed] = ()
+
+
+def run_step(jobs: list[Claimed], work: Work) -> StepResult:
+    """The jobs are of one kind. A batch that fails is run again in halves."""
+    handler = HANDLERS.get(jobs[0].kind)
+    atomic = handler is None or handler.atomic
+    if atomic or len(jobs) == 1:
+        connection.ensure_connection()
+        link = connection.connection
+        try:
+            with transaction.atomic() if atomic else nullcontext():
+                return StepResult(calls=_work_and_release(jobs, work))
+        except Exception as error:
+            # After a failed commit Django connects again by itself, which would hide the loss.
+            if connection.connection is not link or not connection.is_usable():
+                raise Disconnected from error
+            if timeouts.is_lock_timeout(error):
+                timeouts.stop_waiting_for_locks()
+            if len(jobs) == 1:
+                recorded = not timeouts.is_lock_timeout(error) and _record_fault(jobs[0], error)
+                return StepResult(blocked=[] if recorded else jobs)
+    half = len(jobs) // 2
+    first, second = run_step(jobs[:half], work), run_step(jobs[half:], work)
+    return StepResult([*first.calls, *second.calls], [*first.blocked, *second.blocked])
+
+
+def _work_and_release(jobs: list[Claimed], work: Work) -> Sequence[Call]:
+    for job in jobs:
+        job.due, job.error, job.parked = None, "", False
+    calls = work(jobs)
+    calling = {id(call.job) for call in calls}
+    ended = [job for job in jobs if id(job) not in calling]
+    faults.clear(ended)
+    queue.release(ended)
+    return calls
+
+
+def _record_fault(job: Claimed, error: Exception) -> bool:
+    """Says no if that meets a lock itself."""
+    try:
+        faults.record(job, error)
+    except OperationalError as failure:
+        if not timeouts.is_lock_timeout(failure):
+            raise
+        return False
+    return True
