@@ -75,6 +75,7 @@ def request_for(dossier: Dossier, operation: Operation) -> Request:
         attempt_alias=attempt.alias,
         capture_reference=dossier.get(operation.parent_id).provider_reference if operation.parent_id else "",
         prepared=operation.prepared,
+        may_capture_part=not dossier.payment.automatic_capture,
         authenticating=authentication is not None and not authentication.unsent,
         payment_id=operation.payment_id,
         order=dossier.payment.order,
