@@ -4,7 +4,6 @@ from collections.abc import Callable
 from datetime import datetime, timedelta
 from typing import TypedDict
 
-from django.conf import settings
 from django.db import transaction
 from django.db.models import Count, Min, Q, QuerySet
 from django.utils import timezone
@@ -51,7 +50,7 @@ SELECT 1 FROM core_lanestate WHERE lane = $1 AND paused
 
 def beat(lane: str) -> bool:
     """Note that a worker serves the lane, and say whether it may claim jobs."""
-    return _beat_unpaused(lane) and not settings.HOLD and not any(holds() for holds in HOLDS)
+    return _beat_unpaused(lane) and not any(holds() for holds in HOLDS)
 
 
 @recent

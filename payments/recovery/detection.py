@@ -10,7 +10,9 @@ since a restored server's own housekeeping can carry that past the mark.
 
 from typing import NamedTuple
 
-from core import db
+from django.db import OperationalError
+
+from core import db, timeouts
 from payments import tags
 from payments.recovery import marks
 
@@ -61,7 +63,13 @@ def inspect() -> Inspection:
 def raise_mark() -> bool:
     """Say whether it rose, which it does not in a database that is held or shows a sign. Use no transaction."""
     installation = tags.installation()
-    raised = db.run(_RAISE, marks.remembered(installation))
+    try:
+        raised = db.run(_RAISE, marks.remembered(installation))
+    except OperationalError as error:
+        if not timeouts.is_lock_timeout(error):
+            raise
+        # Another's commit is slow, or a session has left the row locked. Neither may stop every call.
+        return False
     for (mark,) in raised:
         marks.write(installation, mark)
     return bool(raised)

@@ -24,6 +24,7 @@ from tests.deployment.conftest import plain_owner
 from tests.fixtures.api import refusal
 from tests.fixtures.database import empty_database
 from tests.fixtures.disaster import Disaster, connected_to, postgres
+from tests.fixtures.locks import holding
 from tests.fixtures.storefront import storefront
 from tests.fixtures.world import World, at_once
 
@@ -285,6 +286,11 @@ class TestTheMark:
         restart_cuadre()
         assert_sells(stripe_world)
         redis.kill()
+
+    def test_sales_go_on_while_its_row_is_locked(self, stripe_world, redis):
+        detection.accept_this_database()
+        with holding("SELECT FROM payments_highwatermark FOR UPDATE"):
+            assert_sells(stripe_world)
 
     def test_sales_go_on_when_its_folder_cannot_be_written(self, stripe_world, settings, tmp_path):
         (tmp_path / "a file").touch()
