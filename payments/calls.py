@@ -18,7 +18,7 @@ from core import db
 from core.cases import Reason
 from core.models import Case, Lane
 from core.money import format_money
-from core.outbox import faults
+from core.outbox import faults, queue
 from core.outbox.handlers import Call, Handler, back_off
 from core.outbox.queue import Claimed, NewJob
 from payments import accounts, measures, outages, store, tags
@@ -268,6 +268,8 @@ class Send(_OperationHandler):
         elif operation.unsent and (answer.error is None or answer.error.status == 404):
             with settling(dossier):
                 schedule.checked(dossier, operation, answer.reference)
+            # Queued again, the job sends it at once.
+            queue.enqueue([store.send_job(dossier, operation)])
         _plan(job, dossier, operation, answer.error)
         if answer.step is Step.LOOK_UP and not answer.error and schedule.resends_next(dossier, operation):
             # The provider answers, so the resend need not sit out another back-off.

@@ -5,9 +5,7 @@ repaying.py and effects.py hold the remedies, and steps.py tells what is already
 """
 
 from core import remedies
-from core.outbox import handlers
 from core.steps import SOURCES
-from payments import outages
 from payments.remedies import aftermath, conflicts, effects, repaying, strays, unanswered, unknowns
 from payments.remedies.steps import steps_of_payment
 

@@ -223,11 +223,8 @@ def next_check(dossier: Dossier, operation: Operation, challenge_limit: timedelt
     if not operation.is_open:
         return None
     if operation.unsent:
-        if is_blocked(dossier, operation):
-            return now + BLOCKED_RECHECK
-        if operation.checked_at == now:
-            return now
-        return now + back_off(operation.tries, longest=LONGEST_UNSENT_RETRY)
+        blocked = is_blocked(dossier, operation)
+        return now + (BLOCKED_RECHECK if blocked else back_off(operation.tries, longest=LONGEST_UNSENT_RETRY))
     can_look = dossier.capabilities(operation).look_up and now < operation.created_at + LOOK_UP_FOR
     times = [_abandoned_at(dossier, operation, challenge_limit)]
     if operation.notes.get("overdue"):
