@@ -11,7 +11,7 @@ from functools import cache
 from ipaddress import IPv6Address, ip_address, ip_network
 from queue import SimpleQueue
 from typing import Any, NamedTuple, TypeVar
-from urllib.request import getproxies_environment, proxy_bypass_environment
+from urllib.request import getproxies_environment, proxy_bypass
 
 import aiohttp
 import uvloop
@@ -100,8 +100,7 @@ def session(*, public_only: bool = False) -> aiohttp.ClientSession:
 
 def _proxy_middlewares() -> list[aiohttp.ClientMiddlewareType]:
     """For HTTPS_PROXY and NO_PROXY. aiohttp's `trust_env` would also send the passwords in ~/.netrc."""
-    proxies = getproxies_environment()
-    if not (address := proxies.get("https")):
+    if not (address := getproxies_environment().get("https")):
         return []
     proxy = URL(address if "://" in address else f"http://{address}")
 
@@ -109,7 +108,7 @@ def _proxy_middlewares() -> list[aiohttp.ClientMiddlewareType]:
         request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
     ) -> aiohttp.ClientResponse:
         url = request.url
-        if url.scheme == "https" and not proxy_bypass_environment(f"{url.host}:{url.port}", proxies):
+        if url.scheme == "https" and not proxy_bypass(f"{url.host}:{url.port}"):
             request.update_proxy(proxy, None, None)
         return await send(request)
 

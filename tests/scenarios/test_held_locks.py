@@ -13,12 +13,13 @@ from werkzeug.test import Client
 from config.serving import programs
 from config.serving.programs import Programs
 from config.wsgi import application
-from core import db
+from core import db, timeouts
 from core.models import Job, Lane, LaneState
 from core.outbox import blocked, queue
 from core.outbox.drain import Drain
 from sandbox.local.storefront import eventually
 from tests.fixtures.api import refusal
+from tests.fixtures.console import url
 from tests.fixtures.locks import BEGIN, holding, locked
 from webhooks.models import Receipt
 
@@ -145,6 +146,15 @@ def test_a_locked_heartbeat_does_not_stop_its_lane(world):
     order = world.create()
     with holding(f"UPDATE {LaneState._meta.db_table} SET paused = false"), draining(Lane.CALLS):
         eventually("the payment", lambda: order.status == "authorized")
+
+
+def test_a_console_page_that_waits_too_long_for_a_lock_says_so(world, staff, monkeypatch):
+    monkeypatch.setattr(timeouts, "CONSOLE", timeouts.CONSOLE._replace(lock_seconds=0.05))
+    client, page = staff("operator", name="ana"), url("payment", world.authorized().id)
+    with holding("LOCK TABLE payments_payment"):
+        answer = client.get(page)
+    assert answer.status_code == 503 and "holds its lock" in answer.text
+    assert client.get(page).status_code == 200
 
 
 @pytest.fixture
