@@ -38,6 +38,7 @@ class Charge:
     currency: str  # ISO 4217, upper case
     metadata: dict[str, str]  # every field that the caller can tag a payment with
     state: ChargeState = "pending"
+    confirmed: bool = True  # False while it has only been set up, and nobody has asked for the money
     authorized: int = 0
     captured: int = 0
     refunds: list[Refund] = field(default_factory=list)
@@ -55,6 +56,7 @@ class Charge:
             "id": self.id,
             "token": self.story.token,
             "state": self.state,
+            "confirmed": self.confirmed,
             "amount": self.amount,
             "currency": self.currency,
             "metadata": self.metadata,

@@ -46,6 +46,7 @@ def file():
                 "id": "ch_1",
                 "provider": "adyen",
                 "state": "captured",
+                "confirmed": True,
                 "operations": ["op_1"],
                 "unheard": False,
                 **money,
@@ -147,6 +148,14 @@ def test_a_mail_in_doubt_passes_only_in_a_case(file):
     file.mails.pop()
     file.cases.append(case("uncertain_effect", "eff_1"))
     assert broken(file) == set()
+
+
+def test_an_intent_that_was_never_confirmed_is_no_second_charge(file):
+    untouched = {"state": "pending", "authorized": 0, "captured": 0, "refunded": 0, "refunds": []}
+    file.charges.append(file.charges[0] | untouched | {"confirmed": False})
+    assert broken(file) == set()
+    file.charges[1]["confirmed"] = True
+    assert broken(file) == {checks.charged_once}
 
 
 def test_a_refund_whose_result_was_withheld_explains_its_own_amount_and_no_more(file):

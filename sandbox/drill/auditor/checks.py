@@ -72,9 +72,9 @@ def charged_once(file: File) -> Iterator[str]:
     for charge in file.charges:
         if not known.intersection(charge["operations"]):
             yield f"{charge['provider']} has {charge['id']}, which no operation asked for"
-    for operation_id, times in Counter(
-        each for charge in file.charges for each in charge["operations"]
-    ).items():
+    # An intent that was never confirmed has asked nothing of the buyer's bank.
+    asked = (each for charge in file.charges if charge["confirmed"] for each in charge["operations"])
+    for operation_id, times in Counter(asked).items():
         if times > 1:
             yield f"{operation_id} made {times} charges"
 
