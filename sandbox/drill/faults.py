@@ -10,6 +10,7 @@ from functools import partial
 from typing import NamedTuple
 
 from core.outbound import CALL_SECONDS
+from sandbox.drill import stalls
 from sandbox.drill.stage import Stage
 
 SHORTEST_SECONDS, LONGEST_SECONDS = 0.5, 2.5
@@ -127,6 +128,7 @@ FAULTS = {
     "web killed": Fault("web", partial(_kill, "web")),
     "worker killed": Fault("worker", _kill_worker),
     "half of the worker's pool killed": Fault("worker", _kill_in_the_pool),
+    "worker frozen": Fault("worker", lambda stage, _: stalls.freeze_worker(stage)),
     "beat killed": Fault("beat", partial(_kill, "beat")),
     "Redis stopped": Fault("redis", partial(_kill, "redis")),
     "Redis frozen": Fault("redis", _freeze_redis),
@@ -134,6 +136,7 @@ FAULTS = {
     "PostgreSQL crashed": Fault("postgres", _crash_postgres),
     "PostgreSQL's connections cut": Fault("postgres", _cut_connections),
     "PostgreSQL failed over": Fault("postgres", _fail_over),
+    "payments locked": Fault("locks", lambda stage, _: stalls.hold_lock(stage)),
     "providers down": Fault("providers", partial(_outage, ("503", "drop"))),
     "providers answer 429": Fault("providers", partial(_outage, ("429",))),
     "cached 500s": Fault("calls", partial(_spoil_calls, ("500", "500_after_effect"))),
