@@ -7,8 +7,8 @@ import uvloop
 
 from benchmarks import interfaces, payments, upkeep
 from benchmarks.bench import Bench, running
-from core.collector import settle_collector
-from sandbox.local.playground import Playground
+from core.gc_tuning import settle_collector
+from sandbox.demo.playground import Playground
 
 CASES = "SELECT count(*) FROM core_case"
 PARTS = {

@@ -15,7 +15,7 @@ import psycopg
 
 from benchmarks import scratch
 from benchmarks.load import Client, request
-from sandbox.local.playground import Playground
+from sandbox.demo.playground import Playground
 
 # What a payment costs is the CPU of these. The sandbox, the shop and the load share the cores, uncounted.
 COUNTED = ("web", "worker", "beat", "postgres", "redis")

@@ -24,8 +24,8 @@ from django.utils import timezone
 from django_otp import DEVICE_ID_SESSION_KEY
 from django_otp.plugins.otp_totp.models import TOTPDevice
 
+from console.common.pages import PAGES
 from console.models import Reach
-from console.pages import PAGES
 from core.models import Case, Merchant
 from ledger.models import Journal
 from payments.models import Payment

@@ -25,8 +25,8 @@ from django.db import connection, transaction
 from django.utils import timezone
 from tqdm import tqdm
 
-from console import tallies
-from core.merchants import save_merchant
+from console.operations.dashboard import daily_counts
+from core.merchants.profile import save_merchant
 from core.models import Merchant, ProviderAccount
 from ledger import projection, seal
 from payments import accounts
@@ -110,7 +110,11 @@ def main() -> None:
             tqdm(pool.map(partial(write_chunk, given), chunks), total=len(chunks), disable=None, leave=False)
         )
         say(f"{options.payments} payments written")
-        upkeep = [vacuum, tallies.catch_up, *(partial(project, each) for each in set(given["merchants"]))]
+        upkeep = [
+            vacuum,
+            daily_counts.catch_up,
+            *(partial(project, each) for each in set(given["merchants"])),
+        ]
         list(pool.map(lambda task: task(), upkeep))
     say("vacuumed, tallied and projected")
     if options.seal:

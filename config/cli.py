@@ -7,7 +7,7 @@ import sys
 from importlib.metadata import version
 
 from config.environment import home
-from core.collector import settle_collector
+from core.gc_tuning import settle_collector
 
 HELP = {"help", "--help", "-h"}
 # These read no data and sign nothing, so they run before anything is configured.
@@ -28,7 +28,7 @@ def main() -> None:
     if command == "help" and arguments and arguments[0] in LAUNCHERS:
         command, arguments = arguments[0], ["--help"]
     if command in LAUNCHERS:
-        from sandbox.local.launcher import launch
+        from config.launcher.command import launch
 
         sys.exit(launch([command, *arguments], home=home()))
     if command in HELP | COMMANDS_WITHOUT_SECRETS or {"--help", "-h"} & set(arguments):

@@ -1,6 +1,7 @@
 from django.http import HttpRequest, HttpResponse
 
-from core import db, problems
+from core import db
+from core.http import problems
 
 
 def alive(request: HttpRequest) -> HttpResponse:

@@ -9,11 +9,11 @@ from django.core.exceptions import ValidationError
 from django.db import transaction
 from django.db.models import Q
 
-from console import staff
-from core.keys import issue_key
-from core.merchants import save_merchant
+from console.settings import staff
+from core.merchants.keys import issue_key
+from core.merchants.profile import save_merchant
 from core.models import Merchant, Mode, ProviderAccount, Scope
-from core.recent import forget
+from core.ttl_cache import forget
 from payments.accounts import get_gateway, rotate_webhook_secret, save_account
 from payments.events.endpoints import save_endpoint
 from payments.models import Endpoint

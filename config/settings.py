@@ -175,12 +175,12 @@ DEFAULT_FROM_EMAIL = setting("CUADRE_MAIL_FROM", str, f"cuadre@{ALLOWED_HOSTS[0]
 _log_handlers = {
     "stderr": {"class": "logging.StreamHandler", "formatter": "safe"},
     "ledger": {"class": "ledger.rejections.RejectionCounter"},
-    **({"sentry": {"class": "core.sentry.Reporter"}} if SENTRY_DSN else {}),
+    **({"sentry": {"class": "core.monitoring.sentry.Reporter"}} if SENTRY_DSN else {}),
 }
 LOGGING: dict[str, Any] = {
     "version": 1,
     "disable_existing_loggers": False,
-    "formatters": {"safe": {"class": "core.logs.Formatter"}},
+    "formatters": {"safe": {"class": "core.monitoring.logs.Formatter"}},
     "handlers": _log_handlers,
     "root": {"handlers": list(_log_handlers), "level": "WARNING"},
     "loggers": {
@@ -227,7 +227,7 @@ AUTHENTICATION_BACKENDS = ["axes.backends.AxesStandaloneBackend", "django.contri
 AXES_ENABLED = not DEMO
 # One name from one address, so that a stranger can lock out neither a person nor an office.
 AXES_LOCKOUT_PARAMETERS = [["username", "ip_address"]]
-AXES_CLIENT_IP_CALLABLE = "console.lockout.client_address"
+AXES_CLIENT_IP_CALLABLE = "console.login.lockout.client_address"
 AXES_FAILURE_LIMIT = 5
 AXES_COOLOFF_TIME = timedelta(minutes=15)
 AXES_RESET_COOL_OFF_ON_FAILURE_DURING_LOCKOUT = False

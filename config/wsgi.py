@@ -15,9 +15,10 @@ os.environ.setdefault("DJANGO_SETTINGS_MODULE", "config.settings")
 browser_application = get_wsgi_application()
 
 from config import machine_urls  # noqa: E402
+from config.serving.api_server import WILL_RETRY  # noqa: E402
 from config.serving.observed import observed  # noqa: E402
-from config.serving.programs import WILL_RETRY  # noqa: E402
-from core import problems, timeouts  # noqa: E402
+from core.db import timeouts  # noqa: E402
+from core.http import problems  # noqa: E402
 
 logger = logging.getLogger(__name__)
 _resolver = get_resolver(machine_urls.__name__)

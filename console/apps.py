@@ -6,8 +6,8 @@ class ConsoleConfig(AppConfig):
     name = "console"
 
     def ready(self) -> None:
-        from console.access import keep_roles, reaches
-        from core import operators
+        from console.common.access import keep_roles, reaches
+        from core.cases import operators
 
         operators.MERCHANT_CHECKS.append(reaches)
         # django.contrib.auth connected first, so the permissions exist by then.

@@ -6,7 +6,7 @@ from django.db import models
 from django_otp.plugins.otp_totp.models import TOTPDevice
 
 from core import crypto
-from core.fields import KeyField
+from core.db.fields import KeyField
 
 FIRING = models.Q(resolved_at=None)
 
@@ -68,7 +68,7 @@ class SentForm(models.Model):
 
 
 class Tally(models.Model):
-    """How often one thing happened on one of a merchant's days. console/tallies.py keeps it."""
+    """How often one thing happened on one of a merchant's days. daily_counts.py keeps it."""
 
     pk = models.CompositePrimaryKey("day", "merchant_id", "account_id", "currency", "measure")
     day = models.DateField()
@@ -118,7 +118,7 @@ class Mark(models.Model):
 
 
 class Erasure(models.Model):
-    """A payment whose personal data goes as soon as nothing more depends on it. See console/erasure.py."""
+    """A payment whose personal data goes as soon as nothing more depends on it. See console/maintenance/erasure.py."""
 
     payment_id = KeyField(primary_key=True)
     requested = models.BooleanField(help_text="Somebody asked for it, so its receipts may still have bodies.")

@@ -1,4 +1,4 @@
-"""The admin site. It serves the pages of console/pages.py and registers no model, so no row is editable."""
+"""The admin site. It serves the pages of console/common/pages.py and registers no model, so no row is editable."""
 
 import pkgutil
 from collections.abc import Callable
@@ -16,9 +16,9 @@ from django.views.decorators.cache import never_cache
 from unfold.sites import UnfoldAdminSite
 
 import console
-from console import staff
-from console.pages import MENU_GROUPS, PAGES, Page, show
-from console.screens.login import second_factor
+from console.common.pages import MENU_GROUPS, PAGES, Page, show
+from console.login.login_page import second_factor
+from console.settings import staff
 
 # No inline script runs, and nothing is loaded from or sent to another site. Unfold's Alpine.js needs
 # `unsafe-eval`, and its theme an inline style.

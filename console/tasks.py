@@ -1,13 +1,14 @@
 from celery import shared_task
 
-from console import erasure, tallies
-from console.monitoring import alerts, census, conditions
+from console.maintenance import erasure
+from console.monitoring import alerts, conditions, payment_counts
+from console.operations.dashboard import daily_counts
 
 
 @shared_task
 def tally() -> None:
     # It shares a worker with the sweep and the sealer, so a long history is caught up over several ticks.
-    tallies.catch_up(seconds=2)
+    daily_counts.catch_up(seconds=2)
 
 
 @shared_task
@@ -18,7 +19,7 @@ def watch() -> None:
 
 @shared_task
 def count_payments() -> None:
-    census.take()
+    payment_counts.take()
 
 
 @shared_task

@@ -6,7 +6,9 @@ class CoreConfig(AppConfig):
     name = "core"
 
     def ready(self) -> None:
-        from core import db, remedies, replay
+        from core import db
+        from core.cases import remedies
+        from core.outbox import replay
 
         connection_created.connect(db.prepare_connection)
         remedies.register(replay.RunAgain())

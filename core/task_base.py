@@ -6,7 +6,8 @@ from typing import Any
 import celery
 from django.db import OperationalError
 
-from core import db, timeouts
+from core import db
+from core.db import timeouts
 
 logger = logging.getLogger(__name__)
 

@@ -11,7 +11,7 @@ from core.outbox import lanes, queue, wake
 from core.outbox.drain import Drain
 from core.outbox.slots import Slot
 from core.outbox.standby import Standby
-from core.recent import recent
+from core.ttl_cache import recent
 
 # Celery's warm shutdown waits for running tasks and does not tell them. This byte is shared with the pool.
 _stopping = multiprocessing.RawValue("b", 0)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 from core import db
-from core.merchants import get_merchant
+from core.merchants.profile import get_merchant
 from ledger.drafts import Account
 from ledger.projection import ENTRY_SUMS, GRAINS
 

@@ -4,7 +4,7 @@ from django.contrib.postgres.fields import ArrayField
 from django.contrib.postgres.functions import TransactionNow
 from django.db import models
 
-from core.fields import KeyField, unchecked
+from core.db.fields import KeyField, unchecked
 from core.models import Merchant, ProviderAccount
 from core.money import MAX_AMOUNT
 from ledger.drafts import Account

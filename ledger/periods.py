@@ -6,7 +6,9 @@ from zoneinfo import ZoneInfo
 from django.db import OperationalError, transaction
 from django.utils import timezone
 
-from core import audit_log, db, timeouts
+from core import db
+from core.audit import audit_log
+from core.db import timeouts
 from core.models import Merchant
 from ledger.models import ClosedMonth, Journal
 from ledger.seal import seal_month

@@ -5,7 +5,7 @@ import logging
 
 import psycopg
 
-from core import logs, metrics
+from core.monitoring import logs, metrics
 
 
 class RejectionCounter(logging.Handler):

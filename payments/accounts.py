@@ -17,11 +17,13 @@ from django.db.models import Q
 from django.forms import model_to_dict
 from django.utils import timezone
 
-from core import audit_log, changes, crypto, money, outbound
+from core import crypto, money
+from core.audit import audit_log, changes
+from core.http import outbound
 from core.ids import new_id
 from core.models import Merchant, Mode, ProviderAccount, WebhookSecret
 from core.outbox.handlers import Limits
-from core.recent import forget, recent, recent_if_found
+from core.ttl_cache import forget, recent, recent_if_found
 from payments import tags
 from payments.providers import get_adapter
 from payments.providers.base import Account, Adapter, Capabilities, Unsupported

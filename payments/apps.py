@@ -5,12 +5,13 @@ class PaymentsConfig(AppConfig):
     name = "payments"
 
     def ready(self) -> None:
-        from core import approvals
+        from core.cases import approvals
         from core.models import Lane
         from core.outbox import handlers, lanes
-        from payments import accounts, calls, outages, remedies
+        from payments import accounts, outages, remedies
         from payments.events import deliver, mail, publish
-        from payments.recovery import state as recovery
+        from payments.restore_guard import hold as recovery
+        from payments.services import calls
 
         handlers.register(calls.Send(), calls.LookUp(), calls.Watch(), deliver.Deliver(), mail.Mail())
         handlers.register(outages.ListUnanswered())

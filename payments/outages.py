@@ -6,8 +6,9 @@ from datetime import timedelta
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from core import cases, recent
-from core.cases import CaseDraft, Reason
+from core import ttl_cache
+from core.cases import lifecycle
+from core.cases.lifecycle import CaseDraft, Reason
 from core.models import Lane, ProviderAccount
 from core.outbox.handlers import Call, Handler
 from core.outbox.queue import Claimed, NewJob
@@ -18,7 +19,7 @@ from payments.models import Operation, Outage
 CALM = timedelta(minutes=2)
 
 
-@recent.recent
+@ttl_cache.recent
 def failing_accounts() -> frozenset[str]:
     return frozenset(Outage.objects.values_list("account_id", flat=True))
 
@@ -37,7 +38,7 @@ def record(*, failed: Collection[str], answered: Collection[str]) -> None:
     if recovering := failing.intersection(answered):
         ended, _ = Outage.objects.filter(account__in=recovering, last_failure_at__lt=now - CALM).delete()
     if ended or not failing.issuperset(failed):
-        recent.forget()
+        ttl_cache.forget()
 
 
 def unanswered_calls(account_id: str) -> QuerySet[Operation]:
@@ -66,9 +67,9 @@ class ListUnanswered(Handler):
                     account_id=account.id,
                     recurs=True,
                 )
-                cases.restate(draft)
+                lifecycle.restate(draft)
             else:
-                cases.close_cases([key], "Every call now has its answer, or a case of its own.")
+                lifecycle.close_cases([key], "Every call now has its answer, or a case of its own.")
         return []
 
 

@@ -5,7 +5,7 @@ import secrets
 from typing import NamedTuple
 
 from core.models import Installation
-from core.recent import recent
+from core.ttl_cache import recent
 
 _TAG = re.compile(r"cuadre-([0-9a-f]{8})-(op_[0-9a-f]{27})")
 

@@ -5,17 +5,19 @@ class ReconciliationConfig(AppConfig):
     name = "reconciliation"
 
     def ready(self) -> None:
-        from core import cases, remedies, steps
+        from core.cases import lifecycle, remedies, steps
         from core.outbox import handlers
         from payments.remedies import unknowns
-        from reconciliation import fetching, jobs, mismatches
-        from reconciliation import remedies as repairs
+        from reconciliation import jobs
         from reconciliation.finance import closing
+        from reconciliation.importing import fetching
+        from reconciliation.matching import mismatches
+        from reconciliation.repairs import remedies as repairs
         from webhooks import receipts
 
         handlers.register(jobs.RunImport(), jobs.Review(), jobs.Fetch(), jobs.Download(), closing.Freeze())
         receipts.REPORT_LISTENERS.append(fetching.on_report_offered)
         unknowns.BOOKED_APART.append(repairs.booked_outside)
-        cases.REASONS.update(mismatches.REASONS)
+        lifecycle.REASONS.update(mismatches.REASONS)
         remedies.register(*repairs.REMEDIES)
         steps.SOURCES.append(repairs.steps)

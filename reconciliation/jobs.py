@@ -8,14 +8,15 @@ from typing import Any
 
 from django.utils import timezone
 
-from core.cases import close_cases
+from core.cases.lifecycle import close_cases
 from core.models import Job, Lane, ProviderAccount
 from core.outbox import faults, queue
 from core.outbox.handlers import Call, Handler, back_off
 from core.outbox.queue import Claimed
 from payments import accounts
 from payments.providers.transport import Line, ProviderError
-from reconciliation import fetching, imports, review
+from reconciliation.importing import fetching, imports
+from reconciliation.matching import review
 from reconciliation.models import Import
 
 # Jobs are claimed together and run in turn, so each keeps to a small part of the lease.

@@ -1,6 +1,7 @@
 from celery import shared_task
 
-from reconciliation import fetching, review
+from reconciliation.importing import fetching
+from reconciliation.matching import review
 
 
 @shared_task

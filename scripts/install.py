@@ -20,7 +20,7 @@ VENV = ROOT / ".venv"
 PYTHON = VENV / "bin" / "python"
 sys.path.insert(0, str(ROOT))
 
-from sandbox.local import programs  # noqa: E402
+from config.launcher import programs  # noqa: E402
 
 
 class Package(NamedTuple):

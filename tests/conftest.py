@@ -1,4 +1,4 @@
-from core.collector import settle_collector
+from core.gc_tuning import settle_collector
 
 pytest_plugins = [
     "tests.fixtures.database",

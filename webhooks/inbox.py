@@ -8,7 +8,8 @@ from typing import Any
 import orjson
 from django.utils import timezone
 
-from core import batching, db
+from core import db
+from core.db import batching
 from core.ids import new_id
 from core.models import Lane
 from core.outbox import queue
@@ -16,7 +17,7 @@ from core.outbox.wake import wake
 from payments.accounts import Gateway
 from payments.providers import get_adapter, provider_names
 from payments.providers.base import BadSignature, Notice
-from webhooks import measures
+from webhooks import metrics
 from webhooks.models import seal_body
 
 READ = "read_receipt"
@@ -52,11 +53,11 @@ def receive(gateway: Gateway, headers: Mapping[str, str], body: bytes) -> int:
     try:
         notices = gateway.adapter.verify(gateway.account, headers, body, now)
     except BadSignature:
-        measures.arrived(gateway, "bad_signature")
+        metrics.arrived(gateway, "bad_signature")
         raise
     stored = _store([_receipt(gateway, notice, now) for notice in notices])
-    measures.arrived(gateway, "stored", stored)
-    measures.arrived(gateway, "duplicate", len(notices) - stored)
+    metrics.arrived(gateway, "stored", stored)
+    metrics.arrived(gateway, "duplicate", len(notices) - stored)
     if stored:
         wake(Lane.RECEIPTS)
     return stored

@@ -4,9 +4,9 @@ from django.db import models
 from django.db.models import Q
 
 from core import crypto
-from core.fields import KeyField, unchecked
+from core.db.fields import KeyField, unchecked
+from core.db.triggers import never_deleted
 from core.models import ProviderAccount
-from core.triggers import never_deleted
 
 REREADABLE = Q(status="filed", body__isnull=False)
 

@@ -11,20 +11,20 @@ from django.conf import settings
 from django.utils import timezone
 
 from core import db
-from core.cases import AgeLimit, CaseDraft, Reason, close_cases, restate
+from core.cases.lifecycle import AgeLimit, CaseDraft, Reason, close_cases, restate
 from core.models import Lane
 from core.outbox import faults, queue
 from core.outbox.handlers import Call, Handler, back_off
 from core.outbox.queue import Claimed, NewJob
 from payments import accounts, tags
 from payments.accounts import Gateway
-from payments.apply import Evidence, Result, any_is_our_reference, apply, oldest_unanswered_attempt
-from payments.measures import count_call
+from payments.metrics import count_call
 from payments.providers.base import Reading
 from payments.providers.facts import Fact
 from payments.providers.transport import Line, ProviderError
-from payments.rules.dossier import Source, Verdict
-from webhooks import inbox, measures, unmatched
+from payments.rules.aggregate import Source, Verdict
+from payments.services.apply import Evidence, Result, any_is_our_reference, apply, oldest_unanswered_attempt
+from webhooks import inbox, metrics, unmatched
 from webhooks.models import Receipt, open_body
 
 Status = Receipt.Status
@@ -147,7 +147,7 @@ def _read(gateway: Gateway, receipt: Receipt) -> Reading:
 
 
 def _conclude(read: Sequence[tuple[Claimed, Receipt, Reading]]) -> None:
-    measures.reading([receipt for _, receipt, _ in read])
+    metrics.reading([receipt for _, receipt, _ in read])
     was_parked = [receipt for _, receipt, _ in read if receipt.status == Status.PARKED]
     evidence = [
         Evidence(receipt.account_id, Source.WEBHOOK, fact)

@@ -7,13 +7,13 @@ from django.db import transaction
 from django.db.models import CharField, Count, Exists, Max, OuterRef, Q, QuerySet, Value
 from django.db.models.functions import Concat
 
-from core import audit_log
-from core.approvals import Preview
+from core.audit import audit_log
+from core.cases.approvals import Preview
+from core.cases.operators import require_reason
 from core.models import Job, Lane
-from core.operators import require_reason
 from core.outbox import queue
 from core.outbox.queue import NewJob
-from core.replay import NOT_REPEATED, Merchants, group_key, paced
+from core.outbox.replay import NOT_REPEATED, Merchants, group_key, paced
 from webhooks import inbox, receipts
 from webhooks.models import REREADABLE, Receipt
 

@@ -5,24 +5,24 @@ from dataclasses import replace
 
 from django import forms
 
-from core import remedies, steps
-from core.approvals import Mandate, Preview
-from core.cases import Reason
+from core.cases import remedies, steps
+from core.cases.approvals import Mandate, Preview
+from core.cases.lifecycle import Reason
+from core.cases.operators import Refused
+from core.cases.remedies import Dismiss, Inputs, Remedy
 from core.models import Case
 from core.money import format_money
-from core.operators import Refused
 from core.outbox import queue
-from core.remedies import Dismiss, Inputs, Remedy
-from payments import store, tags
-from payments.apply import references_of
+from payments import repository, tags
 from payments.models import Kind, Payment
 from payments.models.payment import of_order
 from payments.providers.facts import Fact
-from payments.remedies.rehearsal import difference, lock_payment
+from payments.remedies.preview import difference, lock_payment
 from payments.remedies.unknowns import evidence_field, require_unclaimed
 from payments.rules import repairs
-from payments.rules.dossier import Dossier, Source, Verdict
+from payments.rules.aggregate import Dossier, Source, Verdict
 from payments.rules.evidence import decide
+from payments.services.apply import references_of
 from webhooks import inbox, receipts, unmatched
 from webhooks.models import Receipt
 from webhooks.steps import is_about_receipt, steps_of_receipt
@@ -86,7 +86,7 @@ class Link(_OnReceipt):
         # After the case, for once. A worker that reads one of its notices again locks that receipt first.
         lock_payment(payment_id)
         require_unclaimed(case, payment_id, [name for fact in _facts(case) for name in references_of(fact)])
-        before = store.read_for_rehearsal(payment_id)
+        before = repository.read_for_rehearsal(payment_id)
         after, payment = deepcopy(before), before.payment
         _link(after, case)
         preview = difference(before, after, case, [] if after.journals else [_FOLLOWED_FROM_NOW])
@@ -98,7 +98,7 @@ class Link(_OnReceipt):
 
     def run(self, case: Case, inputs: Inputs, mandate: Mandate) -> str:
         payment_id = _payment_named(case, inputs["payment"])
-        with store.changing([payment_id], actor=mandate.actor) as dossiers:
+        with repository.changing([payment_id], actor=mandate.actor) as dossiers:
             _link(dossiers[payment_id], case)
         # Their facts are old news by then. It only sets the status of any that has to wait.
         unmatched.read_again(_receipt_ids(case))

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from functools import partial
 
-from core.cases import Reason
+from core.cases.lifecycle import Reason
+from core.cases.steps import Stage, State, Step, queued
 from core.models import Case
 from core.money import EXPONENTS, format_money
-from core.steps import Stage, State, Step, queued
 from payments.providers.facts import Fact
 from webhooks import unmatched
 from webhooks.models import Receipt

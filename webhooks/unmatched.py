@@ -6,7 +6,7 @@ from typing import Any
 from django.conf import settings
 from django.db.models import F
 
-from core.cases import AgeLimit, CaseDraft, Reason, close_cases, open_cases
+from core.cases.lifecycle import AgeLimit, CaseDraft, Reason, close_cases, open_cases
 from core.models import Case, Lane
 from core.outbox import queue
 from core.outbox.queue import NewJob

@@ -4,8 +4,9 @@ from django.db import DatabaseError, InterfaceError
 from django.http import HttpRequest, HttpResponse
 from django.views.decorators.csrf import csrf_exempt
 
-from core import problems, timeouts
-from core.problems import Problem
+from core.db import timeouts
+from core.http import problems
+from core.http.problems import Problem
 from payments import accounts
 from payments.providers.base import BadSignature
 from payments.providers.transport import ProviderError

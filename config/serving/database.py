@@ -5,7 +5,8 @@ from collections.abc import Callable
 from django.db import InterfaceError, OperationalError, connection
 from django.http import HttpRequest, HttpResponse
 
-from core import db, timeouts
+from core import db
+from core.db import timeouts
 
 UNAVAILABLE = "The database is unavailable. Try again in a moment."
 LOCKED = "Something else is working on this and holds its lock. Try again in a moment."

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from config import machine_urls
-from core import logs, metrics
+from core.http.rate_limits import RateLimit
 from core.ids import ID_PATTERN
-from core.rate_limits import RateLimit
+from core.monitoring import logs, metrics
 
 Application = Callable[[dict[str, Any], Any], Iterable[bytes]]
 

@@ -5,12 +5,12 @@ from typing import Any
 
 from config import machine_urls, wsgi
 from config.serving import bodies
-from config.serving.browsers import Browsers
+from config.serving.api_server import Programs
+from config.serving.console_server import Browsers
 from config.serving.observed import Application
-from config.serving.programs import Programs
 from console.monitoring import alerts
-from core.collector import settle_collector
-from payments.recovery.state import keep_mark_from_this_process
+from core.gc_tuning import settle_collector
+from payments.restore_guard.hold import keep_mark_from_this_process
 
 
 def build(*, threads: int, backpressure: int) -> Application:

@@ -8,16 +8,16 @@ from django.http import HttpResponse
 from django.shortcuts import redirect
 from django.urls import reverse
 
-from console.access import Can, find
-from console.editing import Edit
+from console.common.access import Can, find
+from console.common.editing import Edit
+from console.common.forms import AmountField, ReasonField, carry_out, posted, review
+from console.common.pages import Menu, StaffRequest, action
 from console.finance.choosing import MerchantFilters
 from console.finance.questions import currency_field
-from console.forms import AmountField, ReasonField, carry_out, posted, review
-from console.pages import Menu, StaffRequest, action
 from core.models import ProviderAccount
 from core.money import EXPONENTS
 from ledger.drafts import Account
-from reconciliation import banks
+from reconciliation import bank_accounts
 from reconciliation.finance import codes, opening
 from reconciliation.formats import Options
 from reconciliation.models import BankAccount
@@ -102,11 +102,11 @@ def forget_mapping(request: StaffRequest, bank_id: int) -> HttpResponse:
     back = _address(bank.merchant_id)
 
     def do(given: dict[str, Any]) -> HttpResponse:
-        banks.save_mapping(bank.merchant_id, bank.number, Options(), actor=request.user.username)
+        bank_accounts.save_mapping(bank.merchant_id, bank.number, Options(), actor=request.user.username)
         messages.success(request, "Its next statement will be read afresh.")
         return redirect(back)
 
-    return Edit(bank, banks.settings_of).carry_out(
+    return Edit(bank, bank_accounts.settings_of).carry_out(
         request,
         forms.Form(posted(request)),
         do,

@@ -6,9 +6,9 @@ from django.db.models import Min
 from django.http import Http404
 from django.urls import reverse
 
-from console.access import Can, find
-from console.forms import Filters
-from console.pages import StaffRequest
+from console.common.access import Can, find
+from console.common.forms import Filters
+from console.common.pages import StaffRequest
 from core.models import Merchant
 from ledger.models import Journal
 from reconciliation.finance.months import Month, first_day, today

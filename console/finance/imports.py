@@ -11,20 +11,21 @@ from django.template.defaultfilters import filesizeformat
 from django.urls import reverse
 from django.utils import timezone
 
-from console.access import Can, find, may
+from console.common.access import Can, find, may
+from console.common.forms import ReasonForm, carry_out, posted
+from console.common.pages import Menu, StaffRequest, action, page, show
+from console.common.paging import paged
 from console.finance import questions
 from console.finance.choosing import READERS, MerchantFilters
 from console.finance.uploads import MAX_UPLOAD_BYTES
-from console.forms import ReasonForm, carry_out, posted
-from console.pages import Menu, StaffRequest, action, page, show
-from console.paging import paged
-from core import audit_log
+from core.audit import audit_log
 from core.crypto import MissingKey
 from core.models import Job, Merchant, ProviderAccount
 from core.outbox import queue
 from payments.accounts import capabilities_of
-from reconciliation import banks, fetching, files, imports
+from reconciliation import bank_accounts
 from reconciliation.formats import Unreadable
+from reconciliation.importing import fetching, files, imports
 from reconciliation.models import AccountState, Import, Mismatch, State
 
 BANK = "bank"
@@ -43,7 +44,7 @@ class UploadForm(forms.Form):
 
     def __init__(self, request: StaffRequest, merchant: Merchant, accounts: list[ProviderAccount]) -> None:
         super().__init__(posted(request), request.FILES or None)
-        known = ", ".join(banks.saved_mappings(merchant.id))
+        known = ", ".join(bank_accounts.saved_mappings(merchant.id))
         self.fields["bank_account"].help_text = (
             "For a statement that does not give its account's number, if you have several accounts. "
             + (f"Use a new name, or one of: {known}." if known else "Use any name.")

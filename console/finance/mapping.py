@@ -9,13 +9,14 @@ from django.http import HttpResponse
 from django.shortcuts import redirect
 from django.urls import reverse
 
-from console.access import Can, find
+from console.common.access import Can, find
+from console.common.forms import posted
+from console.common.pages import StaffRequest, action, show
 from console.finance.questions import field_for
-from console.forms import posted
-from console.pages import StaffRequest, action, show
-from reconciliation import banks, files, imports, saved_options
+from reconciliation import bank_accounts
 from reconciliation.formats import Mapping, Options, Proposal, Unreadable, preview, propose_mapping
-from reconciliation.formats.mapping import is_complete
+from reconciliation.formats.banks.mapping import is_complete
+from reconciliation.importing import files, imports, saved_options
 from reconciliation.models import Import
 
 USUAL = {
@@ -74,7 +75,7 @@ class MappingForm(forms.Form):
 
 def _proposed(file: Import, proposal: Proposal, known: Options) -> dict[str, Any]:
     """What the form starts with. Another account's mapping of the same layout is offered, and never assumed."""
-    saved = banks.saved_mappings(file.merchant_id)
+    saved = bank_accounts.saved_mappings(file.merchant_id)
     alike = saved_options.fitting_accounts(files.open_stored(file), saved, known.encoding)
     if not known.mapping:
         proposal = next((found for number, found in alike.items() if saved[number].mapping), proposal)
@@ -82,8 +83,10 @@ def _proposed(file: Import, proposal: Proposal, known: Options) -> dict[str, Any
     proposed = {f"column_{role}": name for role, name in mapping.to_json().items() if role not in MARKS}
     proposed |= {name: ", ".join(getattr(mapping, name)) for name in MARKS}
     proposed |= {option: getattr(known, option) for option in NOTATION}
-    unnamed = next(iter(saved)) if len(saved) == 1 else banks.UNNAMED
-    return proposed | {"bank_account": banks.normal_number(proposal.account) or file.bank_account or unnamed}
+    unnamed = next(iter(saved)) if len(saved) == 1 else bank_accounts.UNNAMED
+    return proposed | {
+        "bank_account": bank_accounts.normal_number(proposal.account) or file.bank_account or unnamed
+    }
 
 
 @action("imports/<import_id>/mapping/", needs=Can.RECONCILE)
@@ -113,7 +116,7 @@ def import_mapping(request: StaffRequest, import_id: str) -> HttpResponse:
         except Unreadable as fault:
             problem = str(fault)
         if "save" in request.POST and not problem:
-            banks.save_mapping(file.merchant_id, bank_account, options, actor=request.user.username)
+            bank_accounts.save_mapping(file.merchant_id, bank_account, options, actor=request.user.username)
             imports.retry(file, options=options, bank_account=bank_account)
             return redirect(back)
     return show(

@@ -10,10 +10,10 @@ from django.http import Http404, HttpResponse, StreamingHttpResponse
 from django.shortcuts import redirect
 from django.utils.http import content_disposition_header
 
-from console.access import Can
+from console.common.access import Can
+from console.common.forms import ReasonForm, carry_out, posted
+from console.common.pages import Menu, StaffRequest, action, page, show
 from console.finance.choosing import READERS, MonthFilters, address, find_month
-from console.forms import ReasonForm, carry_out, posted
-from console.pages import Menu, StaffRequest, action, page, show
 from ledger.periods import CannotClose
 from reconciliation.finance import closing, exports, outstanding
 from reconciliation.models import Closing

@@ -7,14 +7,14 @@ from django.db.models import Q
 from django.http import HttpResponse
 from django.urls import reverse
 
-from console.access import find
+from console.common.access import find
+from console.common.pages import Menu, StaffRequest, page, show
+from console.common.paging import PAGE_SIZE, cut
 from console.finance.choosing import READERS, MerchantFilters
 from console.finance.statement import listed_rows
-from console.pages import Menu, StaffRequest, page, show
-from console.paging import PAGE_SIZE, cut
 from core.models import Case
 from ledger.models import Journal
-from reconciliation import mismatches
+from reconciliation.matching import mismatches
 from reconciliation.models import Payout, ReportRow
 
 _PAYOUTS = Payout.objects.select_related("account", "deposit", "batch", "returns", "returned_by")

@@ -6,10 +6,10 @@ from typing import Any
 from django import forms
 from django.core.exceptions import ValidationError
 
-from core.merchants import time_zones
+from core.merchants.profile import time_zones
 from core.money import EXPONENTS
-from reconciliation import imports
 from reconciliation.formats import Options, Unreadable
+from reconciliation.importing import imports
 from reconciliation.models import Import
 
 _DATE_ORDERS = [

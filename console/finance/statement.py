@@ -11,10 +11,10 @@ from django.db.models import F, QuerySet
 from django.http import Http404, HttpResponse
 from django.urls import reverse
 
-from console.access import find
+from console.common.access import find
+from console.common.pages import Menu, StaffRequest, page, show
+from console.common.paging import PAGE_SIZE, cut
 from console.finance.choosing import READERS, MonthFilters, address, find_month
-from console.pages import Menu, StaffRequest, page, show
-from console.paging import PAGE_SIZE, cut
 from core.models import ProviderAccount
 from core.money import EXPONENTS
 from ledger.models import Journal

@@ -5,7 +5,7 @@ from typing import Any
 from django.core.exceptions import RequestDataTooBig
 from django.core.files.uploadhandler import SkipFile, TemporaryFileUploadHandler
 
-from console.access import Can, may
+from console.common.access import Can, may
 
 # Some two million rows, and ten times as many in a ZIP. `cuadre import_report` takes more.
 MAX_UPLOAD_BYTES = 1024**3

@@ -5,7 +5,7 @@ import django.db.models.deletion
 from django.conf import settings
 from django.db import migrations, models
 
-import core.fields
+import core.db.fields
 
 
 class Migration(migrations.Migration):
@@ -20,7 +20,7 @@ class Migration(migrations.Migration):
         migrations.CreateModel(
             name="Erasure",
             fields=[
-                ("payment_id", core.fields.KeyField(db_collation="C", primary_key=True, serialize=False)),
+                ("payment_id", core.db.fields.KeyField(db_collation="C", primary_key=True, serialize=False)),
                 (
                     "requested",
                     models.BooleanField(
@@ -36,7 +36,7 @@ class Migration(migrations.Migration):
         migrations.CreateModel(
             name="Mark",
             fields=[
-                ("name", core.fields.KeyField(db_collation="C", primary_key=True, serialize=False)),
+                ("name", core.db.fields.KeyField(db_collation="C", primary_key=True, serialize=False)),
                 ("at", models.DateTimeField()),
             ],
             options={
@@ -59,7 +59,7 @@ class Migration(migrations.Migration):
                 (
                     "merchant_ids",
                     django.contrib.postgres.fields.ArrayField(
-                        base_field=core.fields.KeyField(db_collation="C"), size=None
+                        base_field=core.db.fields.KeyField(db_collation="C"), size=None
                     ),
                 ),
             ],
@@ -82,7 +82,7 @@ class Migration(migrations.Migration):
         migrations.CreateModel(
             name="SentForm",
             fields=[
-                ("key", core.fields.KeyField(db_collation="C", primary_key=True, serialize=False)),
+                ("key", core.db.fields.KeyField(db_collation="C", primary_key=True, serialize=False)),
             ],
             options={
                 "default_permissions": (),
@@ -106,10 +106,10 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 ("day", models.DateField()),
-                ("merchant_id", core.fields.KeyField(db_collation="C")),
-                ("account_id", core.fields.KeyField(db_collation="C")),
-                ("currency", core.fields.KeyField(db_collation="C")),
-                ("measure", core.fields.KeyField(db_collation="C")),
+                ("merchant_id", core.db.fields.KeyField(db_collation="C")),
+                ("account_id", core.db.fields.KeyField(db_collation="C")),
+                ("currency", core.db.fields.KeyField(db_collation="C")),
+                ("measure", core.db.fields.KeyField(db_collation="C")),
                 ("count", models.BigIntegerField()),
                 (
                     "amount",
@@ -144,14 +144,14 @@ class Migration(migrations.Migration):
                 ),
                 (
                     "key",
-                    core.fields.KeyField(
+                    core.db.fields.KeyField(
                         db_collation="C", help_text="What it groups. A key has one firing alert at most."
                     ),
                 ),
-                ("kind", core.fields.KeyField(db_collation="C")),
+                ("kind", core.db.fields.KeyField(db_collation="C")),
                 (
                     "merchant_id",
-                    core.fields.KeyField(
+                    core.db.fields.KeyField(
                         blank=True,
                         db_collation="C",
                         help_text="Empty when it concerns the whole installation.",
@@ -161,7 +161,7 @@ class Migration(migrations.Migration):
                 ("count", models.IntegerField()),
                 (
                     "subject",
-                    core.fields.KeyField(
+                    core.db.fields.KeyField(
                         blank=True, db_collation="C", help_text="The id of its oldest item."
                     ),
                 ),

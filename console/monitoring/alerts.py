@@ -11,12 +11,12 @@ from django.conf import settings
 from django.db import transaction
 from django.utils import timezone
 
-from console import marks
+from console.common import task_leases
 from console.models import FIRING, Alert
-from console.monitoring import conditions, database, notices
+from console.monitoring import conditions, database, notifications
 from console.monitoring.conditions import Trouble
-from core import logs
 from core.background import Chore
+from core.monitoring import logs
 from core.outbox import lanes
 
 EVERY = timedelta(seconds=10)
@@ -31,13 +31,13 @@ _TURN = "alerts"
 
 
 def watch() -> None:
-    if not marks.take_turn(_TURN, LEASE):
+    if not task_leases.take_turn(_TURN, LEASE):
         return
     try:
         _record(conditions.troubles())
-        notices.send_due()
+        notifications.send_due()
     finally:
-        marks.put(_TURN, timezone.now() + EVERY)
+        task_leases.put(_TURN, timezone.now() + EVERY)
 
 
 def watch_from_this_process() -> None:
@@ -72,4 +72,4 @@ def _record(troubles: Sequence[Trouble]) -> None:
 def _announce(alert: Alert) -> None:
     alert.announced_at, alert.announced_count = timezone.now(), alert.count
     alert.mail_due, alert.webhook_due = bool(settings.ALERT_EMAILS), bool(settings.ALERT_WEBHOOK_URL)
-    logs.note("alert", kind=alert.kind, status=notices.status_of(alert), subject=alert.subject)
+    logs.note("alert", kind=alert.kind, status=notifications.status_of(alert), subject=alert.subject)

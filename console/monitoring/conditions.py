@@ -10,14 +10,14 @@ from django.db.models.functions import Coalesce
 from django.utils import timezone
 from django.utils.timesince import timesince
 
-from console import marks
+from console.common import task_leases
 from core import db
-from core.cases import Reason
+from core.cases.lifecycle import Reason
 from core.models import Case, Job, Lane, LaneState, ProviderAccount
 from core.outbox import lanes
 from payments.models import Operation
-from payments.recovery.state import why_held
-from reconciliation import mismatches
+from payments.restore_guard.hold import why_held
+from reconciliation.matching import mismatches
 
 # Each kind's title, which is also the heading of its runbook in docs/monitoring.md.
 KINDS = {
@@ -58,14 +58,16 @@ class Trouble(NamedTuple):
 
 def heartbeats() -> dict[str, datetime | None]:
     seen = dict(LaneState.objects.values_list("lane", "heartbeat_at"))
-    return {lane: seen.get(lane) for lane in Lane.values} | {marks.UPKEEP: marks.get(marks.UPKEEP)}
+    return {lane: seen.get(lane) for lane in Lane.values} | {
+        task_leases.UPKEEP: task_leases.get(task_leases.UPKEEP)
+    }
 
 
 def note_upkeep() -> None:
     now = timezone.now()
-    if _is_silent(marks.get(marks.UPKEEP), now):
-        marks.put(_RESUMED, now)
-    marks.put(marks.UPKEEP, now)
+    if _is_silent(task_leases.get(task_leases.UPKEEP), now):
+        task_leases.put(_RESUMED, now)
+    task_leases.put(task_leases.UPKEEP, now)
 
 
 def _is_silent(last: datetime | None, now: datetime) -> bool:
@@ -91,11 +93,11 @@ def _restore() -> Iterator[Trouble]:
 
 
 def _silence(now: datetime, silent: list[str]) -> Iterator[Trouble]:
-    if marks.UPKEEP in silent:
+    if task_leases.UPKEEP in silent:
         # Idle lanes are then not woken either, so their silence says nothing.
         summary = "No timed task has run for a minute. Beat, the upkeep worker or Redis is down."
         yield Trouble("dead_beat", "", summary)
-    elif silent and _is_silent(marks.get(_RESUMED), now):
+    elif silent and _is_silent(task_leases.get(_RESUMED), now):
         yield Trouble(
             "dead_worker", "", f"No worker has served {', '.join(silent)} for a minute.", len(silent)
         )

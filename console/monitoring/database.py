@@ -9,9 +9,10 @@ from django.db import connection
 from django.utils import timezone
 
 from console.models import Alert
-from console.monitoring import notices
-from core import db, logs
+from console.monitoring import notifications
+from core import db
 from core.background import Chore
+from core.monitoring import logs
 from core.outbox import wake
 
 KIND = "database_down"
@@ -39,7 +40,7 @@ class DatabaseWatch:
         self._down_since = self._down_since or began
         if timezone.now() - self._down_since >= GRACE and self._is_announcer():
             self._alert = self._alert or _new_alert(self._down_since)
-            notices.send_unsaved(self._alert)
+            notifications.send_unsaved(self._alert)
 
     def _is_announcer(self) -> bool:
         """One process speaks for all. Without Redis each does, since a repeat is better than silence."""

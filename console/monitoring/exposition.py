@@ -16,17 +16,18 @@ from prometheus_client import CollectorRegistry, Metric, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 from prometheus_client.registry import Collector
 
-from console import backlog, marks
+from console.common import task_leases
 from console.models import FIRING, Alert
-from console.monitoring import census, conditions
-from core import metrics, problems
+from console.monitoring import backlog, conditions, payment_counts
+from core.db.timeouts import is_lock_timeout
+from core.http import problems
 from core.models import Case, Sample
+from core.monitoring import metrics
 from core.outbox import lanes
 from core.outbox.handlers import HANDLERS
-from core.timeouts import is_lock_timeout
 from payments.api.base import bearer_token, unauthorized
 from payments.models import Operation, Payment
-from reconciliation import mismatches
+from reconciliation.matching import mismatches
 
 _QUEUES = ("red", mismatches.QUEUE)
 
@@ -57,8 +58,8 @@ class _Installation(Collector):
         for metric in metrics.METRICS.values():
             # A series that starts at zero shows its first increase.
             yield _counted(metric, stored[metric.name] or ({} if metric.labels else {"": {}}))
-        by_status = {status: parts[""] for status, parts in stored[census.NAME].items()}
-        yield _gauge(census.NAME, "Payments in each state, at the last count.", by_status, "status")
+        by_status = {status: parts[""] for status, parts in stored[payment_counts.NAME].items()}
+        yield _gauge(payment_counts.NAME, "Payments in each state, at the last count.", by_status, "status")
         yield from _payments()
         yield from _lanes()
         yield from _cases()
@@ -103,7 +104,7 @@ def _timestamp(moment: datetime | None) -> float:
 
 
 def _payments() -> Iterator[Metric]:
-    counted_at = _timestamp(marks.get(census.COUNTED))
+    counted_at = _timestamp(task_leases.get(payment_counts.COUNTED))
     yield _gauge("cuadre_payments_counted_timestamp_seconds", "When they were last counted.", counted_at)
     # Each of these reads a partial index that holds only the rows in question.
     unknown = Operation.objects.filter(status=Operation.Status.UNKNOWN).aggregate(

@@ -2,7 +2,7 @@ from typing import Any
 
 from django import template
 
-from console.access import Can, may, scoped
+from console.common.access import Can, may, scoped
 from console.models import FIRING, Alert
 from console.monitoring.conditions import KINDS
 

@@ -11,7 +11,7 @@ from django.contrib.auth.models import User
 from django.utils import timezone
 from django.utils.html import format_html
 
-from console.links import address
+from console.common.links import address
 from core.money import EXPONENTS, to_major
 
 register = template.Library()

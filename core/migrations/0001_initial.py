@@ -8,7 +8,7 @@ import pgtrigger.migrations
 from django.conf import settings
 from django.db import migrations, models
 
-import core.fields
+import core.db.fields
 
 
 class Migration(migrations.Migration):
@@ -24,12 +24,14 @@ class Migration(migrations.Migration):
             fields=[
                 (
                     "id",
-                    core.fields.KeyField(db_collation="C", editable=False, primary_key=True, serialize=False),
+                    core.db.fields.KeyField(
+                        db_collation="C", editable=False, primary_key=True, serialize=False
+                    ),
                 ),
                 ("name", models.CharField(max_length=100)),
                 (
                     "mode",
-                    core.fields.KeyField(choices=[("test", "Test"), ("live", "Live")], db_collation="C"),
+                    core.db.fields.KeyField(choices=[("test", "Test"), ("live", "Live")], db_collation="C"),
                 ),
                 (
                     "time_zone",
@@ -56,7 +58,7 @@ class Migration(migrations.Migration):
             name="Installation",
             fields=[
                 ("id", models.SmallIntegerField(default=1, primary_key=True, serialize=False)),
-                ("tag", core.fields.KeyField(db_collation="C")),
+                ("tag", core.db.fields.KeyField(db_collation="C")),
             ],
             options={
                 "constraints": [
@@ -69,7 +71,7 @@ class Migration(migrations.Migration):
             fields=[
                 (
                     "id",
-                    core.fields.KeyField(
+                    core.db.fields.KeyField(
                         db_collation="C",
                         help_text="`kind:subject`, so the same work is never queued twice.",
                         primary_key=True,
@@ -78,7 +80,7 @@ class Migration(migrations.Migration):
                 ),
                 (
                     "lane",
-                    core.fields.KeyField(
+                    core.db.fields.KeyField(
                         choices=[
                             ("calls", "Provider calls"),
                             ("receipts", "Receipts"),
@@ -90,7 +92,7 @@ class Migration(migrations.Migration):
                 ),
                 (
                     "channel",
-                    core.fields.KeyField(
+                    core.db.fields.KeyField(
                         db_collation="C",
                         help_text="The provider account or endpoint whose pace this job shares.",
                     ),
@@ -128,7 +130,7 @@ class Migration(migrations.Migration):
             fields=[
                 (
                     "lane",
-                    core.fields.KeyField(
+                    core.db.fields.KeyField(
                         choices=[
                             ("calls", "Provider calls"),
                             ("receipts", "Receipts"),
@@ -159,14 +161,16 @@ class Migration(migrations.Migration):
                         serialize=False,
                     ),
                 ),
-                ("name", core.fields.KeyField(db_collation="C")),
+                ("name", core.db.fields.KeyField(db_collation="C")),
                 (
                     "labels",
-                    core.fields.KeyField(db_collation="C", help_text="The labels' values, joined by spaces."),
+                    core.db.fields.KeyField(
+                        db_collation="C", help_text="The labels' values, joined by spaces."
+                    ),
                 ),
                 (
                     "part",
-                    core.fields.KeyField(
+                    core.db.fields.KeyField(
                         db_collation="C", help_text="Of a histogram: a bucket's upper bound, or `sum`."
                     ),
                 ),
@@ -213,13 +217,15 @@ class Migration(migrations.Migration):
             fields=[
                 (
                     "id",
-                    core.fields.KeyField(db_collation="C", editable=False, primary_key=True, serialize=False),
+                    core.db.fields.KeyField(
+                        db_collation="C", editable=False, primary_key=True, serialize=False
+                    ),
                 ),
                 ("name", models.CharField(max_length=100)),
-                ("digest", core.fields.KeyField(db_collation="C", editable=False, unique=True)),
+                ("digest", core.db.fields.KeyField(db_collation="C", editable=False, unique=True)),
                 (
                     "hint",
-                    core.fields.KeyField(
+                    core.db.fields.KeyField(
                         db_collation="C", editable=False, help_text="The key's last characters."
                     ),
                 ),
@@ -262,12 +268,12 @@ class Migration(migrations.Migration):
                 ("at", models.DateTimeField(default=django.utils.timezone.now)),
                 (
                     "actor",
-                    core.fields.KeyField(
+                    core.db.fields.KeyField(
                         db_collation="C", help_text="An operator's user name, an API key's id, or `system`."
                     ),
                 ),
-                ("action", core.fields.KeyField(db_collation="C")),
-                ("subject", core.fields.KeyField(db_collation="C", db_index=True)),
+                ("action", core.db.fields.KeyField(db_collation="C")),
+                ("subject", core.db.fields.KeyField(db_collation="C", db_index=True)),
                 ("reason", models.TextField(blank=True)),
                 ("detail", models.JSONField(default=dict)),
                 (
@@ -289,9 +295,11 @@ class Migration(migrations.Migration):
             fields=[
                 (
                     "id",
-                    core.fields.KeyField(db_collation="C", editable=False, primary_key=True, serialize=False),
+                    core.db.fields.KeyField(
+                        db_collation="C", editable=False, primary_key=True, serialize=False
+                    ),
                 ),
-                ("provider", core.fields.KeyField(db_collation="C")),
+                ("provider", core.db.fields.KeyField(db_collation="C")),
                 ("name", models.CharField(max_length=100)),
                 ("credentials", models.BinaryField(help_text="Encrypted JSON.")),
                 (
@@ -393,21 +401,21 @@ class Migration(migrations.Migration):
         migrations.CreateModel(
             name="Case",
             fields=[
-                ("id", core.fields.KeyField(db_collation="C", primary_key=True, serialize=False)),
+                ("id", core.db.fields.KeyField(db_collation="C", primary_key=True, serialize=False)),
                 (
                     "key",
-                    core.fields.KeyField(
+                    core.db.fields.KeyField(
                         db_collation="C",
                         db_index=True,
                         help_text="What it is about. A key has one open case at most.",
                     ),
                 ),
-                ("queue", core.fields.KeyField(db_collation="C", default="red")),
-                ("reason", core.fields.KeyField(db_collation="C")),
-                ("payment_id", core.fields.KeyField(blank=True, db_collation="C", db_index=True)),
+                ("queue", core.db.fields.KeyField(db_collation="C", default="red")),
+                ("reason", core.db.fields.KeyField(db_collation="C")),
+                ("payment_id", core.db.fields.KeyField(blank=True, db_collation="C", db_index=True)),
                 (
                     "subject",
-                    core.fields.KeyField(
+                    core.db.fields.KeyField(
                         db_collation="C",
                         db_index=True,
                         help_text="The id of the receipt, operation, effect or other thing.",
@@ -415,7 +423,7 @@ class Migration(migrations.Migration):
                 ),
                 (
                     "job",
-                    core.fields.KeyField(
+                    core.db.fields.KeyField(
                         blank=True,
                         db_collation="C",
                         help_text="The id of the job that runs the missing step.",
@@ -425,13 +433,13 @@ class Migration(migrations.Migration):
                 ("ours", models.JSONField(default=dict)),
                 ("theirs", models.JSONField(default=dict)),
                 ("amount", models.BigIntegerField(help_text="The money at stake.", null=True)),
-                ("currency", core.fields.KeyField(blank=True, db_collation="C")),
+                ("currency", core.db.fields.KeyField(blank=True, db_collation="C")),
                 ("error", models.TextField(blank=True)),
-                ("code_version", core.fields.KeyField(db_collation="C")),
+                ("code_version", core.db.fields.KeyField(db_collation="C")),
                 ("opened_at", models.DateTimeField()),
                 ("due_at", models.DateTimeField(help_text="When it passes its age limit.")),
                 ("resolved_at", models.DateTimeField(null=True)),
-                ("resolved_by", core.fields.KeyField(blank=True, db_collation="C")),
+                ("resolved_by", core.db.fields.KeyField(blank=True, db_collation="C")),
                 ("resolution", models.TextField(blank=True)),
                 (
                     "version",
@@ -515,14 +523,14 @@ class Migration(migrations.Migration):
             fields=[
                 (
                     "id",
-                    core.fields.KeyField(
+                    core.db.fields.KeyField(
                         db_collation="C",
                         help_text="Chosen with the form, so that a double click adds one.",
                         primary_key=True,
                         serialize=False,
                     ),
                 ),
-                ("author", core.fields.KeyField(db_collation="C")),
+                ("author", core.db.fields.KeyField(db_collation="C")),
                 ("at", models.DateTimeField(default=django.utils.timezone.now)),
                 ("text", models.TextField()),
                 (
@@ -536,16 +544,16 @@ class Migration(migrations.Migration):
         migrations.CreateModel(
             name="Approval",
             fields=[
-                ("id", core.fields.KeyField(db_collation="C", primary_key=True, serialize=False)),
-                ("action", core.fields.KeyField(db_collation="C")),
+                ("id", core.db.fields.KeyField(db_collation="C", primary_key=True, serialize=False)),
+                ("action", core.db.fields.KeyField(db_collation="C")),
                 ("arguments", models.JSONField()),
                 ("title", models.TextField()),
-                ("subject", core.fields.KeyField(db_collation="C", db_index=True)),
+                ("subject", core.db.fields.KeyField(db_collation="C", db_index=True)),
                 ("case_version", models.IntegerField(null=True)),
                 ("preview", models.JSONField()),
                 (
                     "digest",
-                    core.fields.KeyField(
+                    core.db.fields.KeyField(
                         db_collation="C",
                         help_text="Of the action, its preview and the facts that the preview rests on.",
                     ),
@@ -554,7 +562,7 @@ class Migration(migrations.Migration):
                 ("requested_at", models.DateTimeField()),
                 (
                     "status",
-                    core.fields.KeyField(
+                    core.db.fields.KeyField(
                         choices=[
                             ("pending", "Pending"),
                             ("approved", "Approved"),

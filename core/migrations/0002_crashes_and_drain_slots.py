@@ -2,7 +2,7 @@
 
 from django.db import migrations, models
 
-import core.fields
+import core.db.fields
 
 
 class Migration(migrations.Migration):
@@ -16,13 +16,13 @@ class Migration(migrations.Migration):
             fields=[
                 (
                     "id",
-                    core.fields.KeyField(
+                    core.db.fields.KeyField(
                         db_collation="C", help_text="`lane:number`.", primary_key=True, serialize=False
                     ),
                 ),
                 (
                     "lane",
-                    core.fields.KeyField(
+                    core.db.fields.KeyField(
                         choices=[
                             ("calls", "Provider calls"),
                             ("receipts", "Receipts"),
@@ -32,7 +32,7 @@ class Migration(migrations.Migration):
                         db_collation="C",
                     ),
                 ),
-                ("holder", core.fields.KeyField(db_collation="C")),
+                ("holder", core.db.fields.KeyField(db_collation="C")),
                 ("standby", models.BooleanField(help_text="Its holder started without a wake-up.")),
                 ("until", models.DateTimeField(help_text="By the database's clock.")),
             ],

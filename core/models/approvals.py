@@ -2,14 +2,14 @@ from django.conf import settings
 from django.db import models
 from django.db.models import F, Q
 
-from core.fields import KeyField
+from core.db.fields import KeyField
+from core.db.triggers import fixed, never_deleted
 from core.models.cases import Case
 from core.models.merchants import Merchant
-from core.triggers import fixed, never_deleted
 
 
 class ApprovalPolicy(models.Model):
-    """When a merchant needs a second person. Without a row, the defaults hold. See core/approvals.py."""
+    """When a merchant needs a second person. Without a row, the defaults hold. See core/cases/approvals.py."""
 
     merchant = models.OneToOneField(Merchant, models.PROTECT, primary_key=True, related_name="+")
     required = models.BooleanField(default=True, help_text="Only a one-person shop should turn this off.")
@@ -24,7 +24,7 @@ class ApprovalPolicy(models.Model):
 
 
 class Sponsorship(models.Model):
-    """The sponsor could be using the user's account. See core/sponsors.py."""
+    """The sponsor could be using the user's account. See core/cases/sponsors.py."""
 
     user = models.ForeignKey(
         settings.AUTH_USER_MODEL, models.CASCADE, related_name="sponsorships", db_index=False

@@ -1,15 +1,15 @@
 from django.conf import settings
 from django.db import models
 
-from core.fields import KeyField
+from core.db.fields import KeyField
+from core.db.triggers import never_deleted
 from core.models.merchants import Merchant, ProviderAccount
-from core.triggers import never_deleted
 
 OPEN = models.Q(resolved_at=None)
 
 
 class Case(models.Model):
-    """One thing that needs a person. Open and close it through core/cases.py."""
+    """One thing that needs a person. Open and close it through core/cases/lifecycle.py."""
 
     id = KeyField(primary_key=True)
     key = KeyField(db_index=True, help_text="What it is about. A key has one open case at most.")

@@ -1,6 +1,6 @@
 from django.db import models
 
-from core.fields import KeyField
+from core.db.fields import KeyField
 
 
 def kind_of_job(column: str) -> models.Func:

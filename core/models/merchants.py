@@ -2,8 +2,8 @@ from django.contrib.postgres.fields import ArrayField
 from django.db import models
 from django.utils import timezone
 
-from core.fields import KeyField
-from core.triggers import fixed, never_deleted
+from core.db.fields import KeyField
+from core.db.triggers import fixed, never_deleted
 
 
 class Mode(models.TextChoices):

@@ -1,10 +1,10 @@
 from django.db import models
 
-from core.fields import KeyField
+from core.db.fields import KeyField
 
 
 class Sample(models.Model):
-    """One figure, summed over every process that ever ran. core/metrics.py keeps it."""
+    """One figure, summed over every process that ever ran. core/monitoring/metrics.py keeps it."""
 
     pk = models.CompositePrimaryKey("name", "labels", "part")
     name = KeyField()

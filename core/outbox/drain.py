@@ -13,7 +13,8 @@ from django.conf import settings
 from django.db import DatabaseError, connection
 from django.utils import timezone
 
-from core import outbound, timeouts
+from core.db import timeouts
+from core.http import outbound
 from core.models import Lane
 from core.outbox import faults, lanes, queue
 from core.outbox.blocked import Blocked, BlockedJobs

@@ -11,7 +11,7 @@ from django.db import transaction
 from django.db.models import F
 from django.utils import timezone
 
-from core.cases import CaseDraft, Reason, close_cases, open_cases
+from core.cases.lifecycle import CaseDraft, Reason, close_cases, open_cases
 from core.models import Case, Job
 from core.outbox import queue
 from core.outbox.handlers import HANDLERS, back_off

@@ -8,11 +8,12 @@ from django.db import transaction
 from django.db.models import Count, Min, Q, QuerySet
 from django.utils import timezone
 
-from core import audit_log, db
+from core import db
+from core.audit import audit_log
 from core.models import Job, Lane, LaneState
 from core.outbox import queue
 from core.outbox.wake import wake
-from core.recent import forget, recent
+from core.ttl_cache import forget, recent
 
 # An idle lane is woken this often, so that an old heartbeat always means that no worker serves it.
 HEARTBEAT = timedelta(seconds=10)

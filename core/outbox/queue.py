@@ -13,7 +13,7 @@ from django.utils import timezone
 from core import db
 from core.outbox.wake import wake
 
-# Longer than any call may take (core/outbound.py), so a job is claimed twice only after a real failure.
+# Longer than any call may take (core/http/outbound.py), so a job is claimed twice only after a real failure.
 LEASE = timedelta(seconds=30)
 
 

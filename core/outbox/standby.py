@@ -10,7 +10,8 @@ from datetime import timedelta
 
 from django.db import connection
 
-from core import db, timeouts
+from core import db
+from core.db import timeouts
 from core.outbox import lanes
 from core.outbox.drain import Drain
 from core.outbox.slots import Slot

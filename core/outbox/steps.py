@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from django.db import OperationalError, connection, transaction
 
-from core import timeouts
+from core.db import timeouts
 from core.outbox import faults, queue
 from core.outbox.handlers import HANDLERS, Call
 from core.outbox.queue import Claimed

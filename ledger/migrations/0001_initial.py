@@ -5,7 +5,7 @@ import django.contrib.postgres.functions
 import django.db.models.deletion
 from django.db import migrations, models
 
-import core.fields
+import core.db.fields
 
 
 class Migration(migrations.Migration):
@@ -19,21 +19,21 @@ class Migration(migrations.Migration):
         migrations.CreateModel(
             name="Journal",
             fields=[
-                ("id", core.fields.KeyField(db_collation="C", primary_key=True, serialize=False)),
+                ("id", core.db.fields.KeyField(db_collation="C", primary_key=True, serialize=False)),
                 (
                     "source_key",
-                    core.fields.KeyField(
+                    core.db.fields.KeyField(
                         db_collation="C",
                         help_text="The operation, report row or repair that it books.",
                         unique=True,
                     ),
                 ),
-                ("kind", core.fields.KeyField(db_collation="C")),
+                ("kind", core.db.fields.KeyField(db_collation="C")),
                 (
                     "operation_id",
-                    core.fields.KeyField(blank=True, db_collation="C", db_default="", db_index=True),
+                    core.db.fields.KeyField(blank=True, db_collation="C", db_default="", db_index=True),
                 ),
-                ("actor", core.fields.KeyField(db_collation="C")),
+                ("actor", core.db.fields.KeyField(db_collation="C")),
                 (
                     "posted_at",
                     models.DateTimeField(db_default=django.contrib.postgres.functions.TransactionNow()),
@@ -102,7 +102,7 @@ class Migration(migrations.Migration):
                 ),
                 (
                     "account",
-                    core.fields.KeyField(
+                    core.db.fields.KeyField(
                         choices=[
                             ("processor_receivable", "Processor Receivable"),
                             ("merchant_payable", "Merchant Payable"),
@@ -120,12 +120,12 @@ class Migration(migrations.Migration):
                 ),
                 (
                     "direction",
-                    core.fields.KeyField(
+                    core.db.fields.KeyField(
                         choices=[("debit", "Debit"), ("credit", "Credit")], db_collation="C"
                     ),
                 ),
                 ("amount", models.BigIntegerField()),
-                ("currency", core.fields.KeyField(db_collation="C")),
+                ("currency", core.db.fields.KeyField(db_collation="C")),
                 (
                     "merchant",
                     models.ForeignKey(
@@ -175,10 +175,10 @@ class Migration(migrations.Migration):
                 (
                     "journal_ids",
                     django.contrib.postgres.fields.ArrayField(
-                        base_field=core.fields.KeyField(db_collation="C"), size=None
+                        base_field=core.db.fields.KeyField(db_collation="C"), size=None
                     ),
                 ),
-                ("head", core.fields.KeyField(db_collation="C")),
+                ("head", core.db.fields.KeyField(db_collation="C")),
                 (
                     "sealed_at",
                     models.DateTimeField(db_default=django.contrib.postgres.functions.TransactionNow()),
@@ -206,10 +206,10 @@ class Migration(migrations.Migration):
                 ),
                 ("posted_at", models.DateTimeField()),
                 ("book_date", models.DateField()),
-                ("kind", core.fields.KeyField(db_collation="C")),
+                ("kind", core.db.fields.KeyField(db_collation="C")),
                 (
                     "account",
-                    core.fields.KeyField(
+                    core.db.fields.KeyField(
                         choices=[
                             ("processor_receivable", "Processor Receivable"),
                             ("merchant_payable", "Merchant Payable"),
@@ -225,13 +225,13 @@ class Migration(migrations.Migration):
                         db_collation="C",
                     ),
                 ),
-                ("currency", core.fields.KeyField(db_collation="C")),
+                ("currency", core.db.fields.KeyField(db_collation="C")),
                 ("debit", models.DecimalField(decimal_places=0, max_digits=38)),
                 ("credit", models.DecimalField(decimal_places=0, max_digits=38)),
                 (
                     "recheck",
                     django.contrib.postgres.fields.ArrayField(
-                        base_field=core.fields.KeyField(db_collation="C"),
+                        base_field=core.db.fields.KeyField(db_collation="C"),
                         help_text="Journals that the statement did not balance.",
                         null=True,
                         size=None,
@@ -264,10 +264,10 @@ class Migration(migrations.Migration):
             fields=[
                 ("posted_at", models.DateTimeField()),
                 ("book_date", models.DateField()),
-                ("kind", core.fields.KeyField(db_collation="C")),
+                ("kind", core.db.fields.KeyField(db_collation="C")),
                 (
                     "account",
-                    core.fields.KeyField(
+                    core.db.fields.KeyField(
                         choices=[
                             ("processor_receivable", "Processor Receivable"),
                             ("merchant_payable", "Merchant Payable"),
@@ -283,7 +283,7 @@ class Migration(migrations.Migration):
                         db_collation="C",
                     ),
                 ),
-                ("currency", core.fields.KeyField(db_collation="C")),
+                ("currency", core.db.fields.KeyField(db_collation="C")),
                 ("debit", models.DecimalField(decimal_places=0, max_digits=38)),
                 ("credit", models.DecimalField(decimal_places=0, max_digits=38)),
                 (
@@ -303,7 +303,7 @@ class Migration(migrations.Migration):
                         serialize=False,
                     ),
                 ),
-                ("grain", core.fields.KeyField(db_collation="C")),
+                ("grain", core.db.fields.KeyField(db_collation="C")),
                 (
                     "merchant",
                     models.ForeignKey(
@@ -339,7 +339,7 @@ class Migration(migrations.Migration):
                 (
                     "journal_ids",
                     django.contrib.postgres.fields.ArrayField(
-                        base_field=core.fields.KeyField(db_collation="C"), size=None
+                        base_field=core.db.fields.KeyField(db_collation="C"), size=None
                     ),
                 ),
                 (
@@ -366,10 +366,12 @@ class Migration(migrations.Migration):
                 ("month", models.DateField(help_text="Its first day.")),
                 (
                     "head",
-                    core.fields.KeyField(db_collation="C", help_text="The last head of the month's chain."),
+                    core.db.fields.KeyField(
+                        db_collation="C", help_text="The last head of the month's chain."
+                    ),
                 ),
                 ("time_zone", models.CharField(max_length=64)),
-                ("closed_by", core.fields.KeyField(db_collation="C")),
+                ("closed_by", core.db.fields.KeyField(db_collation="C")),
                 (
                     "closed_at",
                     models.DateTimeField(db_default=django.contrib.postgres.functions.TransactionNow()),
@@ -403,8 +405,8 @@ class Migration(migrations.Migration):
                         auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
                     ),
                 ),
-                ("key", core.fields.KeyField(db_collation="C")),
-                ("currency", core.fields.KeyField(db_collation="C")),
+                ("key", core.db.fields.KeyField(db_collation="C")),
+                ("currency", core.db.fields.KeyField(db_collation="C")),
                 ("amount", models.BigIntegerField()),
                 ("reason", models.TextField()),
                 (

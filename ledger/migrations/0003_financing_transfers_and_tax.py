@@ -1,6 +1,6 @@
 from django.db import migrations, models
 
-import core.fields
+import core.db.fields
 
 
 class Migration(migrations.Migration):
@@ -17,7 +17,7 @@ class Migration(migrations.Migration):
         migrations.AlterField(
             model_name="entry",
             name="account",
-            field=core.fields.KeyField(
+            field=core.db.fields.KeyField(
                 choices=[
                     ("processor_receivable", "Processor Receivable"),
                     ("merchant_payable", "Merchant Payable"),
@@ -39,7 +39,7 @@ class Migration(migrations.Migration):
         migrations.AlterField(
             model_name="tail",
             name="account",
-            field=core.fields.KeyField(
+            field=core.db.fields.KeyField(
                 choices=[
                     ("processor_receivable", "Processor Receivable"),
                     ("merchant_payable", "Merchant Payable"),
@@ -61,7 +61,7 @@ class Migration(migrations.Migration):
         migrations.AlterField(
             model_name="total",
             name="account",
-            field=core.fields.KeyField(
+            field=core.db.fields.KeyField(
                 choices=[
                     ("processor_receivable", "Processor Receivable"),
                     ("merchant_payable", "Merchant Payable"),

@@ -11,16 +11,17 @@ from rest_framework.exceptions import MethodNotAllowed
 from rest_framework.request import Request
 from rest_framework.views import APIView
 
-from core import keys, problems
-from core.keys import Caller
-from core.problems import Problem
-from core.timeouts import is_lock_timeout
+from core.db.timeouts import is_lock_timeout
+from core.http import problems
+from core.http.problems import Problem
+from core.merchants import keys
+from core.merchants.keys import Caller
 from payments.api import limits
 from payments.api.screening import invalid
-from payments.commands import Ask
 from payments.providers.base import Unsupported
-from payments.recovery.state import RECOVERING
+from payments.restore_guard.hold import RECOVERING
 from payments.rules.requests import Refused
+from payments.services.commands import Ask
 
 logger = logging.getLogger(__name__)
 

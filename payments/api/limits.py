@@ -2,7 +2,7 @@
 
 from django.conf import settings
 
-from core.rate_limits import RateLimit
+from core.http.rate_limits import RateLimit
 
 WRITES = RateLimit(settings.WRITES_PER_SECOND, "writes")
 READS = RateLimit(settings.READS_PER_SECOND, "reads")

@@ -7,16 +7,16 @@ from django.utils import timezone
 from rest_framework.exceptions import MethodNotAllowed
 from rest_framework.request import Request
 
+from core.http.problems import json_response
 from core.models import Scope
-from core.problems import json_response
-from payments import client_tokens, commands, queries
 from payments.api import inputs, limits
 from payments.api.base import Endpoint, bearer_token, unauthorized
 from payments.api.records import page_of
 from payments.api.schema import documented, page, ref
 from payments.api.screening import read_json
-from payments.commands import Accepted
 from payments.rules import render
+from payments.services import client_tokens, commands, queries
+from payments.services.commands import Accepted
 
 
 def _answer(accepted: Accepted, status: int = 202) -> HttpResponse:

@@ -6,15 +6,16 @@ import orjson
 from django.http import HttpResponse
 from rest_framework.request import Request
 
-from core.merchants import get_merchant
+from core.http.problems import json_response
+from core.merchants.profile import get_merchant
 from core.models import Scope
-from core.problems import json_response
-from payments import accounts, queries
+from payments import accounts
 from payments.api import inputs, limits
 from payments.api.base import Endpoint
 from payments.api.schema import BALANCES, documented, page
 from payments.api.screening import invalid
 from payments.events import feed
+from payments.services import queries
 
 
 def page_of(found: list[dict[str, Any]], limit: int) -> HttpResponse:

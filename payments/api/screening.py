@@ -7,7 +7,7 @@ from typing import Any
 
 from django.http import HttpRequest
 
-from core.problems import Problem, read_body
+from core.http.problems import Problem, read_body
 
 # A 3DS result, the largest real body, stays under 50 kB.
 MAX_BODY_BYTES = 128 * 1024

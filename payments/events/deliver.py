@@ -7,10 +7,11 @@ from functools import partial
 import aiohttp
 from django.utils import timezone
 
-from core import db, outbound
+from core import db
+from core.http import outbound
 from core.outbox.handlers import Call
 from core.outbox.queue import Claimed
-from payments import measures
+from payments import metrics
 from payments.events import effects, endpoints, publish
 from payments.events.effects import Attempt, EffectHandler, Status
 from payments.events.endpoints import Destination
@@ -53,7 +54,7 @@ async def _deliver(
     destination: Destination, target: str, payment_id: str, event_id: str, body: str
 ) -> Attempt:
     attempt = await _post(destination, event_id, body)
-    measures.delivered(payment_id, event_id, target, attempt.result, done=attempt.status == Status.DONE)
+    metrics.delivered(payment_id, event_id, target, attempt.result, done=attempt.status == Status.DONE)
     return attempt
 
 

@@ -9,7 +9,7 @@ from django.conf import settings
 from django.db import transaction
 from django.utils import timezone
 
-from core.cases import AgeLimit, CaseDraft, Reason, close_cases, restate
+from core.cases.lifecycle import AgeLimit, CaseDraft, Reason, close_cases, restate
 from core.models import Lane
 from core.outbox import queue
 from core.outbox.handlers import Handler

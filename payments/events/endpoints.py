@@ -13,10 +13,12 @@ from django.utils import timezone
 from standardwebhooks import Webhook
 from yarl import URL
 
-from core import audit_log, changes, crypto, outbound
+from core import crypto
+from core.audit import audit_log, changes
+from core.http import outbound
 from core.ids import new_id
 from core.models import Mode
-from core.recent import forget, recent
+from core.ttl_cache import forget, recent
 from payments.models import Endpoint, EventType, OldEndpointSecret
 
 ROTATION_WINDOW = timedelta(hours=24)

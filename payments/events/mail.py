@@ -14,7 +14,7 @@ from django.conf import settings
 from django.core.mail import EmailMessage, get_connection
 from django.template.loader import render_to_string
 
-from core.merchants import get_merchant
+from core.merchants.profile import get_merchant
 from core.money import format_money
 from core.outbox.handlers import Call
 from core.outbox.queue import Claimed
@@ -22,7 +22,7 @@ from core.text import one_line
 from payments.events import effects, publish
 from payments.events.effects import Attempt, EffectHandler, Status
 from payments.models import Effect, Event, EventType
-from payments.recovery.state import may_have_been_handled
+from payments.restore_guard.hold import may_have_been_handled
 
 # Its own threads, so that a stalled mail server cannot hold up name look-ups for deliveries.
 _senders = ThreadPoolExecutor(publish.effect_limits(Effect.MAIL).in_flight, "mail")

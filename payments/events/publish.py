@@ -8,13 +8,13 @@ import orjson
 
 from core import db
 from core.ids import derived_id, new_id
-from core.merchants import get_merchant
+from core.merchants.profile import get_merchant
 from core.models import Lane
 from core.outbox.handlers import Limits
 from core.outbox.queue import NewJob
 from payments.events import endpoints
 from payments.models import Effect, Event, EventType, Origin
-from payments.rules.dossier import Dossier, EventDraft
+from payments.rules.aggregate import Dossier, EventDraft
 
 EVENTS = db.Table(Event)
 EFFECTS = db.Table(Effect, fixed=("event_id", "target"))

@@ -10,7 +10,7 @@ import pgtrigger.compiler
 import pgtrigger.migrations
 from django.db import migrations, models
 
-import core.fields
+import core.db.fields
 
 
 class Migration(migrations.Migration):
@@ -53,7 +53,9 @@ class Migration(migrations.Migration):
             fields=[
                 (
                     "id",
-                    core.fields.KeyField(db_collation="C", editable=False, primary_key=True, serialize=False),
+                    core.db.fields.KeyField(
+                        db_collation="C", editable=False, primary_key=True, serialize=False
+                    ),
                 ),
                 ("url", models.CharField(max_length=2000, verbose_name="URL")),
                 (
@@ -106,10 +108,10 @@ class Migration(migrations.Migration):
         migrations.CreateModel(
             name="Payment",
             fields=[
-                ("id", core.fields.KeyField(db_collation="C", primary_key=True, serialize=False)),
-                ("order", core.fields.KeyField(db_collation="C")),
+                ("id", core.db.fields.KeyField(db_collation="C", primary_key=True, serialize=False)),
+                ("order", core.db.fields.KeyField(db_collation="C")),
                 ("amount", models.BigIntegerField()),
-                ("currency", core.fields.KeyField(db_collation="C")),
+                ("currency", core.db.fields.KeyField(db_collation="C")),
                 ("automatic_capture", models.BooleanField()),
                 ("customer_email", models.CharField(blank=True)),
                 ("metadata", models.JSONField(default=dict)),
@@ -151,12 +153,12 @@ class Migration(migrations.Migration):
                 ),
                 ("disputes", models.JSONField(default=dict, help_text="By the provider's reference.")),
                 ("waiting", models.JSONField(default=list, help_text="Facts that came too early.")),
-                ("attempt_id", core.fields.KeyField(db_collation="C")),
+                ("attempt_id", core.db.fields.KeyField(db_collation="C")),
                 ("next_action", models.JSONField(null=True)),
-                ("failure_code", core.fields.KeyField(blank=True, db_collation="C")),
+                ("failure_code", core.db.fields.KeyField(blank=True, db_collation="C")),
                 ("capture_before", models.DateTimeField(null=True)),
-                ("card_brand", core.fields.KeyField(blank=True, db_collation="C")),
-                ("card_last4", core.fields.KeyField(blank=True, db_collation="C")),
+                ("card_brand", core.db.fields.KeyField(blank=True, db_collation="C")),
+                ("card_last4", core.db.fields.KeyField(blank=True, db_collation="C")),
                 (
                     "account",
                     models.ForeignKey(
@@ -245,11 +247,11 @@ class Migration(migrations.Migration):
         migrations.CreateModel(
             name="Event",
             fields=[
-                ("id", core.fields.KeyField(db_collation="C", primary_key=True, serialize=False)),
-                ("operation_id", core.fields.KeyField(blank=True, db_collation="C")),
+                ("id", core.db.fields.KeyField(db_collation="C", primary_key=True, serialize=False)),
+                ("operation_id", core.db.fields.KeyField(blank=True, db_collation="C")),
                 (
                     "type",
-                    core.fields.KeyField(
+                    core.db.fields.KeyField(
                         choices=[
                             ("payment.requires_action", "Requires Action"),
                             ("payment.authorized", "Authorized"),
@@ -326,17 +328,17 @@ class Migration(migrations.Migration):
         migrations.CreateModel(
             name="Operation",
             fields=[
-                ("id", core.fields.KeyField(db_collation="C", primary_key=True, serialize=False)),
-                ("attempt_id", core.fields.KeyField(db_collation="C")),
+                ("id", core.db.fields.KeyField(db_collation="C", primary_key=True, serialize=False)),
+                ("attempt_id", core.db.fields.KeyField(db_collation="C")),
                 (
                     "parent_id",
-                    core.fields.KeyField(
+                    core.db.fields.KeyField(
                         blank=True, db_collation="C", help_text="What a refund, reversal or recovery acts on."
                     ),
                 ),
                 (
                     "kind",
-                    core.fields.KeyField(
+                    core.db.fields.KeyField(
                         choices=[
                             ("authorize", "Authorize"),
                             ("authenticate", "Authenticate"),
@@ -352,12 +354,12 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 ("amount", models.BigIntegerField()),
-                ("currency", core.fields.KeyField(db_collation="C")),
+                ("currency", core.db.fields.KeyField(db_collation="C")),
                 ("given", models.JSONField(default=dict, help_text="What the caller sent.")),
                 ("created_at", models.DateTimeField()),
                 (
                     "origin",
-                    core.fields.KeyField(
+                    core.db.fields.KeyField(
                         choices=[
                             ("api", "Api"),
                             ("operator", "Operator"),
@@ -367,9 +369,9 @@ class Migration(migrations.Migration):
                         db_collation="C",
                     ),
                 ),
-                ("actor", core.fields.KeyField(db_collation="C")),
-                ("idempotency_key", core.fields.KeyField(blank=True, db_collation="C")),
-                ("request_digest", core.fields.KeyField(blank=True, db_collation="C")),
+                ("actor", core.db.fields.KeyField(db_collation="C")),
+                ("idempotency_key", core.db.fields.KeyField(blank=True, db_collation="C")),
+                ("request_digest", core.db.fields.KeyField(blank=True, db_collation="C")),
                 (
                     "status",
                     django_fsm.FSMField(
@@ -402,10 +404,10 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 ("resolved_at", models.DateTimeField(null=True)),
-                ("provider_reference", core.fields.KeyField(blank=True, db_collation="C")),
+                ("provider_reference", core.db.fields.KeyField(blank=True, db_collation="C")),
                 (
                     "alias",
-                    core.fields.KeyField(
+                    core.db.fields.KeyField(
                         blank=True, db_collation="C", help_text="The provider's second id for it."
                     ),
                 ),
@@ -413,7 +415,7 @@ class Migration(migrations.Migration):
                     "stray_amount",
                     models.BigIntegerField(default=0, help_text="The part that is booked to suspense."),
                 ),
-                ("failure_code", core.fields.KeyField(blank=True, db_collation="C")),
+                ("failure_code", core.db.fields.KeyField(blank=True, db_collation="C")),
                 ("failure_detail", models.CharField(blank=True)),
                 ("notes", models.JSONField(default=dict, help_text="What the rules remember about it.")),
                 ("calls", models.JSONField(default=list, help_text="The log of its provider calls.")),
@@ -501,11 +503,14 @@ class Migration(migrations.Migration):
         migrations.CreateModel(
             name="Effect",
             fields=[
-                ("id", core.fields.KeyField(db_collation="C", primary_key=True, serialize=False)),
-                ("target", core.fields.KeyField(db_collation="C", help_text="An endpoint's id, or `mail`.")),
+                ("id", core.db.fields.KeyField(db_collation="C", primary_key=True, serialize=False)),
+                (
+                    "target",
+                    core.db.fields.KeyField(db_collation="C", help_text="An endpoint's id, or `mail`."),
+                ),
                 (
                     "status",
-                    core.fields.KeyField(
+                    core.db.fields.KeyField(
                         choices=[
                             ("pending", "Pending"),
                             ("sending", "Sending"),

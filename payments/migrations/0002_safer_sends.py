@@ -3,7 +3,7 @@
 import django.db.models.deletion
 from django.db import migrations, models
 
-import core.fields
+import core.db.fields
 
 
 class Migration(migrations.Migration):
@@ -38,7 +38,7 @@ class Migration(migrations.Migration):
         migrations.AddField(
             model_name="operation",
             name="given_up_as",
-            field=core.fields.KeyField(
+            field=core.db.fields.KeyField(
                 blank=True,
                 db_collation="C",
                 db_default="",

@@ -3,10 +3,10 @@ from django.db import models
 from django.db.models import Q
 from django.utils import timezone
 
-from core.fields import KeyField, unchecked
+from core.db.fields import KeyField, unchecked
+from core.db.triggers import never_deleted
 from core.models import Merchant
-from core.models.busy import Busy
-from core.triggers import never_deleted
+from core.models.fast_init import Busy
 from payments.models.payment import Payment
 
 

@@ -5,10 +5,10 @@ from django.db import models
 from django.db.models import F, Q
 from django_fsm import FSMField, transition
 
-from core.fields import KeyField, unchecked
+from core.db.fields import KeyField, unchecked
+from core.db.triggers import fixed, never_deleted
 from core.models import Merchant, ProviderAccount
-from core.models.busy import Busy
-from core.triggers import fixed, never_deleted
+from core.models.fast_init import Busy
 from payments.models.payment import Payment
 
 

@@ -19,7 +19,7 @@ class Recovery(models.Model):
 
 
 class HighWaterMark(models.Model):
-    """One row, by which a restore is noticed: see payments/recovery/detection.py."""
+    """One row, by which a restore is noticed: see payments/restore_guard/detection.py."""
 
     id = models.SmallIntegerField(primary_key=True, default=1)
     identity = models.TextField(help_text="The cluster, database and table that this row was written in.")

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import aiohttp
 import orjson
 
-from core import outbound
+from core.http import outbound
 
 # Far above any payment object or page of them.
 MAX_REPLY_BYTES = 20 * 1024 * 1024

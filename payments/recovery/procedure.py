@@ -12,21 +12,24 @@ from typing import Any, NamedTuple
 from django.db import transaction
 from django.utils import timezone
 
-from core import audit_log, db, operators, outbound
+from core import db
+from core.audit import audit_log
+from core.cases import operators
+from core.http import outbound
 from core.models import ProviderAccount
 from core.outbox import lanes
 from core.outbox.handlers import back_off
-from core.recent import forget
-from payments import accounts, store
+from core.ttl_cache import forget
+from payments import accounts, repository
 from payments.accounts import Gateway
 from payments.models import Operation, Recovery
 from payments.models.operation import OPEN
 from payments.providers.base import Finding
 from payments.providers.transport import Line, ProviderError
-from payments.recovery import detection
 from payments.recovery.rebuild import BATCH, rebuild
-from payments.recovery.state import ACTOR, begin, is_held_now, lock_unfinished
-from payments.rules import adoption
+from payments.restore_guard import detection
+from payments.restore_guard.hold import ACTOR, begin, is_held_now, lock_unfinished
+from payments.rules import restore
 
 TRIES_PER_PAGE = 4
 
@@ -80,10 +83,10 @@ def _doubt_unsent() -> int:
         payment_ids = sorted(set(unsent.values_list("payment_id", flat=True)))
     doubted = 0
     for start in range(0, len(payment_ids), BATCH):
-        with store.changing(payment_ids[start : start + BATCH], actor=ACTOR) as dossiers:
+        with repository.changing(payment_ids[start : start + BATCH], actor=ACTOR) as dossiers:
             for dossier in dossiers.values():
-                dossier.payment.version += adoption.VERSION_LEAP
-                doubted += sum(map(adoption.doubt, dossier.operations))
+                dossier.payment.version += restore.VERSION_LEAP
+                doubted += sum(map(restore.doubt, dossier.operations))
     return doubted
 
 

@@ -11,18 +11,18 @@ from django.utils import timezone
 from core import db
 from core.ids import made_at
 from core.outbox import queue
-from payments import accounts, store, tags
-from payments.apply import Evidence, apply
+from payments import accounts, repository, tags
 from payments.models import Payment
 from payments.models.payment import LIVE
 from payments.orders import holder_of
 from payments.providers.base import Finding, Trace
 from payments.providers.facts import About, Fact
 from payments.providers.facts import Outcome as Result
-from payments.recovery.state import ACTOR
-from payments.rules import adoption
-from payments.rules.dossier import Dossier, Source
+from payments.restore_guard.hold import ACTOR
+from payments.rules import restore
+from payments.rules.aggregate import Dossier, Source
 from payments.rules.requests import Refused
+from payments.services.apply import Evidence, apply
 
 BATCH = 200
 
@@ -143,23 +143,23 @@ def _rebuild_payment(payment_id: str, steps: list[_Step]) -> int:
         _create(next((step for step in attempts if step.trace.metadata), attempts[0]))
         adopted += 1
     # All attempts come before any fact, since the end of an early one would otherwise close the payment.
-    with store.changing([payment_id], actor=ACTOR) as dossiers:
+    with repository.changing([payment_id], actor=ACTOR) as dossiers:
         dossier = dossiers[payment_id]
-        adopted += sum(adoption.adopt(dossier, step.operation_id, step.trace) for step in attempts)
+        adopted += sum(restore.adopt(dossier, step.operation_id, step.trace) for step in attempts)
     if dossier.payment.automatic_capture:
         # A cancel that lost the race with the money still rules out shipping.
         steps.sort(key=lambda step: step.trace.about is not About.CANCEL)
     for operation_id, trace, facts in steps:
-        with store.changing([payment_id], actor=ACTOR) as dossiers:
-            adopted += adoption.adopt(dossiers[payment_id], operation_id, trace)
+        with repository.changing([payment_id], actor=ACTOR) as dossiers:
+            adopted += restore.adopt(dossiers[payment_id], operation_id, trace)
         apply(_evidence(trace.account_id, facts), actor=ACTOR)
     # If this payment was closed all along, it has freed no order, and nothing else would give it back.
     for keeper in keepers:
-        store.offer_order(keeper)
-    [dossier] = store.read([payment_id])
+        repository.offer_order(keeper)
+    [dossier] = repository.read([payment_id])
     if adopted and dossier.attempt.succeeded and dossier.capabilities(dossier.attempt).look_up:
         # It brings what the findings lack, such as the hold's real end.
-        queue.enqueue([store.look_up_job(dossier.attempt)])
+        queue.enqueue([repository.look_up_job(dossier.attempt)])
     return adopted
 
 
@@ -176,9 +176,9 @@ def _create(step: _Step) -> None:
         automatic_capture=trace.automatic_capture,
         metadata=trace.metadata or {},
         created_at=made_at(trace.payment_id),
-        version=adoption.VERSION_LEAP,
+        version=restore.VERSION_LEAP,
     )
-    dossier = Dossier(payment, [], timezone.now(), store.provider_of, actor=ACTOR)
-    attempt = adoption.add_attempt(dossier, step.operation_id, trace)
-    rows = store.PAYMENTS.inserting([payment]), store.OPERATIONS.inserting([attempt])
-    queue.enqueue([store.send_job(dossier, attempt)], *rows)
+    dossier = Dossier(payment, [], timezone.now(), repository.provider_of, actor=ACTOR)
+    attempt = restore.add_attempt(dossier, step.operation_id, trace)
+    rows = repository.PAYMENTS.inserting([payment]), repository.OPERATIONS.inserting([attempt])
+    queue.enqueue([repository.send_job(dossier, attempt)], *rows)

@@ -8,8 +8,8 @@ from typing import Any
 
 import orjson
 
+from core.cases.operators import Refused
 from core.ids import ID_PATTERN
-from core.operators import Refused
 from payments import accounts, tags
 from payments.models import Kind, Operation, Origin, Payment
 from payments.providers.base import Finding, Trace

@@ -4,9 +4,9 @@ rehearsal.py previews a repair by running it on a copy. conflicts.py, unknowns.p
 repaying.py and effects.py hold the remedies, and steps.py tells what is already done.
 """
 
-from core import remedies
-from core.steps import SOURCES
-from payments.remedies import aftermath, conflicts, effects, repaying, strays, unanswered, unknowns
+from core.cases import remedies
+from core.cases.steps import SOURCES
+from payments.remedies import conflicts, effects, repaying, reversals, strays, unanswered, unknowns
 from payments.remedies.steps import steps_of_payment
 
 
@@ -29,11 +29,11 @@ def register() -> None:
         strays.CancelAgain(),
         strays.DismissHold(),
         repaying.Repay(),
-        aftermath.RecordRestored(),
-        aftermath.ReleaseReserve(),
-        aftermath.DismissReversal(),
-        aftermath.RecordDispute(),
-        aftermath.DismissLostDispute(),
+        reversals.RecordRestored(),
+        reversals.ReleaseReserve(),
+        reversals.DismissReversal(),
+        reversals.RecordDispute(),
+        reversals.DismissLostDispute(),
         effects.ConfirmMail(),
         effects.Resend(),
         effects.DismissEffect(),

@@ -1,13 +1,13 @@
 """Two versions of one thing, and payments that are held back from the shop until someone has looked."""
 
-from core.cases import Reason
+from core.cases.lifecycle import Reason
+from core.cases.remedies import Dismiss, Inputs, per_case
 from core.models import Case
 from core.money import format_money
-from core.remedies import Dismiss, Inputs, per_case
 from payments.providers.facts import Fact
-from payments.remedies.rehearsal import OnPayment, Repair, copy_of, dossier_of, kind_of, named, subject_of
+from payments.remedies.preview import OnPayment, Repair, copy_of, dossier_of, kind_of, named, subject_of
 from payments.rules import money, repairs
-from payments.rules.dossier import Dossier, Verdict
+from payments.rules.aggregate import Dossier, Verdict
 from payments.rules.schedule import Step
 
 CONFLICTS = (Reason.AMOUNT_CONFLICT, Reason.CONTRADICTION)

@@ -4,13 +4,13 @@ from collections.abc import Collection
 from typing import ClassVar
 from urllib.parse import urlsplit
 
-from core.approvals import Mandate, Preview
-from core.cases import Reason
+from core.cases.approvals import Mandate, Preview
+from core.cases.lifecycle import Reason
+from core.cases.remedies import Dismiss, Inputs, Remedy, per_case
 from core.models import Case
-from core.remedies import Dismiss, Inputs, Remedy, per_case
 from payments.events import effects, publish
 from payments.models import Effect, Endpoint, EventType
-from payments.remedies.rehearsal import is_parked
+from payments.remedies.preview import is_parked
 
 Status = Effect.Status
 

@@ -3,18 +3,18 @@
 from collections.abc import Iterator
 from functools import partial
 
-from core import approvals
-from core.approvals import Mandate, Preview
-from core.cases import Reason
+from core.cases import approvals
+from core.cases.approvals import Mandate, Preview
+from core.cases.lifecycle import Reason
+from core.cases.remedies import Inputs, per_case
+from core.cases.steps import Stage, State, Step
 from core.models import Case
 from core.money import format_money
-from core.remedies import Inputs, per_case
-from core.steps import Stage, State, Step
-from payments import commands
-from payments.remedies.rehearsal import OnPayment, dossier_of
+from payments.remedies.preview import OnPayment, dossier_of
 from payments.remedies.strays import operators_ask, require_sendable
 from payments.rules import money, permitted, repayments
 from payments.rules.repayments import Debt
+from payments.services import commands
 
 
 @per_case

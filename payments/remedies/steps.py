@@ -5,19 +5,19 @@ from datetime import datetime
 from functools import partial
 from urllib.parse import urlsplit
 
+from core.cases.steps import Stage, State, Step
 from core.models import Case
 from core.money import format_money
-from core.steps import Stage, State, Step
 from ledger.models import Journal
-from payments import store
+from payments import repository
 from payments.events.publish import DELIVER, MAIL
 from payments.models import Effect, Endpoint, Event, EventType, Kind, Operation
 from payments.remedies import conflicts, strays
-from payments.remedies.aftermath import dispute_of
-from payments.remedies.rehearsal import dossier_of, is_parked, kind_of, named, subject_of
+from payments.remedies.preview import dossier_of, is_parked, kind_of, named, subject_of
 from payments.remedies.repaying import repayment_steps
+from payments.remedies.reversals import dispute_of
 from payments.rules import money
-from payments.rules.dossier import Verdict
+from payments.rules.aggregate import Verdict
 
 _EFFECT_STATES: dict[str, State] = {
     Effect.Status.PENDING: State.UNDER_WAY,
@@ -70,7 +70,7 @@ def _call(case: Case, operation: Operation) -> Step:
         return step(
             state=State.DONE, detail=f"It {operation.status}{why}.", at=operation.resolved_at, guard=guard
         )
-    if operation.id == case.subject and is_parked(case, store.SEND):
+    if operation.id == case.subject and is_parked(case, repository.SEND):
         return step(state=State.MISSING, detail=case.error, remedies=("run_again",))
     if operation.notes.get("overdue") or operation.status == Operation.Status.UNKNOWN:
         detail = "It was sent, and no result has come. Its amount stays reserved."

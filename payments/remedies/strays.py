@@ -2,21 +2,22 @@
 
 from django import forms
 
-from core import approvals
-from core.approvals import Mandate, Preview
-from core.cases import Reason
+from core.cases import approvals
+from core.cases.approvals import Mandate, Preview
+from core.cases.lifecycle import Reason
+from core.cases.operators import Refused
+from core.cases.remedies import Dismiss, Inputs, per_case
 from core.models import Case
 from core.money import format_money
-from core.operators import Refused
-from core.remedies import Dismiss, Inputs, per_case
-from payments import accounts, commands
+from payments import accounts
 from payments.models import Kind, Operation, Origin
 from payments.orders import rivals_of
 from payments.providers.base import Unsupported
-from payments.remedies.rehearsal import OnPayment, Repair, dossier_of, kind_of, subject_of
+from payments.remedies.preview import OnPayment, Repair, dossier_of, kind_of, subject_of
 from payments.remedies.unknowns import evidence_field, waits_for_release
 from payments.rules import money, repairs
-from payments.rules.dossier import Dossier
+from payments.rules.aggregate import Dossier
+from payments.services import commands
 
 
 def _refundable(case: Case) -> int:

@@ -4,15 +4,15 @@ from collections.abc import Iterator
 
 from django import forms
 
-from core.approvals import Mandate, Preview
-from core.cases import Reason
+from core.cases.approvals import Mandate, Preview
+from core.cases.lifecycle import Reason
+from core.cases.operators import Refused
+from core.cases.remedies import Inputs, Remedy, per_case
+from core.cases.steps import Stage, State, Step
 from core.models import Case
-from core.operators import Refused
-from core.remedies import Inputs, Remedy, per_case
-from core.steps import Stage, State, Step
-from payments import outages, store, tags
+from payments import outages, repository, tags
 from payments.models import Operation, Payment
-from payments.remedies.rehearsal import kind_of, named
+from payments.remedies.preview import kind_of, named
 from payments.remedies.unknowns import evidence_field
 from payments.rules import repairs
 
@@ -84,7 +84,7 @@ class FailUnanswered(Remedy):
 
     def run(self, case: Case, inputs: Inputs, mandate: Mandate) -> str:
         chosen = self._chosen(case, inputs)
-        with store.changing([each.payment_id for each in chosen], actor=mandate.actor) as dossiers:
+        with repository.changing([each.payment_id for each in chosen], actor=mandate.actor) as dossiers:
             for each in chosen:
                 dossier = dossiers[each.payment_id]
                 if (operation := dossier.get(each.id)).is_open:

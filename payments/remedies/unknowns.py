@@ -7,15 +7,15 @@ from django import forms
 from django.db.models import Q
 
 from core import db
-from core.approvals import Mandate, Preview
-from core.cases import Reason
+from core.cases.approvals import Mandate, Preview
+from core.cases.lifecycle import Reason
+from core.cases.operators import Refused
+from core.cases.remedies import Dismiss, Inputs, Remedy
 from core.models import Case
-from core.operators import Refused
 from core.outbox import queue
-from core.remedies import Dismiss, Inputs, Remedy
-from payments import store, tags
+from payments import repository, tags
 from payments.models import Kind, Operation
-from payments.remedies.rehearsal import (
+from payments.remedies.preview import (
     OnPayment,
     Repair,
     copy_of,
@@ -26,7 +26,7 @@ from payments.remedies.rehearsal import (
     subject_of,
 )
 from payments.rules import repairs
-from payments.rules.dossier import Dossier, Verdict
+from payments.rules.aggregate import Dossier, Verdict
 
 # Each says whether an account's money under one of these references is in the books without a payment.
 BOOKED_APART: list[Callable[[str, list[str]], bool]] = []
@@ -86,7 +86,7 @@ class AskProvider(OnPayment):
         )
 
     def run(self, case: Case, inputs: Inputs, mandate: Mandate) -> str:
-        queue.enqueue([store.look_up_job(subject_of(case))])
+        queue.enqueue([repository.look_up_job(subject_of(case))])
         return "The provider is being asked. Its answer will appear here."
 
 
@@ -98,7 +98,9 @@ class SettleUnknown(Repair):
     reasons = (Reason.UNRESOLVED_UNKNOWN, Reason.TECHNICAL_ERROR)
 
     def applies(self, case: Case) -> bool:
-        return (kind_of(case) == "unresolved" or is_parked(case, store.SEND)) and subject_of(case).is_open
+        return (kind_of(case) == "unresolved" or is_parked(case, repository.SEND)) and subject_of(
+            case
+        ).is_open
 
     def fields(self, case: Case) -> dict[str, forms.Field]:
         operation = subject_of(case)
@@ -208,7 +210,7 @@ class DismissLookUp(Dismiss):
     reasons = (Reason.TECHNICAL_ERROR,)
 
     def applies(self, case: Case) -> bool:
-        return is_parked(case, store.LOOK_UP)
+        return is_parked(case, repository.LOOK_UP)
 
     def warnings(self, case: Case) -> list[str]:
         return ["The provider's answer stays unread. Whatever prompted the question keeps its own case."]

@@ -1,10 +1,10 @@
 """Facts about an attempt: its authorization, its challenge, and its cancel or expiry."""
 
-from core.cases import Reason
+from core.cases.lifecycle import Reason
 from payments.models import EventType, Kind, Operation, Origin
 from payments.providers.facts import Code, Fact, Outcome
 from payments.rules import conflicts, outcomes
-from payments.rules.dossier import Dossier, Source, Verdict
+from payments.rules.aggregate import Dossier, Source, Verdict
 
 # A provider that answers each completion with "approved" again must not keep us calling for ever.
 MAX_AUTHENTICATIONS = 5

@@ -8,7 +8,7 @@ from dataclasses import replace
 from payments.models import Kind, Operation
 from payments.providers.facts import About, Fact
 from payments.rules import attempts, movements
-from payments.rules.dossier import Dossier, Source, Verdict
+from payments.rules.aggregate import Dossier, Source, Verdict
 
 
 def cancel_or_refund(

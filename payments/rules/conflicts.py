@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from core.cases import AgeLimit, Reason
+from core.cases.lifecycle import AgeLimit, Reason
 from core.money import format_money
 from payments.models import Kind, Operation
 from payments.providers.facts import Fact
-from payments.rules.dossier import Dossier, Verdict
+from payments.rules.aggregate import Dossier, Verdict
 
 
 def version_of(operation: Operation) -> dict[str, Any]:

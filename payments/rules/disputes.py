@@ -1,11 +1,11 @@
 """Facts about disputes. A chargeback only stops refunds: the money that a dispute moves is booked from reports."""
 
-from core.cases import AgeLimit, Reason
+from core.cases.lifecycle import AgeLimit, Reason
 from core.money import format_money
 from payments.models import EventType, Operation
 from payments.providers.facts import Fact, Outcome
 from payments.rules import conflicts, reversals
-from payments.rules.dossier import Dossier, Source, Verdict
+from payments.rules.aggregate import Dossier, Source, Verdict
 
 _STATUS = {Outcome.PENDING: "open", Outcome.WON: "won", Outcome.LOST: "lost"}
 # At equal rank, the outcome that leaves less to refund stands.

@@ -10,8 +10,8 @@ from payments import tags
 from payments.models import Kind, Operation, Origin
 from payments.providers.facts import About, Fact, Outcome
 from payments.rules import attempts, cancel_or_refund, disputes, movements, references
-from payments.rules.dossier import Dossier, Source, Verdict
-from payments.rules.settle import settling
+from payments.rules.aggregate import Dossier, Source, Verdict
+from payments.rules.recompute import settling
 
 _RULES = {
     About.AUTHORIZE: attempts.authorization,

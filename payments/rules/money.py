@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from ledger.drafts import Account, JournalDraft, Line
 from payments.models import Kind, Operation, Origin
-from payments.rules.dossier import Dossier
+from payments.rules.aggregate import Dossier
 
 # Whether it adds to or takes from what the provider owes us.
 DIRECTION: dict[str, int] = {

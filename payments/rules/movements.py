@@ -4,17 +4,17 @@ from dataclasses import replace
 
 from payments.models import Kind, Operation, Origin
 from payments.providers.facts import About, Code, Fact, Outcome
-from payments.rules import attempts, conflicts, identity, outcomes, reversals
-from payments.rules.dossier import Dossier, Source, Verdict
+from payments.rules import attempts, conflicts, matcher, outcomes, reversals
+from payments.rules.aggregate import Dossier, Source, Verdict
 
 
 def movement(
     dossier: Dossier, attempt: Operation, own: Operation | None, fact: Fact, source: Source
 ) -> Verdict:
-    operation = identity.operation_meant(dossier, attempt, own, fact)
+    operation = matcher.operation_meant(dossier, attempt, own, fact)
     if fact.outcome is Outcome.RESTORED:
         # It may bear a new reference, so it neither names an operation nor proves one that we lack.
-        operation = operation or identity.only_one_reversed(dossier, attempt, own, fact)
+        operation = operation or matcher.only_one_reversed(dossier, attempt, own, fact)
         if operation is None:
             return Verdict.WAITING
         return reversals.check_last_word(
@@ -22,7 +22,7 @@ def movement(
         )
     if fact.amount == 0 and (operation is None or fact.outcome is Outcome.REVERSED):
         return _nothing_moved(dossier, attempt, operation, fact, source)
-    if operation is None and fact.about is About.REFUND and identity.is_release(dossier, attempt, fact):
+    if operation is None and fact.about is About.REFUND and matcher.is_release(dossier, attempt, fact):
         attempt.note(release=fact.reference)
         return Verdict.OLD_NEWS
     if operation is None:
@@ -108,7 +108,7 @@ def _unknown_refund(dossier: Dossier, attempt: Operation, fact: Fact) -> Operati
     named = [
         each for each in captures if fact.capture_reference in {each.provider_reference, each.alias} - {""}
     ]
-    if not captures or (fact.anonymous and identity.sent_unanswered(dossier.on(attempt, Kind.REFUND), fact)):
+    if not captures or (fact.anonymous and matcher.sent_unanswered(dossier.on(attempt, Kind.REFUND), fact)):
         return Verdict.WAITING
     alike = (each for each in dossier.on(attempt, Kind.REFUND) if not conflicts.differs(fact, each))
     if fact.anonymous and fact.outcome is Outcome.REVERSED and any(each.succeeded for each in alike):

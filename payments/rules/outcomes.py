@@ -3,7 +3,7 @@
 from payments.models import EventType, Kind, Operation, Origin
 from payments.providers.facts import Code, Fact
 from payments.rules import money
-from payments.rules.dossier import Dossier
+from payments.rules.aggregate import Dossier
 
 
 def take_effect(dossier: Dossier, operation: Operation, fact: Fact) -> None:

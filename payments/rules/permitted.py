@@ -2,7 +2,7 @@
 
 from payments.models import Kind, Payment
 from payments.rules import money
-from payments.rules.dossier import Dossier
+from payments.rules.aggregate import Dossier
 
 Status = Payment.Status
 

@@ -3,11 +3,11 @@
 Were it trusted, one slip would turn the provider's notice of this very movement into a second one.
 """
 
-from core.cases import Reason
+from core.cases.lifecycle import Reason
 from payments.models import Kind, Operation
 from payments.providers.facts import Fact, Outcome
 from payments.rules import conflicts
-from payments.rules.dossier import Dossier, Source
+from payments.rules.aggregate import Dossier, Source
 
 
 def take_typed(dossier: Dossier, operation: Operation, reference: str) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 from payments.models import Operation
 from payments.providers.facts import Code
 from payments.rules import permitted
-from payments.rules.dossier import Dossier
+from payments.rules.aggregate import Dossier
 
 Json = dict[str, Any]
 

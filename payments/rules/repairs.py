@@ -2,14 +2,14 @@
 
 from dataclasses import replace
 
-from core.cases import Reason
+from core.cases.lifecycle import Reason
 from ledger.drafts import Account, JournalDraft, Line
 from payments.models import Kind, Operation, Origin
 from payments.providers.facts import About, Code, Fact, Outcome
 from payments.rules import money, references
-from payments.rules.dossier import Dossier, Source, Verdict
+from payments.rules.aggregate import Dossier, Source, Verdict
 from payments.rules.evidence import decide, drop_waiting
-from payments.rules.settle import settling
+from payments.rules.recompute import settling
 
 
 def accept(dossier: Dossier, operation: Operation, fact: Fact) -> Verdict:

@@ -9,7 +9,7 @@ from datetime import datetime
 
 from payments.models import Kind, Operation
 from payments.rules import money
-from payments.rules.dossier import Dossier
+from payments.rules.aggregate import Dossier
 
 
 @dataclass

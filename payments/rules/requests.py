@@ -7,7 +7,7 @@ from core.money import format_money
 from payments.models import Kind, Operation, Origin, Payment
 from payments.providers.base import Unsupported
 from payments.rules import money, permitted
-from payments.rules.dossier import Dossier
+from payments.rules.aggregate import Dossier
 
 # Every step loads all of a payment's operations, and every event lists them. Of each kind, so that a buyer
 # who keeps returning from a challenge cannot block a refund. Operators are not held to it.

@@ -6,12 +6,12 @@ Each is a new operation with its own journal, and the original stays as it was.
 from dataclasses import replace
 from typing import Any
 
-from core.cases import Reason
+from core.cases.lifecycle import Reason
 from core.money import format_money
 from payments.models import EventType, Kind, Operation, Origin
 from payments.providers.facts import Code, Fact, Outcome
 from payments.rules import conflicts, money, outcomes
-from payments.rules.dossier import RECOVERY_OF, REVERSAL_OF, Dossier, Source, Verdict
+from payments.rules.aggregate import RECOVERY_OF, REVERSAL_OF, Dossier, Source, Verdict
 
 _NEWS: dict[str, EventType] = {
     Kind.CAPTURE_REVERSAL: EventType.CAPTURE_REVERSED,

@@ -6,13 +6,13 @@ Time alone never fails anything that may have been sent.
 from datetime import datetime, timedelta
 from enum import StrEnum
 
-from core.cases import Reason
+from core.cases.lifecycle import Reason
 from core.outbox.handlers import back_off
 from payments.models import EventType, Kind, Operation, Origin, Payment
 from payments.providers.facts import About, Code
 from payments.rules import attempts, conflicts, money, outcomes, permitted
-from payments.rules.dossier import Dossier
-from payments.rules.settle import settling
+from payments.rules.aggregate import Dossier
+from payments.rules.recompute import settling
 
 # The provider's clock and ours differ, and a resend just after the key is forgotten would charge again.
 RETENTION_MARGIN = 0.95

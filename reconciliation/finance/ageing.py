@@ -9,7 +9,7 @@ from typing import NamedTuple
 from core import db
 from ledger.balances import turnover
 from reconciliation.finance.figures import Book, Line, figures
-from reconciliation.overtaken import TAKEN_BACK
+from reconciliation.matching.overtaken import TAKEN_BACK
 
 # Far more than a month leaves unexplained. Any beyond it are aged with the rest of the balance.
 MOST_UNREPORTED = 5_000

@@ -6,13 +6,13 @@ from datetime import timedelta
 from django.db import transaction
 from django.utils import timezone
 
-from core import audit_log
+from core.audit import audit_log
 from core.models import Job, Lane, Merchant
 from core.outbox.handlers import Call, Handler
 from core.outbox.queue import Claimed, enqueue
 from ledger import periods, seal
 from ledger.models import ClosedMonth
-from payments.recovery.state import is_recovering
+from payments.restore_guard.hold import is_recovering
 from reconciliation.finance import exports, outstanding
 from reconciliation.finance.months import Month, first_day
 from reconciliation.models import Closing

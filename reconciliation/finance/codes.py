@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 from django.db import transaction
 
-from core import audit_log
-from core.changes import Settings
+from core.audit import audit_log
+from core.audit.changes import Settings
 from core.models import Merchant
 from reconciliation.models import LedgerCode
 

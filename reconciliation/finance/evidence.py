@@ -9,10 +9,10 @@ from typing import IO
 import orjson
 
 from ledger import canonical, seal
-from reconciliation.files import COMPRESSION
 from reconciliation.finance import tables, verification
 from reconciliation.finance.months import Month
 from reconciliation.finance.spreadsheets import csv_pieces
+from reconciliation.importing.files import COMPRESSION
 from reconciliation.models import Closing
 
 

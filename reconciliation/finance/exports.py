@@ -9,11 +9,11 @@ from typing import IO
 
 from django.utils.text import slugify
 
-from reconciliation.files import CHUNK_BYTES, COMPRESSION, digest
 from reconciliation.finance import evidence
 from reconciliation.finance.months import Month
 from reconciliation.finance.spreadsheets import also_to_xlsx, csv_pieces, write_xlsx
 from reconciliation.finance.tables import TABLES
+from reconciliation.importing.files import CHUNK_BYTES, COMPRESSION, digest
 from reconciliation.models import FrozenFile, FrozenPiece
 
 BUNDLE = "bundle"

@@ -1,12 +1,12 @@
 """An opening balance as an operator's action, with its preview and its second person."""
 
-from core import approvals
+from core.cases import approvals
+from core.cases.operators import Refused
 from core.models import ProviderAccount
 from core.money import format_money
-from core.operators import Refused
+from reconciliation.finance.opening_balance import set_opening_balance
+from reconciliation.locks import turn
 from reconciliation.models import AccountState
-from reconciliation.opening import set_opening_balance
-from reconciliation.turns import turn
 
 SET_OPENING = "account.state_opening_balance"
 

@@ -5,9 +5,9 @@ from datetime import date
 
 from core import db
 from core.models import Case
-from reconciliation import coverage
 from reconciliation.finance.months import Month
-from reconciliation.mismatches import QUEUE
+from reconciliation.matching import coverage
+from reconciliation.matching.mismatches import QUEUE
 
 CASES_PER_READ = 1_000
 

@@ -8,7 +8,8 @@ from typing import Any
 
 from django.db.models import Q, QuerySet
 
-from core import changes, db
+from core import db
+from core.audit import changes
 from core.models import AuditEntry, ProviderAccount
 from core.money import EXPONENTS, format_money, to_major
 from ledger import seal
@@ -244,7 +245,7 @@ def sources(month: Month) -> Table:
 
 def actions(month: Month) -> Table:
     """What people did to payments and the books, from the month's start until its evidence was written."""
-    # core/approvals.py records what each operator's action `will` do.
+    # core/cases/approvals.py records what each operator's action `will` do.
     by_hand = Q(detail__has_key="will") | Q(action__regex=r"^(month|ledger_codes|bank_mapping)\.")
     # One that is stated in the console is such an action already.
     by_hand |= Q(action=_OPENING, actor__startswith="shell:")

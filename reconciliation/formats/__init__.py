@@ -17,9 +17,9 @@ does not say which payout a balance transaction belongs to: add `"payout": "po_.
 listed with `?payout=`. Tags and payment intents are read from `expand[]=data.source`.
 """
 
+from reconciliation.formats.banks.mapping import Proposal
 from reconciliation.formats.controls import Controls, Statement
 from reconciliation.formats.errors import Unreadable
-from reconciliation.formats.mapping import Proposal
 from reconciliation.formats.options import Mapping, Options
 from reconciliation.formats.report import Report, open_report, preview, propose_mapping
 from reconciliation.formats.rows import Format, Kind, Row

@@ -5,29 +5,24 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
-from reconciliation.formats import (
+from reconciliation.formats.banks import bai2, bank_table, camt, mapping, mt940, ofx
+from reconciliation.formats.controls import Controls
+from reconciliation.formats.errors import Unreadable
+from reconciliation.formats.options import Options
+from reconciliation.formats.providers import (
     adyen,
-    bai2,
-    bank_table,
-    camt,
-    mapping,
-    mt940,
-    ofx,
     paypal_activity,
     paypal_api,
     paypal_stl,
     stripe,
     stripe_api,
 )
-from reconciliation.formats.columns import Header, headers
-from reconciliation.formats.controls import Controls
-from reconciliation.formats.errors import Unreadable
-from reconciliation.formats.options import Options
-from reconciliation.formats.other_reports import refuse_providers_table
+from reconciliation.formats.providers.other_reports import refuse_providers_table
+from reconciliation.formats.reading.columns import Header, headers
+from reconciliation.formats.reading.source import Source
+from reconciliation.formats.reading.tables import Table, delimited_tables
+from reconciliation.formats.reading.workbooks import workbook_tables
 from reconciliation.formats.rows import Format, Row
-from reconciliation.formats.source import Source
-from reconciliation.formats.tables import Table, delimited_tables
-from reconciliation.formats.workbooks import workbook_tables
 
 # How each kind of document starts. A table's cells can hold anything, so every pattern is anchored.
 DOCUMENTS = (

@@ -7,12 +7,13 @@ from datetime import UTC, date, datetime, tzinfo
 from itertools import islice
 from typing import IO
 
-from reconciliation.formats import limits, mapping
-from reconciliation.formats.archives import sources, unzipping
+from reconciliation.formats import limits
+from reconciliation.formats.banks import mapping
+from reconciliation.formats.banks.mapping import Proposal
 from reconciliation.formats.controls import Controls
 from reconciliation.formats.errors import Unreadable
-from reconciliation.formats.mapping import Proposal
 from reconciliation.formats.options import Options
+from reconciliation.formats.reading.archives import sources, unzipping
 from reconciliation.formats.recognition import Part, recognise, tables
 from reconciliation.formats.rows import Row
 

@@ -3,10 +3,10 @@
 from django.core.management.base import CommandError
 from tqdm import tqdm
 
-from core.operators import Refused
-from reconciliation import imports
-from reconciliation.coverage import Span
+from core.cases.operators import Refused
 from reconciliation.formats.arguments import see_flag
+from reconciliation.importing import imports
+from reconciliation.matching.coverage import Span
 from reconciliation.models import Import, Mismatch, State
 
 

@@ -7,7 +7,7 @@ import pgtrigger.compiler
 import pgtrigger.migrations
 from django.db import migrations, models
 
-import core.fields
+import core.db.fields
 
 
 class Migration(migrations.Migration):
@@ -21,11 +21,11 @@ class Migration(migrations.Migration):
         migrations.CreateModel(
             name="Import",
             fields=[
-                ("id", core.fields.KeyField(db_collation="C", primary_key=True, serialize=False)),
+                ("id", core.db.fields.KeyField(db_collation="C", primary_key=True, serialize=False)),
                 ("name", models.CharField()),
                 (
                     "origin",
-                    core.fields.KeyField(
+                    core.db.fields.KeyField(
                         choices=[
                             ("upload", "Upload"),
                             ("command", "Command"),
@@ -35,14 +35,14 @@ class Migration(migrations.Migration):
                         db_collation="C",
                     ),
                 ),
-                ("actor", core.fields.KeyField(db_collation="C")),
+                ("actor", core.db.fields.KeyField(db_collation="C")),
                 ("created_at", models.DateTimeField(default=django.utils.timezone.now)),
                 ("size", models.BigIntegerField(default=0)),
-                ("sha256", core.fields.KeyField(blank=True, db_collation="C", db_index=True)),
+                ("sha256", core.db.fields.KeyField(blank=True, db_collation="C", db_index=True)),
                 ("options", models.JSONField(default=dict, help_text="How it is read: `Options.to_json`.")),
                 (
                     "bank_account",
-                    core.fields.KeyField(
+                    core.db.fields.KeyField(
                         blank=True,
                         db_collation="C",
                         help_text="For the lines of a statement that names none.",
@@ -56,7 +56,7 @@ class Migration(migrations.Migration):
                 ),
                 (
                     "status",
-                    core.fields.KeyField(
+                    core.db.fields.KeyField(
                         choices=[
                             ("storing", "Being stored"),
                             ("reading", "Being read"),
@@ -73,7 +73,7 @@ class Migration(migrations.Migration):
                 ("error", models.TextField(blank=True, help_text="Why it was refused.")),
                 (
                     "needs",
-                    core.fields.KeyField(
+                    core.db.fields.KeyField(
                         blank=True,
                         db_collation="C",
                         help_text="The option, such as `mapping`, or `insisted`, that would let it in.",
@@ -102,7 +102,7 @@ class Migration(migrations.Migration):
                     "journals",
                     models.IntegerField(default=0, help_text="Posted for its rows, payouts and deposits."),
                 ),
-                ("format", core.fields.KeyField(blank=True, db_collation="C")),
+                ("format", core.db.fields.KeyField(blank=True, db_collation="C")),
                 ("first_day", models.DateField(null=True)),
                 ("last_day", models.DateField(null=True)),
                 ("failed_checks", models.JSONField(default=list)),
@@ -136,7 +136,7 @@ class Migration(migrations.Migration):
             fields=[
                 (
                     "sha256",
-                    core.fields.KeyField(
+                    core.db.fields.KeyField(
                         db_collation="C",
                         help_text="Of its bytes before compression.",
                         primary_key=True,
@@ -157,7 +157,7 @@ class Migration(migrations.Migration):
                 ),
                 (
                     "ledger_account",
-                    core.fields.KeyField(
+                    core.db.fields.KeyField(
                         choices=[
                             ("processor_receivable", "Processor Receivable"),
                             ("merchant_payable", "Merchant Payable"),
@@ -199,9 +199,9 @@ class Migration(migrations.Migration):
                         auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
                     ),
                 ),
-                ("named_account", core.fields.KeyField(blank=True, db_collation="C")),
-                ("reference", core.fields.KeyField(db_collation="C", help_text="`Row.payout`.")),
-                ("currency", core.fields.KeyField(db_collation="C")),
+                ("named_account", core.db.fields.KeyField(blank=True, db_collation="C")),
+                ("reference", core.db.fields.KeyField(db_collation="C", help_text="`Row.payout`.")),
+                ("currency", core.db.fields.KeyField(db_collation="C")),
                 ("rows", models.BigIntegerField(db_default=0, help_text="How many, without payout rows.")),
                 (
                     "net",
@@ -242,11 +242,11 @@ class Migration(migrations.Migration):
             fields=[
                 (
                     "source_key",
-                    core.fields.KeyField(
+                    core.db.fields.KeyField(
                         db_collation="C", help_text="The journal's.", primary_key=True, serialize=False
                     ),
                 ),
-                ("kind", core.fields.KeyField(db_collation="C", help_text="The journal's.")),
+                ("kind", core.db.fields.KeyField(db_collation="C", help_text="The journal's.")),
                 ("effective_date", models.DateField()),
                 (
                     "row_ids",
@@ -278,14 +278,14 @@ class Migration(migrations.Migration):
                 ),
                 (
                     "source_key",
-                    core.fields.KeyField(
+                    core.db.fields.KeyField(
                         db_collation="C",
                         help_text="What it repairs, such as `row:ID`, `operation:ID` or `payout:ID`.",
                     ),
                 ),
                 (
                     "type",
-                    core.fields.KeyField(
+                    core.db.fields.KeyField(
                         choices=[
                             ("import_operation", "Import the provider's operation"),
                             ("post_correction", "Post a compensating journal"),
@@ -296,11 +296,11 @@ class Migration(migrations.Migration):
                         db_collation="C",
                     ),
                 ),
-                ("actor", core.fields.KeyField(db_collation="C")),
+                ("actor", core.db.fields.KeyField(db_collation="C")),
                 ("reason", models.TextField()),
                 (
                     "target",
-                    core.fields.KeyField(
+                    core.db.fields.KeyField(
                         blank=True,
                         db_collation="C",
                         help_text="The operation or bank line that was matched by hand.",
@@ -331,7 +331,10 @@ class Migration(migrations.Migration):
         migrations.CreateModel(
             name="Unreported",
             fields=[
-                ("operation_id", core.fields.KeyField(db_collation="C", primary_key=True, serialize=False)),
+                (
+                    "operation_id",
+                    core.db.fields.KeyField(db_collation="C", primary_key=True, serialize=False),
+                ),
                 (
                     "account",
                     models.ForeignKey(
@@ -354,7 +357,7 @@ class Migration(migrations.Migration):
                 ),
                 (
                     "number",
-                    core.fields.KeyField(
+                    core.db.fields.KeyField(
                         db_collation="C",
                         help_text="As its statements give it, in capitals and without spaces, or else any name.",
                     ),
@@ -423,13 +426,13 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 ("month", models.DateField()),
-                ("name", core.fields.KeyField(db_collation="C", help_text="Such as `journals.csv`.")),
+                ("name", core.db.fields.KeyField(db_collation="C", help_text="Such as `journals.csv`.")),
                 ("size", models.BigIntegerField()),
-                ("sha256", core.fields.KeyField(db_collation="C")),
+                ("sha256", core.db.fields.KeyField(db_collation="C")),
                 (
                     "pieces",
                     django.contrib.postgres.fields.ArrayField(
-                        base_field=core.fields.KeyField(db_collation="C"),
+                        base_field=core.db.fields.KeyField(db_collation="C"),
                         help_text="The keys of its FrozenPieces, in order.",
                         size=None,
                     ),
@@ -471,7 +474,7 @@ class Migration(migrations.Migration):
                 ),
                 (
                     "review_stage",
-                    core.fields.KeyField(
+                    core.db.fields.KeyField(
                         blank=True, db_collation="C", help_text="Empty when no review is under way."
                     ),
                 ),
@@ -479,7 +482,7 @@ class Migration(migrations.Migration):
                 ("reviewed_at", models.DateTimeField(null=True)),
                 (
                     "checked_operation",
-                    core.fields.KeyField(
+                    core.db.fields.KeyField(
                         blank=True,
                         db_collation="C",
                         help_text="Up to this id, each is reported or in Unreported.",
@@ -507,7 +510,7 @@ class Migration(migrations.Migration):
             fields=[
                 (
                     "id",
-                    core.fields.KeyField(
+                    core.db.fields.KeyField(
                         db_collation="C",
                         help_text="The import's id and the offset, which the ciphertext is bound to.",
                         primary_key=True,
@@ -547,10 +550,10 @@ class Migration(migrations.Migration):
                 ("fee", models.BigIntegerField()),
                 ("net", models.BigIntegerField()),
                 ("payment_amount", models.BigIntegerField()),
-                ("key", core.fields.KeyField(db_collation="C")),
+                ("key", core.db.fields.KeyField(db_collation="C")),
                 (
                     "kind",
-                    core.fields.KeyField(
+                    core.db.fields.KeyField(
                         choices=[
                             ("capture", "Capture"),
                             ("capture_reversal", "Capture reversal"),
@@ -574,19 +577,19 @@ class Migration(migrations.Migration):
                         db_collation="C",
                     ),
                 ),
-                ("type", core.fields.KeyField(db_collation="C")),
-                ("currency", core.fields.KeyField(db_collation="C")),
-                ("payment_currency", core.fields.KeyField(db_collation="C")),
-                ("payment_reference", core.fields.KeyField(blank=True, db_collation="C")),
-                ("reference", core.fields.KeyField(blank=True, db_collation="C")),
-                ("charge_id", core.fields.KeyField(blank=True, db_collation="C")),
-                ("tag", core.fields.KeyField(blank=True, db_collation="C")),
-                ("payment_tag", core.fields.KeyField(blank=True, db_collation="C")),
-                ("payout", core.fields.KeyField(blank=True, db_collation="C")),
-                ("bank_reference", core.fields.KeyField(blank=True, db_collation="C")),
+                ("type", core.db.fields.KeyField(db_collation="C")),
+                ("currency", core.db.fields.KeyField(db_collation="C")),
+                ("payment_currency", core.db.fields.KeyField(db_collation="C")),
+                ("payment_reference", core.db.fields.KeyField(blank=True, db_collation="C")),
+                ("reference", core.db.fields.KeyField(blank=True, db_collation="C")),
+                ("charge_id", core.db.fields.KeyField(blank=True, db_collation="C")),
+                ("tag", core.db.fields.KeyField(blank=True, db_collation="C")),
+                ("payment_tag", core.db.fields.KeyField(blank=True, db_collation="C")),
+                ("payout", core.db.fields.KeyField(blank=True, db_collation="C")),
+                ("bank_reference", core.db.fields.KeyField(blank=True, db_collation="C")),
                 (
                     "named_account",
-                    core.fields.KeyField(
+                    core.db.fields.KeyField(
                         blank=True,
                         db_collation="C",
                         help_text="`Row.account`: the account that the file names.",
@@ -596,7 +599,7 @@ class Migration(migrations.Migration):
                 ("id", models.BigIntegerField(primary_key=True, serialize=False)),
                 (
                     "scope",
-                    core.fields.KeyField(
+                    core.db.fields.KeyField(
                         db_collation="C",
                         help_text="Where its key is unique: a provider account, or a merchant's bank account.",
                     ),
@@ -674,10 +677,10 @@ class Migration(migrations.Migration):
                 ("fee", models.BigIntegerField()),
                 ("net", models.BigIntegerField()),
                 ("payment_amount", models.BigIntegerField()),
-                ("key", core.fields.KeyField(db_collation="C")),
+                ("key", core.db.fields.KeyField(db_collation="C")),
                 (
                     "kind",
-                    core.fields.KeyField(
+                    core.db.fields.KeyField(
                         choices=[
                             ("capture", "Capture"),
                             ("capture_reversal", "Capture reversal"),
@@ -701,19 +704,19 @@ class Migration(migrations.Migration):
                         db_collation="C",
                     ),
                 ),
-                ("type", core.fields.KeyField(db_collation="C")),
-                ("currency", core.fields.KeyField(db_collation="C")),
-                ("payment_currency", core.fields.KeyField(db_collation="C")),
-                ("payment_reference", core.fields.KeyField(blank=True, db_collation="C")),
-                ("reference", core.fields.KeyField(blank=True, db_collation="C")),
-                ("charge_id", core.fields.KeyField(blank=True, db_collation="C")),
-                ("tag", core.fields.KeyField(blank=True, db_collation="C")),
-                ("payment_tag", core.fields.KeyField(blank=True, db_collation="C")),
-                ("payout", core.fields.KeyField(blank=True, db_collation="C")),
-                ("bank_reference", core.fields.KeyField(blank=True, db_collation="C")),
+                ("type", core.db.fields.KeyField(db_collation="C")),
+                ("currency", core.db.fields.KeyField(db_collation="C")),
+                ("payment_currency", core.db.fields.KeyField(db_collation="C")),
+                ("payment_reference", core.db.fields.KeyField(blank=True, db_collation="C")),
+                ("reference", core.db.fields.KeyField(blank=True, db_collation="C")),
+                ("charge_id", core.db.fields.KeyField(blank=True, db_collation="C")),
+                ("tag", core.db.fields.KeyField(blank=True, db_collation="C")),
+                ("payment_tag", core.db.fields.KeyField(blank=True, db_collation="C")),
+                ("payout", core.db.fields.KeyField(blank=True, db_collation="C")),
+                ("bank_reference", core.db.fields.KeyField(blank=True, db_collation="C")),
                 (
                     "named_account",
-                    core.fields.KeyField(
+                    core.db.fields.KeyField(
                         blank=True,
                         db_collation="C",
                         help_text="`Row.account`: the account that the file names.",
@@ -738,16 +741,16 @@ class Migration(migrations.Migration):
         migrations.CreateModel(
             name="Payout",
             fields=[
-                ("id", core.fields.KeyField(db_collation="C", primary_key=True, serialize=False)),
+                ("id", core.db.fields.KeyField(db_collation="C", primary_key=True, serialize=False)),
                 (
                     "reference",
-                    core.fields.KeyField(
+                    core.db.fields.KeyField(
                         db_collation="C", help_text="The provider's id for it, or its batch number."
                     ),
                 ),
-                ("bank_reference", core.fields.KeyField(blank=True, db_collation="C")),
+                ("bank_reference", core.db.fields.KeyField(blank=True, db_collation="C")),
                 ("amount", models.BigIntegerField()),
-                ("currency", core.fields.KeyField(db_collation="C")),
+                ("currency", core.db.fields.KeyField(db_collation="C")),
                 ("day", models.DateField()),
                 ("arrival", models.DateField(help_text="When it is due at the bank.")),
                 (
@@ -770,7 +773,7 @@ class Migration(migrations.Migration):
                 ),
                 (
                     "matched_by",
-                    core.fields.KeyField(
+                    core.db.fields.KeyField(
                         blank=True,
                         db_collation="C",
                         help_text="`reference`, `amount`, `hand`, or `correction` if it was written off.",
@@ -855,7 +858,7 @@ class Migration(migrations.Migration):
                 ),
                 (
                     "state",
-                    core.fields.KeyField(
+                    core.db.fields.KeyField(
                         choices=[
                             ("matched", "Matched to an operation"),
                             ("booked", "Booked from the report"),
@@ -870,7 +873,7 @@ class Migration(migrations.Migration):
                 ),
                 (
                     "mismatch",
-                    core.fields.KeyField(
+                    core.db.fields.KeyField(
                         blank=True,
                         choices=[
                             ("external_only", "External only"),
@@ -885,10 +888,10 @@ class Migration(migrations.Migration):
                         help_text="Why it is, or was, open.",
                     ),
                 ),
-                ("payment_id", core.fields.KeyField(blank=True, db_collation="C")),
+                ("payment_id", core.db.fields.KeyField(blank=True, db_collation="C")),
                 (
                     "operation_id",
-                    core.fields.KeyField(
+                    core.db.fields.KeyField(
                         blank=True,
                         db_collation="C",
                         help_text="What it reports, or while it is open, seems to.",
@@ -896,7 +899,7 @@ class Migration(migrations.Migration):
                 ),
                 (
                     "outside_payment",
-                    core.fields.KeyField(
+                    core.db.fields.KeyField(
                         blank=True,
                         db_collation="C",
                         help_text="Of an outside capture: the provider's id of its payment.",

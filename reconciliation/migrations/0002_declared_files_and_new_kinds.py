@@ -1,6 +1,6 @@
 from django.db import migrations, models
 
-import core.fields
+import core.db.fields
 
 # Refusals and warnings named command-line flags, and web pages show them.
 WITHOUT_FLAGS = r"""
@@ -27,7 +27,7 @@ class Migration(migrations.Migration):
         migrations.AddField(
             model_name="import",
             name="declared",
-            field=core.fields.KeyField(
+            field=core.db.fields.KeyField(
                 blank=True,
                 choices=[
                     ("report", "A report from the account's provider"),
@@ -51,7 +51,7 @@ class Migration(migrations.Migration):
         migrations.AlterField(
             model_name="ledgercode",
             name="ledger_account",
-            field=core.fields.KeyField(
+            field=core.db.fields.KeyField(
                 choices=[
                     ("processor_receivable", "Processor Receivable"),
                     ("merchant_payable", "Merchant Payable"),
@@ -73,7 +73,7 @@ class Migration(migrations.Migration):
         migrations.AlterField(
             model_name="reportrow",
             name="kind",
-            field=core.fields.KeyField(
+            field=core.db.fields.KeyField(
                 choices=[
                     ("capture", "Capture"),
                     ("capture_reversal", "Capture reversal"),
@@ -104,7 +104,7 @@ class Migration(migrations.Migration):
         migrations.AlterField(
             model_name="stagedrow",
             name="kind",
-            field=core.fields.KeyField(
+            field=core.db.fields.KeyField(
                 choices=[
                     ("capture", "Capture"),
                     ("capture_reversal", "Capture reversal"),

@@ -2,9 +2,9 @@ from django.contrib.postgres.fields import ArrayField
 from django.db import models
 from django.utils import timezone
 
-from core.fields import KeyField
+from core.db.fields import KeyField
+from core.db.triggers import append_only
 from core.models import Merchant, ProviderAccount
-from core.triggers import append_only
 from ledger.drafts import Account
 
 

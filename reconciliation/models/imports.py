@@ -1,14 +1,14 @@
 from django.db import models
 from django.utils import timezone
 
-from core.fields import KeyField, unchecked
+from core.db.fields import KeyField, unchecked
+from core.db.triggers import never_deleted
 from core.models import Merchant, ProviderAccount
-from core.triggers import never_deleted
 from reconciliation.formats import Format
 
 
 class Import(models.Model):
-    """One source file and how far it has come. Write it through reconciliation/imports.py."""
+    """One source file and how far it has come. Write it through reconciliation/importing/imports.py."""
 
     class Status(models.TextChoices):
         STORING = "storing", "Being stored"
@@ -101,7 +101,7 @@ class Import(models.Model):
 
 
 class Chunk(models.Model):
-    """A piece of a source file, compressed and then encrypted (reconciliation/files.py)."""
+    """A piece of a source file, compressed and then encrypted (reconciliation/importing/files.py)."""
 
     id = KeyField(
         primary_key=True, help_text="The import's id and the offset, which the ciphertext is bound to."

@@ -1,8 +1,8 @@
 from django.db import models
 
-from core.fields import KeyField, unchecked
+from core.db.fields import KeyField, unchecked
+from core.db.triggers import never_deleted
 from core.models import Merchant, ProviderAccount
-from core.triggers import never_deleted
 from reconciliation.models.rows import ReportRow
 
 

@@ -1,9 +1,9 @@
 from django.db import models
 from django.utils import timezone
 
-from core.fields import KeyField
+from core.db.fields import KeyField
+from core.db.triggers import append_only
 from core.models import Case, ProviderAccount
-from core.triggers import append_only
 
 
 class Repair(models.Model):

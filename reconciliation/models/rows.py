@@ -2,9 +2,9 @@ from django.contrib.postgres.fields import ArrayField
 from django.db import models
 from django.db.models import Q
 
-from core.fields import KeyField, unchecked
+from core.db.fields import KeyField, unchecked
+from core.db.triggers import append_only, never_deleted
 from core.models import Merchant, ProviderAccount
-from core.triggers import append_only, never_deleted
 from reconciliation.formats import Kind
 from reconciliation.models.imports import Import
 

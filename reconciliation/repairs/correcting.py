@@ -12,11 +12,13 @@ from ledger.models import Entry
 from ledger.posting import post
 from payments.models import Operation
 from payments.rules.money import DIRECTION
-from reconciliation import deposits, findings, posting
+from reconciliation import posting
+from reconciliation.matching import discrepancies
+from reconciliation.matching.rules import figure_of
 from reconciliation.models import Batch, Match, Mismatch, Payout, ReportRow, State
+from reconciliation.payouts import deposits
 from reconciliation.posting import move
 from reconciliation.repairs.subject import Subject, booked_operation, close_row
-from reconciliation.verdicts import figure_of
 
 RECEIVABLE, ADJUSTMENTS = Account.PROCESSOR_RECEIVABLE, Account.PROVIDER_ADJUSTMENTS
 
@@ -31,7 +33,7 @@ def correction(subject: Subject) -> list[Line]:
     if payout := subject.payout:
         return move(payout.amount, payout.currency, ADJUSTMENTS, Account.PAYOUTS_IN_TRANSIT)
     if batch := subject.batch:
-        return move(findings.shortfall(batch), batch.currency, RECEIVABLE, ADJUSTMENTS)
+        return move(discrepancies.shortfall(batch), batch.currency, RECEIVABLE, ADJUSTMENTS)
     return []
 
 
@@ -76,7 +78,7 @@ def correct(subject: Subject, actor: str, reason: str) -> None:
         Payout.objects.filter(id=subject.payout.id).update(matched_by=deposits.WRITTEN_OFF)
     elif subject.batch:
         Batch.objects.filter(id=subject.batch.id).update(
-            corrected=F("corrected") + findings.shortfall(subject.batch)
+            corrected=F("corrected") + discrepancies.shortfall(subject.batch)
         )
 
 

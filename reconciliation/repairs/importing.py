@@ -5,24 +5,26 @@ from datetime import timedelta
 
 from django.utils import timezone
 
-from core import cases, db
+from core import db
+from core.cases import lifecycle
+from core.cases.operators import Refused
 from core.ids import new_id
 from core.models import Case, ProviderAccount
-from core.operators import Refused
-from payments import store, tags
-from payments.apply import Evidence, apply
+from payments import repository, tags
 from payments.models import Kind as Did
 from payments.models import Operation, Origin, Payment
 from payments.models.operation import OPEN
 from payments.providers.facts import Fact, Outcome
 from payments.remedies.unknowns import require_unclaimed
-from payments.rules.dossier import Dossier, Source
-from reconciliation import matching, posting, review
+from payments.rules.aggregate import Dossier, Source
+from payments.services.apply import Evidence, apply
+from reconciliation import posting
 from reconciliation.formats import Kind
-from reconciliation.formats.traits import TRAITS
+from reconciliation.formats.providers.traits import TRAITS
+from reconciliation.matching import bulk, review
+from reconciliation.matching.rules import NEWS, fact_of, is_nameless_refund
 from reconciliation.models import Match, Mismatch, ReportRow, State
 from reconciliation.repairs.subject import Subject
-from reconciliation.verdicts import NEWS, fact_of, is_nameless_refund
 
 
 def fact_to_import(subject: Subject) -> Fact | None:
@@ -73,7 +75,7 @@ def require_not_ours(subject: Subject) -> None:
     require_unclaimed(
         subject.case, "", [name for name in (row.reference, row.payment_reference, row.charge_id) if name]
     )
-    if payment_id := dict(matching.payments_of(subject.account, [row.id])).get(row.id):
+    if payment_id := dict(bulk.payments_of(subject.account, [row.id])).get(row.id):
         raise Refused(f"This row names payment {payment_id}. The next review compares them.")
     if row.tag or row.payment_tag:
         return
@@ -103,7 +105,7 @@ def import_operation(subject: Subject, fact: Fact, actor: str) -> None:
     [result] = apply([Evidence(account.id, Source.OPERATOR, fact)], actor=actor)
     # The rules show any figure that contradicts ours to a person, and a person has just confirmed this one.
     settled = red.filter(payment_id=result.payment_id, theirs=fact.to_json())
-    cases.close_cases(
+    lifecycle.close_cases(
         settled.values_list("key", flat=True), "The report's version was imported.", actor=actor
     )
     review.explain(account, [match.row_id], actor)
@@ -125,9 +127,9 @@ def _new_payment(account: ProviderAccount, row: ReportRow, fact: Fact, actor: st
         automatic_capture=True,
         created_at=now,
     )
-    dossier = Dossier(payment, [], now, store.provider_of, actor=actor)
+    dossier = Dossier(payment, [], now, repository.provider_of, actor=actor)
     known = {"id": attempt_id, "account_id": account.id, "provider_reference": fact.attempt_reference}
     attempt = dossier.add(Did.AUTHORIZE, Origin.PROVIDER, None, **known)
     attempt.succeed(now)
-    db.write(store.PAYMENTS.inserting([payment]), store.OPERATIONS.inserting([attempt]))
+    db.write(repository.PAYMENTS.inserting([payment]), repository.OPERATIONS.inserting([attempt]))
     return attempt_id

@@ -2,19 +2,20 @@
 
 from dataclasses import replace
 
-from core.operators import Refused
+from core.cases.operators import Refused
 from ledger.posting import post
 from payments import tags
-from payments.apply import Evidence, apply
 from payments.models import Operation
-from payments.rules.dossier import Source
+from payments.rules.aggregate import Source
 from payments.rules.money import DIRECTION
-from reconciliation import deposits, posting
-from reconciliation.formats.traits import TRAITS
+from payments.services.apply import Evidence, apply
+from reconciliation import posting
+from reconciliation.formats.providers.traits import TRAITS
+from reconciliation.matching.rules import NEWS, fact_of, figure_of
 from reconciliation.models import Match, Payout, Repair, ReportRow, State
+from reconciliation.payouts import deposits
 from reconciliation.repairs.correcting import difference, post_correction
 from reconciliation.repairs.subject import Subject, close_row
-from reconciliation.verdicts import NEWS, fact_of, figure_of
 
 
 def operation_for(subject: Subject, operation_id: str) -> Operation:

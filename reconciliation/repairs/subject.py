@@ -4,13 +4,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
-from core import cases
+from core.cases import lifecycle
 from core.models import Case, ProviderAccount
 from payments.models import Operation
-from reconciliation import examination, findings, mismatches, posting, review
+from reconciliation import posting
+from reconciliation.locks import turn
+from reconciliation.matching import discrepancies, mismatches, per_payment, review
+from reconciliation.matching.rules import Judge
 from reconciliation.models import Batch, Match, Mismatch, Payout, Repair, ReportRow, State, Unreported
-from reconciliation.turns import turn
-from reconciliation.verdicts import Judge
 
 
 @dataclass
@@ -35,13 +36,13 @@ class Subject:
     @property
     def row(self) -> ReportRow:
         assert self.match
-        return examination.as_known(self.match)
+        return per_payment.as_known(self.match)
 
     @cached_property
     def judge(self) -> Judge | None:
         """The row's payment as it stands now. A repair is checked and made on this one read of it."""
         payment_id = self.match.payment_id if self.match else ""
-        return examination.judges(self.account, [payment_id]).get(payment_id) if payment_id else None
+        return per_payment.judges(self.account, [payment_id]).get(payment_id) if payment_id else None
 
     @cached_property
     def operation(self) -> Operation | None:
@@ -66,7 +67,9 @@ class Subject:
         if self.operation:
             return not Match.objects.filter(operation_id=self.operation.id).exists()
         if self.batch:
-            return self.case.subject.endswith(f":{self.batch.corrected}:{findings.shortfall(self.batch)}")
+            return self.case.subject.endswith(
+                f":{self.batch.corrected}:{discrepancies.shortfall(self.batch)}"
+            )
         return not self.payout.matched_by if self.payout else not self._id("rest")
 
 
@@ -91,7 +94,7 @@ def carry_out(
             effect()
             if subject.operation:
                 Unreported.objects.filter(operation_id=subject.operation.id).delete()
-            cases.close_cases([case.key], f"{type.label}: {reason}", actor=actor)
+            lifecycle.close_cases([case.key], f"{type.label}: {reason}", actor=actor)
             mismatches.release(account, [case.key])
             review.request(account)
     return new

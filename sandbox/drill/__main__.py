@@ -8,10 +8,10 @@ import tempfile
 from pathlib import Path
 
 from config.environment import count
+from config.launcher.errors import CannotStart
 from sandbox.drill.faults import FAULTS
 from sandbox.drill.run import Drill, Plan
 from sandbox.drill.stage import GUARDS, staged
-from sandbox.local.errors import CannotStart
 
 # A small run is spread over this long, so that its faults have room. A large one fills about two cores.
 SHORTEST_SECONDS = 25

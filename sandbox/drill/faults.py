@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
-from core.outbound import CALL_SECONDS
+from core.http.outbound import CALL_SECONDS
 from sandbox.drill import stalls
 from sandbox.drill.stage import Stage
 

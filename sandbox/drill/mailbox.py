@@ -8,7 +8,7 @@ from pathlib import Path
 
 from aiosmtpd.smtp import SMTP, Envelope
 
-from sandbox.local.ports import LOOPBACK
+from config.launcher.ports import LOOPBACK
 
 POLL_SECONDS = 0.02
 

@@ -10,14 +10,14 @@ from typing import NamedTuple
 
 import orjson
 
+from config.launcher import programs
+from config.launcher.errors import CannotStart
+from config.launcher.service import CUADRE
+from sandbox.demo.storefront import Storefront, eventually, expect
 from sandbox.drill import settling
 from sandbox.drill.client import Client, Json
 from sandbox.drill.orders import GOOD
 from sandbox.drill.stage import Stage
-from sandbox.local import programs
-from sandbox.local.errors import CannotStart
-from sandbox.local.service import CUADRE
-from sandbox.local.storefront import Storefront, eventually, expect
 
 # The restore locks every table, so it can deadlock with the running service and be rolled back.
 RESTORE_TRIES = 5

@@ -11,14 +11,14 @@ import aiohttp
 import psycopg
 import uvloop
 
+from config.launcher.errors import CannotStart
+from sandbox.demo.storefront import WentWrong
 from sandbox.drill import faults, restore, settling
 from sandbox.drill.client import Client
 from sandbox.drill.faults import FAULTS, Blow
 from sandbox.drill.orders import Order
 from sandbox.drill.settling import STALL_SECONDS, Stalled
 from sandbox.drill.stage import Stage
-from sandbox.local.errors import CannotStart
-from sandbox.local.storefront import WentWrong
 
 REQUEST_SECONDS = 10
 CONNECTIONS = 64

@@ -9,12 +9,12 @@ from typing import Any
 
 import psycopg
 
+from config.launcher.errors import CannotStart
+from config.launcher.ports import LOOPBACK, Ports, is_listening
+from config.launcher.process import START_SECONDS, Process
+from sandbox.demo.playground import PORTS, Playground
+from sandbox.drill.standby import Pair
 from sandbox.drill.unguarded import WORKER_GUARDS
-from sandbox.local.errors import CannotStart
-from sandbox.local.playground import PORTS, Playground
-from sandbox.local.ports import LOOPBACK, Ports, is_listening
-from sandbox.local.process import START_SECONDS, Process
-from sandbox.local.standby import Pair
 
 POLL_SECONDS = 0.25
 STANDBY_GUARD = "synchronous-standby"

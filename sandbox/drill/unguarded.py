@@ -9,7 +9,7 @@ import django
 
 
 def _send_under_random_keys() -> None:
-    from payments import calls
+    from payments.services import calls
 
     guarded = calls.request_for
     calls.request_for = lambda *given: guarded(*given)._replace(key=str(uuid.uuid4()))

@@ -9,10 +9,11 @@ from django.contrib.auth.models import Group, Permission, User
 from django.core.exceptions import ValidationError
 from django.test import Client
 
-from console import access, tallies
-from console.access import ROLES, Can
-from console.staff import save_member
-from core import recent
+from console.common import access
+from console.common.access import ROLES, Can
+from console.operations.dashboard import daily_counts
+from console.settings.staff import save_member
+from core import ttl_cache
 from core.models import AuditEntry
 from tests.deployment.manual import ROOT
 from tests.fixtures.console import hidden_fields, make_user, submit, text_of, url
@@ -135,14 +136,14 @@ def test_the_number_of_queries_does_not_grow_with_the_data(stripe_world, staff):
 
     def counts():
         world.jump(minutes=2)
-        tallies.catch_up()
+        daily_counts.catch_up()
         found = {}
         for page in every_page():
             if not page.takes_post:
                 with patch.object(
                     psycopg.Cursor, "execute", autospec=True, side_effect=psycopg.Cursor.execute
                 ) as run:
-                    recent.forget()
+                    ttl_cache.forget()
                     client.get(address(page, ids), {"q": "ana@example.com"} if page.name == "search" else {})
                 found[page.name] = run.call_count
         return found

@@ -4,7 +4,7 @@ import pytest
 from django.core.management import CommandError, call_command
 from django.db import connection, transaction
 
-from console import audit
+from console.maintenance import audit
 from ledger import scans
 
 CAPTURE = "UPDATE payments_operation SET {} WHERE id = (SELECT max(id) FROM payments_operation WHERE kind = 'capture')"

@@ -3,7 +3,7 @@
 import pytest
 
 from core.models import ApiKey, AuditEntry
-from reconciliation import banks
+from reconciliation import bank_accounts
 from reconciliation.formats import Options
 from tests.fixtures.console import PASSWORD, confirm, make_user, submit, text_of, url
 from tests.fixtures.finance import download, unpacked
@@ -88,7 +88,7 @@ def test_the_account_that_stops_being_the_default_has_an_entry_too(stripe_world,
 def test_a_changed_mapping_and_ledger_code_are_in_the_log_and_in_the_months_evidence(shop, eva, log):
     for column in ("Fecha", "Valor"):
         options = Options.from_json({"mapping": {"date": column, "amount": "Importe"}})
-        banks.save_mapping(shop.merchant.id, "MAIN", options, actor="eva")
+        bank_accounts.save_mapping(shop.merchant.id, "MAIN", options, actor="eva")
     submit(eva, url("bookkeeping"), **{f"{shop.account.id}-suspense": "5550"})
     evidence = unpacked(download(shop.march, "bundle", "zip"))["actions.csv"].decode()
     for change in ("Date column: Fecha → Valor", "none → 5550"):

@@ -3,8 +3,8 @@ from datetime import timedelta
 from django.utils import timezone
 from playwright.sync_api import expect
 
-from console import tallies
-from core.cases import CaseDraft, open_cases
+from console.operations.dashboard import daily_counts
+from core.cases.lifecycle import CaseDraft, open_cases
 from core.models import Job, Lane
 from ledger import posting, seal
 from ledger.drafts import Account, JournalDraft, Line
@@ -37,8 +37,8 @@ def test_the_charts_keep_stages_and_currencies_apart(stripe_world, staff):
     seal.catch_up()
     book(world, "deposit", Account.BANK, Account.PAYOUTS_IN_TRANSIT, 800)
     world.jump(minutes=2)
-    at_once(tallies.catch_up, tallies.catch_up)
-    tallies.catch_up()
+    at_once(daily_counts.catch_up, daily_counts.catch_up)
+    daily_counts.catch_up()
 
     euros = {"accepted": (4, 5300), "authorized": (3, 5200), "captured": (2, 5000), "refunded": (1, 300)}
     assert stages(client) == (euros | {"settled": (0, 900)}, 800)
@@ -63,7 +63,7 @@ def test_money_that_came_back_is_not_charted_as_refunded_or_captured(stripe_worl
 
     def charted():
         world.jump(minutes=2)
-        tallies.catch_up()
+        daily_counts.catch_up()
         return [stages(client)[0][stage] for stage in ("captured", "refunded")]
 
     assert charted() == [(1, 10000), (1, 1000)]
@@ -80,7 +80,7 @@ def test_a_provider_outage_and_silent_workers_show(stripe_world, staff):
     world.create("pm_sandbox_silent")
     world.work(Lane.CALLS)
     world.jump(minutes=2)
-    tallies.catch_up()
+    daily_counts.catch_up()
     response = client.get(url("index"))
     [health] = response.context["accounts"]
     assert (health["failed_calls"], health["retrying"]) == (1, 1) and health["error"]

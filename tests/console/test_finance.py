@@ -10,11 +10,11 @@ from django.core.files.uploadedfile import SimpleUploadedFile, TemporaryUploaded
 from playwright.sync_api import expect
 
 from console.finance import uploads
-from core import recent
+from core import ttl_cache
 from core.models import Approval, AuditEntry
 from ledger.models import Journal
-from reconciliation import imports
 from reconciliation.finance import closing, outstanding
+from reconciliation.importing import imports
 from reconciliation.models import Import, Payout, ReportRow
 from tests.fixtures import books
 from tests.fixtures.console import confirm, submit, text_of, url
@@ -181,7 +181,7 @@ def test_pages_make_as_many_queries_for_much_as_for_little(settled, staff):
 
     def counts():
         for address in addresses:
-            recent.forget()
+            ttl_cache.forget()
             with patch.object(
                 psycopg.Cursor, "execute", autospec=True, side_effect=psycopg.Cursor.execute
             ) as run:

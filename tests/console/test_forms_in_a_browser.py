@@ -3,7 +3,7 @@
 from django.contrib.auth.models import User
 from playwright.sync_api import expect
 
-from console import access
+from console.common import access
 from core.models import Approval, ProviderAccount
 from payments import accounts
 from tests.fixtures.cases import short_capture

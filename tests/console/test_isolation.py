@@ -8,8 +8,8 @@ from zipfile import ZipFile
 import time_machine
 from django.utils import timezone
 
-from console import tallies
 from console.models import Mark, Tally
+from console.operations.dashboard import daily_counts
 from payments.models import Operation
 from tests.fixtures.console import text_of, url
 from tests.fixtures.pages import WORDS, address, every_export, every_page, furnish, parameters, rows_written
@@ -43,7 +43,7 @@ def test_every_page_and_export_is_the_same_before_and_after_another_merchant_arr
         with time_machine.travel(later, tick=False):
             Tally.objects.all().delete()
             Mark.objects.all().delete()
-            tallies.catch_up()
+            daily_counts.catch_up()
             responses = {each: client.get(each) for each in addresses}
             assert [each for each, response in responses.items() if response.status_code >= 400] == []
             return {each: content(response) for each, response in responses.items()}

@@ -7,7 +7,7 @@ from django.test import Client
 from django_otp.oath import totp
 from django_otp.plugins.otp_totp.models import default_key
 
-from console import two_factor
+from console.login import two_factor
 from core.models import AuditEntry
 from tests.fixtures.console import PASSWORD, make_user, text_of, url
 

@@ -4,9 +4,9 @@ import pytest
 from django.core.exceptions import ValidationError
 from playwright.sync_api import expect
 
-from console import paging
-from console.forms import AmountField
-from core import approvals
+from console.common import paging
+from console.common.forms import AmountField
+from core.cases import approvals
 from core.models import Approval, AuditEntry, Lane
 from payments.models import Effect, Operation
 from payments.providers import transport

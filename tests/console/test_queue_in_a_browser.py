@@ -4,8 +4,8 @@ import pytest
 from django.core import mail
 from playwright.sync_api import expect
 
-from core import replay
 from core.models import Case, Job, Lane
+from core.outbox import replay
 from ledger.models import Journal
 from tests.fixtures.cases import (
     bad_release,

@@ -4,8 +4,8 @@ import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
-from core import remedies
-from core.cases import CaseDraft, open_cases
+from core.cases import remedies
+from core.cases.lifecycle import CaseDraft, open_cases
 from core.models import Approval, Case, CaseComment
 from tests.fixtures.cases import bad_release, short_capture, silently_paid, strangers_charge
 from tests.fixtures.console import log_in, make_user, url

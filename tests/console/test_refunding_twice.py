@@ -3,7 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from core import approvals
+from core.cases import approvals
 from core.models import Approval
 from tests.fixtures.console import confirm, hidden_fields, submit, text_of, url
 

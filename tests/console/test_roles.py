@@ -4,9 +4,9 @@ import pytest
 from django.utils import timezone
 from playwright.sync_api import expect
 
-from console.access import ROLES, Can
+from console.common.access import ROLES, Can
 from console.models import Alert
-from core import remedies
+from core.cases import remedies
 from core.models import Approval, AuditEntry, Case
 from reconciliation.models import BankAccount, Mismatch
 from tests.fixtures import books

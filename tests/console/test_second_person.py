@@ -6,8 +6,8 @@ import pytest
 from django.contrib.auth.models import User
 from django.core.management import CommandError, call_command
 
-from console.access import Can
-from core import approvals
+from console.common.access import Can
+from core.cases import approvals
 from core.models import Approval, AuditEntry
 from tests.fixtures.console import confirm, log_in, submit, text_of, url
 

@@ -4,9 +4,10 @@ import pytest
 from django.utils import timezone
 from standardwebhooks import Webhook
 
-from core import approvals, keys
+from core.cases import approvals
+from core.merchants import keys
 from core.models import ApiKey, AuditEntry, Merchant, ProviderAccount
-from core.recent import forget
+from core.ttl_cache import forget
 from payments import accounts
 from payments.events import endpoints
 from payments.models import Endpoint

@@ -2,7 +2,7 @@
 
 import pytest
 
-from console.pages import PAGES
+from console.common.pages import PAGES
 from reconciliation.finance import codes
 from reconciliation.models import BankAccount
 from tests.fixtures.console import hidden_fields, log_in, make_user, submit, text_of, url

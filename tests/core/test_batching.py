@@ -8,14 +8,14 @@ import pytest
 from django.db import OperationalError, connection, connections, transaction
 from django.db.models import Model
 
-from config.serving import line
-from config.serving.line import Line
+from config.serving import request_queue
+from config.serving.request_queue import Line
 from core import db
-from core.batching import Batcher, shared
+from core.db.batching import Batcher, shared
 from payments.models import Operation, Payment
 from tests.fixtures.api import Api, refusal
 from tests.fixtures.locks import locked
-from webhooks import measures
+from webhooks import metrics
 from webhooks.models import Receipt
 
 
@@ -202,7 +202,7 @@ def test_a_503_that_is_not_the_databases_keeps_the_shared_connection(world, sett
 
 def test_webhooks_share_one_commit_and_copies_are_stored_once(world, monkeypatch):
     counted = Counter()
-    monkeypatch.setattr(measures, "arrived", lambda _, outcome, count: counted.update({outcome: count}))
+    monkeypatch.setattr(metrics, "arrived", lambda _, outcome, count: counted.update({outcome: count}))
     for _ in range(3):
         world.create(capture="automatic")
     world.work("calls")
@@ -264,7 +264,7 @@ class Clock:
 
 
 def test_a_line_gathers_steady_traffic_but_not_a_lone_or_patient_caller(monkeypatch):
-    monkeypatch.setattr(line, "time", clock := Clock())
+    monkeypatch.setattr(request_queue, "time", clock := Clock())
     waiting = Line(per_caller=100, batch=10)
 
     def ask():
@@ -276,4 +276,4 @@ def test_a_line_gathers_steady_traffic_but_not_a_lone_or_patient_caller(monkeypa
     assert [ask() for _ in range(5)] == [3] * 5
     clock.meanwhile, clock.slept = lambda: None, 0
     assert [ask() for _ in range(50)] == [1] * 50
-    assert clock.slept == pytest.approx(line.FUTILE_TRIES * line.GATHER_SECONDS)
+    assert clock.slept == pytest.approx(request_queue.FUTILE_TRIES * request_queue.GATHER_SECONDS)

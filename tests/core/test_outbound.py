@@ -6,7 +6,7 @@ from functools import cache
 import aiohttp
 import pytest
 
-from core import outbound
+from core.http import outbound
 from tests.fixtures.monitoring import _Recorder, recorder
 
 

@@ -5,11 +5,12 @@ import threading
 import pytest
 from django.db import DatabaseError, OperationalError, connection, connections, transaction
 
-from core import db, timeouts
+from config.launcher.ports import Ports
+from core import db
+from core.db import timeouts
+from core.db.timeouts import Timeouts
 from core.models import Lane, LaneState
-from core.timeouts import Timeouts
-from sandbox.local.ports import Ports
-from sandbox.local.storefront import eventually
+from sandbox.demo.storefront import eventually
 from tests.deployment.conftest import pgbouncer
 from tests.fixtures.locks import holding
 

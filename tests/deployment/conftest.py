@@ -13,11 +13,11 @@ import psycopg
 import pytest
 import urllib3
 
-from sandbox.local import programs
-from sandbox.local.playground import Playground
-from sandbox.local.ports import LOOPBACK, Ports, is_listening
-from sandbox.local.process import Process, stop_together
-from sandbox.local.service import CUADRE
+from config.launcher import programs
+from config.launcher.ports import LOOPBACK, Ports, is_listening
+from config.launcher.process import Process, stop_together
+from config.launcher.service import CUADRE
+from sandbox.demo.playground import Playground
 from tests.deployment.manual import blocks
 
 SMALL_WEB = ("--workers", "1")

@@ -17,7 +17,7 @@ import psycopg
 import pytest
 import urllib3
 
-from sandbox.local.storefront import PATIENCE_SECONDS, Storefront, eventually
+from sandbox.demo.storefront import PATIENCE_SECONDS, Storefront, eventually
 from tests.deployment.manual import blocks
 
 

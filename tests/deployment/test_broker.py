@@ -20,9 +20,9 @@ from kombu.exceptions import OperationalError
 
 from config.broker import refuse_cluster
 from config.celery import app as cuadre_app
+from config.launcher.ports import Ports
+from config.launcher.redis import Redis
 from core.outbox import wake
-from sandbox.local.ports import Ports
-from sandbox.local.redis import Redis
 from sandbox.providers.paypal.signing import VALID_FROM, VALID_UNTIL
 
 pytestmark = pytest.mark.filterwarnings("ignore:'config.settings' found in sys.modules")

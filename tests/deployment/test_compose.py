@@ -13,11 +13,11 @@ import psycopg
 import pytest
 import yaml
 
+from config.launcher import postgres, programs
+from config.launcher.ports import LOOPBACK, Ports, is_listening
+from config.launcher.process import Process, stop_together
 from core.models import Lane
-from sandbox.local import postgres, programs
-from sandbox.local.ports import LOOPBACK, Ports, is_listening
-from sandbox.local.process import Process, stop_together
-from sandbox.local.storefront import PATIENCE_SECONDS, eventually
+from sandbox.demo.storefront import PATIENCE_SECONDS, eventually
 from tests.deployment.conftest import SMALL_WEB, plain_owner
 from tests.deployment.manual import ROOT, block
 

@@ -8,7 +8,7 @@ import pytest
 from django.core.management import call_command, get_commands, load_command_class
 
 from config.cli import LAUNCHERS
-from core import replay
+from core.outbox import replay
 from payments.models import Payment
 from tests.deployment.manual import ROOT, block
 from tests.fixtures.cases import bad_release, silently_paid

@@ -9,17 +9,18 @@ from django.core import mail
 from django.core.management import CommandError, call_command
 from django.db import connection
 
+from config.launcher.redis import Redis
 from console.models import Alert
 from console.monitoring import alerts
-from core import db, outbound, recent
+from core import db, ttl_cache
+from core.http import outbound
 from core.models import AuditEntry, Installation, Lane, Merchant
 from core.outbox import lanes
 from payments import tags
 from payments.models import Payment, Recovery
-from payments.recovery import detection, marks, state
-from sandbox.local.redis import Redis
-from sandbox.local.standby import Pair
-from sandbox.local.storefront import eventually
+from payments.restore_guard import detection, hold, marks
+from sandbox.demo.storefront import eventually
+from sandbox.drill.standby import Pair
 from tests.deployment.conftest import plain_owner
 from tests.fixtures.api import refusal
 from tests.fixtures.database import empty_database
@@ -41,7 +42,7 @@ def redis(tmp_path, settings):
 def restart_cuadre():
     connection.close()
     marks._remembered.clear()
-    recent.forget()
+    ttl_cache.forget()
 
 
 def create(world):
@@ -94,7 +95,7 @@ class TestADump:
 
     def test_it_is_noticed_under_a_connection_that_stayed_open(self, stripe_world, tmp_path, monkeypatch):
         disaster = Disaster(stripe_world, tmp_path)
-        monkeypatch.setattr(recent, "STALE_SECONDS", 1.0)
+        monkeypatch.setattr(ttl_cache, "STALE_SECONDS", 1.0)
         postgres("pg_dump", "--format=custom", f"--file={disaster.backup}")
         assert_sells(stripe_world)
         backend = db.run("SELECT pg_backend_pid()")
@@ -108,7 +109,7 @@ class TestADump:
     def test_processes_that_notice_together_begin_one_recovery(self, stripe_world, tmp_path):
         with (disaster := Disaster(stripe_world, tmp_path)).losing():
             pass
-        assert at_once(*[state.is_recovering] * 4) == [True] * 4
+        assert at_once(*[hold.is_recovering] * 4) == [True] * 4
         assert Recovery.objects.count() == 1
         disaster.recover()
 
@@ -117,7 +118,7 @@ class TestADump:
         self, stripe_world, tmp_path, redis, started_first
     ):
         Merchant.objects.update(sends_mail=True)
-        recent.forget()
+        ttl_cache.forget()
         lanes.set_paused(Lane.IMPORTS, True, actor="test")
         queued = stripe_world.create(capture="automatic", customer_email="ana@example.com")
         with Disaster(stripe_world, tmp_path).losing():
@@ -321,9 +322,9 @@ def test_an_upgrade_holds_nothing_and_a_backup_from_before_it_is_noticed(db, pos
             Installation.objects.create(tag="0123abcd")
             postgres("pg_dump", "--format=custom", f"--file={backup}")
             call_command("migrate", "payments", verbosity=0)
-            assert (state.is_recovering(), state.may_send(), tags.installation()) == (False, True, "0123abcd")
+            assert (hold.is_recovering(), hold.may_send(), tags.installation()) == (False, True, "0123abcd")
         with connected_to(new_database()):
             postgres("pg_restore", "--single-transaction", "--no-owner", str(backup))
             call_command("migrate", "payments", verbosity=0)
             restart_cuadre()
-            assert state.is_recovering()
+            assert hold.is_recovering()

@@ -7,7 +7,8 @@ import pytest
 from django.core.management import call_command
 from django.db import connection
 
-from core import db, replay
+from core import db
+from core.outbox import replay
 from tests.deployment.conftest import plain_owner
 from tests.fixtures.disaster import connected_to
 from tests.fixtures.storefront import storefront

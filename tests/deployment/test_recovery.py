@@ -6,9 +6,9 @@ import pytest
 from django.core import mail
 from django.core.management import CommandError, call_command
 
-from core import recent
+from core import ttl_cache
+from core.cases.operators import Refused
 from core.models import Lane, Merchant
-from core.operators import Refused
 from core.outbox import lanes
 from payments.events import effects
 from payments.models import Effect
@@ -42,7 +42,7 @@ def standing(orders):
 
 def test_a_restored_backup_is_brought_level_and_nothing_happens_twice(world, disaster):
     Merchant.objects.update(sends_mail=True)
-    recent.forget()
+    ttl_cache.forget()
     held, paid, given_up = (world.authorized(customer_email="ana@example.com") for _ in range(3))
     disaster.ask(paid, "capture")
     # The backup shows this one as never sent.
@@ -322,14 +322,14 @@ def test_the_service_stays_closed_when_the_provider_cannot_be_read(stripe_world)
 def test_processes_that_start_on_hold_accept_and_send_nothing(stripe_world, settings):
     order = stripe_world.create()
     settings.HOLD = True
-    recent.forget()
+    ttl_cache.forget()
     stripe_world.work()
     assert (refusal(order.ask("cancel")), stripe_world.sandbox.books()) == ((503, "recovering"), [])
 
 
 def test_a_mail_that_may_have_left_goes_only_when_an_operator_says_so(stripe_world):
     Merchant.objects.update(sends_mail=True)
-    recent.forget()
+    ttl_cache.forget()
     order = stripe_world.create(capture="automatic", customer_email="ana@example.com")
     stripe_world.work(Lane.CALLS)
     call_command("recover", stdout=StringIO())

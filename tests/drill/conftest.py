@@ -16,7 +16,7 @@ from django.conf import settings
 from django.db import connection
 from psycopg.pq import TransactionStatus
 
-from core import outbound
+from core.http import outbound
 
 PRODUCT = tuple(str(Path(settings.BASE_DIR, name)) for name in ("core", "ledger", "payments", "webhooks"))
 KILLED, CUT_OFF = "killed", "cut off"

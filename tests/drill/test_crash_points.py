@@ -6,7 +6,7 @@ from functools import partial
 
 import pytest
 
-from core.merchants import save_merchant
+from core.merchants.profile import save_merchant
 from core.models import Case, Lane
 from core.outbox import faults, lanes
 from core.outbox.queue import LEASE

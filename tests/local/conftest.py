@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from sandbox.local.service import SHARED_SETTINGS
+from config.launcher.service import SHARED_SETTINGS
 
 
 @pytest.fixture

@@ -13,8 +13,8 @@ import psycopg
 import pytest
 import redis
 
-from sandbox.local.playground import Playground
-from sandbox.local.storefront import Storefront, eventually
+from sandbox.demo.playground import Playground
+from sandbox.demo.storefront import Storefront, eventually
 from tests.fixtures.monitoring import recorder
 
 

@@ -6,12 +6,12 @@ import psycopg
 import pytest
 import redis
 
-from sandbox.local import programs
-from sandbox.local.errors import CannotStart
-from sandbox.local.ports import LOOPBACK, Ports
-from sandbox.local.postgres import Postgres
-from sandbox.local.process import Process
-from sandbox.local.redis import Redis
+from config.launcher import programs
+from config.launcher.errors import CannotStart
+from config.launcher.ports import LOOPBACK, Ports
+from config.launcher.postgres import Postgres
+from config.launcher.process import Process
+from config.launcher.redis import Redis
 
 
 def query(server, sql):

@@ -5,7 +5,8 @@ import pytest
 from django.contrib.auth.models import User
 from django.core.management import CommandError, call_command
 
-from core import keys, recent
+from core import ttl_cache
+from core.merchants import keys
 from core.models import ApiKey, Merchant, ProviderAccount, WebhookSecret
 from core.outbox import lanes
 from payments.accounts import get_gateway
@@ -27,7 +28,7 @@ EVERYTHING = (
 def run(*arguments):
     output = io.StringIO()
     call_command(*arguments, stdout=output)
-    recent.forget()
+    ttl_cache.forget()
     return output.getvalue()
 
 
@@ -143,7 +144,7 @@ def test_at_a_terminal_it_asks_and_takes_the_webhook_secret_after_showing_the_ur
     hidden = iter([PASSWORD, PASSWORD, "sk_test_typed", "pk_test_typed", "whsec_typed"])
     monkeypatch.setattr("sys.stdin.isatty", lambda: True)
     monkeypatch.setattr("builtins.input", lambda prompt: next(answers))
-    monkeypatch.setattr("config.management.interview.getpass", lambda prompt: next(hidden))
+    monkeypatch.setattr("config.management.prompts.getpass", lambda prompt: next(hidden))
 
     output = run("setup")
 

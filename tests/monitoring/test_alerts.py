@@ -7,15 +7,16 @@ from django.db import connection
 from django.utils import timezone
 from standardwebhooks import Webhook
 
-from console import marks, tasks
+from config.launcher.redis import Redis
+from console import tasks
+from console.common import task_leases
 from console.models import FIRING, Alert
 from console.monitoring import alerts
 from console.monitoring.database import DatabaseWatch
-from core.cases import CaseDraft, Reason, close_cases, open_cases
+from core.cases.lifecycle import CaseDraft, Reason, close_cases, open_cases
 from core.models import Case, Lane, LaneState
 from core.outbox import lanes, wake
 from payments import accounts
-from sandbox.local.redis import Redis
 from tests.fixtures import books
 from tests.fixtures.cases import bad_release, flood, strangers_charge
 from tests.fixtures.console import url
@@ -49,8 +50,8 @@ def look(world, *, seconds=15, dead=()):
     world.jump(seconds=seconds)
     for lane in set(Lane.values) - set(dead):
         lanes.beat(lane)
-    if marks.UPKEEP not in dead:
-        marks.put(marks.UPKEEP, timezone.now())
+    if task_leases.UPKEEP not in dead:
+        task_leases.put(task_leases.UPKEEP, timezone.now())
     alerts.watch()
     return sorted(Alert.objects.filter(FIRING).values_list("kind", flat=True))
 
@@ -158,7 +159,7 @@ def test_a_dead_worker_and_a_dead_beat_are_noticed_and_sent_without_either(world
     assert look(world) == look(world, seconds=30, dead=[Lane.CALLS]) == []
     assert look(world, seconds=40, dead=[Lane.CALLS]) == ["dead_worker"]
     assert "served calls" in mail.outbox[0].body
-    assert look(world, seconds=70, dead=[*Lane.values, marks.UPKEEP]) == ["dead_beat"]
+    assert look(world, seconds=70, dead=[*Lane.values, task_leases.UPKEEP]) == ["dead_beat"]
 
     world.jump(seconds=70)
     LaneState.objects.update(heartbeat_at=timezone.now())

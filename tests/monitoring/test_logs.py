@@ -3,7 +3,7 @@ import logging
 
 import urllib3
 
-from core import logs
+from core.monitoring import logs
 from tests.fixtures.monitoring import TOKEN, Scrape
 
 

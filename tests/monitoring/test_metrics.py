@@ -10,9 +10,9 @@ from django.utils import timezone
 from werkzeug.test import Client
 
 from config.wsgi import application
-from console.monitoring import census, conditions
+from console.monitoring import conditions, payment_counts
 from core import db as sql
-from core import metrics
+from core.monitoring import metrics
 from core.outbox import faults
 from core.outbox.queue import Claimed
 from ledger.drafts import Account, JournalDraft, Line
@@ -46,7 +46,7 @@ def test_a_payment_shows_in_each_metric_on_its_way(stripe_world, scrape):
     world.jump(seconds=20)
     world.work()
     order.refund(amount=1200)
-    census.take()
+    payment_counts.take()
 
     metric = scrape()
     assert metric("requests_total", method="POST", route="/v1/payments", status="201") == 1

@@ -12,14 +12,14 @@ from hypothesis.stateful import RuleBasedStateMachine, precondition, rule, run_s
 
 from core import db
 from ledger.models import Entry
-from payments import store, tags
-from payments.apply import Evidence, apply
-from payments.commands import Ask
+from payments import repository, tags
 from payments.models import Origin
 from payments.providers.facts import About, Code, Fact, Outcome
 from payments.rules import schedule
-from payments.rules.dossier import Source
+from payments.rules.aggregate import Source
 from payments.rules.requests import Refused
+from payments.services.apply import Evidence, apply
+from payments.services.commands import Ask
 
 AMOUNT = 100
 amounts = st.sampled_from([10, 40, 60, 100])
@@ -106,7 +106,7 @@ class Model(RuleBasedStateMachine):
 
     @rule(refuses=st.booleans())
     def provider_handles_requests(self, refuses):
-        with store.changing(self.ids) as dossiers:
+        with repository.changing(self.ids) as dossiers:
             sent = [
                 each
                 for dossier in dossiers.values()

@@ -8,7 +8,7 @@ from django.db import connection
 from werkzeug.test import Client
 
 from config.wsgi import application
-from core import keys
+from core.merchants import keys
 from core.models import ApiKey, ProviderAccount
 from payments.api.urls import urlpatterns
 from tests.fixtures.api import Api, refusal

@@ -3,7 +3,7 @@
 import pytest
 from django.db import IntegrityError, connection, transaction
 
-from console import audit
+from console.maintenance import audit
 from payments.models import Event, Operation, Payment
 
 

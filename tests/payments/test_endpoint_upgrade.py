@@ -2,7 +2,7 @@ from django.db import connection
 from django.db.migrations.loader import MigrationLoader
 
 from core import db
-from core.recent import forget
+from core.ttl_cache import forget
 from payments.events import endpoints
 
 

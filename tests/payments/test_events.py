@@ -10,7 +10,7 @@ from django.core.exceptions import ValidationError
 from django.db import connection, transaction
 from django.utils import timezone
 
-from core.merchants import save_merchant
+from core.merchants.profile import save_merchant
 from core.models import Case, Lane
 from core.outbox import queue
 from core.outbox.handlers import HANDLERS

@@ -8,8 +8,9 @@ import pytest
 from hypothesis import strategies as st
 from hypothesis.stateful import initialize, invariant, precondition, rule
 
-from payments import commands, store
+from payments import repository
 from payments.models import Event, Kind
+from payments.services import commands
 from tests.payments.model import AMOUNT, Model, amounts, one_of, picks
 
 
@@ -28,7 +29,7 @@ class PaymentMachine(Model):
 
     @property
     def dossier(self):
-        return store.read([self.id])[0]
+        return repository.read([self.id])[0]
 
     # The shop
 

@@ -8,11 +8,12 @@ from hypothesis.stateful import initialize, invariant, precondition, rule
 
 from core.models import Case
 from ledger.models import Hold
-from payments import commands, store
+from payments import repository
 from payments.models import Event, Origin
 from payments.providers.facts import About, Outcome
 from payments.rules import money
-from payments.rules.dossier import Source
+from payments.rules.aggregate import Source
+from payments.services import commands
 from tests.payments.model import AMOUNT, Model, amounts, numbers, one_of, picks
 
 ENDINGS = st.sampled_from(["declined", "canceled", "refunded", "reversed"])
@@ -63,7 +64,7 @@ class OrderMachine(Model):
     # The shop. `ids` is in the order in which the payments last started an attempt.
 
     def start(self, command, *arguments):
-        dossiers = store.read(self.ids)
+        dossiers = repository.read(self.ids)
         in_doubt = any(
             not each.payment.is_closed or self.books(each)["suspense"] > 0 or self.contested(each)
             for each in dossiers
@@ -89,10 +90,10 @@ class OrderMachine(Model):
 
     @rule(pick=picks)
     def try_another_card(self, pick):
-        failed = [each.payment.id for each in store.read(self.ids) if each.payment.status == "failed"]
+        failed = [each.payment.id for each in repository.read(self.ids) if each.payment.status == "failed"]
         chosen = failed and one_of(failed, pick)
         if chosen and self.start(commands.new_attempt, chosen, {"payment_method": "pm_card_visa"}):
-            assert store.read([chosen])[0].payment.status == "created"
+            assert repository.read([chosen])[0].payment.status == "created"
             self.ids.sort(key=lambda each: each == chosen)
 
     @rule(pick=st.just(-1))
@@ -130,7 +131,9 @@ class OrderMachine(Model):
 
     @rule()
     def operator_confirms_contested_captures(self):
-        doubted = {each.provider_reference for one in store.read(self.ids) for each in self.contested(one)}
+        doubted = {
+            each.provider_reference for one in repository.read(self.ids) for each in self.contested(one)
+        }
         taken = [fact for fact in self.heard + self.news if fact.about is About.CAPTURE]
         # Its reversals were parked too, so the operator confirms the capture's whole history.
         self.hear([fact for fact in taken if fact.attempt_reference in doubted], Source.OPERATOR)
@@ -151,7 +154,7 @@ class OrderMachine(Model):
         if self.prompt:
             self.catch_up()
         self.an_order_ships_only_with_money_and_never_behind_a_later_payment()
-        dossiers, cases = store.read(self.ids), dict(self.open_cases().values_list("key", "amount"))
+        dossiers, cases = repository.read(self.ids), dict(self.open_cases().values_list("key", "amount"))
         for dossier in dossiers:
             self.a_paid_payment_has_shipped_or_has_a_case(dossier, cases)
         self.stray_money_has_a_case_and_a_hold(dossiers, cases)
@@ -196,7 +199,7 @@ class OrderMachine(Model):
             self.operator_confirms_contested_captures()
             self.after_each_step()
             self.hear_everything()
-            receivable = sum(self.books(each)["processor_receivable"] for each in store.read(self.ids))
+            receivable = sum(self.books(each)["processor_receivable"] for each in repository.read(self.ids))
             assert receivable == sum(charge.kept for charge in self.charges.values())
             # Whatever is left must keep the order even when the newest payment lets go of it.
             self.cancel(-1)

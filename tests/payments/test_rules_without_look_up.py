@@ -6,14 +6,14 @@ from itertools import permutations
 
 import pytest
 
-from core.cases import Reason
+from core.cases.lifecycle import Reason
 from payments.models import Kind, Origin, Payment
 from payments.providers.base import Capabilities, Method
 from payments.providers.facts import About, Fact, Outcome
 from payments.rules import requests, schedule
-from payments.rules.dossier import Dossier, Provider, Source
+from payments.rules.aggregate import Dossier, Provider, Source
 from payments.rules.evidence import decide
-from payments.rules.settle import settling
+from payments.rules.recompute import settling
 
 NOW = datetime(2026, 3, 2, tzinfo=UTC)
 DAY = timedelta(days=1)

@@ -7,7 +7,8 @@ from urllib.parse import parse_qsl, urlsplit
 import pytest
 import urllib3
 
-from core import crypto, outbound, recent
+from core import crypto, ttl_cache
+from core.http import outbound
 from core.models import Lane
 from payments import accounts
 from payments.providers.transport import Line
@@ -286,7 +287,7 @@ def test_check_account_says_what_is_wrong(world):
     assert accounts.check_account(world.account.id) == []
     # As the first release let one be stored.
     world.account.webhook_secrets.create(secret=crypto.encrypt(b"whsec_of_another", owner=world.account.id))
-    recent.forget()
+    ttl_cache.forget()
     assert "hexadecimal" in accounts.check_account(world.account.id)[0]
     world.account.options["merchant_account"] = "Misspelt"
     accounts.save_account(world.account, actor="test")

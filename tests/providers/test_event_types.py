@@ -7,7 +7,7 @@ import re
 import pytest
 import stripe
 
-from core import recent
+from core import ttl_cache
 from core.models import ProviderAccount
 from payments.providers.adyen import events as adyen_events
 from payments.providers.adyen import webhooks as adyen
@@ -107,7 +107,7 @@ def test_a_new_type_about_a_payment_is_not_ignored_with_its_family():
 def test_on_a_shared_account_a_new_type_opens_a_case_only_if_it_names_a_payment_of_ours(stripe_world, names):
     world = stripe_world
     ProviderAccount.objects.update(shared=True)
-    recent.forget()
+    ttl_cache.forget()
     order = world.create()
     world.work()
     changes = {"id": "pi_theirs", "client_secret": None, "latest_charge": None}

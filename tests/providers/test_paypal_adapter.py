@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from core import outbound
+from core.http import outbound
 from payments.providers.base import Account, Request, Unsupported
 from payments.providers.facts import About
 from payments.providers.paypal import adapter, client

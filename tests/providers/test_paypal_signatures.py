@@ -12,7 +12,7 @@ from django.db import connection
 from werkzeug.test import Client
 
 from config import wsgi
-from config.serving.programs import BATCHING_THREADS, Programs
+from config.serving.api_server import BATCHING_THREADS, Programs
 from payments.providers.base import Account, BadSignature
 from payments.providers.paypal import adapter, certificates, fetch_limit
 from payments.providers.transport import ProviderError

@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from core import outbound
+from core.http import outbound
 from payments import accounts
 from payments.providers.paypal import fetch_limit
 from payments.providers.transport import Line

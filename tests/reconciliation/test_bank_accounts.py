@@ -4,8 +4,9 @@ import pytest
 from django.db import connection
 from django.db.migrations.executor import MigrationExecutor
 
-from reconciliation import banks, imports
+from reconciliation import bank_accounts
 from reconciliation.formats import Mapping, Options
+from reconciliation.importing import imports
 from reconciliation.models import BankAccount, Import, ReportRow
 from tests.fixtures import books
 
@@ -60,7 +61,9 @@ def test_dates_that_show_another_order_come_before_the_saved_one(stripe_world):
 def test_one_option_that_comes_with_a_file_keeps_the_saved_mapping(stripe_world):
     books.take(stripe_world, export(), options=IN_EUROS)
     books.take(stripe_world, export(day="02/03/2026"), options=Options(date_order="dmy"))
-    assert banks.saved_mappings(stripe_world.merchant.id) == {"MAIN": Options(MAPPING, "dmy", currency="EUR")}
+    assert bank_accounts.saved_mappings(stripe_world.merchant.id) == {
+        "MAIN": Options(MAPPING, "dmy", currency="EUR")
+    }
 
 
 @pytest.mark.parametrize(("titles", "number"), [("", "MAIN"), ("Konto 1000001", "1000001")])

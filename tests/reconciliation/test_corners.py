@@ -7,8 +7,8 @@ from django.utils import timezone
 
 from core.models import ProviderAccount
 from reconciliation import posting
+from reconciliation.finance.opening_balance import set_opening_balance
 from reconciliation.models import Payout, ReportRow
-from reconciliation.opening import set_opening_balance
 from reconciliation.repairs import importing
 from reconciliation.repairs.subject import Subject
 from tests.fixtures import books

@@ -9,10 +9,12 @@ import pytest
 from django.core.management import call_command
 from django.utils import timezone
 
-from core import outbound
+from core.http import outbound
 from core.models import Job, Lane, ProviderAccount
-from reconciliation import coverage, fetching, imports, jobs
+from reconciliation import jobs
 from reconciliation.finance.months import today
+from reconciliation.importing import fetching, imports
+from reconciliation.matching import coverage
 from reconciliation.models import AccountState, Import, Match, Payout
 from tests.fixtures import books
 

@@ -11,8 +11,10 @@ from django.db import IntegrityError
 from django.utils import timezone
 
 from core.models import AuditEntry, Job, Lane
-from reconciliation import admission, banks, files, imports, mismatches, posting, staging
+from reconciliation import bank_accounts, posting
 from reconciliation.formats import Mapping, Options
+from reconciliation.importing import files, imports, load, staging
+from reconciliation.matching import mismatches
 from reconciliation.models import Chunk, Import, Match, ReportRow, StagedRow
 from tests.fixtures import books
 from tests.fixtures.world import at_once
@@ -24,7 +26,7 @@ def small_steps(monkeypatch):
     monkeypatch.setattr(staging, "ROWS_PER_STEP", 4)
     monkeypatch.setattr(staging, "SKIPPED_PER_STEP", 5)
     monkeypatch.setattr(staging, "NUMBERED_PER_STEP", 3)
-    monkeypatch.setattr(admission, "ROWS_PER_STEP", 3)
+    monkeypatch.setattr(load, "ROWS_PER_STEP", 3)
 
 
 def fees(count):
@@ -187,7 +189,7 @@ def test_a_banks_mapping_is_asked_for_once(stripe_world):
 
     assert imports.run(imports.retry(file, options=options)).rows_added == 1
     assert books.take(stripe_world, april).rows_added == 1
-    assert banks.saved_mappings(stripe_world.merchant.id) == {"MAIN": options}
+    assert bank_accounts.saved_mappings(stripe_world.merchant.id) == {"MAIN": options}
 
 
 @pytest.mark.parametrize(("module", "name"), [(staging, "_copy"), (posting, "post")])

@@ -4,7 +4,7 @@ from datetime import date
 
 import pytest
 
-from core.operators import Refused
+from core.cases.operators import Refused
 from ledger.models import Journal
 from payments.models import Payment
 from payments.providers.facts import About, Outcome

@@ -6,7 +6,7 @@ import pytest
 
 from ledger.balances import balances
 from ledger.models import Hold
-from reconciliation import coverage
+from reconciliation.matching import coverage
 from tests.fixtures import books
 from tests.fixtures.finance import move_to, open_books, sell
 

@@ -7,15 +7,17 @@ import pytest
 from django.db import transaction
 from django.utils import timezone
 
-from core import approvals, remedies
+from core.cases import approvals, remedies
+from core.cases.operators import Refused
 from core.models import Case, ProviderAccount
-from core.operators import Refused
 from ledger.drafts import Account
 from ledger.models import Journal
 from ledger.posting import post
 from payments.models import Event, Payment
-from reconciliation import coverage, deposits, findings, mismatches, posting
+from reconciliation import posting
+from reconciliation.matching import coverage, discrepancies, mismatches
 from reconciliation.models import Payout, Repair
+from reconciliation.payouts import deposits
 from reconciliation.repairs.subject import Subject, carry_out
 from tests.fixtures import books
 from tests.fixtures.console import url
@@ -177,7 +179,7 @@ def test_an_accepted_mismatch_books_nothing_and_never_returns(stripe_world, desk
 
 
 def test_a_flood_of_unknown_rows_opens_few_cases_and_holds_it_all(stripe_world, desk, monkeypatch):
-    monkeypatch.setattr(findings, "SHOWN", 3)
+    monkeypatch.setattr(discrepancies, "SHOWN", 3)
     books.take(stripe_world, books.write_rows([books.stripe_row(n) for n in range(40)]))
     assert (len(stripe_world.cases()), books.held()) == (4, 40 * 1000)
     assert Case.objects.filter(summary__startswith="37 more rows").exists()

@@ -5,8 +5,8 @@ from datetime import UTC, date, datetime
 import pytest
 
 from ledger.balances import balances
-from reconciliation import coverage
-from reconciliation.opening import set_opening_balance
+from reconciliation.finance.opening_balance import set_opening_balance
+from reconciliation.matching import coverage
 from tests.fixtures import books
 from tests.fixtures.finance import move_to, open_books, sell
 

@@ -8,8 +8,8 @@ from django.utils import timezone
 from core.models import ProviderAccount
 from ledger.models import Journal
 from reconciliation import posting
+from reconciliation.finance.opening_balance import set_opening_balance
 from reconciliation.models import Match, Payout, ReportRow
-from reconciliation.opening import set_opening_balance
 from tests.fixtures import books
 from tests.fixtures.stripe import dashboard
 

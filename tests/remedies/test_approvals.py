@@ -4,9 +4,9 @@ import pytest
 from django.db import IntegrityError
 
 from console.models import Reach
-from core import approvals, casework, remedies
+from core.cases import approvals, assignment, remedies
+from core.cases.operators import NotPermitted, Refused, Stale
 from core.models import Approval, AuditEntry, Case
-from core.operators import NotPermitted, Refused, Stale
 from tests.fixtures.cases import short_capture, strangers_charge
 from tests.fixtures.console import make_user
 from tests.fixtures.stripe import dashboard
@@ -205,7 +205,7 @@ def test_of_two_claims_at_once_the_second_is_told(world, desk):
     short_capture(world)
     case_id, people = desk.case().id, [desk.ana, make_user("operator")]
     claims = [
-        lambda who=who: casework.assign(case_id, who, seen_owner_id=None, actor=who.username)
+        lambda who=who: assignment.assign(case_id, who, seen_owner_id=None, actor=who.username)
         for who in people
     ]
     results = at_once(*map(outcome, claims))

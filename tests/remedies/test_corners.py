@@ -9,16 +9,16 @@ from django_otp.oath import totp
 from django_otp.plugins.otp_static.models import StaticToken
 from django_otp.plugins.otp_totp.models import TOTPDevice, default_key
 
-from console import two_factor
-from core import approvals, remedies
-from core.merchants import save_merchant
+from console.login import two_factor
+from core.cases import approvals, remedies
+from core.cases.operators import Refused
+from core.merchants.profile import save_merchant
 from core.models import Approval, Case, Lane
-from core.operators import Refused
 from payments import tags
-from payments.apply import Evidence, apply
 from payments.models import Effect, Operation
 from payments.providers.facts import About, Fact, Outcome
-from payments.rules.dossier import Source
+from payments.rules.aggregate import Source
+from payments.services.apply import Evidence, apply
 from tests.fixtures import books
 from tests.fixtures.cases import captured_beside_stray_money, short_capture, strangers_charge
 from tests.fixtures.console import confirm, make_user, submit, text_of, url

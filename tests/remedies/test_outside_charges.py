@@ -9,10 +9,10 @@ from django.db import connection
 from django.utils import timezone
 from playwright.sync_api import expect
 
-from core import approvals
-from core.cases import CaseDraft, open_cases
+from core.cases import approvals
+from core.cases.lifecycle import CaseDraft, open_cases
+from core.cases.operators import Stale
 from core.models import Approval, Case, Job, Lane
-from core.operators import Stale
 from payments import accounts
 from tests.fixtures.cases import strangers_charge
 from tests.fixtures.console import url

@@ -6,10 +6,10 @@ import pytest
 from django.db import connection
 from playwright.sync_api import expect
 
-from core import approvals, steps
-from core.cases import close_cases
+from core.cases import approvals, steps
+from core.cases.lifecycle import close_cases
+from core.cases.operators import Stale
 from core.models import Case
-from core.operators import Stale
 from payments.providers.facts import About, Outcome
 from payments.rules import repayments
 from tests.fixtures.console import url

@@ -5,9 +5,9 @@ from io import StringIO
 import pytest
 from django.core.management import CommandError, call_command
 
-from core import replay
+from core.cases.operators import Stale
 from core.models import AuditEntry, Job
-from core.operators import Stale
+from core.outbox import replay
 from payments.providers.stripe import webhooks as stripe_webhooks
 from tests.fixtures.cases import bad_release, silently_paid, strangers_charge
 from tests.fixtures.world import at_once, captured

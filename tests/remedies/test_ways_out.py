@@ -6,17 +6,17 @@ from dataclasses import replace
 import pytest
 from django.core import mail
 
-from core import steps
+from core.cases import steps
+from core.cases.operators import Refused
 from core.models import Case, Lane
-from core.operators import Refused
 from ledger.models import Hold
 from payments import tags
-from payments.apply import Evidence, apply
 from payments.models import Effect, Operation
 from payments.providers import get_adapter
 from payments.providers.facts import About, Fact, Outcome
 from payments.providers.stripe.webhooks import READERS
-from payments.rules.dossier import Source
+from payments.rules.aggregate import Source
+from payments.services.apply import Evidence, apply
 from tests.fixtures.api import refusal
 from tests.fixtures.cases import charged_in_one_call, failing_mail, short_capture, strangers_charge
 from tests.fixtures.stripe import variant

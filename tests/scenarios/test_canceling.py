@@ -5,9 +5,9 @@ from datetime import datetime
 from django.utils import timezone
 
 from core.models import Lane
-from payments import commands
-from payments.commands import Ask
 from payments.models import Origin
+from payments.services import commands
+from payments.services.commands import Ask
 from tests.fixtures.api import refusal
 from tests.fixtures.cases import charged_in_one_call
 from tests.fixtures.world import at_once, captured, refunded

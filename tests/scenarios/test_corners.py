@@ -11,11 +11,11 @@ from core.outbox import handlers, queue
 from core.outbox.drain import Drain
 from core.outbox.handlers import Call, Handler
 from core.outbox.queue import NewJob
-from payments.apply import Evidence, apply
 from payments.providers.facts import About, Fact, Outcome
 from payments.providers.paypal.resources import order_facts
 from payments.rules import money
-from payments.rules.dossier import Source
+from payments.rules.aggregate import Source
+from payments.services.apply import Evidence, apply
 from tests.fixtures.world import captured
 from tests.payments import test_rules_without_look_up as rules
 from tests.payments.test_rules_without_look_up import CAPTURED, REVERSED, hear, kinds_booked, sent

@@ -10,14 +10,14 @@ from django.db import connection
 from django.utils import timezone
 from werkzeug.test import Client
 
-from config.serving import programs
-from config.serving.programs import Programs
+from config.serving import api_server
+from config.serving.api_server import Programs
 from config.wsgi import application
 from core import db, timeouts
 from core.models import Job, Lane, LaneState
 from core.outbox import blocked, queue
 from core.outbox.drain import Drain
-from sandbox.local.storefront import eventually
+from sandbox.demo.storefront import eventually
 from tests.fixtures.api import refusal
 from tests.fixtures.console import url
 from tests.fixtures.locks import BEGIN, holding, locked
@@ -176,12 +176,12 @@ def send(world, monkeypatch):
 
 
 def test_requests_that_wait_for_a_locked_payment_hold_no_thread(world, send, monkeypatch):
-    monkeypatch.setattr(programs, "LOCK_PATIENCE_SECONDS", 30)
-    monkeypatch.setattr(programs, "ANSWER_SECONDS", 40)
+    monkeypatch.setattr(api_server, "LOCK_PATIENCE_SECONDS", 30)
+    monkeypatch.setattr(api_server, "ANSWER_SECONDS", 40)
     order, other = world.authorized(), world.authorized()
     with locked(order.id):
         waiting = []
-        for _ in range(programs.BATCHING_THREADS + 1):
+        for _ in range(api_server.BATCHING_THREADS + 1):
             waiting += [
                 send("/v1/payments", world.request(order=order["order"])),
                 send(f"{order.path}/capture", {}),
@@ -194,7 +194,7 @@ def test_requests_that_wait_for_a_locked_payment_hold_no_thread(world, send, mon
 
 
 def test_a_request_whose_payment_stays_locked_gets_a_503_that_says_so(world, send, monkeypatch):
-    monkeypatch.setattr(programs, "LOCK_PATIENCE_SECONDS", 0.2)
+    monkeypatch.setattr(api_server, "LOCK_PATIENCE_SECONDS", 0.2)
     order = world.authorized()
     with locked(order.id):
         answer = send(f"{order.path}/capture", {}).result(30)
@@ -204,7 +204,7 @@ def test_a_request_whose_payment_stays_locked_gets_a_503_that_says_so(world, sen
 
 def test_a_connection_that_was_closed_while_idle_costs_no_request(world, send, monkeypatch):
     # Even when it is closed just after its last use.
-    monkeypatch.setattr(programs, "RESTED_SECONDS", float("inf"))
+    monkeypatch.setattr(api_server, "RESTED_SECONDS", float("inf"))
     for _ in range(4):
         assert send("/v1/payments", world.request()).result(30).status_code == 201
         db.run(

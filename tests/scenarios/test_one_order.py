@@ -1,12 +1,12 @@
 """Several payments for one order, while one of them holds stray money."""
 
-from core import steps
+from core.cases import steps
 from core.models import Case
-from payments import store
-from payments.apply import Evidence, apply
+from payments import repository
 from payments.providers.facts import About, Fact, Outcome
-from payments.rules.dossier import Source
+from payments.rules.aggregate import Source
 from payments.rules.evidence import decide
+from payments.services.apply import Evidence, apply
 from tests.fixtures.api import refusal
 from tests.fixtures.cases import short_capture
 from tests.fixtures.world import at_once, captured
@@ -182,7 +182,7 @@ def test_stray_money_keeps_the_order_that_is_freed_just_before_it_commits(stripe
     first = canceled(world)
     second = world.authorized(order=first["order"])
     taken = Fact(About.CAPTURE, Outcome.SUCCEEDED, attempt_reference=first.reference)
-    with store.changing([first.id]) as dossiers:
+    with repository.changing([first.id]) as dossiers:
         decide(dossiers[first.id], taken, Source.WEBHOOK)
         at_once(lambda: hear(world, second, About.CANCEL, Outcome.SUCCEEDED))
     again = world.api.post("/v1/payments", world.request(order=first["order"]))

@@ -2,12 +2,12 @@
 
 import pytest
 
-from core.merchants import save_merchant
+from core.merchants.profile import save_merchant
 from core.models import Case, Job, Lane, Merchant, ProviderAccount
 from payments import accounts, tags
-from payments.apply import Evidence, apply
 from payments.providers.facts import About, Fact, Outcome
-from payments.rules.dossier import Source
+from payments.rules.aggregate import Source
+from payments.services.apply import Evidence, apply
 from tests.fixtures.api import refusal
 from tests.fixtures.cases import captured_beside_stray_money
 from tests.fixtures.stripe import dashboard, variant

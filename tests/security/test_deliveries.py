@@ -5,7 +5,7 @@ from ipaddress import ip_network
 
 import pytest
 
-from core import outbound
+from core.http import outbound
 from payments.events.endpoints import save_endpoint
 from payments.models import Effect
 from tests.fixtures.monitoring import recorder

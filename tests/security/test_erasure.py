@@ -4,10 +4,10 @@ import pytest
 from django.core.management import CommandError, call_command
 from django.db import connection
 
-from console import erasure
+from console.maintenance import erasure
 from console.models import Erasure
 from core.models import AuditEntry
-from payments import store
+from payments import repository
 from payments.models import Payment
 from reconciliation.models import Chunk, ReportRow
 from tests.fixtures import books
@@ -70,7 +70,7 @@ def test_a_customer_is_erased_everywhere_while_books_replay_and_refunds_still_wo
     assert world.api.post("/v1/payments", request, key="k").json == first.json
     assert order.ask("refunds", key="r", amount=100, reason="marker Ana moved").json == refund.json
 
-    with store.changing([order.id]) as dossiers:
+    with repository.changing([order.id]) as dossiers:
         for operation in dossiers[order.id].operations:
             dossiers[order.id].look_up(operation)
     order.refund()

@@ -10,9 +10,9 @@ from django.db import connections
 from werkzeug.test import Client
 from werkzeug.wsgi import ClosingIterator
 
-from config.serving import programs
-from config.serving.browsers import Browsers
-from config.serving.programs import Programs
+from config.serving import api_server
+from config.serving.api_server import Programs
+from config.serving.console_server import Browsers
 
 ROOM = 10
 STATUSES = {"greedy": "200 OK", "quiet": "200 OK", "preflight": "204 No Content"}
@@ -75,7 +75,7 @@ def test_a_flood_is_turned_away_and_another_merchant_does_not_wait_behind_it(gat
 
 
 def test_only_a_few_large_bodies_are_held_at_once(request, monkeypatch):
-    monkeypatch.setattr(programs, "LARGE_BODIES", 2)
+    monkeypatch.setattr(api_server, "LARGE_BODIES", 2)
     gated = request.getfixturevalue("gated")
     large = [gated.send("greedy", b"x" * 100_000) for _ in range(3)]
     assert first_answers(large, 1)[0].status_code == 429
@@ -85,7 +85,7 @@ def test_only_a_few_large_bodies_are_held_at_once(request, monkeypatch):
 
 
 def test_strangers_cannot_use_up_the_room_for_large_bodies(request, monkeypatch):
-    monkeypatch.setattr(programs, "LARGE_BODIES", 1)
+    monkeypatch.setattr(api_server, "LARGE_BODIES", 1)
     gated = request.getfixturevalue("gated")
     for key in ("made-up", "quiet"):
         large = [gated.send(key, b"x" * 100_000) for _ in range(2)]

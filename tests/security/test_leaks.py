@@ -13,13 +13,14 @@ from django.conf import settings as django_settings
 from sentry_sdk.transport import Transport
 
 from config.celery import app
-from console import attention, tallies
 from console import tasks as console_tasks
-from core import db, logs, sentry
+from console.operations.dashboard import daily_counts, open_work
+from core import db
 from core.models import Case, Job, Lane
+from core.monitoring import logs, sentry
 from core.outbox import wake
-from payments import commands, queries
 from payments.providers import get_adapter
+from payments.services import commands, queries
 from tests.fixtures.console import url
 from tests.fixtures.stripe import variant
 
@@ -76,9 +77,9 @@ def test_no_marker_reaches_a_log_an_event_a_case_or_an_error_page(
                 world.api.request("GET", f"/v1/payments/{subject}/status?{MARKER}", {"Cookie": MARKER})
             )
         # The console and a Celery task.
-        patch.setattr(attention, "open_cases", raising)
+        patch.setattr(open_work, "open_cases", raising)
         shown.append(browser.get(url("index"), {"q": MARKER}))
-        patch.setattr(tallies, "catch_up", raising)
+        patch.setattr(daily_counts, "catch_up", raising)
         assert console_tasks.tally.apply().failed()
     assert [each.status_code for each in shown] == [400, 404, *[500] * 6]
 
@@ -105,7 +106,7 @@ def test_no_marker_reaches_a_log_an_event_a_case_or_an_error_page(
         "config.wsgi",
         "django.request",
         "celery.app.trace",
-        "payments.calls",
+        "payments.services.calls",
         "core.outbox.faults",
     }
     assert "payment_totals_are_in_bounds" in json.dumps(reported)

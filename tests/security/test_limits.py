@@ -10,8 +10,11 @@ from django.test import Client as Browser
 from werkzeug.test import Client, EnvironBuilder
 
 from config.wsgi import application
-from core import db, keys, metrics, rate_limits, recent
-from core.rate_limits import RateLimit
+from core import db, ttl_cache
+from core.http import rate_limits
+from core.http.rate_limits import RateLimit
+from core.merchants import keys
+from core.monitoring import metrics
 from payments import accounts
 from payments.api import limits, screening
 from payments.rules import requests
@@ -111,7 +114,7 @@ def test_made_up_keys_and_accounts_push_no_real_one_out_of_memory(world):
     caller, gateway = keys.authenticate(world.api.token), accounts.find_gateway(world.account.id)
     for n in range(20):
         assert keys.authenticate(f"ck_{n}") is accounts.find_gateway(f"acct_{n}") is None
-    assert sum(each.cache_info().currsize for each in recent._caches) < 20
+    assert sum(each.cache_info().currsize for each in ttl_cache._caches) < 20
     assert keys.authenticate(world.api.token) is caller and accounts.find_gateway(world.account.id) is gateway
 
 

@@ -5,12 +5,12 @@ from django.apps import apps
 from django.core.management import CommandError, call_command
 from django.db import models, transaction
 
-from console import rotation
-from core import recent
+from console.maintenance import rotation
+from core import ttl_cache
 from core.models import AuditEntry
 from payments import accounts
 from payments.events import endpoints
-from reconciliation import files
+from reconciliation.importing import files
 from tests.fixtures import books
 from tests.fixtures.world import at_once
 from webhooks.models import Receipt, open_body
@@ -52,7 +52,7 @@ def test_everything_opens_without_the_old_key_and_payments_went_on_meanwhile(
     assert "the others can go" in rotate()
 
     settings.ENCRYPTION_KEYS = [NEW]
-    recent.forget()
+    ttl_cache.forget()
     order.refund()
     world.settle()
     assert (order.told()[-1], during.shipments, world.cases()) == ("refund.succeeded", 1, [])

@@ -5,7 +5,7 @@ import pgtrigger.compiler
 import pgtrigger.migrations
 from django.db import migrations, models
 
-import core.fields
+import core.db.fields
 
 
 class Migration(migrations.Migration):
@@ -19,18 +19,18 @@ class Migration(migrations.Migration):
         migrations.CreateModel(
             name="Receipt",
             fields=[
-                ("id", core.fields.KeyField(db_collation="C", primary_key=True, serialize=False)),
+                ("id", core.db.fields.KeyField(db_collation="C", primary_key=True, serialize=False)),
                 (
                     "event_id",
-                    core.fields.KeyField(db_collation="C", help_text="The key that duplicates share."),
+                    core.db.fields.KeyField(db_collation="C", help_text="The key that duplicates share."),
                 ),
-                ("type", core.fields.KeyField(blank=True, db_collation="C")),
-                ("object_reference", core.fields.KeyField(blank=True, db_collation="C")),
+                ("type", core.db.fields.KeyField(blank=True, db_collation="C")),
+                ("object_reference", core.db.fields.KeyField(blank=True, db_collation="C")),
                 ("live", models.BooleanField(null=True)),
                 ("received_at", models.DateTimeField()),
                 (
                     "verification",
-                    core.fields.KeyField(
+                    core.db.fields.KeyField(
                         db_collation="C",
                         db_default="signature valid",
                         help_text="What fails verification is never stored.",
@@ -44,7 +44,7 @@ class Migration(migrations.Migration):
                 ),
                 (
                     "status",
-                    core.fields.KeyField(
+                    core.db.fields.KeyField(
                         choices=[
                             ("received", "Received"),
                             ("applied", "Applied"),
@@ -61,11 +61,11 @@ class Migration(migrations.Migration):
                     "reason",
                     models.CharField(blank=True, db_default="", help_text="Why it was filed or parked."),
                 ),
-                ("payment_id", core.fields.KeyField(blank=True, db_collation="C", db_default="")),
+                ("payment_id", core.db.fields.KeyField(blank=True, db_collation="C", db_default="")),
                 ("read_at", models.DateTimeField(null=True)),
                 (
                     "code_version",
-                    core.fields.KeyField(
+                    core.db.fields.KeyField(
                         blank=True, db_collation="C", db_default="", help_text="The release that read it."
                     ),
                 ),

@@ -1,7 +1,7 @@
 import django.db.models.deletion
 from django.db import migrations, models
 
-import core.fields
+import core.db.fields
 
 # Each notice had a case of its own. Reading them again, oldest first, merges those about one payment.
 ADOPT_OPEN_CASES = """
@@ -36,7 +36,7 @@ class Migration(migrations.Migration):
                         to="webhooks.receipt",
                     ),
                 ),
-                ("case_key", core.fields.KeyField(db_collation="C", db_index=True)),
+                ("case_key", core.db.fields.KeyField(db_collation="C", db_index=True)),
                 (
                     "facts",
                     models.JSONField(

@@ -11,7 +11,7 @@ from django.db import OperationalError, ProgrammingError
 
 from config import onboarding
 from config.environment import count
-from config.management.interview import Interview, variable
+from config.management.prompts import Interview, variable
 from config.onboarding import Outcome, Plan
 from core.models import Mode, ProviderAccount
 from payments.accounts import webhook_url

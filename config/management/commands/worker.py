@@ -13,9 +13,9 @@ from config.broker import refuse_cluster
 from config.celery import app
 from config.pool import Pool
 from console.monitoring import database
-from core import logs, metrics
-from core.collector import settle_collector
+from core.gc_tuning import settle_collector
 from core.models import Lane
+from core.monitoring import logs, metrics
 from core.outbox.standby import Standby
 from core.tasks import StopDrains, stand_by
 

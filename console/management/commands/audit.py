@@ -2,8 +2,8 @@ from typing import Any
 
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 
-from console import audit
-from payments.recovery.state import why_held
+from console.maintenance import audit
+from payments.restore_guard.hold import why_held
 
 
 class Command(BaseCommand):

@@ -3,10 +3,10 @@ from typing import Any
 
 from django.core.management.base import BaseCommand, CommandError
 
-from core import replay
-from core.approvals import Preview
-from core.audit_log import shell_actor
-from core.operators import Refused
+from core.audit.audit_log import shell_actor
+from core.cases.approvals import Preview
+from core.cases.operators import Refused
+from core.outbox import replay
 from webhooks import refiling
 
 

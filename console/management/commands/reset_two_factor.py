@@ -4,7 +4,7 @@ from typing import Any
 from django.contrib.auth.models import User
 from django.core.management.base import BaseCommand, CommandError
 
-from console import two_factor
+from console.login import two_factor
 
 
 class Command(BaseCommand):

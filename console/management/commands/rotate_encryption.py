@@ -3,8 +3,8 @@ from typing import Any
 
 from django.core.management.base import BaseCommand, CommandError
 
-from console import rotation
-from core.audit_log import shell_actor
+from console.maintenance import rotation
+from core.audit.audit_log import shell_actor
 
 
 class Command(BaseCommand):

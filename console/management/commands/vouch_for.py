@@ -4,8 +4,8 @@ from typing import Any
 from django.contrib.auth.models import User
 from django.core.management.base import BaseCommand, CommandError
 
-from console import staff
-from core.operators import Refused
+from console.settings import staff
+from core.cases.operators import Refused
 
 
 class Command(BaseCommand):

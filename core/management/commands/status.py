@@ -5,7 +5,7 @@ import orjson
 from django.core.management.base import BaseCommand
 from django.utils import timezone
 
-from core import cases
+from core.cases import lifecycle
 from core.outbox import lanes
 
 
@@ -17,7 +17,7 @@ class Command(BaseCommand):
         parser.add_argument("--json", action="store_true")
 
     def handle(self, *args: Any, **options: Any) -> None:
-        statuses, open_cases = lanes.statuses(), cases.count_open()
+        statuses, open_cases = lanes.statuses(), lifecycle.count_open()
         if options["json"]:
             self.stdout.write(orjson.dumps({"lanes": statuses, "open_cases": open_cases}).decode())
             return

@@ -5,8 +5,8 @@ from typing import Any
 
 from django.core.management.base import BaseCommand, CommandError
 
-from core.audit_log import shell_actor
-from core.operators import Refused
+from core.audit.audit_log import shell_actor
+from core.cases.operators import Refused
 from payments.recovery.procedure import end_with_nothing_lost, recover
 from payments.recovery.record import read_record
 

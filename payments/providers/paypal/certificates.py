@@ -13,7 +13,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives.asymmetric.rsa import RSAPublicKey
 from cryptography.x509.verification import PolicyBuilder, Store, VerificationError
 
-from core import outbound
+from core.http import outbound
 from payments.providers.base import Account, BadSignature
 from payments.providers.paypal import fetch_limit
 from payments.providers.paypal.shared_fetch import is_under_way, shared_fetch

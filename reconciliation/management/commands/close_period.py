@@ -3,7 +3,7 @@ from typing import Any
 
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 
-from core.audit_log import shell_actor
+from core.audit.audit_log import shell_actor
 from ledger.periods import CannotClose
 from reconciliation.finance import closing, exports
 from reconciliation.management.arguments import add_merchant_argument, chosen_month

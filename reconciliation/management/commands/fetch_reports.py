@@ -4,7 +4,7 @@ from django.core.management.base import BaseCommand, CommandError, CommandParser
 
 from payments import accounts
 from payments.providers.transport import ProviderError
-from reconciliation import fetching
+from reconciliation.importing import fetching
 from reconciliation.management.arguments import account_named, add_account_argument
 from reconciliation.management.terminal import run_and_describe
 

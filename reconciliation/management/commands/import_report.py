@@ -3,10 +3,10 @@ from typing import Any
 
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 
-from core.audit_log import shell_actor
-from reconciliation import imports
+from core.audit.audit_log import shell_actor
 from reconciliation.formats import Unreadable
 from reconciliation.formats.arguments import add_reading_arguments, reading_options, with_flag
+from reconciliation.importing import imports
 from reconciliation.management.arguments import account_named, add_account_argument
 from reconciliation.management.terminal import run_and_describe
 from reconciliation.models import Import

@@ -3,10 +3,10 @@ from typing import Any
 
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 
-from core.audit_log import shell_actor
+from core.audit.audit_log import shell_actor
 from core.money import MoneyError, format_money, to_minor
+from reconciliation.finance.opening_balance import set_opening_balance
 from reconciliation.management.arguments import account_named, add_account_argument
-from reconciliation.opening import set_opening_balance
 
 
 class Command(BaseCommand):

@@ -2,7 +2,8 @@
 
 import pytest
 
-from reconciliation.formats import Mapping, Unreadable, pending
+from reconciliation.formats import Mapping, Unreadable
+from reconciliation.formats.banks import pending
 
 DATE_AND_AMOUNT = Mapping(date="Date", amount="Amount")
 

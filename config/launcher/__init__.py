@@ -1,0 +1,1 @@
+"""Runs Cuadre on one machine as real processes, for `cuadre up`. Start at service.py."""

@@ -1,0 +1,1 @@
+"""What every page builds on: permissions, routes, forms, paging and links."""

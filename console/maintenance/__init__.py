@@ -1,0 +1,1 @@
+"""Work across the whole database: the audit, erasure of personal data, and key rotation."""

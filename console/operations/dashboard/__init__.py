@@ -1,0 +1,1 @@
+"""The first page, and the figures that it shows."""

@@ -1,0 +1,1 @@
+"""Finding a payment, reading its history, and capturing, canceling or refunding it."""

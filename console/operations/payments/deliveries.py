@@ -1,0 +1,46 @@
+"""Sending a delivery or a skipped mail again, from its payment's page."""
+
+from typing import Any
+
+from django.contrib import messages
+from django.http import HttpResponse
+from django.shortcuts import redirect
+from django.urls import reverse
+
+from console.common.access import Can, find
+from console.common.forms import ReasonForm, carry_out, posted
+from console.common.pages import StaffRequest, action
+from console.operations.payments.resending import resend
+from console.templatetags.console import host, link
+from payments.models import Effect, Endpoint
+
+
+@action("deliveries/<effect_id>/resend/", needs=Can.REPAIR)
+def resend_delivery(request: StaffRequest, effect_id: str) -> HttpResponse:
+    effect = find(request.user, Effect.objects.select_related("event"), effect_id)
+    event, is_mail = effect.event, effect.target == Effect.MAIL
+    back = reverse("admin:payment", args=[event.payment_id])
+
+    def do(given: dict[str, Any]) -> HttpResponse:
+        if resend(effect, actor=request.user.username, reason=given["reason"]):
+            messages.success(request, "The delivery is queued again.")
+        else:
+            messages.info(request, "This delivery is already under way.")
+        return redirect(back)
+
+    return carry_out(
+        request,
+        ReasonForm(posted(request)),
+        do,
+        title="Resend a delivery",
+        lead="The customer may already have it. Look in the mail server's log first."
+        if is_mail
+        else "It goes out under the same event id, so a shop that already has it will know it for a repeat.",
+        facts=[
+            ("Event", event.type),
+            ("Payment", link(event.payment_id, request.user)),
+            ("To", "The customer" if is_mail else host(Endpoint.objects.get(id=effect.target).url)),
+        ],
+        button="Resend",
+        back=back,
+    )

@@ -1,0 +1,139 @@
+"""Capture, cancel and refund. Money moves in two steps: the form, then what it will do."""
+
+from typing import Any
+
+from django import forms
+from django.contrib import messages
+from django.http import HttpResponse, QueryDict
+from django.shortcuts import redirect
+from django.urls import reverse
+
+from console.common.access import Can, find
+from console.common.forms import AmountField, OnceField, ReasonField, carry_out, posted, review
+from console.common.pages import StaffRequest, action, show
+from console.operations.payments.payment_plans import AlreadySent, RepeatsRefund
+from console.operations.payments.payment_summary import standing
+from console.operations.payments.recent_refunds import recent_refunds
+from console.templatetags.console import money
+from payments import repository
+from payments.models import Payment
+from payments.rules.aggregate import Dossier
+from payments.rules.money import refundable
+from payments.rules.repayments import repayable
+
+PLAIN_FORM, REFUND_FORM = "console/form.html", "console/payments/refund.html"
+
+
+def _dossier(request: StaffRequest, payment_id: str) -> Dossier:
+    return repository.read([find(request.user, Payment, payment_id).id])[0]
+
+
+@action("payments/<payment_id>/capture/", needs=Can.CAPTURE_CANCEL)
+def capture(request: StaffRequest, payment_id: str) -> HttpResponse:
+    dossier = _dossier(request, payment_id)
+    return _ask(request, dossier, "capture", dossier.payment.authorized_amount)
+
+
+@action("payments/<payment_id>/cancel/", needs=Can.CAPTURE_CANCEL)
+def cancel(request: StaffRequest, payment_id: str) -> HttpResponse:
+    return _ask(request, _dossier(request, payment_id), "cancel", None)
+
+
+@action("payments/<payment_id>/refund/", needs=Can.REFUND)
+def refund(request: StaffRequest, payment_id: str) -> HttpResponse:
+    dossier = _dossier(request, payment_id)
+    payment, recent, owed = dossier.payment, recent_refunds(dossier), repayable(dossier)
+    available = refundable(dossier)
+    # After a recent refund, all that is left is seldom what is meant, so the operator types the amount.
+    suggested = owed or (None if recent else available)
+
+    def make_form(data: QueryDict | None) -> forms.Form:
+        form = _form(data, payment, available, suggested)
+        repeated = next((each for each in recent if data and each.id == data.get("repeats")), None)
+        if repeated:
+            label = f"Yes, refund another {money(repeated.amount, repeated.currency)}"
+            form.fields["again"] = forms.BooleanField(label=label, required=False)
+            form.fields["repeats"] = forms.CharField(widget=forms.HiddenInput)
+        return form
+
+    form = make_form(posted(request))
+    context = _context(dossier, "refund")
+    context.update(payment=payment, recent=recent, owed=owed)
+
+    def do(given: dict[str, Any]) -> HttpResponse:
+        agreed = any((each.id, each.amount) == (given.get("repeats"), given["amount"]) for each in recent)
+        extra = {"repeats": given["repeats"]} if agreed and given["again"] else {}
+        try:
+            return _review(request, form, payment, REFUND_FORM, context, extra)
+        except RepeatsRefund as refusal:
+            data = request.POST.copy()
+            data["repeats"], data["again"] = refusal.equal.id, ""
+            # It may have been made after this page was read.
+            recent[:] = recent_refunds(_dossier(request, payment_id))
+            asking = make_form(data)
+            changed = "The facts have changed since the preview. " if "seen" in data else ""
+            asking.add_error(None, f"{changed}{refusal}")
+            return show(request, REFUND_FORM, form=asking, **context)
+
+    return carry_out(request, form, do, REFUND_FORM, **context)
+
+
+def _ask(request: StaffRequest, dossier: Dossier, verb: str, available: int | None) -> HttpResponse:
+    form, context = _form(posted(request), dossier.payment, available, available), _context(dossier, verb)
+    return carry_out(
+        request, form, lambda _: _review(request, form, dossier.payment, PLAIN_FORM, context, {}), **context
+    )
+
+
+def _form(
+    data: QueryDict | None, payment: Payment, available: int | None, suggested: int | None
+) -> forms.Form:
+    form = forms.Form(data)
+    if available is not None:
+        most = f"At most {money(available, payment.currency)}."
+        form.fields["amount"] = AmountField(payment.currency, initial=suggested, help_text=most)
+    form.fields.update(reason=ReasonField(), once=OnceField())
+    return form
+
+
+def _context(dossier: Dossier, verb: str) -> dict[str, Any]:
+    payment = dossier.payment
+    back = reverse("admin:payment", args=[payment.id])
+    return {
+        "title": verb.capitalize(),
+        "verb": verb,
+        "button": "Review",
+        "crumbs": [("Payments", reverse("admin:payments")), (payment.order, back)],
+        "facts": [
+            ("Order", payment.order),
+            ("Merchant", payment.merchant),
+            ("Buyer", payment.customer_email or None),
+            ("Now", standing(dossier).headline),
+        ],
+        "back": back,
+    }
+
+
+def _review(
+    request: StaffRequest,
+    form: forms.Form,
+    payment: Payment,
+    form_template: str,
+    context: dict[str, Any],
+    extra_arguments: dict[str, str],
+) -> HttpResponse:
+    """Show what a valid form will do, do it once that is confirmed, or go back to the form."""
+    if "change" in request.POST:
+        return show(request, form_template, form=form, **context)
+    given, name = form.cleaned_data, f"payment.{context['verb']}"
+    arguments = {
+        "payment": payment.id,
+        "amount": given.get("amount"),
+        "once": given["once"],
+        **extra_arguments,
+    }
+    try:
+        return review(request, form, name, arguments, "console/payments/confirm.html", **context)
+    except AlreadySent as error:
+        messages.info(request, str(error))
+        return redirect(context["back"])

@@ -1,0 +1,169 @@
+"""An operator's capture, cancel and refund, as plans for core/cases/approvals.py.
+
+The arguments are `payment`, `amount` and `once`, the form's idempotency key. A refund may also have `repeats`:
+the id of the equal refund or request that the operator knowingly adds to.
+"""
+
+from collections.abc import Callable
+from copy import deepcopy
+from functools import partial
+
+from console.models import Can
+from console.operations.payments.recent_refunds import RecentRefund, newest_equal
+from core.cases import approvals, operators
+from core.cases.approvals import Arguments, Mandate, Plan, Preview
+from core.models import Approval
+from core.money import format_money
+from payments import accounts, repository
+from payments.models import Kind, Operation, Origin, Payment
+from payments.providers.base import Unsupported
+from payments.rules import requests
+from payments.rules.aggregate import Dossier
+from payments.services import commands
+
+
+class AlreadySent(operators.Stale):
+    pass
+
+
+class RepeatsRefund(operators.Refused):
+    def __init__(self, equal: RecentRefund) -> None:
+        super().__init__(
+            f"This payment already has a refund of {format_money(equal.amount, equal.currency)}, from "
+            f"{equal.asked_by} ({equal.state}). Tick the box only if the buyer should get that amount once more."
+        )
+        self.equal = equal
+
+
+def _key(arguments: Arguments) -> str:
+    return f"console:{arguments['once']}"
+
+
+def _try_out(arguments: Arguments, rule: Callable[[Dossier, Origin], Operation]) -> Dossier:
+    """Lock the payment, and put a copy through the rule that the command will use. Returns it as it stands."""
+    payment = Payment.objects.select_for_update(no_key=True).get(id=arguments["payment"])
+    [dossier] = repository.read([payment.id])
+    if any(each.idempotency_key == _key(arguments) for each in dossier.operations):
+        raise AlreadySent("This form was already sent, and nothing was done twice.")
+    try:
+        operation = rule(deepcopy(dossier), Origin.OPERATOR)
+        if operation.kind != Kind.CANCEL:
+            accounts.get_gateway(operation.account_id).adapter.check_amount(
+                operation.amount, operation.currency
+            )
+    except (requests.Refused, Unsupported) as error:
+        raise operators.Refused(str(error)) from None
+    return dossier
+
+
+def _plan(
+    payment: Payment,
+    arguments: Arguments,
+    *,
+    kind: Kind,
+    title: str,
+    permission: Can,
+    preview: Preview,
+    command: Callable[[commands.Ask, str], commands.Accepted],
+) -> Plan:
+    def run(mandate: Mandate) -> str:
+        # The operator's reason stays in the audit log. A provider could show it to the buyer.
+        command(
+            commands.Ask(payment.merchant_id, _key(arguments), mandate.actor, Origin.OPERATOR), payment.id
+        )
+        return f"The {kind} is on its way to the provider."
+
+    return Plan(
+        action=f"payment.{kind}",
+        title=f"{title} of order {payment.order}",
+        permission=permission.value,
+        subject=payment.id,
+        merchant_id=payment.merchant_id,
+        preview=preview,
+        run=run,
+    )
+
+
+@approvals.action("payment.capture")
+def plan_capture(arguments: Arguments) -> Plan:
+    amount = arguments["amount"]
+    payment = _try_out(arguments, partial(requests.capture, amount=amount)).payment
+    shown, rest = format_money(amount, payment.currency), payment.authorized_amount - amount
+    preview = Preview(
+        will=[f"Charge the buyer {shown}.", "Tell the shop to ship, once the provider confirms it."],
+        warnings=[
+            f"The other {format_money(rest, payment.currency)} is released, and cannot be captured later."
+        ]
+        if rest
+        else [],
+        facts=_key(arguments),
+    )
+    return _plan(
+        payment,
+        arguments,
+        kind=Kind.CAPTURE,
+        title=f"Capture {shown}",
+        permission=Can.CAPTURE_CANCEL,
+        preview=preview,
+        command=partial(commands.capture, amount=amount),
+    )
+
+
+@approvals.action("payment.cancel")
+def plan_cancel(arguments: Arguments) -> Plan:
+    payment = _try_out(arguments, requests.cancel).payment
+    preview = Preview(
+        will=[f"Release any hold of {format_money(payment.amount, payment.currency)}.", "Tell the shop."],
+        will_not=["Charge the buyer or ship the order."],
+        warnings=["This cannot be undone. The buyer would have to pay again."],
+        facts=_key(arguments),
+    )
+    return _plan(
+        payment,
+        arguments,
+        kind=Kind.CANCEL,
+        title="Cancel the payment",
+        permission=Can.CAPTURE_CANCEL,
+        preview=preview,
+        command=commands.cancel,
+    )
+
+
+def _refuse_repeat(dossier: Dossier, arguments: Arguments) -> None:
+    # A request was checked when it was made, and any refund since then makes it stale.
+    asked = Approval.objects.filter(
+        subject=dossier.payment.id, status=Approval.Status.PENDING, arguments=arguments
+    )
+    equal = newest_equal(dossier, arguments["amount"])
+    if equal and equal.id != arguments.get("repeats") and not asked.exists():
+        raise RepeatsRefund(equal)
+
+
+@approvals.action("payment.refund")
+def plan_refund(arguments: Arguments) -> Plan:
+    amount = arguments["amount"]
+    dossier = _try_out(arguments, partial(requests.refund, amount=amount, reason=""))
+    _refuse_repeat(dossier, arguments)
+    payment = dossier.payment
+    repeating = ["This refund is in addition to an equal one."] if "repeats" in arguments else []
+    show = partial(format_money, currency=payment.currency)
+    # Read under the payment's lock, so refunds in parts add up even when they race.
+    in_all = payment.refunded_amount + payment.pending_refund_amount + amount
+    preview = Preview(
+        will=[
+            f"Return {show(amount)} to the buyer.",
+            f"Bring this payment's refunds to {show(in_all)} of the {show(payment.captured_amount)} charged.",
+        ],
+        warnings=[*repeating, "A refund cannot be taken back."],
+        needs_approval=approvals.above_refund_limit(payment.merchant_id, in_all, payment.currency),
+        facts=_key(arguments),
+    )
+    return _plan(
+        payment,
+        arguments,
+        kind=Kind.REFUND,
+        title=f"Refund {show(amount)}",
+        permission=Can.REFUND,
+        preview=preview,
+        command=partial(commands.refund, amount=amount),
+    )

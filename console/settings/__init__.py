@@ -1,0 +1,1 @@
+"""The Settings menu: merchants, keys, provider accounts, endpoints, staff and the audit log."""

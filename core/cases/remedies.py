@@ -1,0 +1,179 @@
+"""The ways out of a case. Apps register theirs when they start, and `run` is the one way to use any of them.
+
+    remedies.register(ImportRow(), ...)           # subclasses of Remedy
+    cases.REASONS["external_only"] = ReasonText("mismatch", "External only", "What it means.")
+    steps.SOURCES.append(steps_of_mismatch)       # core/cases/steps.py
+
+The console then lists, previews, approves and audits them, in any queue.
+"""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
+from functools import partial, wraps
+from typing import Any, ClassVar, TypeVar
+
+from django import forms
+from django.contrib.auth.models import User
+from django.db.models import F
+
+from core.cases import approvals
+from core.cases.approvals import Arguments, Mandate, Outcome, Plan, Preview
+from core.cases.lifecycle import close_cases
+from core.cases.operators import Refused, Stale
+from core.models import Case
+
+T = TypeVar("T")
+Inputs = Mapping[str, Any]
+
+REPAIR = "console.repair"
+_ACTION = "remedy"
+
+
+class Remedy:
+    name: ClassVar[str]
+    # The button's text, and a line under it that says when to choose this one.
+    label: ClassVar[str]
+    hint: ClassVar[str] = ""
+    reasons: ClassVar[Collection[str]]
+    permission: ClassVar[str] = REPAIR
+    # Otherwise the case stays open until the work that the remedy starts has closed it.
+    closes: ClassVar[bool] = True
+    # It gives up rather than repairs, so it is offered last and quietly.
+    last_resort: ClassVar[bool] = False
+
+    def lock(self, case: Case) -> None:
+        """Lock whatever live traffic locks before it touches this case: a receipt, a payment, an effect."""
+
+    def applies(self, case: Case) -> bool:
+        """Whether it can be used now. It is asked only about open cases that have one of its reasons."""
+        return True
+
+    def fields(self, case: Case) -> dict[str, forms.Field]:
+        """What the operator must fill in, besides a reason. `preview` and `run` get the cleaned values."""
+        return {}
+
+    def preview(self, case: Case, inputs: Inputs) -> Preview:
+        """Change nothing. Raise Refused if these inputs will not do."""
+        raise NotImplementedError
+
+    def run(self, case: Case, inputs: Inputs, mandate: Mandate) -> str:
+        """Do what the preview said, through the functions of live traffic, and say what was done."""
+        raise NotImplementedError
+
+
+class Dismiss(Remedy):
+    """Closes a case and repairs nothing. A subclass says when that is safe, and warns of what is left."""
+
+    label = "Dismiss"
+    hint = "Close the case, and leave things as they are."
+    last_resort = True
+
+    def warnings(self, case: Case) -> list[str]:
+        raise NotImplementedError
+
+    def preview(self, case: Case, inputs: Inputs) -> Preview:
+        return Preview(will=[], will_not=["Book, send or ship anything."], warnings=self.warnings(case))
+
+    def run(self, case: Case, inputs: Inputs, mandate: Mandate) -> str:
+        return "Dismissed."
+
+
+REMEDIES: dict[str, Remedy] = {}
+
+
+def register(*remedies: Remedy) -> None:
+    """The console offers them in this order."""
+    REMEDIES.update({remedy.name: remedy for remedy in remedies})
+
+
+def per_case(load: Callable[[Case], T]) -> Callable[[Case], T]:
+    """Let remedies and steps share one read. It lasts as long as the instance, and `run` loads its own."""
+
+    @wraps(load)
+    def loaded(case: Case) -> T:
+        kept = vars(case).setdefault("_loaded", {})
+        if load not in kept:
+            kept[load] = load(case)
+        return kept[load]
+
+    return loaded
+
+
+def _applies(remedy: Remedy, case: Case) -> bool:
+    return case.resolved_at is None and case.reason in remedy.reasons and remedy.applies(case)
+
+
+def require_applies(remedy: Remedy, case: Case) -> None:
+    if case.resolved_at:
+        raise Stale(f"This case was already closed by {case.resolved_by}.")
+    if not _applies(remedy, case):
+        raise Stale(f"“{remedy.label}” does not apply to this case as it now stands.")
+
+
+def offered(case: Case) -> list[Remedy]:
+    found = [remedy for remedy in REMEDIES.values() if _applies(remedy, case)]
+    return sorted(found, key=lambda remedy: remedy.last_resort)
+
+
+def form_for(remedy: Remedy, case: Case, given: Mapping[str, str] | None = None) -> forms.Form:
+    form = forms.Form(given)
+    form.fields.update(remedy.fields(case))
+    return form
+
+
+def plan(case_id: str, name: str, given: Mapping[str, str]) -> Plan:
+    """The preview, and the digest to hand to `run`. `given` is what was typed into the remedy's fields."""
+    return approvals.plan(_ACTION, {"case": case_id, "remedy": name, "given": dict(given)})
+
+
+def run(
+    case_id: str, name: str, given: Mapping[str, str], *, operator: User, reason: str, seen: str
+) -> Outcome:
+    """Carry out a remedy as it was previewed, or ask for its approval. Raises Refused."""
+    arguments = {"case": case_id, "remedy": name, "given": dict(given)}
+    return approvals.submit(_ACTION, arguments, operator=operator, reason=reason, seen=seen)
+
+
+@approvals.action(_ACTION)
+def _plan(arguments: Arguments) -> Plan:
+    remedy, case = REMEDIES[arguments["remedy"]], Case.objects.get(id=arguments["case"])
+    if case.reason in remedy.reasons:
+        remedy.lock(case)
+    case = Case.objects.select_for_update(no_key=True).get(id=case.id)
+    require_applies(remedy, case)
+    form = form_for(remedy, case, arguments["given"])
+    if not form.is_valid():
+        raise Refused(" ".join(f"{form[name].label}: {errors[0]}" for name, errors in form.errors.items()))
+    preview = remedy.preview(case, form.cleaned_data)
+    return Plan(
+        action=f"remedy.{remedy.name}",
+        title=remedy.label,
+        permission=remedy.permission,
+        subject=case.id,
+        merchant_id=case.merchant_id,
+        case=case,
+        preview=replace(
+            preview,
+            will=[*preview.will, *(["Close this case."] if remedy.closes else [])],
+            warnings=[*preview.warnings, *_cancellations(case, preview)],
+            facts=[preview.facts, arguments["given"]],
+        ),
+        run=partial(_carry_out, remedy, case, form.cleaned_data),
+    )
+
+
+def _cancellations(case: Case, preview: Preview) -> list[str]:
+    """Asking for approval cancels nothing, so rival requests can wait side by side until one of them runs."""
+    return [
+        f"This cancels {approvals.describe(each)}, which rests on the case as it stands now."
+        for each in ([] if preview.needs_approval else approvals.waiting_on(case))
+    ]
+
+
+def _carry_out(remedy: Remedy, case: Case, inputs: Inputs, mandate: Mandate) -> str:
+    done = remedy.run(case, inputs, mandate)
+    # By its id, since the rules may have closed it already and opened another under its key.
+    if remedy.closes and Case.objects.filter(id=case.id, resolved_at=None).exists():
+        close_cases([case.key], done, actor=mandate.actor)
+    Case.objects.filter(id=case.id).update(version=F("version") + 1)
+    return done

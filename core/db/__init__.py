@@ -1,0 +1,173 @@
+"""Prepared statements and batch writes for the paths that every payment takes. Elsewhere, use the ORM."""
+
+import select
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import orjson
+import psycopg
+from django.conf import settings
+from django.db import DatabaseError, IntegrityError, InterfaceError, connections, models, transaction
+from django.db.models.base import ModelState
+from psycopg.types.json import set_json_loads
+
+from core.db import timeouts
+
+M = TypeVar("M", bound=models.Model)
+
+_PING_SECONDS = 1
+_PROBE = timeouts.Timeouts(lock_seconds=3, idle_seconds=20, answer_seconds=5)
+
+
+def prepare_connection(connection: Any, **_: Any) -> None:
+    # A plan that is cached while a table is tiny would stay a sequential scan as the table grows,
+    # in triggers too. The penalty that this puts on unavoidable scans would set off the JIT.
+    # Behind a transaction pool nothing is prepared, and the setting would stay with some other client.
+    if not settings.TRANSACTION_POOLING:
+        connection.connection.execute("SET enable_seqscan = off; SET jit = off", prepare=False)
+    # The cursor takes psycopg's own loaders, which are in C. Django's wrap them in Python.
+    cursor = psycopg.RawCursor(connection.connection)
+    for name in ("timestamptz", "jsonb"):
+        loader = psycopg.adapters.get_loader(psycopg.adapters.types[name].oid, psycopg.pq.Format.TEXT)
+        assert loader
+        cursor.adapters.register_loader(name, loader)
+    set_json_loads(orjson.loads, cursor)
+    connection.prepared_cursor = cursor
+    connection.guard = timeouts.Guard(connection.connection)
+    if _guarded not in connection.execute_wrappers:
+        # First, since Django takes a temporary wrapper off the end.
+        connection.execute_wrappers.insert(0, _guarded)
+
+
+def _guarded(execute: Callable[..., Any], sql: str, params: Any, many: bool, context: dict[str, Any]) -> Any:
+    with context["connection"].wrap_database_errors:
+        return context["connection"].guard.execute(execute, sql, params, many, context)
+
+
+def drop_closed_connection() -> None:
+    """Let go of a connection that the other side closed while it was idle. It costs no round trip."""
+    connection = connections["default"]
+    if (link := connection.connection) is None:
+        return
+    if not link.closed:
+        # An idle connection is sent nothing but its farewell.
+        socket = select.poll()
+        socket.register(link.fileno(), select.POLLIN)
+        if not socket.poll(0):
+            return
+    connection.close()
+
+
+def drop_unresponsive_connection(usual: timeouts.Timeouts) -> None:
+    """Let go of a connection that does not answer at once, as after a failover.
+
+    It asks under the caller's `usual` limits, so that the session's settings need not change.
+    """
+    if connections["default"].connection is not None:
+        try:
+            with timeouts.limited(usual._replace(answer_seconds=_PING_SECONDS)):
+                run("SELECT 1")
+        except (DatabaseError, InterfaceError):
+            connections["default"].close()
+
+
+def is_writable() -> bool:
+    """Whether a migrated primary answers."""
+    try:
+        with timeouts.limited(_PROBE):
+            [(read_only,)] = run(
+                "SELECT pg_is_in_recovery() FROM (SELECT count(*) FROM core_installation) migrated"
+            )
+    except (DatabaseError, InterfaceError):
+        return False
+    return not read_only
+
+
+@contextmanager
+def scanning() -> Iterator[None]:
+    """A transaction for set-based work, in which the planner may read whole tables."""
+    with transaction.atomic(), connections["default"].cursor() as cursor:
+        cursor.execute("SET LOCAL enable_seqscan = on")
+        yield
+
+
+def run(sql: str, *params: Any) -> list[Any]:
+    """Run one prepared statement, with $1-style parameters, and return its rows."""
+    connection: Any = connections["default"]
+    if connection.connection is None:
+        connection.ensure_connection()
+    with connection.wrap_database_errors:
+        cursor = connection.prepared_cursor
+        connection.guard.execute(cursor.execute, sql, params)
+        return cursor.fetchall() if cursor.pgresult.nfields else []
+
+
+def violated_constraint(error: IntegrityError) -> str:
+    cause = error.__cause__
+    return (cause.diag.constraint_name or "") if isinstance(cause, psycopg.Error) else ""
+
+
+class Write(NamedTuple):
+    """A statement that reads its rows from the JSON array `{rows}`."""
+
+    sql: str
+    rows: Sequence[Any]
+
+
+def write(*writes: Write) -> None:
+    """Make several writes as one statement, which is atomic. They must not depend on their order."""
+    wanted = [each for each in writes if each.rows]
+    if wanted:
+        sql = _joined(*[each.sql for each in wanted])
+        run(sql, *[orjson.dumps(each.rows).decode() for each in wanted])
+
+
+@cache
+def _joined(*statements: str) -> str:
+    *first, last = (sql.replace("{rows}", f"${n}::json") for n, sql in enumerate(statements, 1))
+    parts = ", ".join(f"w{n} AS ({sql})" for n, sql in enumerate(first))
+    return f"WITH {parts} {last}" if first else last
+
+
+class Table(Generic[M]):
+    """Moves model instances to and from their table in batches, without the ORM's query compiler."""
+
+    def __init__(self, model: type[M], *, fixed: Iterable[str] = ()) -> None:
+        """`fixed` names the columns that an update leaves alone."""
+        self.model = model
+        self.name = model._meta.db_table
+        self._names = [field.attname for field in model._meta.concrete_fields]
+        self._changing = [name for name in self._names if name not in fixed]
+        self.columns = ", ".join(f'{self.name}."{name}"' for name in self._names)
+        listed = ", ".join(f'"{name}"' for name in self._names)
+        given = f"json_populate_recordset(NULL::{self.name}, {{rows}})"
+        self._insert = f"INSERT INTO {self.name} ({listed}) SELECT {listed} FROM {given}"
+        changes = ", ".join(f'"{name}" = given."{name}"' for name in self._changing if name != "id")
+        # The second condition bounds the scan by the index, whichever join the planner picks.
+        self._update = (
+            f"UPDATE {self.name} t SET {changes} FROM {given.format(rows='$1::json')} given"
+            " WHERE t.id = given.id AND t.id = ANY($2)"
+        )
+
+    def select(self, condition: str, *params: Any) -> list[M]:
+        return [self.load(row) for row in run(f"SELECT {self.columns} FROM {self.name} {condition}", *params)]
+
+    def load(self, row: Sequence[Any]) -> M:
+        instance = object.__new__(self.model)
+        state = ModelState()
+        state.adding, state.db = False, "default"
+        instance.__dict__.update(zip(self._names, row, strict=False), _state=state)
+        return instance
+
+    def inserting(self, instances: Iterable[M]) -> Write:
+        return Write(self._insert, _values(instances, self._names))
+
+    def update(self, instances: Iterable[M]) -> None:
+        if rows := _values(instances, self._changing):
+            run(self._update, orjson.dumps(rows).decode(), [row["id"] for row in rows])
+
+
+def _values(instances: Iterable[models.Model], names: list[str]) -> list[dict[str, Any]]:
+    return [{name: values[name] for name in names} for values in map(vars, instances)]

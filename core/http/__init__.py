@@ -1,0 +1,1 @@
+"""HTTP plumbing: outgoing calls, problem documents and rate limits."""

@@ -1,0 +1,269 @@
+"""Loads dossiers, and commits what the rules decided: state, journals, events, cases and work, together.
+
+Locks are always taken in this order: payments by id, then whatever hangs from them. Operations, events
+and a payment's jobs are written only under their payment's lock. Passing an order from one payment to
+another is the one exception to the order. It is rare, and whichever side loses a deadlock is run again.
+"""
+
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import timedelta
+
+from django.conf import settings
+from django.db import transaction
+from django.utils import timezone
+
+from core import db
+from core.cases import lifecycle
+from core.db import batching
+from core.models import Lane
+from core.outbox import queue
+from core.outbox.queue import NewJob
+from core.ttl_cache import recent
+from ledger.holds import set_holds
+from ledger.posting import post
+from payments import accounts, metrics, outages
+from payments.events.publish import publish
+from payments.models import Kind, Operation, Payment
+from payments.orders import closed_beside, has_order, holder_of, lock_holder, rivals_of
+from payments.rules import money, schedule
+from payments.rules.aggregate import Dossier, Provider
+from payments.rules.recompute import settling
+
+PAYMENTS = db.Table(
+    Payment,
+    fixed=(
+        "merchant_id",
+        "order",
+        "amount",
+        "currency",
+        "automatic_capture",
+        "customer_email",
+        "metadata",
+        "created_at",
+    ),
+)
+OPERATIONS = db.Table(
+    Operation,
+    fixed=(
+        "payment_id",
+        "merchant_id",
+        "account_id",
+        "attempt_id",
+        "parent_id",
+        "kind",
+        "amount",
+        "currency",
+        "given",
+        "revision",
+        "created_at",
+    ),
+)
+
+# The kinds of job that payments/services/calls.py handles.
+SEND, LOOK_UP, WATCH = "send", "look_up", "watch"
+# Where a refund or a cancel stands among captures, which go by their hold's end.
+UNHURRIED = timedelta(hours=6)
+
+
+@recent
+def provider_of(account_id: str) -> Provider:
+    gateway = accounts.get_gateway(account_id)
+    return Provider(gateway.adapter.name, gateway.capabilities, account_id in outages.failing_accounts())
+
+
+def read(payment_ids: Collection[str]) -> list[Dossier]:
+    """For showing, in the order given. One statement, so that totals and operations agree without a lock."""
+    rows = db.run(
+        f"SELECT {PAYMENTS.columns}, {OPERATIONS.columns} FROM payments_payment"
+        " JOIN payments_operation ON payment_id = payments_payment.id AND payment_id = ANY($1)"
+        " WHERE payments_payment.id = ANY($1) ORDER BY payments_operation.id",
+        list(payment_ids),
+    )
+    now, width = timezone.now(), len(Payment._meta.concrete_fields)
+    found: dict[str, Dossier] = {}
+    for row in rows:
+        if row[0] not in found:
+            found[row[0]] = Dossier(PAYMENTS.load(row), [], now, provider_of)
+        found[row[0]].operations.append(OPERATIONS.load(row[width:]))
+    # Only a failed payment shows differently once another has its order: it can no longer be tried again.
+    _note_taken_orders(
+        {key: each for key, each in found.items() if each.payment.status == Payment.Status.FAILED}
+    )
+    return [found[payment_id] for payment_id in payment_ids if payment_id in found]
+
+
+def read_for_rehearsal(payment_id: str) -> Dossier:
+    """All that the rules would see, without a lock. What they make of it is never saved."""
+    [dossier] = read([payment_id])
+    _note_taken_orders({payment_id: dossier})
+    return dossier
+
+
+@batching.shared
+def insert(dossiers: Sequence[Dossier]) -> list[None]:
+    """A new payment, with its first attempt and the job that sends it."""
+    # In one order, so that two processes that were sent the same requests do not deadlock.
+    ordered = sorted(dossiers, key=lambda dossier: (dossier.payment.order, dossier.payment.merchant_id))
+    queue.enqueue(
+        [send_job(dossier, dossier.attempt) for dossier in ordered],
+        PAYMENTS.inserting(dossier.payment for dossier in ordered),
+        OPERATIONS.inserting(dossier.attempt for dossier in ordered),
+    )
+    return [None] * len(dossiers)
+
+
+@contextmanager
+def changing(
+    payment_ids: Collection[str],
+    *,
+    actor: str = "system",
+    jobs_in_hand: Collection[str] = (),
+) -> Iterator[dict[str, Dossier]]:
+    """Lock payments, let the rules change their dossiers, and write the difference."""
+    with transaction.atomic(savepoint=False):
+        dossiers = _lock(sorted(set(payment_ids)), actor)
+        loaded = [_Loaded(dossier) for dossier in dossiers.values()]
+        yield dossiers
+        _save(loaded, jobs_in_hand)
+        _pass_orders_on(loaded)
+
+
+def _pass_orders_on(loaded: Sequence["_Loaded"]) -> None:
+    """A payment that may hold the buyer's money cannot keep its order while another has it. Afterwards it does."""
+    for each in loaded:
+        if _waits_for_order(each.dossier) and not each.waited_for_order:
+            # The holder may be closing now, blind to this money. With its lock, one of the two sees the other.
+            lock_holder(each.dossier.payment)
+            offer_order(each.dossier.payment.id)
+        if _waits_for_order(each.dossier) != each.waited_for_order:
+            _warn_holder(each.dossier.payment)
+    freed = [
+        each.dossier.payment for each in loaded if each.had_order and not has_order(each.dossier.payment)
+    ]
+    if freed and (others := closed_beside(freed)):
+        for other in read(others):
+            if money.may_owe_buyer(other):
+                # One at a time, so that each sees whether the last has taken the order.
+                offer_order(other.payment.id)
+
+
+def _warn_holder(payment: Payment) -> None:
+    """The payment that has the order takes no money while a closed one may hold the buyer's."""
+    holders = list(holder_of(payment.merchant_id, payment.order).values_list("id", flat=True))
+    with changing(holders) as dossiers:
+        for holder in dossiers.values():
+            with settling(holder):
+                others = read(closed_beside([holder.payment]))
+                holder.payment.order_in_doubt = any(map(money.may_owe_buyer, others))
+
+
+def _waits_for_order(dossier: Dossier) -> bool:
+    return dossier.order_held and money.may_owe_buyer(dossier)
+
+
+def offer_order(payment_id: str) -> None:
+    """Settle it afresh, so that it keeps its order if it may hold the buyer's money and no other has it."""
+    with changing([payment_id]) as dossiers, settling(dossiers[payment_id]):
+        pass
+
+
+def _lock(payment_ids: list[str], actor: str) -> dict[str, Dossier]:
+    if not payment_ids:
+        return {}
+    payments = PAYMENTS.select("WHERE id = ANY($1) ORDER BY id FOR NO KEY UPDATE", payment_ids)
+    now = timezone.now()
+    dossiers = {payment.id: Dossier(payment, [], now, provider_of, actor=actor) for payment in payments}
+    # A statement of its own, so that it sees whatever the lock's last holder committed.
+    for operation in OPERATIONS.select("WHERE payment_id = ANY($1) ORDER BY payment_id, id", payment_ids):
+        dossiers[operation.payment_id].operations.append(operation)
+    _note_taken_orders(dossiers)
+    return dossiers
+
+
+def _note_taken_orders(dossiers: dict[str, Dossier]) -> None:
+    # If an order is taken after this read, its unique index fails the commit, and the retry sees it.
+    if closed := [dossier.payment for dossier in dossiers.values() if dossier.payment.is_closed]:
+        rivals = rivals_of(closed)
+        for payment in closed:
+            dossiers[payment.id].order_taken = bool(rivals[payment.id])
+            dossiers[payment.id].order_held = any(map(has_order, rivals[payment.id]))
+
+
+def send_job(dossier: Dossier, operation: Operation) -> NewJob:
+    buyer_waits = operation.kind == Kind.CAPTURE and dossier.payment.automatic_capture
+    if buyer_waits or operation.kind in (Kind.AUTHORIZE, Kind.AUTHENTICATE):
+        rank = queue.ahead_of_backlog(dossier.now)
+    else:
+        hold_ends = dossier.payment.capture_before if operation.kind == Kind.CAPTURE else None
+        rank = queue.by_deadline(hold_ends or dossier.now + UNHURRIED)
+    at_once = operation.unsent and not schedule.is_blocked(dossier, operation)
+    later = None if at_once else schedule.next_check(dossier, operation, settings.CHALLENGE_LIMIT)
+    return NewJob(Lane.CALLS, SEND, operation.id, operation.account_id, rank, later)
+
+
+def look_up_job(operation: Operation) -> NewJob:
+    return NewJob(Lane.CALLS, LOOK_UP, operation.id, operation.account_id)
+
+
+class _Loaded:
+    """A dossier as it was loaded, to find what has changed."""
+
+    def __init__(self, dossier: Dossier) -> None:
+        self.dossier = dossier
+        self.payment = dict(vars(dossier.payment))
+        self.had_order = has_order(dossier.payment)
+        self.waited_for_order = _waits_for_order(dossier)
+        self.operations = {each.id: dict(vars(each)) for each in dossier.operations}
+        self.blocked = {
+            each.id for each in dossier.operations if each.unsent and schedule.is_blocked(dossier, each)
+        }
+        self.next_watch = schedule.next_watch(dossier)
+
+
+def _save(loaded: Sequence[_Loaded], jobs_in_hand: Collection[str]) -> None:
+    payments, added, changed, jobs, settled = [], [], [], [], []
+    for before in loaded:
+        dossier = before.dossier
+        if vars(dossier.payment) != before.payment:
+            payments.append(dossier.payment)
+        for operation in dossier.operations:
+            was = before.operations.get(operation.id)
+            if was is None:
+                added.append(operation)
+            elif vars(operation) != was:
+                changed.append(operation)
+                if operation.long_unknown != was["long_unknown"]:
+                    jobs.append(outages.list_unanswered_job(operation.account_id))
+            if not operation.is_open:
+                if was and was["resolved_at"] is None:
+                    settled.append(queue.job_id(SEND, operation.id))
+            elif was is None or (
+                operation.id in before.blocked and not schedule.is_blocked(dossier, operation)
+            ):
+                jobs.append(send_job(dossier, operation))
+        jobs += [look_up_job(operation) for operation in dossier.look_ups]
+        if (watch_at := schedule.next_watch(dossier)) != before.next_watch:
+            if watch_at:
+                jobs.append(NewJob(Lane.CALLS, WATCH, dossier.payment.id, not_before=watch_at))
+            else:
+                settled.append(queue.job_id(WATCH, dossier.payment.id))
+
+    dossiers = [before.dossier for before in loaded]
+    PAYMENTS.update(payments)
+    # Unique indexes are checked row by row, so what closes is written before what opens in its place.
+    OPERATIONS.update(each for each in changed if not each.is_open)
+    OPERATIONS.update(each for each in changed if each.is_open)
+    metrics.saved(dossiers)
+    writes, effect_jobs = publish(dossiers)
+    queue.enqueue(jobs + effect_jobs, OPERATIONS.inserting(added), *writes)
+    queue.withdraw([job_id for job_id in settled if job_id not in jobs_in_hand])
+    if journals := [journal for dossier in dossiers for journal in dossier.journals]:
+        post(journals)
+    if holds := [hold for dossier in dossiers for hold in dossier.holds.values()]:
+        set_holds(holds)
+    for dossier in dossiers:
+        lifecycle.open_cases(dossier.past_cases)
+        for key, resolution in dossier.closed_cases.items():
+            lifecycle.close_cases([key], resolution, actor=dossier.actor)
+    lifecycle.open_cases([case for dossier in dossiers for case in dossier.cases.values()])

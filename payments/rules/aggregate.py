@@ -1,0 +1,210 @@
+"""A payment with all its operations, and what the rules have decided about it so far."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from datetime import datetime
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+from core.cases.lifecycle import CaseDraft
+from core.ids import new_id
+from ledger.drafts import HoldDraft, JournalDraft
+from payments.models import EventType, Kind, Operation, Origin, Payment
+from payments.providers.base import Capabilities
+
+
+class Source(StrEnum):
+    RESPONSE = "response"
+    WEBHOOK = "webhook"
+    LOOK_UP = "look_up"
+    REPORT = "report"
+    OPERATOR = "operator"
+
+    @property
+    def confirms(self) -> bool:
+        """Whether it settles a conflict: it is the provider's present word, or a person's."""
+        return self in (Source.LOOK_UP, Source.OPERATOR)
+
+
+class Verdict(StrEnum):
+    """What became of a fact. There is no way for one to be dropped."""
+
+    APPLIED = "applied"
+    OLD_NEWS = "old_news"
+    WAITING = "waiting"
+    PARKED = "parked"
+    FILED = "filed"
+    UNMATCHED = "unmatched"
+
+
+class Provider(NamedTuple):
+    """What the rules know about a provider account."""
+
+    name: str
+    capabilities: Capabilities
+    failing: bool = False
+
+
+class News(NamedTuple):
+    type: EventType
+    operation: Operation | None
+
+
+class EventDraft(NamedTuple):
+    type: EventType
+    operation_id: str
+    version: int
+    body: dict[str, Any]
+
+
+class Rounds(NamedTuple):
+    """A movement's reversals and recoveries, without the corrections of its figure. A pair shares a rank."""
+
+    reversals: list[Operation]
+    recoveries: list[Operation]
+
+    @property
+    def standing(self) -> list[Operation]:
+        """The reversals that have not been made good."""
+        recovered = {each.notes["rank"] for each in self.recoveries}
+        return [each for each in self.reversals if each.notes["rank"] not in recovered]
+
+
+REVERSAL_OF: dict[str, Kind] = {Kind.CAPTURE: Kind.CAPTURE_REVERSAL, Kind.REFUND: Kind.REFUND_REVERSAL}
+RECOVERY_OF: dict[str, Kind] = {Kind.CAPTURE: Kind.CAPTURE_RECOVERY, Kind.REFUND: Kind.REFUND_RECOVERY}
+
+
+@dataclass(eq=False)
+class Dossier:
+    payment: Payment
+    operations: list[Operation]
+    now: datetime
+    provider_of: Callable[[str], Provider]
+    # Of a closed payment: another has its order, or has paid it since. So this one cannot reopen.
+    order_taken: bool = False
+    # Another has it now, so this one cannot keep it either.
+    order_held: bool = False
+    actor: str = "system"
+
+    # What the decisions add. The store commits it all with the payment.
+    journals: list[JournalDraft] = field(default_factory=list)
+    holds: dict[str, HoldDraft] = field(default_factory=dict)
+    cases: dict[str, CaseDraft] = field(default_factory=dict)
+    closed_cases: dict[str, str] = field(default_factory=dict)
+    # Over before they could be stored. Each is opened and closed at once, for the record.
+    past_cases: list[CaseDraft] = field(default_factory=list)
+    events: list[EventDraft] = field(default_factory=list)
+    look_ups: list[Operation] = field(default_factory=list)
+    # Events that wait for the payment to be settled, since they show it as it then stands.
+    news: list[News] = field(default_factory=list)
+
+    def get(self, operation_id: str) -> Operation:
+        return next(operation for operation in self.operations if operation.id == operation_id)
+
+    def on(self, attempt: Operation, *kinds: str) -> list[Operation]:
+        return [each for each in self.operations if each.attempt_id == attempt.id and each.kind in kinds]
+
+    def open_on(self, attempt: Operation, *kinds: str) -> Operation | None:
+        return next((each for each in self.on(attempt, *kinds) if each.is_open), None)
+
+    @property
+    def attempt(self) -> Operation:
+        return self.get(self.payment.attempt_id)
+
+    @property
+    def queued_attempt(self) -> Operation | None:
+        return next((each for each in self.operations if each.queued and each.is_open), None)
+
+    @property
+    def capture(self) -> Operation | None:
+        """The one capture that pays the order."""
+        return next(
+            (each for each in self.operations if each.kind == Kind.CAPTURE and each.booked_amount), None
+        )
+
+    def captures_on(self, attempt: Operation) -> list[Operation]:
+        return [each for each in self.on(attempt, Kind.CAPTURE) if each.succeeded]
+
+    def cancel_wanted(self, attempt: Operation) -> bool:
+        """The merchant asked to cancel. Whatever the provider then says, this attempt pays for nothing."""
+        return any(each.origin in (Origin.API, Origin.OPERATOR) for each in self.on(attempt, Kind.CANCEL))
+
+    def is_given_up(self, attempt: Operation) -> bool:
+        """Nothing more is sent to make it pay. Our own cancel, once refused, leaves its challenge open."""
+        return self.cancel_wanted(attempt) or any(not each.failed for each in self.on(attempt, Kind.CANCEL))
+
+    def is_canceled(self, attempt: Operation) -> bool:
+        return any(each.succeeded for each in self.on(attempt, Kind.CANCEL))
+
+    def children(self, parent: Operation, kind: str) -> Iterator[Operation]:
+        return (each for each in self.operations if each.parent_id == parent.id and each.kind == kind)
+
+    def rounds(self, movement: Operation) -> Rounds:
+        reversals, recoveries = (
+            [each for each in self.children(movement, kinds[movement.kind]) if each.notes["rank"]]
+            for kinds in (REVERSAL_OF, RECOVERY_OF)
+        )
+        return Rounds(reversals, recoveries)
+
+    def capture_behind(self, operation: Operation) -> Operation:
+        return self.capture_behind(self.get(operation.parent_id)) if operation.parent_id else operation
+
+    def capabilities(self, operation: Operation) -> Capabilities:
+        return self.provider_of(operation.account_id).capabilities
+
+    def holds_first(self, attempt: Operation) -> bool:
+        """Whether an automatic payment is held and then captured by us, to get the provider's word on it."""
+        if not self.payment.automatic_capture or attempt.origin == Origin.PROVIDER or attempt.revision < 2:
+            return False
+        capabilities = self.capabilities(attempt)
+        method = capabilities.methods.get(attempt.given.get("payment_method_type", ""))
+        return capabilities.captures_unannounced and method is not None and method.delayed_capture
+
+    def charges_at_once(self, attempt: Operation) -> bool:
+        """Whether the provider is asked to take the money with the authorization."""
+        return self.payment.automatic_capture and not self.holds_first(attempt)
+
+    def add(self, kind: Kind, origin: Origin, attempt: Operation | None, **fields: Any) -> Operation:
+        """A new operation on an attempt or, with none, a new attempt."""
+        payment, operation_id = self.payment, fields.pop("id", None) or new_id("op")
+        usual = {"amount": payment.amount, "currency": payment.currency}
+        if attempt:
+            usual["account_id"] = attempt.account_id
+        operation = Operation(
+            id=operation_id,
+            payment_id=payment.id,
+            merchant_id=payment.merchant_id,
+            attempt_id=attempt.id if attempt else operation_id,
+            kind=kind,
+            origin=origin,
+            actor=self.actor,
+            created_at=self.now,
+            **(usual | fields),
+        )
+        self.operations.append(operation)
+        return operation
+
+    def tell(self, event_type: EventType, operation: Operation | None = None) -> None:
+        self.news.append(News(event_type, operation))
+
+    def open_case(self, key: str, operation: Operation, **fields: Any) -> None:
+        about: dict[str, Any] = {
+            "subject": operation.id,
+            "amount": operation.amount,
+            "currency": operation.currency,
+        }
+        self.cases[key] = CaseDraft(
+            key=key,
+            merchant_id=operation.merchant_id,
+            account_id=operation.account_id,
+            payment_id=self.payment.id,
+            **(about | fields),
+        )
+
+    def close_case(self, key: str, resolution: str) -> None:
+        self.cases.pop(key, None)
+        self.closed_cases[key] = resolution
+
+    def look_up(self, operation: Operation) -> None:
+        if self.capabilities(operation).look_up:
+            self.look_ups.append(operation)

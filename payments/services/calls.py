@@ -1,0 +1,320 @@
+"""The jobs that call providers: send an operation until it is settled, look one up, and watch a hold."""
+
+import hashlib
+import logging
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from datetime import timedelta
+from functools import partial
+from typing import Any, NamedTuple
+
+from django.conf import settings
+from django.db import transaction
+from django.db.models import F
+
+from core import db
+from core.cases.lifecycle import Reason
+from core.models import Case, Lane
+from core.money import format_money
+from core.outbox import faults, queue
+from core.outbox.handlers import Call, Handler, back_off
+from core.outbox.queue import Claimed, NewJob
+from payments import accounts, metrics, outages, repository, tags
+from payments.accounts import Gateway
+from payments.models import Kind, Operation
+from payments.providers.base import Request
+from payments.providers.facts import About, Code, Fact
+from payments.providers.transport import Line, NoAnswer, NotRun, ProviderError
+from payments.rules import conflicts, references, restore, schedule
+from payments.rules.aggregate import Dossier, Source
+from payments.rules.evidence import decide, retry_waiting
+from payments.rules.recompute import settling
+from payments.rules.schedule import Step
+
+logger = logging.getLogger(__name__)
+
+# An operation's log keeps its first calls and its latest.
+CALLS_KEPT = 20
+RETRY_LOOK_UP_FOR = timedelta(hours=1)
+RESEND_AFTER_LOOK_UP = timedelta(seconds=1)
+
+
+class Answer(NamedTuple):
+    payment_id: str
+    step: Step
+    try_number: int
+    facts: Sequence[Fact]
+    error: ProviderError | None
+    http_status: int
+    milliseconds: int
+    # Of the last reply, which is not kept. It shows whether a resend, or the provider's own log, has the same one.
+    digest: str
+    # Of a preparation: the id of what it made at the provider.
+    reference: str = ""
+
+
+def request_for(dossier: Dossier, operation: Operation) -> Request:
+    attempt = dossier.get(operation.attempt_id)
+    by_tag = operation.notes.get("by_tag")
+    authentication = dossier.open_on(attempt, Kind.AUTHENTICATE)
+    return Request(
+        about=About(operation.kind),
+        key=operation.id,
+        tag=tags.tag_of(operation.id),
+        attempt_tag=tags.tag_of(attempt.id),
+        amount=operation.amount,
+        currency=operation.currency,
+        automatic_capture=dossier.charges_at_once(attempt),
+        given=operation.given,
+        created_at=operation.created_at,
+        revision=operation.revision,
+        reference=operation.provider_reference,
+        attempt_reference="" if by_tag else attempt.provider_reference,
+        attempt_alias=attempt.alias,
+        capture_reference=dossier.get(operation.parent_id).provider_reference if operation.parent_id else "",
+        prepared=operation.prepared,
+        may_capture_part=not dossier.payment.automatic_capture,
+        authenticating=authentication is not None and not authentication.unsent,
+        payment_id=operation.payment_id,
+        order=dossier.payment.order,
+        asked_as=restore.asked_as(operation),
+    )
+
+
+def _call(job: Claimed, dossier: Dossier, operation: Operation, step: Step) -> Call:
+    gateway, request = accounts.get_gateway(operation.account_id), request_for(dossier, operation)
+    return Call(job, partial(_ask, gateway, request, step, operation.payment_id, operation.tries))
+
+
+async def _ask(gateway: Gateway, request: Request, step: Step, payment_id: str, try_number: int) -> Answer:
+    ask = gateway.adapter.send if step is Step.SEND else gateway.adapter.look_up
+    line, began = Line(), time.monotonic()
+    facts: Sequence[Fact] = ()
+    error: ProviderError | None = None
+    reference = ""
+    try:
+        if step is Step.PREPARE:
+            reference = await gateway.adapter.prepare(line, gateway.account, request)
+        else:
+            found = await ask(line, gateway.account, request)
+            facts = [fact if fact.tag else replace(fact, tag=_tag_for(fact, request, step)) for fact in found]
+    except ProviderError as caught:
+        error = caught
+    except Exception as caught:
+        logger.exception("could not read the provider's reply to %s", request.key)
+        error = NoAnswer(f"an unexpected reply ({faults.describe(caught)})")
+    seconds = time.monotonic() - began
+    metrics.called(gateway, request, payment_id, step, error, line.last_status, seconds)
+    digest = hashlib.sha256(line.last_body).hexdigest()[:16] if line.last_body else ""
+    return Answer(
+        payment_id, step, try_number, facts, error, line.last_status, int(seconds * 1000), digest, reference
+    )
+
+
+def _tag_for(fact: Fact, request: Request, step: Step) -> str:
+    # A look-up also finds what others did, so there only the provider's own word makes a movement ours.
+    found_by_the_way = step is Step.LOOK_UP and fact.about in (About.CAPTURE, About.REFUND)
+    return request.attempt_tag if found_by_the_way else request.tag
+
+
+def _in_words(fact: Fact) -> str:
+    figure = (
+        f" for {format_money(fact.amount, fact.currency)}"
+        if fact.amount is not None and fact.currency
+        else ""
+    )
+    return f"{fact.about} {fact.outcome}{figure}"
+
+
+def _without_inconclusive_refusals(operation: Operation, answer: Answer) -> Answer:
+    """Decided when the answer is stored, since another worker may have sent the operation meanwhile."""
+    refusals = [fact for fact in answer.facts if fact.only_this_try]
+    if not refusals or schedule.is_only_try(operation, answer.try_number):
+        return answer
+    why = f"refused ({refusals[0].detail}), which says nothing about an earlier try"
+    facts = [fact for fact in answer.facts if not fact.only_this_try]
+    return answer._replace(facts=facts, error=NotRun(why, status=answer.http_status))
+
+
+def _take(dossier: Dossier, operation: Operation, answer: Answer) -> None:
+    nothing = "ready to send" if answer.step is Step.PREPARE else "nothing found"
+    result = str(answer.error or ", ".join(map(_in_words, answer.facts)) or nothing)
+    entry = {
+        "at": dossier.now.isoformat(),
+        "step": answer.step,
+        "http": answer.http_status,
+        "ms": answer.milliseconds,
+        "result": result,
+        "digest": answer.digest,
+        "release": settings.RELEASE,
+    }
+    kept = (
+        operation.calls
+        if len(operation.calls) < 2 * CALLS_KEPT
+        else operation.calls[:CALLS_KEPT] + operation.calls[-CALLS_KEPT:]
+    )
+    operation.calls = [*kept, entry]
+    for fact in answer.facts:
+        decide(dossier, fact, Source.RESPONSE if answer.step is Step.SEND else Source.LOOK_UP)
+    _report_refused_credentials(dossier, operation, answer)
+
+
+def _report_refused_credentials(dossier: Dossier, operation: Operation, answer: Answer) -> None:
+    if answer.error and answer.error.status in (401, 403):
+        summary = (
+            "The provider refuses this account's credentials. Its calls wait, and go on once they are fixed."
+        )
+        error = str(answer.error)
+    elif answer.http_status == 403 and operation.failure_code == Code.PROVIDER_REFUSED:
+        summary = f"The provider did not permit this account to {operation.kind}, so that operation failed. "
+        summary += "Check the credentials' permissions and the account's features."
+        error = f"HTTP 403 ({operation.failure_detail})"
+    else:
+        return
+    dossier.open_case(
+        f"credentials:{operation.account_id}",
+        operation,
+        subject=operation.account_id,
+        reason=Reason.TECHNICAL_ERROR,
+        summary=summary,
+        error=f"The provider answers {error}",
+        amount=None,
+        currency="",
+        recurs=True,
+    )
+
+
+@contextmanager
+def _operations_of(
+    jobs: Sequence[Claimed], payment_ids: Sequence[str]
+) -> Iterator[list[tuple[Dossier, Operation]]]:
+    """Each job's operation, with its payment locked."""
+    with repository.changing(payment_ids, jobs_in_hand={job.id for job in jobs}) as dossiers:
+        found = {each.id: (dossier, each) for dossier in dossiers.values() for each in dossier.operations}
+        yield [found[job.subject] for job in jobs]
+
+
+class _OperationHandler(Handler):
+    lane = Lane.CALLS
+
+    def prepare(self, job: Claimed, dossier: Dossier, operation: Operation) -> Call | None:
+        raise NotImplementedError
+
+    def conclude(self, job: Claimed, dossier: Dossier, operation: Operation, answer: Answer) -> None:
+        """The answer's facts are applied already."""
+        raise NotImplementedError
+
+    def start(self, jobs: Sequence[Claimed]) -> Sequence[Call]:
+        rows = db.run(
+            "SELECT payment_id FROM payments_operation WHERE id = ANY($1)", [job.subject for job in jobs]
+        )
+        with _operations_of(jobs, [payment_id for (payment_id,) in rows]) as operations:
+            calls = [self.prepare(job, *found) for job, found in zip(jobs, operations, strict=True)]
+        return [call for call in calls if call]
+
+    def finish(self, results: Sequence[tuple[Claimed, Answer]]) -> None:
+        jobs, payment_ids = [job for job, _ in results], [answer.payment_id for _, answer in results]
+        failed, answered = set(), set()
+        with _operations_of(jobs, payment_ids) as operations:
+            for (job, answer), (dossier, operation) in zip(results, operations, strict=True):
+                # A resend may only have fetched an old error again, so it tells nothing of the account today.
+                if answer.step is not Step.LOOK_UP and schedule.is_only_try(operation, answer.try_number):
+                    if answer.error and answer.error.suggests_outage:
+                        failed.add(operation.account_id)
+                    elif not answer.error and answer.step is Step.SEND:
+                        answered.add(operation.account_id)
+                answer = _without_inconclusive_refusals(operation, answer)
+                _take(dossier, operation, answer)
+                self.conclude(job, dossier, operation, answer)
+        # After the commit, so that no worker waits for another on the account's row.
+        transaction.on_commit(partial(outages.record, failed=failed, answered=answered), robust=True)
+
+    def job_for(self, subject: str) -> NewJob:
+        return NewJob(self.lane, self.kind, subject, Operation.objects.get(id=subject).account_id)
+
+    def park(self, subject: str, error: str) -> dict[str, Any]:
+        operation = Operation.objects.get(id=subject)
+        return {
+            "merchant_id": operation.merchant_id,
+            "account_id": operation.account_id,
+            "payment_id": operation.payment_id,
+            "amount": operation.amount,
+            "currency": operation.currency,
+            "limit": conflicts.limit_for(operation),
+        }
+
+
+class Send(_OperationHandler):
+    """One job follows an operation from its first send until it is settled."""
+
+    kind = repository.SEND
+
+    def prepare(self, job: Claimed, dossier: Dossier, operation: Operation) -> Call | None:
+        if step := schedule.begin(dossier, operation, settings.CHALLENGE_LIMIT, settings.UNSENT_LIMIT):
+            return _call(job, dossier, operation, step)
+        _plan(job, dossier, operation)
+        return None
+
+    def conclude(self, job: Claimed, dossier: Dossier, operation: Operation, answer: Answer) -> None:
+        if answer.step is Step.SEND and operation.is_open:
+            with settling(dossier):
+                if isinstance(answer.error, NotRun):
+                    schedule.not_run(operation, answer.try_number)
+                else:
+                    schedule.unanswered(operation)
+            retry_waiting(dossier)
+        elif operation.unsent and (answer.error is None or answer.error.status == 404):
+            with settling(dossier):
+                schedule.checked(dossier, operation, answer.reference)
+            # Queued again, the job sends it at once.
+            queue.enqueue([repository.send_job(dossier, operation)])
+        _plan(job, dossier, operation, answer.error)
+        if answer.step is Step.LOOK_UP and not answer.error and schedule.resends_next(dossier, operation):
+            # The provider answers, so the resend need not sit out another back-off.
+            job.postpone(dossier.now + RESEND_AFTER_LOOK_UP, error=job.error)
+
+
+def _plan(job: Claimed, dossier: Dossier, operation: Operation, error: ProviderError | None = None) -> None:
+    if due := schedule.next_check(dossier, operation, settings.CHALLENGE_LIMIT):
+        in_doubt = operation.first_sent_at and not operation.accepted_at
+        problem = str(error or "") or ("the outcome is unknown" if in_doubt else "")
+        job.postpone(due, error=problem, overloaded=bool(error and error.overloaded))
+
+
+class LookUp(_OperationHandler):
+    """Ask the provider for its present word on an operation, settled or not."""
+
+    kind = repository.LOOK_UP
+
+    def prepare(self, job: Claimed, dossier: Dossier, operation: Operation) -> Call:
+        # A reversal is read through what it reversed.
+        asked = operation if operation.kind in set(About) else dossier.get(operation.parent_id)
+        return _call(job, dossier, asked, Step.LOOK_UP)
+
+    def conclude(self, job: Claimed, dossier: Dossier, operation: Operation, answer: Answer) -> None:
+        if operation.notes.get("typed") and (answer.error is None or answer.error.status == 404):
+            references.doubt(dossier, operation)
+        elif answer.error and dossier.now < job.since + RETRY_LOOK_UP_FOR:
+            wait = back_off(job.claims, longest=timedelta(minutes=15))
+            job.postpone(dossier.now + wait, error=str(answer.error), overloaded=answer.error.overloaded)
+        # Whoever has a case about it open is now looking at old evidence.
+        Case.objects.filter(subject=operation.id, resolved_at=None).update(version=F("version") + 1)
+
+
+class Watch(Handler):
+    kind = repository.WATCH
+    lane = Lane.CALLS
+
+    def start(self, jobs: Sequence[Claimed]) -> Sequence[Call]:
+        with repository.changing([job.subject for job in jobs]) as dossiers:
+            for job in jobs:
+                schedule.watch(dossiers[job.subject])
+                if due := schedule.next_watch(dossiers[job.subject]):
+                    job.postpone(due)
+        return []
+
+    def park(self, subject: str, error: str) -> dict[str, Any]:
+        [dossier] = repository.read([subject])
+        return {"merchant_id": dossier.payment.merchant_id, "payment_id": subject}

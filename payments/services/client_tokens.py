@@ -1,0 +1,44 @@
+"""The token with which a buyer's browser may read one payment's status. It is signed, and never stored."""
+
+import hmac
+from datetime import datetime, timedelta
+from typing import Any
+
+from django.conf import settings
+
+from payments.models import Kind
+from payments.rules import render
+from payments.rules.aggregate import Dossier
+
+# From the start of the latest attempt.
+LIFETIME = timedelta(hours=24)
+
+
+def _sign(payment_id: str, expires: int, shop: str, secret: str) -> str:
+    signed = f"client_token:{payment_id}:{expires}:{shop}"
+    return f"ct_{expires:x}_{hmac.digest(secret.encode(), signed.encode(), 'sha256')[:16].hex()}_{shop}"
+
+
+def shop_of(token: str) -> str:
+    """The same for all of a merchant's buyers, who wait in line as one caller. It is not checked here."""
+    return token.rpartition("_")[2]
+
+
+def show(dossier: Dossier) -> dict[str, Any]:
+    """The payment with its token, for the API. Events go without."""
+    started = max(each.created_at for each in dossier.operations if each.kind == Kind.AUTHORIZE)
+    expires = int((started + LIFETIME).timestamp())
+    payment = dossier.payment
+    return render.payment(dossier, _sign(payment.id, expires, payment.merchant_id[-8:], settings.SECRET_KEY))
+
+
+def is_valid(token: str, payment_id: str, now: datetime) -> bool:
+    try:
+        expires = int(token[:100].split("_")[1], 16)
+    except (IndexError, ValueError):
+        return False
+    secrets = (settings.SECRET_KEY, *settings.SECRET_KEY_FALLBACKS)
+    return now.timestamp() < expires and any(
+        hmac.compare_digest(token.encode(), _sign(payment_id, expires, shop_of(token), secret).encode())
+        for secret in secrets
+    )

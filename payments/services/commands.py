@@ -1,0 +1,280 @@
+"""What a storefront or an operator can ask for. Each command is stored once under its idempotency key."""
+
+import hashlib
+from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime
+from functools import partial
+from typing import Any, NamedTuple
+
+import orjson
+from django.db import IntegrityError, transaction
+from django.utils import timezone
+
+from core import db
+from core.audit import audit_log
+from core.db import batching
+from core.ids import new_id
+from core.money import format_money
+from payments import accounts, repository
+from payments.accounts import Gateway
+from payments.models import Kind, Operation, Origin, Payment
+from payments.orders import holder_of
+from payments.providers.base import Unsupported
+from payments.restore_guard.hold import refuse_while_recovering
+from payments.rules import permitted, render, requests
+from payments.rules.aggregate import Dossier
+from payments.rules.recompute import settling
+from payments.rules.requests import Refused
+from payments.services import client_tokens
+
+_ATTEMPT_FIELDS = ("payment_method", "payment_method_type", "provider_options", "return_url")
+# By merchant and idempotency key.
+_ByKey = dict[tuple[str, str], Operation]
+
+
+class Ask(NamedTuple):
+    """Who asks, and under which idempotency key."""
+
+    merchant_id: str
+    key: str
+    actor: str
+    origin: Origin = Origin.API
+
+
+class Accepted(NamedTuple):
+    body: dict[str, Any]
+    replayed: bool = False
+
+
+def create_payment(ask: Ask, request: Mapping[str, Any]) -> Accepted:
+    """One statement, and no transaction around it: the unique indexes decide every race."""
+    refuse_while_recovering()
+    digest = _digest("create", request)
+    try:
+        gateway = accounts.choose_gateway(
+            ask.merchant_id, request["currency"], request.get("provider_account")
+        )
+        dossier = _new_payment(ask, request, new_id("pay"), new_id("op"), gateway.row.id, timezone.now())
+        attempt = dossier.attempt
+        _check_attempt(gateway, dossier.payment, attempt.given)
+        attempt.idempotency_key, attempt.request_digest = ask.key, digest
+        repository.insert(dossier)
+    except (Unsupported, IntegrityError) as error:
+        if first := _first_request(ask, digest):
+            # The first answer follows from the same request and the ids that it was given.
+            dossier = _new_payment(
+                ask, request, first.payment_id, first.id, first.account_id, first.created_at
+            )
+            return Accepted(client_tokens.show(dossier), replayed=True)
+        if not _order_was_taken(error):
+            raise
+        _refuse_taken_order(ask.merchant_id, request["order"], request["amount"], request["currency"])
+        return create_payment(ask, request)
+    return Accepted(client_tokens.show(dossier))
+
+
+def _new_payment(
+    ask: Ask, request: Mapping[str, Any], payment_id: str, attempt_id: str, account_id: str, now: datetime
+) -> Dossier:
+    payment = Payment(
+        id=payment_id,
+        merchant_id=ask.merchant_id,
+        account_id=account_id,
+        attempt_id=attempt_id,
+        order=request["order"],
+        amount=request["amount"],
+        currency=request["currency"],
+        automatic_capture=request["capture"] == "automatic",
+        customer_email=request.get("customer_email", ""),
+        metadata=request.get("metadata", {}),
+        created_at=now,
+    )
+    dossier = Dossier(payment, [], now, repository.provider_of, actor=ask.actor)
+    dossier.add(
+        Kind.AUTHORIZE, ask.origin, None, id=attempt_id, account_id=account_id, given=_given(payment, request)
+    )
+    return dossier
+
+
+def _given(payment: Payment, request: Mapping[str, Any]) -> dict[str, Any]:
+    given = {name: request[name] for name in _ATTEMPT_FIELDS if name in request}
+    if "return_url" in given:
+        address, hash_sign, fragment = given["return_url"].partition("#")
+        given["return_url"] = (
+            f"{address}{'&' if '?' in address else '?'}payment={payment.id}{hash_sign}{fragment}"
+        )
+    return given
+
+
+def _check_attempt(gateway: Gateway, payment: Payment, given: Mapping[str, Any]) -> None:
+    name, methods = given["payment_method_type"], gateway.capabilities.methods
+    if name not in methods:
+        raise Unsupported("payment_method_type", f"{gateway.adapter.label} takes {', '.join(methods)}.")
+    if not (payment.automatic_capture or methods[name].delayed_capture):
+        raise Unsupported(
+            "capture", f"A payment by {name} is taken at once, so `capture` must be `automatic`."
+        )
+    gateway.adapter.check_amount(payment.amount, payment.currency)
+    gateway.adapter.check_attempt(gateway.account, given)
+
+
+def new_attempt(ask: Ask, payment_id: str, request: Mapping[str, Any]) -> Accepted:
+    def rule(dossier: Dossier, origin: Origin) -> Operation:
+        payment, last = dossier.payment, dossier.attempt
+        named = request.get("provider_account", last.account_id)
+        gateway = accounts.choose_gateway(payment.merchant_id, payment.currency, named)
+        inherited = {
+            name: last.given[name] for name in ("payment_method_type", "return_url") if name in last.given
+        }
+        given = inherited | _given(payment, request)
+        attempt = requests.attempt(dossier, origin, account_id=named, given=given)
+        _check_attempt(gateway, payment, given)
+        if named != last.account_id:
+            audit_log.record(
+                actor=ask.actor,
+                action="payment.failover",
+                subject=payment.id,
+                merchant_id=payment.merchant_id,
+                reason=f"The last attempt failed for good: {last.failure_code}.",
+                from_account=last.account_id,
+                to_account=named,
+                attempt=attempt.id,
+                amount=payment.amount,
+                currency=payment.currency,
+                provider=gateway.adapter.name,
+                capabilities=gateway.capabilities.methods[given["payment_method_type"]]._asdict(),
+            )
+        return attempt
+
+    return _accept(ask, payment_id, _digest("attempt", payment_id, request), rule)
+
+
+def authenticate(ask: Ask, payment_id: str, details: Mapping[str, Any]) -> Accepted:
+    rule = partial(requests.authenticate, details=details)
+    return _accept(ask, payment_id, _digest("authenticate", payment_id, details), rule)
+
+
+def capture(ask: Ask, payment_id: str, amount: int | None = None) -> Accepted:
+    return _accept(
+        ask, payment_id, _digest("capture", payment_id, amount), partial(requests.capture, amount=amount)
+    )
+
+
+def cancel(ask: Ask, payment_id: str) -> Accepted:
+    return _accept(ask, payment_id, _digest("cancel", payment_id), requests.cancel)
+
+
+def refund(ask: Ask, payment_id: str, amount: int | None = None, reason: str = "") -> Accepted:
+    rule = partial(requests.refund, amount=amount, reason=reason)
+    return _accept(ask, payment_id, _digest("refund", payment_id, amount, reason), rule)
+
+
+def repay(ask: Ask, payment_id: str, amount: int, reversal_id: str) -> Accepted:
+    rule = partial(requests.repay, amount=amount, reversal_id=reversal_id)
+    return _accept(ask, payment_id, _digest("repay", reversal_id, amount), rule)
+
+
+def refund_stray(ask: Ask, payment_id: str, capture_id: str, currency: str, reason: str) -> Accepted:
+    rule = partial(requests.refund_stray, capture_id=capture_id, currency=currency, reason=reason)
+    return _accept(ask, payment_id, _digest("refund_stray", capture_id, currency), rule)
+
+
+class _Command(NamedTuple):
+    ask: Ask
+    payment_id: str
+    digest: str
+    rule: Callable[[Dossier, Origin], Operation]
+
+
+def _accept(ask: Ask, payment_id: str, digest: str, rule: Callable[[Dossier, Origin], Operation]) -> Accepted:
+    """Raises Payment.DoesNotExist, Refused or Unsupported, and then has stored nothing."""
+    refuse_while_recovering()
+    try:
+        return _store(_Command(ask, payment_id, digest, rule))
+    except IntegrityError as error:
+        # The key went to a request for another payment meanwhile, or the order did.
+        _first_request(ask, digest)
+        if not _order_was_taken(error):
+            raise
+        payment = Payment.objects.get(id=payment_id)
+        _refuse_taken_order(ask.merchant_id, payment.order, payment.amount, payment.currency)
+        return _accept(ask, payment_id, digest, rule)
+
+
+@batching.shared
+def _store(batch: Sequence[_Command]) -> list[Accepted]:
+    """One that is refused undoes them all, and the others are then run without it."""
+    payment_ids = {command.payment_id for command in batch}
+    if len(payment_ids) < len(batch):
+        # A repeat is recognised only once the first is stored.
+        raise batching.Apart
+    with transaction.atomic(), repository.changing(payment_ids) as dossiers:
+        earlier = _earlier_requests([command.ask for command in batch])
+        return [_decide(command, dossiers.get(command.payment_id), earlier) for command in batch]
+
+
+def _decide(command: _Command, dossier: Dossier | None, earlier: _ByKey) -> Accepted:
+    ask = command.ask
+    if dossier is None or dossier.payment.merchant_id != ask.merchant_id:
+        raise Payment.DoesNotExist(command.payment_id)
+    if first := _same_request(earlier, ask, command.digest):
+        return Accepted(render.accepted(first), replayed=True)
+    dossier.actor = ask.actor
+    with settling(dossier):
+        operation = command.rule(dossier, ask.origin)
+        requests.check_count(dossier, operation)
+        operation.idempotency_key, operation.request_digest = ask.key, command.digest
+        if operation.kind in (Kind.CAPTURE, Kind.REFUND):
+            adapter = accounts.get_gateway(operation.account_id).adapter
+            adapter.check_amount(operation.amount, operation.currency)
+    return Accepted(render.accepted(operation))
+
+
+def _digest(*request: Any) -> str:
+    return hashlib.sha256(orjson.dumps(request, option=orjson.OPT_SORT_KEYS)).hexdigest()[:32]
+
+
+def _first_request(ask: Ask, digest: str) -> Operation | None:
+    return _same_request(_earlier_requests([ask]), ask, digest)
+
+
+# One probe of the unique index for each, whatever size the table had when the plan was made.
+_UNDER_KEYS = """
+WHERE id = ANY(ARRAY(
+    SELECT (SELECT id FROM payments_operation
+            WHERE merchant_id = asked.merchant AND idempotency_key = asked.key AND idempotency_key <> '')
+    FROM unnest($1::text[], $2::text[]) asked(merchant, key)))
+"""
+
+
+def _earlier_requests(asks: Sequence[Ask]) -> _ByKey:
+    found = repository.OPERATIONS.select(
+        _UNDER_KEYS, [ask.merchant_id for ask in asks], [ask.key for ask in asks]
+    )
+    return {(each.merchant_id, each.idempotency_key): each for each in found}
+
+
+def _same_request(earlier: _ByKey, ask: Ask, digest: str) -> Operation | None:
+    first = earlier.get((ask.merchant_id, ask.key))
+    # One that was recovered from the shop's record has no digest.
+    if first and first.request_digest not in (digest, ""):
+        raise Refused("idempotency_conflict", "This Idempotency-Key was used for a different request.")
+    return first
+
+
+def _order_was_taken(error: Exception) -> bool:
+    return isinstance(error, IntegrityError) and db.violated_constraint(error) == "one_live_payment_per_order"
+
+
+def _refuse_taken_order(merchant_id: str, order: str, amount: int, currency: str) -> None:
+    """Returns only if the other payment has closed since, which frees the order."""
+    for other in holder_of(merchant_id, order):
+        if (other.amount, other.currency) == (amount, currency):
+            code, message = "order_has_payment", "This order already has a live payment."
+        else:
+            code = "order_amount_differs"
+            message = (
+                f"This order already has a live payment of {format_money(other.amount, other.currency)}. "
+                f"It must be canceled before the order can be paid with {format_money(amount, currency)}."
+            )
+        raise Refused(code, permitted.MAY_HAVE_PAID if other.keeps_order else message, payment=other.id)

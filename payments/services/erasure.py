@@ -1,0 +1,54 @@
+"""Erases what a payment holds about its buyer. Amounts, references and idempotency keys stay."""
+
+from collections.abc import Collection
+
+from django.db import transaction
+
+from core import db
+from payments import repository
+
+# Each of these may still need the token, the address or the metadata, or bring card details back.
+_SETTLED = """
+SELECT id FROM payments_payment payment
+WHERE id = ANY($1) AND status NOT IN ('created', 'requires_action', 'authorized') AND waiting = '[]'
+    AND (SELECT true FROM payments_operation WHERE payment_id = payment.id AND resolved_at IS NULL LIMIT 1) IS NULL
+    AND (SELECT true FROM core_case WHERE payment_id = payment.id AND resolved_at IS NULL LIMIT 1) IS NULL
+    AND (
+        SELECT true FROM payments_event event JOIN payments_effect effect ON effect.event_id = event.id
+        WHERE event.payment_id = payment.id AND effect.status IN ('pending', 'sending') LIMIT 1
+    ) IS NULL
+"""
+
+_CARD_DETAILS = "'{card_brand,card_last4,next_action}'::text[]"
+# The rules read the method's type, and `erased` keeps a late notice from bringing the card back.
+_ERASE = (
+    """
+    UPDATE payments_payment SET customer_email = '', metadata = '{}', card_brand = '', card_last4 = '',
+        next_action = NULL
+    WHERE id = ANY($1)
+    """,
+    f"""
+    UPDATE payments_operation SET
+        given = jsonb_strip_nulls(jsonb_build_object('payment_method_type', given -> 'payment_method_type')),
+        notes = (notes - 'action') || '{{"erased": true}}' || jsonb_strip_nulls(
+            jsonb_build_object('last_word', (notes -> 'last_word') - {_CARD_DETAILS}))
+    WHERE payment_id = ANY($1)
+    """,
+    """
+    UPDATE payments_event SET body = jsonb_set(
+        body::jsonb, '{payment}', (body::jsonb -> 'payment') || '{"metadata": {}, "card": null, "next_action": null}')
+    WHERE payment_id = ANY($1)
+    """,
+    f"UPDATE core_case SET theirs = theirs - {_CARD_DETAILS} WHERE payment_id = ANY($1)",
+)
+
+
+@transaction.atomic
+def erase(payment_ids: Collection[str]) -> list[str]:
+    """Returns those that it erased. The others are still under way. It may be repeated."""
+    # Under the payments' locks, so no worker holds a copy that it will write back.
+    locked = repository.PAYMENTS.select("WHERE id = ANY($1) ORDER BY id FOR NO KEY UPDATE", list(payment_ids))
+    settled = [key for (key,) in db.run(_SETTLED, [payment.id for payment in locked])]
+    for statement in _ERASE if settled else ():
+        db.run(statement, settled)
+    return settled

@@ -1,0 +1,43 @@
+"""How each provider's rows relate to its payments and payouts, in terms that name no provider."""
+
+from typing import NamedTuple
+
+from payments.providers.facts import About, Outcome
+from reconciliation.formats.reading.columns import folded
+from reconciliation.formats.rows import Format
+
+
+class Traits(NamedTuple):
+    # `Row.payment_reference` is the id of the whole attempt, and not of the capture or refund acted on.
+    names_attempts: bool
+    # Rows with one `Row.payout` add up to what was paid out for them.
+    has_batches: bool
+    # A batch is a payout, even while no row shows the payout itself.
+    implies_payouts: bool
+    # What its webhook calls a reversed capture, its report may call a chargeback.
+    mixes_reversals: bool = False
+
+
+TRAITS = {
+    "stripe": Traits(names_attempts=True, has_batches=True, implies_payouts=True),
+    "adyen": Traits(names_attempts=True, has_batches=True, implies_payouts=False),
+    "paypal": Traits(names_attempts=False, has_batches=False, implies_payouts=False, mixes_reversals=True),
+}
+STATEMENTS = [format for format in Format if format.source == "bank"]
+# The reports that list the money of a period. A payment missing from any other proves nothing.
+SETTLING = [format for format in Format if format not in (*STATEMENTS, Format.ADYEN_ACCOUNTING)]
+
+_LIFECYCLE = {
+    "authorised": (About.AUTHORIZE, Outcome.SUCCEEDED),
+    "refused": (About.AUTHORIZE, Outcome.FAILED),
+    "cancelled": (About.CANCEL, Outcome.SUCCEEDED),
+    "sentforsettle": (About.CAPTURE, Outcome.SUCCEEDED),
+    "settled": (About.CAPTURE, Outcome.SUCCEEDED),
+    "sentforrefund": (About.REFUND, Outcome.SUCCEEDED),
+    "refunded": (About.REFUND, Outcome.SUCCEEDED),
+}
+
+
+def lifecycle_news(record_type: str) -> tuple[About, Outcome] | None:
+    """What a LIFECYCLE row proves, if it ends a request."""
+    return _LIFECYCLE.get(folded(record_type))

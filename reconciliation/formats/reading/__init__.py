@@ -1,0 +1,1 @@
+"""What the readers share: archives, tables, workbooks, dates and amounts."""

@@ -1,0 +1,98 @@
+"""The sheets of an XLSX workbook as tables."""
+
+import re
+import zipfile
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from datetime import datetime, timedelta
+from decimal import Decimal
+from functools import lru_cache
+from typing import IO
+
+from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum
+
+from reconciliation.formats import limits
+from reconciliation.formats.errors import Unreadable
+from reconciliation.formats.reading.archives import open_archive
+from reconciliation.formats.reading.shared_strings import check_shared_strings
+from reconciliation.formats.reading.source import Source
+from reconciliation.formats.reading.tables import Record, Table
+
+ROW_OR_CELL = re.compile(rb"""<(?:\w+:)?(row|c)\b(?:[^<>]*?\sr\s*=\s*["']([A-Za-z]*)0*(\d{1,12}))?""")
+STRING_COUNT = re.compile(rb"""uniqueCount\s*=\s*["']0*(\d{1,12})""")
+
+
+class Sheet(Table):
+    def __init__(self, sheet: CalamineSheet, decimal_mark: str) -> None:
+        self.sheet = sheet
+        self.name = sheet.name
+        self.decimal_mark = decimal_mark or "."
+
+    def records(self) -> Iterator[Record]:
+        if self.sheet.start:
+            rows: Iterator[Sequence[object]] = self.sheet.iter_rows(preserve_errors=True)
+            for line, cells in enumerate(rows, 1):
+                yield line, [self._text(cell) for cell in cells]
+
+    def _text(self, cell: object) -> str:
+        if isinstance(cell, float):
+            if cell.is_integer():
+                return str(int(cell))
+            # A spreadsheet shows 15 digits; the rest is binary noise.
+            digits = format(Decimal(format(cell, ".15g")), "f")
+            # A fourth decimal keeps 1.234 from looking like a grouped thousand.
+            return (digits + "0" * (digits[-4:-3] == ".")).replace(".", self.decimal_mark)
+        if isinstance(cell, datetime):
+            return str((min(cell, cell.max - timedelta(1)) + timedelta(seconds=0.5)).replace(microsecond=0))
+        return str(getattr(cell, "value", cell)).replace("\0", "")
+
+
+def workbook_tables(source: Source, decimal_mark: str) -> list[Table]:
+    _check_extent(open_archive(source.file, limits.MAX_WORKBOOK_BYTES))
+    source.file.seek(0)
+    try:
+        workbook = CalamineWorkbook.from_filelike(source.file)
+        names = [sheet.name for sheet in workbook.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
+        return [
+            Sheet(workbook.get_sheet_by_name(name, load_merged_cells=False), decimal_mark) for name in names
+        ]
+    except CalamineError as fault:
+        raise Unreadable(f"the workbook cannot be opened ({fault})", "Save it as XLSX or CSV") from None
+
+
+def _check_extent(archive: zipfile.ZipFile) -> None:
+    """Calamine allocates the whole rectangle that a sheet spans, and aborts the process when it cannot."""
+    cells: Counter[str] = Counter()
+    for member in archive.infolist():
+        with archive.open(member) as part:
+            cells[member.filename] += _cells_spanned(part)
+        if cells.total() > limits.MAX_WORKBOOK_CELLS:
+            cause = f"a workbook may span at most {limits.MAX_WORKBOOK_CELLS:,} cells"
+            raise Unreadable(cause, "Download the report as CSV")
+    check_shared_strings(archive, cells)
+
+
+def _cells_spanned(part: IO[bytes]) -> int:
+    width = height = row = column = 0
+    rest = b""
+    while chunk := part.read(limits.MIB):
+        whole, _, rest = (rest + chunk).rpartition(b">")
+        if len(rest) > limits.MIB and b"<" in rest[:1]:
+            raise Unreadable("the workbook holds a tag too long to be a cell")
+        rest = rest[rest.rfind(b"<") :]
+        # Room for the shared strings is reserved from their stated number.
+        if any(int(count) > limits.MAX_WORKBOOK_CELLS for count in STRING_COUNT.findall(whole)):
+            return limits.MAX_WORKBOOK_CELLS + 1
+        # A row or cell without an address follows the one before it.
+        for tag, letters, number in ROW_OR_CELL.findall(whole):
+            if tag == b"row":
+                row, column = int(number or row + 1), 0
+            else:
+                column = _column_number(letters) if letters else column + 1
+                width, height = max(width, column), max(height, int(number or row))
+    return width * height
+
+
+@lru_cache(maxsize=1024)
+def _column_number(letters: bytes) -> int:
+    return sum((letter - 64) * 26**place for place, letter in enumerate(reversed(letters[:8].upper())))

@@ -1,0 +1,123 @@
+"""The second half of an import: staged rows are stored, matched and posted, a slice in each transaction.
+
+A row is posted in the transaction that first stores it, and its key is unique. That is why no file, however
+often it comes and whatever it overlaps, books anything twice.
+"""
+
+from core import db
+from reconciliation import posting
+from reconciliation.formats.providers.traits import TRAITS
+from reconciliation.matching import bulk
+from reconciliation.models import Import, StagedRow
+from reconciliation.payouts import booking
+
+# About half a second of work.
+ROWS_PER_STEP = 10_000
+DISPUTES_NAMED = 5
+
+_COLUMNS = ", ".join(str(field.column) for field in StagedRow._meta.concrete_fields)
+
+_NEXT = """
+SELECT max(id), count(*) FROM (
+    SELECT id FROM reconciliation_stagedrow WHERE file_id = $1 AND id > $2 ORDER BY id LIMIT $3) slice
+"""
+_SLICE = "reconciliation_stagedrow WHERE file_id = $1 AND id > $2 AND id <= $3"
+
+_STORE = f"""
+WITH stored AS (
+    INSERT INTO reconciliation_reportrow ({_COLUMNS}, merchant_id, account_id, effective_date, scope)
+    SELECT {_COLUMNS}, $4::text, $5::text, {bulk.STAGED_DAY},
+        CASE WHEN kind <> 'bank_line' THEN $5 ELSE
+            $4 || ':' || coalesce(nullif(upper(regexp_replace(named_account, '\\s', '', 'g')), ''), $7) END
+    FROM {_SLICE} ORDER BY id
+    ON CONFLICT (key, scope, occurrence) DO NOTHING RETURNING id)
+SELECT coalesce(array_agg(id), '{{}}') FROM stored
+"""
+
+# The staged rows that were stored before, under the stored row's id.
+_REPEATS = f"""
+SELECT staged.*, stored.id AS row_id, stored.effective_date,
+    (staged.currency, staged.gross, staged.net) <> (stored.currency, stored.gross, stored.net) AS disputed
+FROM (SELECT * FROM {_SLICE}) staged, LATERAL (
+    SELECT * FROM reconciliation_reportrow
+    WHERE key = staged.key AND scope = $4 AND occurrence = staged.occurrence LIMIT 1) stored
+WHERE stored.id <> staged.id
+"""
+
+_ADD_TO_BATCHES = """
+INSERT INTO reconciliation_batch AS batch
+    (account_id, named_account, reference, currency, rows, net, last_day, arrival)
+SELECT {account}::text, named_account, payout, currency, count(*) FILTER (WHERE kind <> 'payout'),
+    coalesce(sum(CASE kind WHEN 'payout' THEN -fee ELSE net END), 0), max(effective_date), max(value_day)
+FROM {rows} payout <> '' AND kind <> 'lifecycle' GROUP BY named_account, payout, currency
+ON CONFLICT (account_id, reference, currency, named_account) DO UPDATE SET
+    rows = batch.rows + excluded.rows, net = batch.net + excluded.net,
+    last_day = greatest(batch.last_day, excluded.last_day), arrival = greatest(batch.arrival, excluded.arrival)
+RETURNING id, named_account, reference, currency
+"""
+_BATCH_NEW = _ADD_TO_BATCHES.format(
+    account="$1", rows="reconciliation_reportrow WHERE id = ANY($2::bigint[]) AND"
+)
+
+# What a later file knows of a stored row: its payout, better names for one that is still open, and what the
+# bank will show of a payout.
+_LEARN = f"""
+WITH repeat AS MATERIALIZED (
+    SELECT repeat.*, match.state, match.batch_id FROM ({_REPEATS}) repeat,
+    LATERAL (SELECT * FROM reconciliation_match WHERE row_id = repeat.row_id LIMIT 1) match),
+news AS MATERIALIZED (
+    SELECT DISTINCT ON (row_id) *, $5 AND batch_id IS NULL AND payout <> '' AND kind <> 'lifecycle' AS joins
+    FROM repeat WHERE NOT disputed ORDER BY row_id, payout = '', id),
+batch AS MATERIALIZED ({_ADD_TO_BATCHES.format(account="$4", rows="news WHERE joins AND")}),
+matches AS (
+    UPDATE reconciliation_match match SET batch_id = coalesce(match.batch_id, batch.id),
+        learned = CASE WHEN match.state <> 'open' THEN match.learned ELSE
+            coalesce(match.learned, '{{}}') || (
+                SELECT coalesce(jsonb_object_agg(key, value), '{{}}') FROM jsonb_each(to_jsonb(news))
+                WHERE value <> '""' AND (
+                    key IN ('payment_reference', 'reference', 'charge_id', 'tag', 'payment_tag')
+                    OR key IN ('payment_currency', 'payment_amount') AND news.payment_currency <> news.currency)
+            ) END
+    FROM news LEFT JOIN batch ON news.joins
+        AND (batch.named_account, batch.reference, batch.currency) = (news.named_account, news.payout, news.currency)
+    WHERE match.row_id = news.row_id AND (news.joins OR news.state = 'open')
+        AND match.row_id = ANY(ARRAY(SELECT row_id FROM news WHERE joins OR state = 'open'))),
+payouts AS (
+    UPDATE reconciliation_payout payout SET
+        bank_reference = coalesce(nullif(payout.bank_reference, ''), news.bank_reference),
+        arrival = greatest(payout.day, coalesce(CASE news.kind WHEN 'payout' THEN news.value_day END, payout.arrival))
+    FROM news WHERE payout.row_id = news.row_id AND news.kind IN ('payout', 'payout_reversal'))
+SELECT line, key FROM repeat WHERE disputed ORDER BY id
+"""
+
+
+def admit(file: Import) -> bool:
+    """Take the next slice, within the caller's turn. Says whether there was one."""
+    [(last, taken)] = db.run(_NEXT, file.id, file.last_taken, ROWS_PER_STEP)
+    if not taken:
+        return False
+    account, bounds = file.account, (file.id, file.last_taken, last)
+    whose = file.merchant_id, account.id, account.merchant.time_zone, file.bank_account
+    [(added,)] = db.run(_STORE, *bounds, *whose)
+    if not file.is_statement:
+        has_batches = TRAITS[account.provider].has_batches
+        if has_batches:
+            db.run(_BATCH_NEW, account.id, added)
+        bulk.match_new(account, added)
+        file.journals += posting.post_rows(account, added, first=True, actor=file.actor)
+        booking.record(account, added, file.actor)
+        if len(added) < taken:
+            _note_disputes(file, db.run(_LEARN, *bounds, account.id, has_batches))
+    db.run(f"DELETE FROM {_SLICE}", *bounds)
+    file.last_taken = last
+    file.rows_taken += taken
+    file.rows_added += len(added)
+    return True
+
+
+def _note_disputes(file: Import, disputed: list[tuple[int, str]]) -> None:
+    file.failed_checks += [
+        f"line {line}: {key[:80]} is stored already with other amounts, which stand"
+        for line, key in disputed[: max(0, DISPUTES_NAMED - file.rows_disputed)]
+    ]
+    file.rows_disputed += len(disputed)

@@ -1,0 +1,176 @@
+"""The first half of an import, which changes nothing: read the file, stage its rows, and check it."""
+
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from itertools import islice
+from typing import IO
+from zoneinfo import ZoneInfo
+
+import orjson
+from django.db import connection
+
+from core import db
+from payments.providers import get_adapter
+from reconciliation import bank_accounts, left_out
+from reconciliation.formats import Format, Options, Report, Row, Unreadable, open_report
+from reconciliation.importing import files, saved_options
+from reconciliation.locks import turn
+from reconciliation.matching import bulk
+from reconciliation.models import Import, StagedRow
+
+Status = Import.Status
+
+# Each takes well under a second, or a few seconds for what only reads.
+ROWS_PER_STEP = 20_000
+SKIPPED_PER_STEP = 200_000
+NUMBERED_PER_STEP = 1_000_000
+# A reader holds a few megabytes, or a whole workbook.
+MAX_READERS = 8
+
+# The last field says why a row is not stored.
+_STORED = Row._fields[:-1]
+_COLUMNS = ["file_id", *("named_account" if name == "account" else name for name in _STORED)]
+_TYPES = {"line": "int4", "day": "date", "value_day": "date", "time": "timestamptz"}
+_TYPES |= dict.fromkeys(("gross", "fee", "net", "payment_amount"), "int8")
+_COPY = f"COPY reconciliation_stagedrow ({', '.join(_COLUMNS)}) FROM STDIN (FORMAT BINARY)"
+
+
+@dataclass
+class _Reader:
+    content: IO[bytes]
+    report: Report
+    rows: Iterator[Row]
+    position: int = 0
+
+
+# A stream cannot start in the middle, so each process keeps its place between steps. One that has none, or
+# is behind, reads up to the staged rows again: the same bytes and options always give the same rows.
+_readers: dict[tuple[str, bytes], _Reader] = {}
+
+
+def read(file: Import) -> None:
+    """One step. Raises Unreadable."""
+    if not file.format:
+        _recognise(file)
+        return
+    key = file.id, orjson.dumps(file.options)
+    reader = _readers.pop(key, None)
+    if reader is None or reader.position > file.rows_read:
+        content = files.open_stored(file)
+        report = open_report(content, Options.from_json(file.options))
+        reader = _Reader(content, report, report.rows(ZoneInfo(file.account.merchant.time_zone)))
+    if behind := file.rows_read - reader.position:
+        reader.position += sum(1 for _ in islice(reader.rows, min(behind, SKIPPED_PER_STEP)))
+    elif _stage(file, reader):
+        return
+    _readers[key] = reader
+    for oldest in list(_readers)[:-MAX_READERS]:
+        _readers.pop(oldest, None)
+
+
+def _recognise(file: Import) -> None:
+    content = files.open_stored(file)
+    found = _format_of(content, Options.from_json(file.options))
+    _refuse_wrong_source(file, found)
+    options, bank_account = saved_options.recall(file, content, found)
+    format = open_report(content, options).format
+    Import.objects.filter(id=file.id, status=Status.READING, format="", options=file.options).update(
+        format=format, options=options.to_json(), bank_account=bank_account
+    )
+
+
+def _format_of(content: IO[bytes], options: Options) -> Format:
+    try:
+        return open_report(content, options).format
+    except Unreadable as fault:
+        if fault.option != "mapping":
+            raise
+        return Format.BANK_CSV
+
+
+def _refuse_wrong_source(file: Import, format: Format) -> None:
+    ours = get_adapter(file.account.provider).label
+    if format.source == "bank":
+        if file.declared == Import.Declared.REPORT:
+            fix = f"Download the report from {ours} again or, if this is a bank's statement, import it as one"
+            raise Unreadable(f"this is not a report from {ours}", fix)
+        return
+    theirs = get_adapter(format.source).label
+    if file.declared == Import.Declared.STATEMENT:
+        raise Unreadable(f"this is a report from {theirs}, and no bank statement", "Import it as a report")
+    if format.source != file.account.provider:
+        cause = f"this report is from {theirs}, and the account is at {ours}"
+        raise Unreadable(cause, "Choose its own account")
+
+
+def _stage(file: Import, reader: _Reader) -> bool:
+    """Says whether the file has ended."""
+    rows = list(islice(reader.rows, ROWS_PER_STEP))
+    staged, controls = reader.position, reader.report.controls
+    reader.position += len(rows)
+    if not controls.names_payments:
+        fix = "Export it again with payment_intent_id and source_id"
+        raise Unreadable("no column says which payment a row belongs to", fix)
+    ended = len(rows) < ROWS_PER_STEP
+    changes: dict[str, object] = {"rows_read": reader.position, "bytes_read": reader.content.tell()}
+    changes["left_out"] = left_out.noted(file, rows)
+    if ended:
+        changes |= {
+            "status": Status.NUMBERING,
+            "failed_checks": controls.failed_checks,
+            "warnings": controls.warnings,
+            "batches": sorted(controls.batches),
+            "statements": orjson.loads(orjson.dumps([asdict(each) for each in controls.statements])),
+        }
+        if file.origin != Import.Origin.FETCH:
+            # A fetched file covers its window, whatever older rows a payout brings along.
+            changes |= {"first_day": controls.first_day, "last_day": controls.last_day}
+    with turn(file.merchant_id):
+        unchanged = Import.objects.filter(
+            id=file.id, status=Status.READING, error="", rows_read=staged, options=file.options
+        )
+        # Otherwise another process has staged these rows.
+        if unchanged.update(**changes):
+            _copy(file.id, rows)
+    return ended
+
+
+def _copy(import_id: str, rows: list[Row]) -> None:
+    with connection.cursor() as cursor, connection.wrap_database_errors, cursor.copy(_COPY) as copy:
+        copy.set_types([_TYPES.get(name, "text") for name in _COLUMNS])
+        for row in rows:
+            if not row.contradiction:
+                copy.write_row((import_id, *row[:-1]))
+
+
+_NUMBER = """
+UPDATE reconciliation_stagedrow staged SET occurrence = numbered.occurrence FROM (
+    SELECT id, row_number() OVER (PARTITION BY key, named_account ORDER BY id) AS occurrence
+    FROM reconciliation_stagedrow WHERE file_id = %s AND (hashtext(key) & 2147483647) %% %s = %s
+) numbered WHERE numbered.occurrence > 1 AND staged.id = numbered.id
+"""
+
+
+def number(file: Import) -> None:
+    """Number one slice of the keys, so that two real identical lines both stay. Raises Unreadable.
+
+    The last step lets the file in, and from then on nothing can refuse it.
+    """
+    slices = 0 if Format(file.format).has_row_ids else -(-file.rows_read // NUMBERED_PER_STEP)
+    if file.slices_numbered < slices:
+        with db.scanning(), connection.cursor() as cursor:
+            cursor.execute(_NUMBER, [file.id, slices, file.slices_numbered])
+        file.slices_numbered += 1
+        return
+    if file.is_statement:
+        bank_accounts.name_account(file)
+    elif not file.insisted and (doubt := bulk.why_foreign(file)):
+        fix = "Choose the right account, or insist if this is the one"
+        raise Unreadable(f"this looks like another account's report: {doubt}", fix, option="insisted")
+    file.status = Status.MATCHING
+
+
+def discard(file: Import) -> bool:
+    """Remove some of what a refused file had staged. Says whether nothing is left."""
+    some = StagedRow.objects.filter(file=file).order_by("id").values("id")[:SKIPPED_PER_STEP]
+    return StagedRow.objects.filter(id__in=some).delete()[0] < SKIPPED_PER_STEP

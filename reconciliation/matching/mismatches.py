@@ -1,0 +1,96 @@
+"""Keeps the mismatch queue and its holds in step with the findings."""
+
+from collections.abc import Iterable
+
+from django.db.models import Exists, OuterRef, QuerySet
+
+from core.cases import lifecycle
+from core.cases.lifecycle import AgeLimit, CaseDraft, ReasonText
+from core.models import Case, ProviderAccount
+from ledger.drafts import HoldDraft
+from ledger.holds import set_holds
+from ledger.models import Hold
+from reconciliation.matching.discrepancies import Finding, findings
+from reconciliation.models import Mismatch
+
+QUEUE = "mismatch"
+
+_MEANINGS = {
+    Mismatch.EXTERNAL_ONLY: "The provider reports money that we have no operation for. Find its reference at "
+    "the provider, and see whose it is.",
+    Mismatch.MISSING_EXTERNALLY: "We booked a movement that the provider's reports should show by now. Check "
+    "that none is missing, then look the payment up at the provider.",
+    Mismatch.WRONG_AMOUNT: "The report or the bank has another amount or currency than we do. An export "
+    "without the buyer's amount makes every conversion look like this.",
+    Mismatch.STALE_STATE: "The report shows money moving, or moving back, and our record says otherwise. "
+    "A notice from the provider was probably lost.",
+    Mismatch.DUPLICATE_REFERENCE: "One reference or tag stands for two movements. The buyer may have paid "
+    "twice, or a file may have been edited.",
+    Mismatch.UNBALANCED_LEDGER: "The provider and our operation agree, and its journals do not. Run "
+    "`cuadre audit` before you correct it.",
+    Mismatch.MISSING_SETTLEMENT_ITEM: "Something between the report and the bank is missing: a file, some of "
+    "a payout's rows, or its deposit. Importing it closes the case.",
+}
+REASONS = {kind.value: ReasonText(QUEUE, str(kind.label), meaning) for kind, meaning in _MEANINGS.items()}
+
+
+def open_cases() -> QuerySet[Case]:
+    return Case.objects.filter(queue=QUEUE, resolved_at=None)
+
+
+def high_risk() -> QuerySet[Case]:
+    """The open mismatches that deserve an alert. Each has a hold under its own key."""
+    return open_cases().filter(Exists(Hold.objects.filter(key=OuterRef("key"), released_at=None)))
+
+
+def update(account: ProviderAccount) -> None:
+    """Within the caller's turn. A case's subject is its finding's source key."""
+    found = {f"{QUEUE}:{finding.source_key}": finding for finding in findings(account)}
+    known = {case.key: case for case in open_cases().filter(account=account)}
+    lifecycle.open_cases(
+        [_draft(account, key, finding) for key, finding in found.items() if key not in known]
+    )
+    for key, case in known.items():
+        if key in found and (case.reason, case.summary) != (found[key].mismatch, found[key].summary):
+            lifecycle.restate(_draft(account, key, found[key]))
+            Case.objects.filter(id=case.id).update(ours=found[key].ours, payment_id=found[key].payment_id)
+    explained = [key for key in known if key not in found]
+    lifecycle.close_cases(explained, "Later evidence explains it.")
+    release(account, explained)
+    set_holds(
+        [
+            HoldDraft(
+                key,
+                account.merchant_id,
+                account.id,
+                each.currency,
+                (each.amount or 0) * each.high_risk,
+                REASONS[each.mismatch].label,
+            )
+            for key, each in found.items()
+        ]
+    )
+
+
+def release(account: ProviderAccount, keys: Iterable[str]) -> None:
+    set_holds([HoldDraft(key, account.merchant_id, account.id, "", 0, "") for key in keys])
+
+
+def _draft(account: ProviderAccount, key: str, finding: Finding) -> CaseDraft:
+    return CaseDraft(
+        key=key,
+        queue=QUEUE,
+        reason=finding.mismatch,
+        subject=finding.source_key,
+        summary=finding.summary,
+        limit=AgeLimit.REFUND if finding.high_risk else AgeLimit.NOTICE,
+        merchant_id=account.merchant_id,
+        account_id=account.id,
+        payment_id=finding.payment_id,
+        ours=finding.ours,
+        theirs=finding.theirs,
+        amount=finding.amount,
+        currency=finding.currency,
+        # What a person has dealt with is no longer found, so whatever is found again has truly returned.
+        recurs=True,
+    )

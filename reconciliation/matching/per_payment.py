@@ -1,0 +1,95 @@
+"""Looks closely at the open rows of payments that we know, and lets them resolve open operations."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+
+from core import db
+from core.models import ProviderAccount
+from payments import repository
+from payments.rules.aggregate import Source
+from payments.services.apply import Evidence, apply
+from reconciliation import posting
+from reconciliation.formats.providers.traits import TRAITS
+from reconciliation.matching.rules import Judge, Verdict
+from reconciliation.models import Match, ReportRow, State
+
+# An authorization, its capture and a refund can each wait for the one before.
+MAX_ROUNDS = 3
+
+_BOOKED = """
+SELECT journal.operation_id, entry.currency, sum(CASE direction WHEN 'debit' THEN amount ELSE -amount END)::bigint
+FROM ledger_journal journal, LATERAL (SELECT * FROM ledger_entry WHERE journal_id = journal.id OFFSET 0) entry
+WHERE journal.operation_id = ANY($1) AND entry.account = 'processor_receivable' GROUP BY 1, 2
+"""
+_STORE = """
+UPDATE reconciliation_match match SET state = given.state, operation_id = given.operation_id,
+    mismatch = coalesce(nullif(given.mismatch, ''), match.mismatch)
+FROM unnest($1::bigint[], $2::text[], $3::text[], $4::text[]) given(row_id, state, operation_id, mismatch)
+WHERE match.row_id = given.row_id AND match.row_id = ANY($1::bigint[]) AND (
+    (match.state, match.operation_id, match.mismatch) <> (given.state, given.operation_id, given.mismatch))
+"""
+
+
+def as_known(match: Match) -> ReportRow:
+    """The row, with what later files have added. For reading only."""
+    for column, value in (match.learned or {}).items():
+        setattr(match.row, column, value)
+    return match.row
+
+
+def open_rows(account: ProviderAccount, payment_ids: Collection[str]) -> defaultdict[str, list[ReportRow]]:
+    rows = defaultdict(list)
+    waiting = Match.objects.filter(state=State.OPEN, account=account, payment_id__in=payment_ids)
+    for match in sorted(waiting.select_related("row"), key=lambda match: match.row_id):
+        rows[match.payment_id].append(as_known(match))
+    return rows
+
+
+def judges(account: ProviderAccount, payment_ids: Collection[str]) -> dict[str, Judge]:
+    """One for each of these payments that has open rows."""
+    return judges_of(account, open_rows(account, payment_ids))
+
+
+def judges_of(account: ProviderAccount, rows: Mapping[str, Sequence[ReportRow]]) -> dict[str, Judge]:
+    """`rows` is by payment."""
+    dossiers = repository.read(list(rows))
+    operation_ids = [operation.id for dossier in dossiers for operation in dossier.operations]
+    booked: dict[str, dict[str, int]] = defaultdict(dict)
+    for operation_id, currency, amount in db.run(_BOOKED, operation_ids):
+        booked[operation_id][currency] = amount
+    explained = (
+        Match.objects.filter(operation_id__in=operation_ids)
+        .exclude(operation_id="")
+        .exclude(state=State.OPEN)
+    )
+    claimed = set(explained.values_list("operation_id", flat=True))
+    times = {row.id: row.time or posting.noon(account, row.day) for own in rows.values() for row in own}
+    traits = TRAITS[account.provider]
+    return {
+        dossier.payment.id: Judge(dossier, rows[dossier.payment.id], traits, booked, claimed, times)
+        for dossier in dossiers
+    }
+
+
+def examine(account: ProviderAccount, payment_ids: Collection[str]) -> list[int]:
+    """Judge their open rows, within the caller's turn, and return those that are now explained."""
+    verdicts = _verdicts(account, payment_ids)
+    applied: set[int] = set()
+    for _ in range(MAX_ROUNDS):
+        news = {row: each.resolves for row, each in verdicts.items() if each.resolves and row not in applied}
+        if not news:
+            break
+        applied |= set(news)
+        apply([Evidence(account.id, Source.REPORT, fact) for fact in news.values()])
+        verdicts = _verdicts(account, payment_ids)
+    if verdicts:
+        states, operations, mismatches = ([str(each[n]) for each in verdicts.values()] for n in range(3))
+        db.run(_STORE, list(verdicts), states, operations, mismatches)
+    return [row_id for row_id, verdict in verdicts.items() if verdict.state != State.OPEN]
+
+
+def _verdicts(account: ProviderAccount, payment_ids: Collection[str]) -> dict[int, Verdict]:
+    found: dict[int, Verdict] = {}
+    for judge in judges(account, payment_ids).values():
+        found |= judge.verdicts()
+    return found

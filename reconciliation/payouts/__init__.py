@@ -1,0 +1,1 @@
+"""Payouts, from the provider's report to the deposit at the bank."""

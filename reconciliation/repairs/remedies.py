@@ -1,0 +1,276 @@
+"""The repairs as the console offers them, and the steps that it shows for a mismatch."""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import ClassVar
+
+from django import forms
+
+from core.cases.approvals import Mandate, Preview
+from core.cases.operators import Stale
+from core.cases.remedies import Inputs, Remedy, per_case
+from core.cases.steps import Stage, Step
+from core.cases.steps import State as Shown
+from core.models import Case
+from core.money import format_money
+from ledger.drafts import Line
+from payments.models import Operation
+from reconciliation import locks
+from reconciliation.formats import Kind
+from reconciliation.matching import mismatches, review
+from reconciliation.matching.discrepancies import describe
+from reconciliation.models import Match, Mismatch, Repair, State
+from reconciliation.payouts import deposits
+from reconciliation.repairs import correcting, importing, pairing
+from reconciliation.repairs.subject import Subject, carry_out, close_row
+
+subject_of = per_case(Subject)
+
+
+def _entries(lines: Iterable[Line]) -> list[str]:
+    return [
+        f"{'Debit' if line.amount > 0 else 'Credit'} {line.account.label.lower()} "
+        f"with {format_money(abs(line.amount), line.currency)}."
+        for line in lines
+    ]
+
+
+class _OnMismatch(Remedy):
+    reasons = tuple(Mismatch.values)
+    permission = "console.reconcile"
+
+    def lock(self, case: Case) -> None:
+        locks.wait(str(case.merchant_id))
+
+
+class _Repair(_OnMismatch):
+    type: ClassVar[Repair.Type]
+
+    def __init_subclass__(cls) -> None:
+        cls.name, cls.label = cls.type.value, str(cls.type.label)
+
+    def applies(self, case: Case) -> bool:
+        subject = subject_of(case)
+        return subject.is_open and self.suits(subject)
+
+    def suits(self, subject: Subject) -> bool:
+        raise NotImplementedError
+
+    def effect(self, subject: Subject, inputs: Inputs, mandate: Mandate) -> None:
+        raise NotImplementedError
+
+    def run(self, case: Case, inputs: Inputs, mandate: Mandate) -> str:
+        subject = subject_of(case)
+        effect: Callable[[], None] = partial(self.effect, subject, inputs, mandate)
+        target = str(next(iter(inputs.values()), ""))
+        if not carry_out(
+            subject, self.type, effect, actor=mandate.actor, reason=mandate.reason, target=target
+        ):
+            raise Stale("This repair was made before.")
+        return f"{self.label}: done."
+
+
+class ImportOperation(_Repair):
+    type = Repair.Type.IMPORT
+    hint = "The provider is right, and this money is the merchant's."
+
+    def suits(self, subject: Subject) -> bool:
+        return importing.fact_to_import(subject) is not None
+
+    def preview(self, case: Case, inputs: Inputs) -> Preview:
+        subject = subject_of(case)
+        will = [f"Book {describe(subject.row)}, by the rules that a notice from the provider would meet."]
+        if case.payment_id:
+            will.append("Tell the shop what changes. Money that does not fit the order is held as stray.")
+        else:
+            importing.require_not_ours(subject)
+            order = importing.imported_order(subject.row)
+            will.append(f"Create a captured payment for the order “{order}”, and tell the shop of it.")
+        return Preview(will=will, will_not=["Send anything to the provider."], needs_approval=True)
+
+    def effect(self, subject: Subject, inputs: Inputs, mandate: Mandate) -> None:
+        fact = importing.fact_to_import(subject)
+        assert fact
+        importing.import_operation(subject, fact, mandate.actor)
+
+
+class MatchByHand(_Repair):
+    type = Repair.Type.MATCH
+    hint = "You know which operation this row is, or which bank line this payout is."
+
+    def suits(self, subject: Subject) -> bool:
+        return bool(
+            subject.payout or (subject.match and subject.match.mismatch != Mismatch.UNBALANCED_LEDGER)
+        )
+
+    def fields(self, case: Case) -> dict[str, forms.Field]:
+        payout = subject_of(case).payout
+        if payout is None:
+            return {
+                "operation": forms.RegexField(r"^op_\w+$", label="Operation id", strip=True, max_length=40)
+            }
+        choices = [
+            (line.id, f"{line.day}, {format_money(line.net, line.currency)}, {line.text[:80]}")
+            for line in deposits.nearest_lines(payout)
+        ]
+        return {"line": forms.TypedChoiceField(choices=choices, coerce=int, label="Bank line")}
+
+    def preview(self, case: Case, inputs: Inputs) -> Preview:
+        subject = subject_of(case)
+        if payout := subject.payout:
+            line = pairing.bank_line(inputs["line"])
+            lines = deposits.journal_for(subject.account, payout, line, "").lines
+            will = [f"Take the bank line of {line.day} as this payout's.", *_entries(lines)]
+        else:
+            operation = pairing.operation_for(subject, inputs["operation"])
+            will = [
+                f"Take {describe(subject.row)} as the {operation.kind} {operation.id} of {operation.payment_id}."
+            ]
+            will += ["Book that operation as succeeded."] if operation.is_open else []
+            will += _entries(correcting.difference(subject.row, operation))
+        return Preview(will=will, needs_approval=True)
+
+    def effect(self, subject: Subject, inputs: Inputs, mandate: Mandate) -> None:
+        if payout := subject.payout:
+            pairing.match_payout(subject, payout, pairing.bank_line(inputs["line"]), mandate.actor)
+        else:
+            operation = pairing.operation_for(subject, inputs["operation"])
+            pairing.match_row(subject, operation, mandate.actor, mandate.reason)
+
+
+class BookOutside(_Repair):
+    type = Repair.Type.OUTSIDE
+    hint = "It belongs to a sale from before the books began, or to another checkout."
+    reasons = (Mismatch.EXTERNAL_ONLY,)
+
+    def suits(self, subject: Subject) -> bool:
+        if subject.match is None or subject.match.payment_id:
+            return False
+        # The charge may have been linked to a payment since the row was last examined.
+        reference = subject.row.payment_reference
+        linked = Operation.objects.filter(account_id=subject.row.account_id, provider_reference=reference)
+        return not (reference and linked.exists())
+
+    def preview(self, case: Case, inputs: Inputs) -> Preview:
+        return Preview(
+            will=[f"Book {describe(subject_of(case).row)} as outside activity, so that its payout adds up."],
+            will_not=["Change what is owed to the merchant, or tell the shop."],
+            needs_approval=True,
+        )
+
+    def effect(self, subject: Subject, inputs: Inputs, mandate: Mandate) -> None:
+        row = subject.row
+        # Later rows of the same payment then follow it by themselves.
+        name = (row.payment_reference or row.charge_id) if row.kind == Kind.CAPTURE else ""
+        close_row(subject, State.OUTSIDE, mandate.actor, outside_payment=name)
+
+
+def booked_outside(account_id: str, references: list[str]) -> bool:
+    return Match.objects.filter(account_id=account_id, outside_payment__in=references).exists()
+
+
+class PostCorrection(_Repair):
+    type = Repair.Type.CORRECT
+    hint = "Make the books agree with the provider or the bank, and leave the payment as it is."
+
+    def suits(self, subject: Subject) -> bool:
+        return bool(correcting.correction(subject))
+
+    def preview(self, case: Case, inputs: Inputs) -> Preview:
+        return Preview(
+            will=_entries(correcting.correction(subject_of(case))),
+            will_not=["Change any payment or earlier journal, or tell the shop."],
+            needs_approval=True,
+        )
+
+    def effect(self, subject: Subject, inputs: Inputs, mandate: Mandate) -> None:
+        correcting.correct(subject, mandate.actor, mandate.reason)
+
+
+class Accept(_Repair):
+    type = Repair.Type.ACCEPT
+    hint = "You can explain it, and nothing should be booked."
+    last_resort = True
+
+    def suits(self, subject: Subject) -> bool:
+        return True
+
+    def preview(self, case: Case, inputs: Inputs) -> Preview:
+        stays = (
+            f"{format_money(case.amount, case.currency)} stays unsettled in the books." if case.amount else ""
+        )
+        return Preview(
+            will=["Keep your reason as its explanation, and release any hold."],
+            will_not=["Book anything."],
+            warnings=[stays] if stays else [],
+            needs_approval=bool(case.amount),
+        )
+
+    def effect(self, subject: Subject, inputs: Inputs, mandate: Mandate) -> None:
+        if subject.match:
+            close_row(subject, State.ACCEPTED, mandate.actor)
+
+
+class ReviewNow(_OnMismatch):
+    name = "review_now"
+    label = "Review it now"
+    hint = "Things have moved on since the last review, so this may need another repair, or none."
+    closes = False
+
+    def applies(self, case: Case) -> bool:
+        subject = subject_of(case)
+        return subject.match is not None and not subject.is_open
+
+    def preview(self, case: Case, inputs: Inputs) -> Preview:
+        return Preview(
+            will=["Review this account now, as happens every 15 minutes, and close or restate this case."],
+            will_not=["Book anything a second time."],
+        )
+
+    def run(self, case: Case, inputs: Inputs, mandate: Mandate) -> str:
+        review.request(subject_of(case).account)
+        return "The account is being reviewed."
+
+
+REMEDIES = (ReviewNow(), ImportOperation(), MatchByHand(), BookOutside(), PostCorrection(), Accept())
+
+
+def steps(case: Case) -> Iterator[Step]:
+    if case.queue != mismatches.QUEUE:
+        return
+    subject = subject_of(case)
+    if subject.match:
+        file = subject.row.file
+        detail = f"Line {subject.row.line} of {file.name}."
+        guard = "A row is stored once, whatever files hold it."
+        yield Step(
+            stage=Stage.READ,
+            title="Read the report",
+            state=Shown.DONE,
+            detail=detail,
+            at=file.created_at,
+            proof=file.id,
+            guard=guard,
+        )
+    elif operation := subject.operation:
+        title = f"Book the {operation.kind.replace('_', ' ')}"
+        yield Step(
+            stage=Stage.READ, title=title, state=Shown.DONE, at=operation.resolved_at, proof=operation.id
+        )
+    elif payout := subject.payout:
+        detail = f"{payout.reference}, due at the bank on {payout.arrival}."
+        yield Step(stage=Stage.READ, title="Book the payout", state=Shown.DONE, detail=detail)
+    title = "Find its bank line" if subject.payout else "Match it"
+    if case.resolved_at:
+        guard = "A repair is made once for its subject." if case.resolved_by != "system" else ""
+        yield Step(
+            stage=Stage.MATCH,
+            title=title,
+            state=Shown.DONE,
+            detail=case.resolution,
+            at=case.resolved_at,
+            guard=guard,
+        )
+    else:
+        names = tuple(each.name for each in REMEDIES if not each.last_resort)
+        yield Step(stage=Stage.MATCH, title=title, state=Shown.MISSING, detail=case.summary, remedies=names)

@@ -1,0 +1,1 @@
+"""`cuadre demo`: the service with simulated providers and a shop, and the stories that are told on it."""

@@ -1,0 +1,87 @@
+"""Gives an empty database the demo's operator and merchants, and prints their settings as JSON.
+
+It runs as `python -m sandbox.local.seed SANDBOX_URL EVENTS_URL`, with the service's settings.
+"""
+
+import json
+import secrets
+import sys
+
+import django
+
+from sandbox.controls import Controls
+
+# The sandbox has no limit of its own, and a benchmark must not meet ours.
+RATE_LIMIT = 5000
+# The first account is a merchant's default.
+FIRST_PROVIDER = "stripe"
+
+
+def seed(sandbox: Controls, events_url: str) -> dict[str, str]:
+    django.setup()
+    from django.contrib.auth.models import Group, User
+
+    from config.onboarding import ACTOR, Outcome, Plan, carry_out
+    from core.merchants.profile import save_merchant
+    from payments.accounts import webhook_url
+    from payments.providers import get_adapter, provider_names
+
+    settings = {"CUADRE_OPERATOR": "admin", "CUADRE_OPERATOR_PASSWORD": secrets.token_hex(8)}
+
+    def open_account(merchant: str, provider: str, prefix: str) -> Outcome:
+        adapter, theirs = get_adapter(provider), sandbox.create_account(provider)
+        given = theirs.credentials
+        outcome = carry_out(
+            Plan(
+                merchant=merchant,
+                provider=provider,
+                credentials={name: given[name] for name in adapter.credentials},
+                options={name: given[name] for name in adapter.options if name in given},
+                public_key=given.get("public_key", ""),
+                webhook_secret=given["webhook_secret"],
+                api_base=theirs.api_base,
+                rate_limit=RATE_LIMIT,
+            )
+        )
+        assert outcome.account
+        url = webhook_url(outcome.account.id)
+        theirs.configure_webhooks(url)
+        ours = {"account": outcome.account.id, "sandbox_account": theirs.id, "api_base": theirs.api_base}
+        for name, value in (given | ours | {"webhook_url": url}).items():
+            settings[f"{prefix}{provider}_{name}".upper()] = value
+        return outcome
+
+    shop = carry_out(
+        Plan(
+            operator=settings["CUADRE_OPERATOR"],
+            operator_password=settings["CUADRE_OPERATOR_PASSWORD"],
+            merchant="Demo shop",
+            time_zone="Europe/Madrid",
+            endpoint=events_url,
+        )
+    )
+    assert shop.merchant and shop.api_key and shop.endpoint_secret
+    # A change to the books needs a second person, so the demo has one.
+    approver = User.objects.create_user(
+        "finance", password=settings["CUADRE_OPERATOR_PASSWORD"], is_staff=True
+    )
+    approver.groups.add(Group.objects.get(name="finance"))
+    shop.merchant.sends_mail = True
+    save_merchant(shop.merchant, actor=ACTOR)
+    both = set(provider_names()) & set(sandbox.providers())
+    providers = sorted(both, key=lambda name: (name != FIRST_PROVIDER, name))
+    for provider in providers:
+        open_account(shop.merchant.id, provider, "")
+    other = open_account("Other shop", FIRST_PROVIDER, "other_")
+    assert other.api_key
+    return settings | {
+        "CUADRE_API_KEY": shop.api_key,
+        "CUADRE_OTHER_API_KEY": other.api_key,
+        "CUADRE_MERCHANT": shop.merchant.id,
+        "SHOP_WEBHOOK_SECRET": shop.endpoint_secret,
+        "SANDBOX_PROVIDERS": ",".join(providers),
+    }
+
+
+if __name__ == "__main__":
+    print(json.dumps(seed(Controls(sys.argv[1]), sys.argv[2])))
