@@ -7,7 +7,7 @@ import uvloop
 
 from benchmarks import interfaces, payments, upkeep
 from benchmarks.bench import Bench, running
-from core.gc_tuning import settle_collector
+from core.gc_tuning import tune_gc
 from sandbox.demo.playground import Playground
 
 CASES = "SELECT count(*) FROM core_case"
@@ -58,7 +58,7 @@ def main() -> None:
         parser.error(f"there is no part named {', '.join(unknown)}")
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     # A pause of the load would count as the service's latency.
-    settle_collector()
+    tune_gc()
     with running(options.history) as service:
         misses = uvloop.run(measure(service, options))
     sys.exit(1 if misses else 0)

@@ -67,8 +67,8 @@ def time_read(label: str, read: Callable[[], object]) -> None:
 
 def post_captures(account: ProviderAccount, batches: int, size: int) -> None:
     lines = (
-        drafts.Line(drafts.Account.PROCESSOR_RECEIVABLE, 7200, "EUR"),
-        drafts.Line(drafts.Account.MERCHANT_PAYABLE, -7200, "EUR"),
+        drafts.EntryDraft(drafts.Account.PROCESSOR_RECEIVABLE, 7200, "EUR"),
+        drafts.EntryDraft(drafts.Account.MERCHANT_PAYABLE, -7200, "EUR"),
     )
     for _ in range(batches):
         now, keys = timezone.now(), [new_id("op") for _ in range(size)]

@@ -7,7 +7,7 @@ import sys
 from importlib.metadata import version
 
 from config.environment import home
-from core.gc_tuning import settle_collector
+from core.gc_tuning import tune_gc
 
 HELP = {"help", "--help", "-h"}
 # These read no data and sign nothing, so they run before anything is configured.
@@ -71,7 +71,7 @@ def _set_up_django() -> None:
             "Start `cuadre up` in this folder, or set CUADRE_HOME to where it runs, or give the settings."
         )
     django.setup()
-    settle_collector()
+    tune_gc()
 
 
 def _print_overview() -> None:

@@ -23,7 +23,7 @@ ACTOR = "setup"
 
 
 @dataclass(kw_only=True)
-class Plan:
+class SetupPlan:
     """An empty field asks for nothing. `merchant` and `account` are each a name or an id."""
 
     operator: str = ""
@@ -44,7 +44,7 @@ class Plan:
 
 
 @dataclass
-class Outcome:
+class SetupResult:
     """The key and the secret are set only when they are new, since they cannot be shown again."""
 
     merchant: Merchant | None = None
@@ -56,9 +56,9 @@ class Outcome:
 
 
 @transaction.atomic
-def carry_out(plan: Plan) -> Outcome:
+def carry_out(plan: SetupPlan) -> SetupResult:
     """All of the plan or none of it. Raises ValidationError."""
-    outcome = Outcome()
+    outcome = SetupResult()
     if plan.operator:
         outcome.notes.append(_settle_operator(plan.operator, plan.operator_password))
     outcome.merchant = merchant = _settle_merchant(plan, outcome.notes)
@@ -77,7 +77,7 @@ def carry_out(plan: Plan) -> Outcome:
     return outcome
 
 
-def find_merchant(plan: Plan) -> Merchant | None:
+def find_merchant(plan: SetupPlan) -> Merchant | None:
     """The one that the plan names, or the owner of the account that it names, or the only one."""
     merchants = Merchant.objects.filter(mode=plan.mode) if plan.mode else Merchant.objects.all()
     if plan.merchant:
@@ -90,7 +90,7 @@ def find_merchant(plan: Plan) -> Merchant | None:
     return found[0] if found else None
 
 
-def find_account(merchant: Merchant, plan: Plan) -> ProviderAccount | None:
+def find_account(merchant: Merchant, plan: SetupPlan) -> ProviderAccount | None:
     """The one that the plan names, or the merchant's only one at the plan's provider."""
     accounts = merchant.accounts.all()
     if plan.account:
@@ -109,11 +109,11 @@ def add_webhook_secret(account: ProviderAccount, secret: str) -> None:
         rotate_webhook_secret(account, secret, actor=ACTOR)
 
 
-def _concerns_an_account(plan: Plan) -> bool:
+def _concerns_an_account(plan: SetupPlan) -> bool:
     return bool(plan.provider or plan.account or plan.webhook_secret or _changes_an_account(plan))
 
 
-def _changes_an_account(plan: Plan) -> bool:
+def _changes_an_account(plan: SetupPlan) -> bool:
     return bool(plan.credentials or plan.options or plan.public_key or plan.api_base or plan.rate_limit)
 
 
@@ -152,8 +152,8 @@ def _created(what: str, others: Iterable[object]) -> str:
     return f"Created the {what}, beside {listed}." if listed else f"Created the {what}."
 
 
-def _settle_merchant(plan: Plan, notes: list[str]) -> Merchant | None:
-    if plan.operator and plan == Plan(operator=plan.operator, operator_password=plan.operator_password):
+def _settle_merchant(plan: SetupPlan, notes: list[str]) -> Merchant | None:
+    if plan.operator and plan == SetupPlan(operator=plan.operator, operator_password=plan.operator_password):
         return None
     merchant = find_merchant(plan)
     if merchant is None:
@@ -167,7 +167,7 @@ def _settle_merchant(plan: Plan, notes: list[str]) -> Merchant | None:
     return save_merchant(merchant, actor=ACTOR)
 
 
-def _settle_account(merchant: Merchant, plan: Plan, notes: list[str]) -> ProviderAccount:
+def _settle_account(merchant: Merchant, plan: SetupPlan, notes: list[str]) -> ProviderAccount:
     account = find_account(merchant, plan)
     if account is None:
         if plan.account.startswith("acct_"):
@@ -195,7 +195,7 @@ def _settle_account(merchant: Merchant, plan: Plan, notes: list[str]) -> Provide
     return save_account(account, credentials={**kept, **plan.credentials}, actor=ACTOR)
 
 
-def _refuse_a_mix_up(account: ProviderAccount, kept: Mapping[str, str], plan: Plan) -> None:
+def _refuse_a_mix_up(account: ProviderAccount, kept: Mapping[str, str], plan: SetupPlan) -> None:
     if plan.provider not in ("", account.provider):
         raise ValidationError({"provider": f"{account.id} is at {account.provider}, not {plan.provider}."})
     # Another provider account's key would strand this one's payments, so replacing takes the id.

@@ -6,7 +6,7 @@ import gc
 YOUNG_OBJECTS = 20_000
 
 
-def settle_collector() -> None:
+def tune_gc() -> None:
     """Call it after start-up. What that made lives for good, and forked processes then share it."""
     gc.freeze()
     gc.set_threshold(YOUNG_OBJECTS)

@@ -11,7 +11,7 @@ from core.outbox import lanes, queue, wake
 from core.outbox.drain import Drain
 from core.outbox.slots import Slot
 from core.outbox.standby import Standby
-from core.ttl_cache import recent
+from core.ttl_cache import cached
 
 # Celery's warm shutdown waits for running tasks and does not tell them. This byte is shared with the pool.
 _stopping = multiprocessing.RawValue("b", 0)
@@ -41,7 +41,7 @@ def _drop_connection(**_: Any) -> None:
     connection.close()
 
 
-@recent
+@cached
 def _enlist(lane: str, slot: int) -> None:
     wake.publish(lane, slot)
 

@@ -14,7 +14,7 @@ STALE_SECONDS = 1.0
 _caches: list[Any] = []
 
 
-def recent(load: Callable[P, T]) -> Callable[P, T]:
+def cached(load: Callable[P, T]) -> Callable[P, T]:
     @lru_cache(maxsize=4096)
     def cached(period: float, *args: Any, **kwargs: Any) -> T:
         return load(*args, **kwargs)
@@ -31,10 +31,10 @@ class _NotFound(Exception):
     pass
 
 
-def recent_if_found(load: Callable[[str], T | None]) -> Callable[[str], T | None]:
+def cached_if_found(load: Callable[[str], T | None]) -> Callable[[str], T | None]:
     """For a name that anyone can make up. Misses are not kept, so a flood of them pushes out no real entry."""
 
-    @recent
+    @cached
     def found(name: str) -> T:
         if (value := load(name)) is None:
             raise _NotFound

@@ -22,7 +22,7 @@ class Account(models.TextChoices):
     BANK = "bank"
 
 
-class Line(NamedTuple):
+class EntryDraft(NamedTuple):
     """One entry. A positive amount is a debit and a negative one a credit."""
 
     account: Account
@@ -36,7 +36,7 @@ class JournalDraft(NamedTuple):
     kind: str
     merchant_id: str
     provider_account_id: str
-    lines: tuple[Line, ...]
+    lines: tuple[EntryDraft, ...]
     actor: str
     # When the money moved. Its day in the merchant's time zone is the effective date.
     effective_at: datetime

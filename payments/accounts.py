@@ -23,11 +23,11 @@ from core.http import outbound
 from core.ids import new_id
 from core.models import Merchant, Mode, ProviderAccount, WebhookSecret
 from core.outbox.handlers import Limits
-from core.ttl_cache import forget, recent, recent_if_found
+from core.ttl_cache import cached, cached_if_found, forget
 from payments import tags
 from payments.providers import get_adapter
-from payments.providers.base import Account, Adapter, Capabilities, Unsupported
-from payments.providers.transport import Line, ProviderError
+from payments.providers.base import AccountConfig, Adapter, Capabilities, Unsupported
+from payments.providers.transport import ProviderError, ProviderHttp
 
 # Stripe's longest overlap, and ample for a new Adyen key to spread.
 ROTATION_WINDOW = timedelta(hours=24)
@@ -39,13 +39,13 @@ class Gateway:
 
     row: ProviderAccount
     adapter: Adapter
-    account: Account
+    account: AccountConfig
     capabilities: Capabilities
 
 
 def _open(row: ProviderAccount, webhook_secrets: tuple[str, ...] = ()) -> Gateway:
     adapter, live = get_adapter(row.provider), row.merchant.mode == Mode.LIVE
-    account = Account(
+    account = AccountConfig(
         id=row.id,
         live=live,
         api_base=row.api_base or adapter.api_base(live=live, options=row.options),
@@ -61,7 +61,7 @@ def capabilities_of(row: ProviderAccount) -> Capabilities:
     return _open(row).capabilities
 
 
-@recent_if_found
+@cached_if_found
 def find_gateway(account_id: str) -> Gateway | None:
     row = ProviderAccount.objects.select_related("merchant").filter(id=account_id).first()
     if row is None:
@@ -77,7 +77,7 @@ def get_gateway(account_id: str) -> Gateway:
     return gateway
 
 
-@recent
+@cached
 def accounts_of(merchant_id: str) -> list[ProviderAccount]:
     return list(ProviderAccount.objects.filter(merchant_id=merchant_id, active=True).order_by("id"))
 
@@ -105,7 +105,7 @@ def call_limits(account_id: str) -> Limits:
     return Limits(calls_per_second=0 if row.paused else row.rate_limit)
 
 
-@recent
+@cached
 def _row(account_id: str) -> ProviderAccount:
     # Not the gateway: credentials that do not decrypt must stop one account's jobs, and not the lane.
     return ProviderAccount.objects.get(id=account_id)
@@ -224,7 +224,7 @@ def check_account(account_id: str) -> list[str]:
     )
     try:
         problems += outbound.wait_for(
-            lambda: gateway.adapter.check_account(Line(), gateway.account, webhook_url(account_id))
+            lambda: gateway.adapter.check_account(ProviderHttp(), gateway.account, webhook_url(account_id))
         )
     except ProviderError as error:
         refused = error.status in (401, 403)

@@ -7,9 +7,9 @@ from django.db import transaction
 from core.monitoring import logs, metrics
 from payments.accounts import Gateway
 from payments.models import EventType
-from payments.providers.base import Request
+from payments.providers.base import ProviderRequest
 from payments.providers.transport import NotRun, ProviderError
-from payments.rules.aggregate import Dossier
+from payments.rules.aggregate import PaymentAggregate
 
 
 def count_call(gateway: Gateway, error: ProviderError | None, seconds: float) -> str:
@@ -29,7 +29,7 @@ def count_call(gateway: Gateway, error: ProviderError | None, seconds: float) ->
 
 def called(
     gateway: Gateway,
-    request: Request,
+    request: ProviderRequest,
     payment_id: str,
     step: str,
     error: ProviderError | None,
@@ -54,12 +54,12 @@ def delivered(payment_id: str, event_id: str, endpoint_id: str, result: str, *, 
     logs.note("delivery", payment=payment_id, event=event_id, endpoint=endpoint_id, result=result)
 
 
-def saved(dossiers: Sequence[Dossier]) -> None:
+def saved(aggregates: Sequence[PaymentAggregate]) -> None:
     """Counted at the commit, since a batch that fails is run again."""
     delays = [
-        (dossier.now - (dossier.attempt.resolved_at or dossier.now)).total_seconds()
-        for dossier in dossiers
-        for event in dossier.events
+        (aggregate.now - (aggregate.attempt.resolved_at or aggregate.now)).total_seconds()
+        for aggregate in aggregates
+        for event in aggregate.events
         if event.type == EventType.CAPTURED
     ]
 

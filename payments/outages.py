@@ -19,7 +19,7 @@ from payments.models import Operation, Outage
 CALM = timedelta(minutes=2)
 
 
-@ttl_cache.recent
+@ttl_cache.cached
 def failing_accounts() -> frozenset[str]:
     return frozenset(Outage.objects.values_list("account_id", flat=True))
 

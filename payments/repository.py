@@ -1,4 +1,4 @@
-"""Loads dossiers, and commits what the rules decided: state, journals, events, cases and work, together.
+"""Loads aggregates, and commits what the rules decided: state, journals, events, cases and work, together.
 
 Locks are always taken in this order: payments by id, then whatever hangs from them. Operations, events
 and a payment's jobs are written only under their payment's lock. Passing an order from one payment to
@@ -19,7 +19,7 @@ from core.db import batching
 from core.models import Lane
 from core.outbox import queue
 from core.outbox.queue import NewJob
-from core.ttl_cache import recent
+from core.ttl_cache import cached
 from ledger.holds import set_holds
 from ledger.posting import post
 from payments import accounts, metrics, outages
@@ -27,8 +27,8 @@ from payments.events.publish import publish
 from payments.models import Kind, Operation, Payment
 from payments.orders import closed_beside, has_order, holder_of, lock_holder, rivals_of
 from payments.rules import money, schedule
-from payments.rules.aggregate import Dossier, Provider
-from payments.rules.recompute import settling
+from payments.rules.aggregate import PaymentAggregate, ProviderInfo
+from payments.rules.recompute import recomputing
 
 PAYMENTS = db.Table(
     Payment,
@@ -66,13 +66,13 @@ SEND, LOOK_UP, WATCH = "send", "look_up", "watch"
 UNHURRIED = timedelta(hours=6)
 
 
-@recent
-def provider_of(account_id: str) -> Provider:
+@cached
+def provider_of(account_id: str) -> ProviderInfo:
     gateway = accounts.get_gateway(account_id)
-    return Provider(gateway.adapter.name, gateway.capabilities, account_id in outages.failing_accounts())
+    return ProviderInfo(gateway.adapter.name, gateway.capabilities, account_id in outages.failing_accounts())
 
 
-def read(payment_ids: Collection[str]) -> list[Dossier]:
+def read(payment_ids: Collection[str]) -> list[PaymentAggregate]:
     """For showing, in the order given. One statement, so that totals and operations agree without a lock."""
     rows = db.run(
         f"SELECT {PAYMENTS.columns}, {OPERATIONS.columns} FROM payments_payment"
@@ -81,10 +81,10 @@ def read(payment_ids: Collection[str]) -> list[Dossier]:
         list(payment_ids),
     )
     now, width = timezone.now(), len(Payment._meta.concrete_fields)
-    found: dict[str, Dossier] = {}
+    found: dict[str, PaymentAggregate] = {}
     for row in rows:
         if row[0] not in found:
-            found[row[0]] = Dossier(PAYMENTS.load(row), [], now, provider_of)
+            found[row[0]] = PaymentAggregate(PAYMENTS.load(row), [], now, provider_of)
         found[row[0]].operations.append(OPERATIONS.load(row[width:]))
     # Only a failed payment shows differently once another has its order: it can no longer be tried again.
     _note_taken_orders(
@@ -93,24 +93,26 @@ def read(payment_ids: Collection[str]) -> list[Dossier]:
     return [found[payment_id] for payment_id in payment_ids if payment_id in found]
 
 
-def read_for_rehearsal(payment_id: str) -> Dossier:
+def read_for_preview(payment_id: str) -> PaymentAggregate:
     """All that the rules would see, without a lock. What they make of it is never saved."""
-    [dossier] = read([payment_id])
-    _note_taken_orders({payment_id: dossier})
-    return dossier
+    [aggregate] = read([payment_id])
+    _note_taken_orders({payment_id: aggregate})
+    return aggregate
 
 
 @batching.shared
-def insert(dossiers: Sequence[Dossier]) -> list[None]:
+def insert(aggregates: Sequence[PaymentAggregate]) -> list[None]:
     """A new payment, with its first attempt and the job that sends it."""
     # In one order, so that two processes that were sent the same requests do not deadlock.
-    ordered = sorted(dossiers, key=lambda dossier: (dossier.payment.order, dossier.payment.merchant_id))
-    queue.enqueue(
-        [send_job(dossier, dossier.attempt) for dossier in ordered],
-        PAYMENTS.inserting(dossier.payment for dossier in ordered),
-        OPERATIONS.inserting(dossier.attempt for dossier in ordered),
+    ordered = sorted(
+        aggregates, key=lambda aggregate: (aggregate.payment.order, aggregate.payment.merchant_id)
     )
-    return [None] * len(dossiers)
+    queue.enqueue(
+        [send_job(aggregate, aggregate.attempt) for aggregate in ordered],
+        PAYMENTS.inserting(aggregate.payment for aggregate in ordered),
+        OPERATIONS.inserting(aggregate.attempt for aggregate in ordered),
+    )
+    return [None] * len(aggregates)
 
 
 @contextmanager
@@ -119,12 +121,12 @@ def changing(
     *,
     actor: str = "system",
     jobs_in_hand: Collection[str] = (),
-) -> Iterator[dict[str, Dossier]]:
-    """Lock payments, let the rules change their dossiers, and write the difference."""
+) -> Iterator[dict[str, PaymentAggregate]]:
+    """Lock payments, let the rules change their aggregates, and write the difference."""
     with transaction.atomic(savepoint=False):
-        dossiers = _lock(sorted(set(payment_ids)), actor)
-        loaded = [_Loaded(dossier) for dossier in dossiers.values()]
-        yield dossiers
+        aggregates = _lock(sorted(set(payment_ids)), actor)
+        loaded = [_Loaded(aggregate) for aggregate in aggregates.values()]
+        yield aggregates
         _save(loaded, jobs_in_hand)
         _pass_orders_on(loaded)
 
@@ -132,14 +134,14 @@ def changing(
 def _pass_orders_on(loaded: Sequence["_Loaded"]) -> None:
     """A payment that may hold the buyer's money cannot keep its order while another has it. Afterwards it does."""
     for each in loaded:
-        if _waits_for_order(each.dossier) and not each.waited_for_order:
+        if _waits_for_order(each.aggregate) and not each.waited_for_order:
             # The holder may be closing now, blind to this money. With its lock, one of the two sees the other.
-            lock_holder(each.dossier.payment)
-            offer_order(each.dossier.payment.id)
-        if _waits_for_order(each.dossier) != each.waited_for_order:
-            _warn_holder(each.dossier.payment)
+            lock_holder(each.aggregate.payment)
+            offer_order(each.aggregate.payment.id)
+        if _waits_for_order(each.aggregate) != each.waited_for_order:
+            _warn_holder(each.aggregate.payment)
     freed = [
-        each.dossier.payment for each in loaded if each.had_order and not has_order(each.dossier.payment)
+        each.aggregate.payment for each in loaded if each.had_order and not has_order(each.aggregate.payment)
     ]
     if freed and (others := closed_beside(freed)):
         for other in read(others):
@@ -151,54 +153,56 @@ def _pass_orders_on(loaded: Sequence["_Loaded"]) -> None:
 def _warn_holder(payment: Payment) -> None:
     """The payment that has the order takes no money while a closed one may hold the buyer's."""
     holders = list(holder_of(payment.merchant_id, payment.order).values_list("id", flat=True))
-    with changing(holders) as dossiers:
-        for holder in dossiers.values():
-            with settling(holder):
+    with changing(holders) as aggregates:
+        for holder in aggregates.values():
+            with recomputing(holder):
                 others = read(closed_beside([holder.payment]))
                 holder.payment.order_in_doubt = any(map(money.may_owe_buyer, others))
 
 
-def _waits_for_order(dossier: Dossier) -> bool:
-    return dossier.order_held and money.may_owe_buyer(dossier)
+def _waits_for_order(aggregate: PaymentAggregate) -> bool:
+    return aggregate.order_held and money.may_owe_buyer(aggregate)
 
 
 def offer_order(payment_id: str) -> None:
     """Settle it afresh, so that it keeps its order if it may hold the buyer's money and no other has it."""
-    with changing([payment_id]) as dossiers, settling(dossiers[payment_id]):
+    with changing([payment_id]) as aggregates, recomputing(aggregates[payment_id]):
         pass
 
 
-def _lock(payment_ids: list[str], actor: str) -> dict[str, Dossier]:
+def _lock(payment_ids: list[str], actor: str) -> dict[str, PaymentAggregate]:
     if not payment_ids:
         return {}
     payments = PAYMENTS.select("WHERE id = ANY($1) ORDER BY id FOR NO KEY UPDATE", payment_ids)
     now = timezone.now()
-    dossiers = {payment.id: Dossier(payment, [], now, provider_of, actor=actor) for payment in payments}
+    aggregates = {
+        payment.id: PaymentAggregate(payment, [], now, provider_of, actor=actor) for payment in payments
+    }
     # A statement of its own, so that it sees whatever the lock's last holder committed.
     for operation in OPERATIONS.select("WHERE payment_id = ANY($1) ORDER BY payment_id, id", payment_ids):
-        dossiers[operation.payment_id].operations.append(operation)
-    _note_taken_orders(dossiers)
-    return dossiers
+        aggregates[operation.payment_id].operations.append(operation)
+    _note_taken_orders(aggregates)
+    return aggregates
 
 
-def _note_taken_orders(dossiers: dict[str, Dossier]) -> None:
+def _note_taken_orders(aggregates: dict[str, PaymentAggregate]) -> None:
     # If an order is taken after this read, its unique index fails the commit, and the retry sees it.
-    if closed := [dossier.payment for dossier in dossiers.values() if dossier.payment.is_closed]:
+    if closed := [aggregate.payment for aggregate in aggregates.values() if aggregate.payment.is_closed]:
         rivals = rivals_of(closed)
         for payment in closed:
-            dossiers[payment.id].order_taken = bool(rivals[payment.id])
-            dossiers[payment.id].order_held = any(map(has_order, rivals[payment.id]))
+            aggregates[payment.id].order_taken = bool(rivals[payment.id])
+            aggregates[payment.id].order_held = any(map(has_order, rivals[payment.id]))
 
 
-def send_job(dossier: Dossier, operation: Operation) -> NewJob:
-    buyer_waits = operation.kind == Kind.CAPTURE and dossier.payment.automatic_capture
+def send_job(aggregate: PaymentAggregate, operation: Operation) -> NewJob:
+    buyer_waits = operation.kind == Kind.CAPTURE and aggregate.payment.automatic_capture
     if buyer_waits or operation.kind in (Kind.AUTHORIZE, Kind.AUTHENTICATE):
-        rank = queue.ahead_of_backlog(dossier.now)
+        rank = queue.ahead_of_backlog(aggregate.now)
     else:
-        hold_ends = dossier.payment.capture_before if operation.kind == Kind.CAPTURE else None
-        rank = queue.by_deadline(hold_ends or dossier.now + UNHURRIED)
-    at_once = operation.unsent and not schedule.is_blocked(dossier, operation)
-    later = None if at_once else schedule.next_check(dossier, operation, settings.CHALLENGE_LIMIT)
+        hold_ends = aggregate.payment.capture_before if operation.kind == Kind.CAPTURE else None
+        rank = queue.by_deadline(hold_ends or aggregate.now + UNHURRIED)
+    at_once = operation.unsent and not schedule.is_blocked(aggregate, operation)
+    later = None if at_once else schedule.next_check(aggregate, operation, settings.CHALLENGE_LIMIT)
     return NewJob(Lane.CALLS, SEND, operation.id, operation.account_id, rank, later)
 
 
@@ -207,27 +211,27 @@ def look_up_job(operation: Operation) -> NewJob:
 
 
 class _Loaded:
-    """A dossier as it was loaded, to find what has changed."""
+    """An aggregate as it was loaded, to find what has changed."""
 
-    def __init__(self, dossier: Dossier) -> None:
-        self.dossier = dossier
-        self.payment = dict(vars(dossier.payment))
-        self.had_order = has_order(dossier.payment)
-        self.waited_for_order = _waits_for_order(dossier)
-        self.operations = {each.id: dict(vars(each)) for each in dossier.operations}
+    def __init__(self, aggregate: PaymentAggregate) -> None:
+        self.aggregate = aggregate
+        self.payment = dict(vars(aggregate.payment))
+        self.had_order = has_order(aggregate.payment)
+        self.waited_for_order = _waits_for_order(aggregate)
+        self.operations = {each.id: dict(vars(each)) for each in aggregate.operations}
         self.blocked = {
-            each.id for each in dossier.operations if each.unsent and schedule.is_blocked(dossier, each)
+            each.id for each in aggregate.operations if each.unsent and schedule.is_blocked(aggregate, each)
         }
-        self.next_watch = schedule.next_watch(dossier)
+        self.next_watch = schedule.next_watch(aggregate)
 
 
 def _save(loaded: Sequence[_Loaded], jobs_in_hand: Collection[str]) -> None:
     payments, added, changed, jobs, settled = [], [], [], [], []
     for before in loaded:
-        dossier = before.dossier
-        if vars(dossier.payment) != before.payment:
-            payments.append(dossier.payment)
-        for operation in dossier.operations:
+        aggregate = before.aggregate
+        if vars(aggregate.payment) != before.payment:
+            payments.append(aggregate.payment)
+        for operation in aggregate.operations:
             was = before.operations.get(operation.id)
             if was is None:
                 added.append(operation)
@@ -239,31 +243,31 @@ def _save(loaded: Sequence[_Loaded], jobs_in_hand: Collection[str]) -> None:
                 if was and was["resolved_at"] is None:
                     settled.append(queue.job_id(SEND, operation.id))
             elif was is None or (
-                operation.id in before.blocked and not schedule.is_blocked(dossier, operation)
+                operation.id in before.blocked and not schedule.is_blocked(aggregate, operation)
             ):
-                jobs.append(send_job(dossier, operation))
-        jobs += [look_up_job(operation) for operation in dossier.look_ups]
-        if (watch_at := schedule.next_watch(dossier)) != before.next_watch:
+                jobs.append(send_job(aggregate, operation))
+        jobs += [look_up_job(operation) for operation in aggregate.look_ups]
+        if (watch_at := schedule.next_watch(aggregate)) != before.next_watch:
             if watch_at:
-                jobs.append(NewJob(Lane.CALLS, WATCH, dossier.payment.id, not_before=watch_at))
+                jobs.append(NewJob(Lane.CALLS, WATCH, aggregate.payment.id, not_before=watch_at))
             else:
-                settled.append(queue.job_id(WATCH, dossier.payment.id))
+                settled.append(queue.job_id(WATCH, aggregate.payment.id))
 
-    dossiers = [before.dossier for before in loaded]
+    aggregates = [before.aggregate for before in loaded]
     PAYMENTS.update(payments)
     # Unique indexes are checked row by row, so what closes is written before what opens in its place.
     OPERATIONS.update(each for each in changed if not each.is_open)
     OPERATIONS.update(each for each in changed if each.is_open)
-    metrics.saved(dossiers)
-    writes, effect_jobs = publish(dossiers)
+    metrics.saved(aggregates)
+    writes, effect_jobs = publish(aggregates)
     queue.enqueue(jobs + effect_jobs, OPERATIONS.inserting(added), *writes)
     queue.withdraw([job_id for job_id in settled if job_id not in jobs_in_hand])
-    if journals := [journal for dossier in dossiers for journal in dossier.journals]:
+    if journals := [journal for aggregate in aggregates for journal in aggregate.journals]:
         post(journals)
-    if holds := [hold for dossier in dossiers for hold in dossier.holds.values()]:
+    if holds := [hold for aggregate in aggregates for hold in aggregate.holds.values()]:
         set_holds(holds)
-    for dossier in dossiers:
-        lifecycle.open_cases(dossier.past_cases)
-        for key, resolution in dossier.closed_cases.items():
-            lifecycle.close_cases([key], resolution, actor=dossier.actor)
-    lifecycle.open_cases([case for dossier in dossiers for case in dossier.cases.values()])
+    for aggregate in aggregates:
+        lifecycle.open_cases(aggregate.past_cases)
+        for key, resolution in aggregate.closed_cases.items():
+            lifecycle.close_cases([key], resolution, actor=aggregate.actor)
+    lifecycle.open_cases([case for aggregate in aggregates for case in aggregate.cases.values()])

@@ -5,7 +5,7 @@ import secrets
 from typing import NamedTuple
 
 from core.models import Installation
-from core.ttl_cache import recent
+from core.ttl_cache import cached
 
 _TAG = re.compile(r"cuadre-([0-9a-f]{8})-(op_[0-9a-f]{27})")
 
@@ -15,7 +15,7 @@ class Tag(NamedTuple):
     operation_id: str
 
 
-@recent
+@cached
 def installation() -> str:
     return Installation.objects.get_or_create(defaults={"tag": secrets.token_hex(4)})[0].tag
 

@@ -4,7 +4,7 @@ from django.db import transaction
 
 from core.audit import audit_log
 from core.audit.changes import Settings
-from reconciliation.formats import Kind, Options, Unreadable
+from reconciliation.formats import Options, RowKind, Unreadable
 from reconciliation.models import BankAccount, Import, ReportRow, StagedRow
 
 # What a merchant's one bank account is called while no statement gives its number.
@@ -46,7 +46,7 @@ def saved_mappings(merchant_id: str) -> dict[str, Options]:
 def currencies_of(merchant_id: str, number: str) -> set[str]:
     """Those of the account's stored lines."""
     lines = ReportRow.objects.filter(
-        merchant=merchant_id, kind=Kind.BANK_LINE, scope=f"{merchant_id}:{number}"
+        merchant=merchant_id, kind=RowKind.BANK_LINE, scope=f"{merchant_id}:{number}"
     )
     return set(lines.values_list("currency", flat=True).distinct())
 

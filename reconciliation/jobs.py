@@ -14,7 +14,7 @@ from core.outbox import faults, queue
 from core.outbox.handlers import Call, Handler, back_off
 from core.outbox.queue import Claimed
 from payments import accounts
-from payments.providers.transport import Line, ProviderError
+from payments.providers.transport import ProviderError, ProviderHttp
 from reconciliation.importing import fetching, imports
 from reconciliation.matching import review
 from reconciliation.models import Import
@@ -136,7 +136,7 @@ class Download(_Asks):
             account_id, url = job.subject.split(" ", 1)
             gateway = accounts.get_gateway(account_id)
             Job.objects.filter(id=job.id, claims=job.claims).update(due=timezone.now() + DOWNLOAD_LEASE)
-            line = Line(DOWNLOAD_TIME.total_seconds())
+            line = ProviderHttp(DOWNLOAD_TIME.total_seconds())
             download = partial(gateway.adapter.download_report, line, gateway.account, url)
             calls.append(Call(job, partial(_answer, url, download)))
         return calls

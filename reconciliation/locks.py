@@ -12,7 +12,7 @@ SELECT pg_advisory_xact_lock(hashtextextended('reconciliation ' || $1, 0)), set_
 
 
 @contextmanager
-def turn(merchant_id: str) -> Iterator[None]:
+def merchant_lock(merchant_id: str) -> Iterator[None]:
     """One short transaction, alone among the merchant's reconciliation work.
 
     Every step and repair reads its state inside a turn and commits its progress with its effects. So any
@@ -20,10 +20,10 @@ def turn(merchant_id: str) -> Iterator[None]:
     is the merchant's because one bank statement serves all its provider accounts. Payments never take it.
     """
     with transaction.atomic():
-        wait(merchant_id)
+        lock_merchant(merchant_id)
         yield
 
 
-def wait(merchant_id: str) -> None:
+def lock_merchant(merchant_id: str) -> None:
     """Make the caller's transaction a turn."""
     db.run(_WAIT, merchant_id)

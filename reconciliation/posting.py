@@ -13,7 +13,7 @@ from django.utils import timezone
 from core import db
 from core.models import ProviderAccount
 from core.money import MAX_AMOUNT
-from ledger.drafts import Account, JournalDraft, Line
+from ledger.drafts import Account, EntryDraft, JournalDraft
 from ledger.models import Journal
 from ledger.posting import post
 from reconciliation.models import AccountState, Payout, Posting, ReportRow
@@ -76,14 +76,20 @@ def today(account: ProviderAccount) -> date:
     return timezone.localdate(timezone=ZoneInfo(account.merchant.time_zone))
 
 
-def move(amount: int, currency: str, to: Account, source: Account) -> list[Line]:
+def move(amount: int, currency: str, to: Account, source: Account) -> list[EntryDraft]:
     """Debit `to` and credit `source`, or the other way round if the amount is negative."""
-    lines = [Line(to, amount, currency), Line(source, -amount, currency)] if amount else []
+    lines = [EntryDraft(to, amount, currency), EntryDraft(source, -amount, currency)] if amount else []
     return lines if amount > 0 else lines[::-1]
 
 
 def draft(
-    account: ProviderAccount, key: str, kind: str, lines: Iterable[Line], day: date, actor: str, **more: str
+    account: ProviderAccount,
+    key: str,
+    kind: str,
+    lines: Iterable[EntryDraft],
+    day: date,
+    actor: str,
+    **more: str,
 ) -> JournalDraft:
     return JournalDraft(
         key, kind, account.merchant_id, account.id, tuple(lines), actor, noon(account, day), **more

@@ -1,4 +1,4 @@
-from core.gc_tuning import settle_collector
+from core.gc_tuning import tune_gc
 
 pytest_plugins = [
     "tests.fixtures.database",
@@ -11,4 +11,4 @@ pytest_plugins = [
 
 
 def pytest_collection_finish():
-    settle_collector()
+    tune_gc()

@@ -16,7 +16,7 @@ from core.outbox import queue
 from core.outbox.wake import wake
 from payments.accounts import Gateway
 from payments.providers import get_adapter, provider_names
-from payments.providers.base import BadSignature, Notice
+from payments.providers.base import BadSignature, WebhookEvent
 from webhooks import metrics
 from webhooks.models import seal_body
 
@@ -63,7 +63,7 @@ def receive(gateway: Gateway, headers: Mapping[str, str], body: bytes) -> int:
     return stored
 
 
-def _receipt(gateway: Gateway, notice: Notice, now: datetime) -> dict[str, Any]:
+def _receipt(gateway: Gateway, notice: WebhookEvent, now: datetime) -> dict[str, Any]:
     receipt_id = new_id("rcp")
     return {
         "id": receipt_id,

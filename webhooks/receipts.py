@@ -19,11 +19,17 @@ from core.outbox.queue import Claimed, NewJob
 from payments import accounts, tags
 from payments.accounts import Gateway
 from payments.metrics import count_call
-from payments.providers.base import Reading
+from payments.providers.base import ParsedWebhook
 from payments.providers.facts import Fact
-from payments.providers.transport import Line, ProviderError
-from payments.rules.aggregate import Source, Verdict
-from payments.services.apply import Evidence, Result, any_is_our_reference, apply, oldest_unanswered_attempt
+from payments.providers.transport import ProviderError, ProviderHttp
+from payments.rules.aggregate import FactResult, FactSource
+from payments.services.apply import (
+    ApplyResult,
+    Evidence,
+    any_is_our_reference,
+    apply,
+    oldest_unanswered_attempt,
+)
 from webhooks import inbox, metrics, unmatched
 from webhooks.models import Receipt, open_body
 
@@ -107,21 +113,21 @@ class ConfirmReceipts(_ReceiptHandler):
             for job, receipt in _load(jobs)
         ]
 
-    def finish(self, results: Sequence[tuple[Claimed, Reading | ProviderError]]) -> None:
+    def finish(self, results: Sequence[tuple[Claimed, ParsedWebhook | ProviderError]]) -> None:
         answers, read = {job.id: answer for job, answer in results}, []
         for job, receipt in _load([job for job, _ in results]):
             answer = answers[job.id]
-            if isinstance(answer, Reading):
+            if isinstance(answer, ParsedWebhook):
                 read.append((job, receipt, answer))
             elif not _try_again(job, receipt, error=str(answer), overloaded=answer.overloaded):
                 faults.park(job, str(answer))
         _conclude(read)
 
 
-async def _confirm(gateway: Gateway, body: bytes) -> Reading | ProviderError:
+async def _confirm(gateway: Gateway, body: bytes) -> ParsedWebhook | ProviderError:
     began = time.monotonic()
     try:
-        reading = await gateway.adapter.confirm(Line(), gateway.account, body)
+        reading = await gateway.adapter.confirm(ProviderHttp(), gateway.account, body)
     except ProviderError as error:
         count_call(gateway, error, time.monotonic() - began)
         return error
@@ -135,9 +141,9 @@ def _load(jobs: Sequence[Claimed]) -> list[tuple[Claimed, Receipt]]:
     return [(by_subject[receipt.id], receipt) for receipt in receipts if receipt.body is not None]
 
 
-def _read(gateway: Gateway, receipt: Receipt) -> Reading:
+def _read(gateway: Gateway, receipt: Receipt) -> ParsedWebhook:
     if receipt.live is not None and receipt.live != gateway.account.live:
-        return Reading(
+        return ParsedWebhook(
             irrelevant=f"It is from {'live' if receipt.live else 'test'} mode, and the account is not."
         )
     reading = gateway.adapter.read(gateway.account, open_body(receipt) or b"")
@@ -146,11 +152,11 @@ def _read(gateway: Gateway, receipt: Receipt) -> Reading:
     return reading
 
 
-def _conclude(read: Sequence[tuple[Claimed, Receipt, Reading]]) -> None:
+def _conclude(read: Sequence[tuple[Claimed, Receipt, ParsedWebhook]]) -> None:
     metrics.reading([receipt for _, receipt, _ in read])
     was_parked = [receipt for _, receipt, _ in read if receipt.status == Status.PARKED]
     evidence = [
-        Evidence(receipt.account_id, Source.WEBHOOK, fact)
+        Evidence(receipt.account_id, FactSource.WEBHOOK, fact)
         for _, receipt, reading in read
         for fact in reading.facts
     ]
@@ -160,7 +166,7 @@ def _conclude(read: Sequence[tuple[Claimed, Receipt, Reading]]) -> None:
         strangers = [
             fact
             for fact, result in zip(reading.facts, own, strict=True)
-            if result.verdict is Verdict.UNMATCHED
+            if result.verdict is FactResult.UNMATCHED
         ]
         if strangers:
             _unmatched(job, receipt, strangers)
@@ -182,18 +188,18 @@ def _conclude(read: Sequence[tuple[Claimed, Receipt, Reading]]) -> None:
         close_cases(map(unmatched.own_case_key, placed), unmatched.FOUND_ITS_PLACE)
 
 
-def _matched(job: Claimed, receipt: Receipt, results: Sequence[Result]) -> None:
+def _matched(job: Claimed, receipt: Receipt, results: Sequence[ApplyResult]) -> None:
     receipt.payment_id = results[0].payment_id
     verdicts = {result.verdict for result in results}
-    if Verdict.WAITING in verdicts:
+    if FactResult.WAITING in verdicts:
         # The payment keeps the fact and applies it when it can. Coming back only brings this status up to date.
         mark(receipt, Status.WAITING, "It came before the step that it follows.")
         _try_again(job, receipt)
-    elif Verdict.PARKED in verdicts:
+    elif FactResult.PARKED in verdicts:
         mark(receipt, Status.PARKED, "It disagrees with our record. See the payment's case.")
-    elif verdicts == {Verdict.FILED}:
+    elif verdicts == {FactResult.FILED}:
         mark(receipt, Status.FILED, results[0].reason)
-    elif Verdict.APPLIED in verdicts or receipt.status in (Status.WAITING, Status.APPLIED):
+    elif FactResult.APPLIED in verdicts or receipt.status in (Status.WAITING, Status.APPLIED):
         mark(receipt, Status.APPLIED)
     else:
         mark(receipt, Status.OLD_NEWS)
@@ -203,8 +209,8 @@ def _unmatched(job: Claimed, receipt: Receipt, facts: Sequence[Fact]) -> None:
     unanswered = oldest_unanswered_attempt(receipt.account_id)
     in_doubt = unanswered is not None and unanswered <= receipt.received_at
     # An answer may have been committed between the first match and that question.
-    again = apply([Evidence(receipt.account_id, Source.WEBHOOK, fact) for fact in facts])
-    if all(result.verdict is not Verdict.UNMATCHED for result in again):
+    again = apply([Evidence(receipt.account_id, FactSource.WEBHOOK, fact) for fact in facts])
+    if all(result.verdict is not FactResult.UNMATCHED for result in again):
         _matched(job, receipt, again)
         return
     fact = facts[0]

@@ -6,7 +6,7 @@ from dataclasses import replace
 from django import forms
 
 from core.cases import remedies, steps
-from core.cases.approvals import Mandate, Preview
+from core.cases.approvals import ActionContext, Preview
 from core.cases.lifecycle import Reason
 from core.cases.operators import Refused
 from core.cases.remedies import Dismiss, Inputs, Remedy
@@ -20,7 +20,7 @@ from payments.providers.facts import Fact
 from payments.remedies.preview import difference, lock_payment
 from payments.remedies.unknowns import evidence_field, require_unclaimed
 from payments.rules import repairs
-from payments.rules.aggregate import Dossier, Source, Verdict
+from payments.rules.aggregate import FactResult, FactSource, PaymentAggregate
 from payments.rules.evidence import decide
 from payments.services.apply import references_of
 from webhooks import inbox, receipts, unmatched
@@ -66,7 +66,7 @@ class ReadAgain(_OnReceipt):
             will_not=["Match by order number or amount.", "Book or announce anything a second time."],
         )
 
-    def run(self, case: Case, inputs: Inputs, mandate: Mandate) -> str:
+    def run(self, case: Case, inputs: Inputs, context: ActionContext) -> str:
         unmatched.read_again(_receipt_ids(case))
         return "The notice is being read again."
 
@@ -86,7 +86,7 @@ class Link(_OnReceipt):
         # After the case, for once. A worker that reads one of its notices again locks that receipt first.
         lock_payment(payment_id)
         require_unclaimed(case, payment_id, [name for fact in _facts(case) for name in references_of(fact)])
-        before = repository.read_for_rehearsal(payment_id)
+        before = repository.read_for_preview(payment_id)
         after, payment = deepcopy(before), before.payment
         _link(after, case)
         preview = difference(before, after, case, [] if after.journals else [_FOLLOWED_FROM_NOW])
@@ -96,10 +96,10 @@ class Link(_OnReceipt):
         linked = f"Link {notices} to {payment.id}: order {payment.order}, {price}, now {payment.status}."
         return replace(preview, will=[linked, *preview.will], needs_approval=True)
 
-    def run(self, case: Case, inputs: Inputs, mandate: Mandate) -> str:
+    def run(self, case: Case, inputs: Inputs, context: ActionContext) -> str:
         payment_id = _payment_named(case, inputs["payment"])
-        with repository.changing([payment_id], actor=mandate.actor) as dossiers:
-            _link(dossiers[payment_id], case)
+        with repository.changing([payment_id], actor=context.actor) as aggregates:
+            _link(aggregates[payment_id], case)
         # Their facts are old news by then. It only sets the status of any that has to wait.
         unmatched.read_again(_receipt_ids(case))
         _conclude(case, Receipt.Status.APPLIED, payment_id=payment_id)
@@ -117,24 +117,24 @@ def _payment_named(case: Case, name: str) -> str:
     return found[0]
 
 
-def _link(dossier: Dossier, case: Case) -> None:
+def _link(aggregate: PaymentAggregate, case: Case) -> None:
     attempts = [
         each
-        for each in dossier.operations
+        for each in aggregate.operations
         if each.kind == Kind.AUTHORIZE and each.account_id == case.account_id
     ]
     if not attempts:
         raise Refused("That payment was never tried at the account that this notice came from.")
-    attempt = dossier.attempt if dossier.attempt in attempts else attempts[-1]
+    attempt = aggregate.attempt if aggregate.attempt in attempts else attempts[-1]
     charge, *others = _facts(case)
-    if repairs.link(dossier, charge, tags.tag_of(attempt.id)) is not Verdict.APPLIED:
+    if repairs.link(aggregate, charge, tags.tag_of(attempt.id)) is not FactResult.APPLIED:
         raise Refused(
             "The notice does not fit that payment, and would change nothing. "
             "If it is about a refund or a dispute, have the provider send the notice of the charge too."
         )
     # The charge has left its reference, so the others match as any webhook does.
     for fact in others:
-        decide(dossier, fact, Source.WEBHOOK)
+        decide(aggregate, fact, FactSource.WEBHOOK)
 
 
 def _conclude(case: Case, status: Receipt.Status, reason: str = "", payment_id: str = "") -> None:
@@ -164,11 +164,11 @@ class DismissNotice(_OnReceipt, Dismiss):
             f"If {amount} did move, it stays out of the books until reconciliation, and no order ships for it."
         ]
 
-    def run(self, case: Case, inputs: Inputs, mandate: Mandate) -> str:
+    def run(self, case: Case, inputs: Inputs, context: ActionContext) -> str:
         kinds = (inbox.READ, receipts.ConfirmReceipts.kind)
         queue.withdraw([queue.job_id(kind, each) for each in _receipt_ids(case) for kind in kinds])
         _conclude(case, Receipt.Status.FILED, receipts.DISMISSED)
-        return super().run(case, inputs, mandate)
+        return super().run(case, inputs, context)
 
 
 def register() -> None:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from core.cases.lifecycle import Reason
-from core.cases.steps import Stage, State, Step, queued
+from core.cases.steps import CaseStep, Stage, StepState, queued
 from core.models import Case
 from core.money import EXPONENTS, format_money
 from payments.providers.facts import Fact
@@ -31,7 +31,7 @@ def _receipt_of(case: Case) -> Receipt | None:
     return min(own, key=lambda receipt: _TELLING.index(receipt.status), default=None)
 
 
-def _storing(receipt: Receipt, facts: list[Fact]) -> Step:
+def _storing(receipt: Receipt, facts: list[Fact]) -> CaseStep:
     detail = f"{receipt.type or 'Its type is not stated'}, {receipt.verification}."
     for fact in facts:
         amount = (
@@ -40,10 +40,10 @@ def _storing(receipt: Receipt, facts: list[Fact]) -> Step:
             else ""
         )
         detail += f" It reports: {fact.about} {fact.outcome}{amount}."
-    return Step(
+    return CaseStep(
         stage=Stage.RECEIVE,
         title="Store the provider's notice",
-        state=State.DONE,
+        state=StepState.DONE,
         detail=detail,
         at=receipt.received_at,
         proof=receipt.id,
@@ -51,36 +51,36 @@ def _storing(receipt: Receipt, facts: list[Fact]) -> Step:
     )
 
 
-def steps_of_receipt(case: Case) -> Iterator[Step]:
+def steps_of_receipt(case: Case) -> Iterator[CaseStep]:
     if (receipt := _receipt_of(case)) is None:
         return
     notices = unmatched.facts_by_receipt(case) if case.reason == Reason.UNKNOWN_ORDER else {}
     for each in Receipt.objects.defer("body").filter(id__in=notices).order_by("id") if notices else [receipt]:
         yield _storing(each, notices.get(each.id, []))
-    by_version = partial(Step, at=receipt.read_at, code_version=receipt.code_version)
+    by_version = partial(CaseStep, at=receipt.read_at, code_version=receipt.code_version)
     read = partial(by_version, stage=Stage.READ, title="Read it")
     match = partial(by_version, stage=Stage.MATCH, title="Match it to a payment")
     if receipt.payment_id:
-        yield read(state=State.DONE, guard="If it is read again, its facts are old news.")
-        yield Step(
+        yield read(state=StepState.DONE, guard="If it is read again, its facts are old news.")
+        yield CaseStep(
             stage=Stage.MATCH,
             title="Match it to a payment",
-            state=State.DONE,
+            state=StepState.DONE,
             detail="By our tag or the provider's reference, never by amount.",
             at=receipt.read_at,
             proof=receipt.payment_id,
         )
     elif case.resolved_at:
-        yield read(state=State.SKIPPED, detail=receipt.reason)
+        yield read(state=StepState.SKIPPED, detail=receipt.reason)
     else:
-        state = State.UNDER_WAY if queued(case) else State.MISSING
+        state = StepState.UNDER_WAY if queued(case) else StepState.MISSING
         if case.reason == Reason.UNKNOWN_ORDER:
-            yield read(state=State.DONE)
+            yield read(state=StepState.DONE)
             detail = "It has no tag or reference that we know."
             yield match(state=state, detail=detail, remedies=("link", "read_again"))
         else:
             detail = case.error or "Its type is not known."
             yield read(state=state, detail=detail, remedies=("run_again", "read_again"))
-            yield Step(stage=Stage.MATCH, title="Match it to a payment", state=State.WAITING)
-        yield Step(stage=Stage.BOOK, title="Book what it reports", state=State.WAITING)
-        yield Step(stage=Stage.PUBLISH, title="Tell the shop", state=State.WAITING)
+            yield CaseStep(stage=Stage.MATCH, title="Match it to a payment", state=StepState.WAITING)
+        yield CaseStep(stage=Stage.BOOK, title="Book what it reports", state=StepState.WAITING)
+        yield CaseStep(stage=Stage.PUBLISH, title="Tell the shop", state=StepState.WAITING)

@@ -11,13 +11,13 @@ from core.models import Case, Lane
 from core.outbox import queue
 from core.outbox.queue import NewJob
 from payments import accounts
-from payments.providers.facts import About, Fact, Outcome
+from payments.providers.facts import About, Fact, FactOutcome
 from webhooks import inbox
 from webhooks.models import Receipt, UnmatchedNotice
 
 FOUND_ITS_PLACE = "It was read again, and found its place."
 # What best proves a charge comes first. A capture implies its authorization, and all else follows a charge.
-_PROOFS = {(About.CAPTURE, Outcome.SUCCEEDED): 0, (About.AUTHORIZE, Outcome.SUCCEEDED): 1}
+_PROOFS = {(About.CAPTURE, FactOutcome.SUCCEEDED): 0, (About.AUTHORIZE, FactOutcome.SUCCEEDED): 1}
 
 
 def own_case_key(receipt_id: str) -> str:

@@ -8,7 +8,7 @@ from getpass import getpass
 from django.contrib.auth.models import User
 from django.core.exceptions import ValidationError
 
-from config.onboarding import Plan, find_account, find_merchant
+from config.onboarding import SetupPlan, find_account, find_merchant
 from core.models import Merchant, Mode, ProviderAccount
 from payments.providers import get_adapter, provider_names
 
@@ -17,11 +17,11 @@ def variable(secret_name: str) -> str:
     return f"CUADRE_SETUP_{secret_name.upper()}"
 
 
-class Interview:
+class SetupPrompts:
     def __init__(self, *, asking: bool) -> None:
         self.asking = asking
 
-    def complete(self, plan: Plan) -> None:
+    def complete(self, plan: SetupPlan) -> None:
         self._operator(plan)
         merchant = self._merchant(plan)
         self._account(plan, merchant)
@@ -41,7 +41,7 @@ class Interview:
     def hidden(self, question: str) -> str:
         return getpass(f"{question}: ") if self.asking else ""
 
-    def _operator(self, plan: Plan) -> None:
+    def _operator(self, plan: SetupPlan) -> None:
         if not plan.operator and not User.objects.exists():
             plan.operator = self._ask("The first operator's user name", default="admin")
         new = plan.operator and not User.objects.filter(username=plan.operator).exists()
@@ -51,7 +51,7 @@ class Interview:
         if new and typed and getpass("The same password again: ") != plan.operator_password:
             raise ValidationError({"operator_password": "The two passwords differ."})
 
-    def _merchant(self, plan: Plan) -> Merchant | None:
+    def _merchant(self, plan: SetupPlan) -> Merchant | None:
         if not self.asking and not (plan.merchant or plan.provider or plan.account or plan.credentials):
             return None
         if not plan.merchant and not ProviderAccount.objects.filter(id=plan.account).exists():
@@ -73,7 +73,7 @@ class Interview:
             if self._ask(question, default="no", choices=("yes", "no")) != "yes":
                 raise ValidationError({"merchant": f"There is no merchant {name}."})
 
-    def _account(self, plan: Plan, merchant: Merchant | None) -> None:
+    def _account(self, plan: SetupPlan, merchant: Merchant | None) -> None:
         if not plan.provider and not plan.account and not plan.webhook_secret:
             plan.provider = self._ask("Provider (empty for none)", choices=provider_names())
         named = plan.provider or plan.account or plan.credentials

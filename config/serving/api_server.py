@@ -12,7 +12,7 @@ from django.http import HttpResponse
 from django.http.request import HttpHeaders
 
 from config.serving.observed import ARRIVED, Application, observed
-from config.serving.request_queue import Line
+from config.serving.request_queue import RequestQueue
 from core import db
 from core.db import timeouts
 from core.db.batching import Batcher
@@ -72,7 +72,7 @@ class _Request:
         self.head = status, headers
 
 
-class Programs:
+class ApiServer:
     def __init__(self, application: Application, *, threads: int, per_caller: int) -> None:
         self._application = application
         self._lines = {kind: _staffed(BATCHING_THREADS, per_caller, BATCH) for kind in _BATCHED}
@@ -138,14 +138,14 @@ def _caller_of(environ: dict[str, Any]) -> Hashable:
     return client_tokens.shop_of(token) if token.startswith("ct_") else hash(token)
 
 
-def _staffed(threads: int, per_caller: int, batch: int) -> Line[_Request]:
-    line = Line[_Request](per_caller=per_caller, batch=batch)
+def _staffed(threads: int, per_caller: int, batch: int) -> RequestQueue[_Request]:
+    line = RequestQueue[_Request](per_caller=per_caller, batch=batch)
     for _ in range(threads):
         threading.Thread(target=_work, args=[line], name="api", daemon=True).start()
     return line
 
 
-def _work(line: Line[_Request]) -> None:
+def _work(line: RequestQueue[_Request]) -> None:
     batcher = Batcher()
     while True:
         rested_from = time.monotonic()

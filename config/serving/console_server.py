@@ -13,7 +13,7 @@ from config.serving.observed import Application
 WAIT_SECONDS = 3
 
 
-class Browsers:
+class ConsoleServer:
     def __init__(self, application: Application, *, at_once: int, waiting: int) -> None:
         self._application = application
         # Each that waits holds one of the server's threads, which payments need too.

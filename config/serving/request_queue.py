@@ -15,7 +15,7 @@ FUTILE_TRIES = 3
 REST_SECONDS = 1.0
 
 
-class Line(Generic[T]):
+class RequestQueue(Generic[T]):
     def __init__(self, *, per_caller: int, batch: int = 1) -> None:
         self._per_caller, self._batch = per_caller, batch
         self._waiting: OrderedDict[Hashable, deque[T]] = OrderedDict()

@@ -5,18 +5,18 @@ from typing import Any
 
 from config import machine_urls, wsgi
 from config.serving import bodies
-from config.serving.api_server import Programs
-from config.serving.console_server import Browsers
+from config.serving.api_server import ApiServer
+from config.serving.console_server import ConsoleServer
 from config.serving.observed import Application
 from console.monitoring import alerts
-from core.gc_tuning import settle_collector
+from core.gc_tuning import tune_gc
 from payments.restore_guard.hold import keep_mark_from_this_process
 
 
 def build(*, threads: int, backpressure: int) -> Application:
     # Even a caller who fills its share of all three lines leaves room for the others.
-    programs = Programs(wsgi.application, threads=threads, per_caller=max(1, backpressure // 4))
-    browsers = Browsers(wsgi.application, at_once=threads, waiting=max(1, backpressure // 8))
+    programs = ApiServer(wsgi.application, threads=threads, per_caller=max(1, backpressure // 4))
+    browsers = ConsoleServer(wsgi.application, at_once=threads, waiting=max(1, backpressure // 8))
 
     def serve(environ: dict[str, Any], start_response: Any) -> Iterable[bytes]:
         path = environ["PATH_INFO"]
@@ -34,5 +34,5 @@ def build(*, threads: int, backpressure: int) -> Application:
     alerts.watch_from_this_process()
     bodies.watch_from_this_process()
     keep_mark_from_this_process()
-    settle_collector()
+    tune_gc()
     return serve

@@ -21,7 +21,7 @@ from core import money
 from core.cases import approvals, operators
 from core.models import Merchant
 from payments.providers.base import Unsupported
-from payments.rules.requests import Refused
+from payments.rules.requests import RequestRefused
 
 
 class AmountField(forms.CharField):
@@ -150,7 +150,7 @@ def carry_out(
     if form.is_valid():
         try:
             return do(form.cleaned_data)
-        except (Refused, Unsupported, operators.Refused) as error:
+        except (RequestRefused, Unsupported, operators.Refused) as error:
             form.add_error(None, str(error))
         except ValidationError as error:
             for field, problems in error.update_error_dict({}).items():

@@ -26,7 +26,7 @@ from payments.accounts import capabilities_of
 from reconciliation import bank_accounts
 from reconciliation.formats import Unreadable
 from reconciliation.importing import fetching, files, imports
-from reconciliation.models import AccountState, Import, Mismatch, State
+from reconciliation.models import AccountState, Import, MatchState, Mismatch
 
 BANK = "bank"
 # Counting how the rows of a larger file stand takes more than a page should, so it waits to be asked for.
@@ -127,7 +127,9 @@ def import_page(request: StaffRequest, import_id: str) -> HttpResponse:
     if file.status == Import.Status.DONE and not context["uncounted"]:
         summary = imports.summary(file)
         context["deposits"] = summary.deposits
-        context["states"] = [(state, summary.states[state]) for state in State if state in summary.states]
+        context["states"] = [
+            (state, summary.states[state]) for state in MatchState if state in summary.states
+        ]
         context["mismatches"] = [
             (kind, summary.mismatches[kind]) for kind in Mismatch if kind in summary.mismatches
         ]

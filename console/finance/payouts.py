@@ -24,24 +24,24 @@ class PayoutFilters(MerchantFilters):
     show = forms.ChoiceField(required=False, choices=[("", "All payouts"), ("waiting", "Without a deposit")])
 
 
-class Standing(NamedTuple):
+class PayoutProgress(NamedTuple):
     words: str
     tone: str
 
 
-def _standing(payout: Payout, case: Case | None) -> Standing:
+def _standing(payout: Payout, case: Case | None) -> PayoutProgress:
     other = payout.returns or getattr(payout, "returned_by", None)
     if case:
-        return Standing("Mismatch", "bad")
+        return PayoutProgress("Mismatch", "bad")
     if payout.deposit_id:
-        return Standing("Deposited" if payout.amount > 0 else "Taken back", "good")
+        return PayoutProgress("Deposited" if payout.amount > 0 else "Taken back", "good")
     if payout.outside:
-        return Standing("Before the books", "plain")
+        return PayoutProgress("Before the books", "plain")
     if payout.matched_by:
-        return Standing("Written off", "plain")
+        return PayoutProgress("Written off", "plain")
     if other and not other.matched_by:
-        return Standing("Returned", "plain")
-    return Standing("In transit", "warn")
+        return PayoutProgress("Returned", "plain")
+    return PayoutProgress("In transit", "warn")
 
 
 def _cases(payouts: list[Payout]) -> dict[str, Case]:

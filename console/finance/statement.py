@@ -20,7 +20,7 @@ from core.money import EXPONENTS
 from ledger.models import Journal
 from payments.models import Operation, Payment
 from reconciliation.finance import ageing, drilldown, figures, outstanding
-from reconciliation.finance.figures import Line
+from reconciliation.finance.figures import StatementLine
 from reconciliation.finance.frozen_ageing import published_statements
 from reconciliation.finance.months import Month
 from reconciliation.finance.statement import Statement, Waterfall
@@ -31,7 +31,7 @@ BANDS = {str(band.youngest): band for band in ageing.BANDS}
 UNREPORTED, IN_TRANSIT = "unreported", "in_transit"
 
 
-class Step(NamedTuple):
+class WaterfallStep(NamedTuple):
     """A line of a waterfall, and its bar in percent of the chart's width."""
 
     label: str
@@ -51,14 +51,16 @@ def _levels(waterfall: Waterfall) -> list[int]:
     return list(accumulate(waterfall.movements.values(), initial=waterfall.opening))
 
 
-def _steps(each: Statement, month: Month, waterfall: Waterfall, balance: Line) -> Iterator[Step]:
+def _steps(
+    each: Statement, month: Month, waterfall: Waterfall, balance: StatementLine
+) -> Iterator[WaterfallStep]:
     # Both waterfalls share a scale, so that a payout is as long in each.
     reached = [0, *_levels(each.provider), *_levels(each.transit)]
     low, percent = min(reached), 100 / (max(reached) - min(reached) or 1)
 
-    def step(label: str, start: int, amount: int, link: str, is_balance: bool) -> Step:
+    def step(label: str, start: int, amount: int, link: str, is_balance: bool) -> WaterfallStep:
         left = min(start, start + amount) - low
-        return Step(label, amount, link, is_balance, left * percent, abs(amount) * percent)
+        return WaterfallStep(label, amount, link, is_balance, left * percent, abs(amount) * percent)
 
     yield step("Opening balance", 0, waterfall.opening, _link(each, month, balance, span="before"), True)
     for (line, amount), level in zip(waterfall.movements.items(), _levels(waterfall), strict=False):
@@ -68,15 +70,15 @@ def _steps(each: Statement, month: Month, waterfall: Waterfall, balance: Line) -
 
 def _card(each: Statement, month: Month) -> dict[str, Any]:
     aged = (
-        ("Awaiting payout", each.awaiting_payout, Line.RECEIVABLE),
+        ("Awaiting payout", each.awaiting_payout, StatementLine.RECEIVABLE),
         ("Not confirmed by a report", each.unreported, UNREPORTED),
         ("In transit to the bank", each.on_the_way, IN_TRANSIT),
     )
     return {
         "statement": each,
         "waterfalls": [
-            ("At the provider", list(_steps(each, month, each.provider, Line.RECEIVABLE))),
-            ("In transit to the bank", list(_steps(each, month, each.transit, Line.TRANSIT))),
+            ("At the provider", list(_steps(each, month, each.provider, StatementLine.RECEIVABLE))),
+            ("In transit to the bank", list(_steps(each, month, each.transit, StatementLine.TRANSIT))),
         ],
         "ages": [
             (
@@ -141,17 +143,17 @@ def _operations(ids: list[str]) -> dict[str, Operation]:
 @page("statement/<account_id>/<month>/<currency>/<name>/", needs=READERS)
 def figure(request: StaffRequest, account_id: str, month: str, currency: str, name: str) -> HttpResponse:
     account, chosen, first, last = _chosen(request, account_id, month, currency)
-    if name not in Line.values:
+    if name not in StatementLine.values:
         raise Http404
     after = find(request.user, Journal, request.GET["after"]) if request.GET.get("after") else None
-    wanted = figures.figure(account, currency, Line(name), first, last)
+    wanted = figures.figure(account, currency, StatementLine(name), first, last)
     amounts = drilldown.journals_of(account, currency, wanted, first, last, after=after, limit=PAGE_SIZE + 1)
     journals = cut(list(Journal.objects.filter(id__in=amounts).order_by("posted_at", "id")))
     operations = _operations([each.operation_id for each in journals])
     return show(
         request,
         "console/finance/figure.html",
-        title=Line(name).label,
+        title=StatementLine(name).label,
         total=wanted.amount,
         is_age=request.GET.get("span") in BANDS,
         page=journals,

@@ -27,7 +27,7 @@ TRY_AGAIN = timedelta(hours=1)
 _ERASED_TO = "erased_to"
 
 
-class Outcome(NamedTuple):
+class ErasureResult(NamedTuple):
     erased: list[str]
     waiting: list[str]
 
@@ -38,7 +38,7 @@ def payments_of(email: str, merchant_id: str = "") -> list[str]:
     return [key for key, owner in found if merchant_id in ("", owner)]
 
 
-def erase_on_request(payment_ids: Sequence[str], *, actor: str, reason: str) -> Outcome:
+def erase_on_request(payment_ids: Sequence[str], *, actor: str, reason: str) -> ErasureResult:
     """The request is stored first, so it is carried out even if this process dies."""
     owners = dict(Payment.objects.filter(id__in=payment_ids).order_by("id").values_list("id", "merchant_id"))
     with transaction.atomic():
@@ -54,7 +54,7 @@ def erase_on_request(payment_ids: Sequence[str], *, actor: str, reason: str) -> 
             )
     ids = list(owners)
     erased = list(chain.from_iterable(_carry_out(ids[n : n + BATCH]) for n in range(0, len(ids), BATCH)))
-    return Outcome(erased, sorted(set(ids) - set(erased)))
+    return ErasureResult(erased, sorted(set(ids) - set(erased)))
 
 
 def _carry_out(payment_ids: Sequence[str]) -> list[str]:

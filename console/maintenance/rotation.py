@@ -50,7 +50,7 @@ COLUMNS = (
 )
 
 
-class Result(NamedTuple):
+class RotationResult(NamedTuple):
     column: Column
     changed: int
     # Still under another key: in use just then, written meanwhile with an old key, or unreadable.
@@ -58,14 +58,14 @@ class Result(NamedTuple):
     unreadable: int
 
 
-def rotate(*, actor: str, check_only: bool = False) -> Iterator[Result]:
+def rotate(*, actor: str, check_only: bool = False) -> Iterator[RotationResult]:
     """It may be stopped at any point, and run again."""
     if not check_only:
         audit_log.record(actor=actor, action="encryption.rotate", subject=crypto.current_key_id().hex())
     for column in COLUMNS:
         done = [] if check_only else [_encrypt_again(column, keys) for keys in _outdated(column)]
         left = sum(map(len, _outdated(column)))
-        yield Result(column, sum(changed for changed, _ in done), left, sum(bad for _, bad in done))
+        yield RotationResult(column, sum(changed for changed, _ in done), left, sum(bad for _, bad in done))
 
 
 def _outdated(column: Column) -> Iterator[list[Any]]:

@@ -14,7 +14,7 @@ from django.utils import timezone
 from console.common import task_leases
 from console.models import FIRING, Alert
 from console.monitoring import conditions, database, notifications
-from console.monitoring.conditions import Trouble
+from console.monitoring.conditions import AlertCondition
 from core.background import Chore
 from core.monitoring import logs
 from core.outbox import lanes
@@ -47,7 +47,7 @@ def watch_from_this_process() -> None:
 
 
 @transaction.atomic
-def _record(troubles: Sequence[Trouble]) -> None:
+def _record(troubles: Sequence[AlertCondition]) -> None:
     now = timezone.now()
     firing = {alert.key: alert for alert in Alert.objects.filter(FIRING).select_for_update().order_by("id")}
     for trouble in troubles:

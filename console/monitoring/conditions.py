@@ -42,7 +42,7 @@ _RESUMED = "upkeep_resumed"
 _PARKED = Q(reason=Reason.TECHNICAL_ERROR) & ~Q(key__startswith="credentials:")
 
 
-class Trouble(NamedTuple):
+class AlertCondition(NamedTuple):
     kind: str
     # What tells it from others of its kind.
     group: str
@@ -74,7 +74,7 @@ def _is_silent(last: datetime | None, now: datetime) -> bool:
     return last is None or last < now - lanes.SILENCE
 
 
-def troubles() -> list[Trouble]:
+def troubles() -> list[AlertCondition]:
     now = timezone.now()
     silent = [lane for lane, at in heartbeats().items() if _is_silent(at, now)]
     return [
@@ -87,18 +87,18 @@ def troubles() -> list[Trouble]:
     ]
 
 
-def _restore() -> Iterator[Trouble]:
+def _restore() -> Iterator[AlertCondition]:
     if summary := why_held():
-        yield Trouble("restored_database", "", summary)
+        yield AlertCondition("restored_database", "", summary)
 
 
-def _silence(now: datetime, silent: list[str]) -> Iterator[Trouble]:
+def _silence(now: datetime, silent: list[str]) -> Iterator[AlertCondition]:
     if task_leases.UPKEEP in silent:
         # Idle lanes are then not woken either, so their silence says nothing.
         summary = "No timed task has run for a minute. Beat, the upkeep worker or Redis is down."
-        yield Trouble("dead_beat", "", summary)
+        yield AlertCondition("dead_beat", "", summary)
     elif silent and _is_silent(task_leases.get(_RESUMED), now):
-        yield Trouble(
+        yield AlertCondition(
             "dead_worker", "", f"No worker has served {', '.join(silent)} for a minute.", len(silent)
         )
 
@@ -113,7 +113,7 @@ def _oldest(subject: str, since: datetime) -> str:
     return f"The oldest, {subject}, has waited {age}."
 
 
-def _backlog(now: datetime, silent: list[str]) -> Iterator[Trouble]:
+def _backlog(now: datetime, silent: list[str]) -> Iterator[AlertCondition]:
     # An unknown operation's job waits with it, and is left to that alert.
     in_doubt = Operation.objects.filter(status=Operation.Status.UNKNOWN).values_list("id", flat=True)
     old = lanes.backlog().filter(since__lt=now - TOO_OLD).exclude(lane__in=silent)
@@ -128,10 +128,10 @@ def _backlog(now: datetime, silent: list[str]) -> Iterator[Trouble]:
             subject = job.id.partition(":")[2]
             summary = f"Old jobs in the lane {job.lane}: {group['number']}. {_oldest(subject, job.since)}"
             cause = f" Its error: {job.error}." if job.error else ""
-            yield Trouble("old_backlog", job.lane, summary + cause, group["number"], subject)
+            yield AlertCondition("old_backlog", job.lane, summary + cause, group["number"], subject)
 
 
-def _unknowns(now: datetime) -> Iterator[Trouble]:
+def _unknowns(now: datetime) -> Iterator[AlertCondition]:
     unknown = Operation.objects.filter(status=Operation.Status.UNKNOWN).alias(since=IN_DOUBT_SINCE)
     for group in _summed(
         unknown.filter(since__lt=now - TOO_OLD), IN_DOUBT_SINCE, "merchant_id", "account_id"
@@ -139,7 +139,7 @@ def _unknowns(now: datetime) -> Iterator[Trouble]:
         yield _about("old_unknown", group["account_id"], f"Unknown outcomes at {group['account_id']}", group)
 
 
-def _credentials() -> Iterator[Trouble]:
+def _credentials() -> Iterator[AlertCondition]:
     refused = Job.objects.filter(lane=Lane.CALLS).exclude(error="").filter(error__regex="HTTP 40[13]")
     with db.scanning():
         waiting = dict(refused.values_list("channel").annotate(number=Count("*")))
@@ -147,10 +147,10 @@ def _credentials() -> Iterator[Trouble]:
         "id", "name", "merchant_id"
     ):
         summary = f"The provider refuses the credentials of {name} ({key}). Calls that wait: {waiting[key]}."
-        yield Trouble("refused_credentials", key, summary, waiting[key], key, merchant_id)
+        yield AlertCondition("refused_credentials", key, summary, waiting[key], key, merchant_id)
 
 
-def _cases(now: datetime) -> Iterator[Trouble]:
+def _cases(now: datetime) -> Iterator[AlertCondition]:
     cases = Case.objects.filter(resolved_at=None)
     for group in _summed(cases.filter(_PARKED), "opened_at", "error"):
         digest = hashlib.sha256(group["error"].encode()).hexdigest()[:16]
@@ -164,6 +164,8 @@ def _cases(now: datetime) -> Iterator[Trouble]:
         yield _about("high_risk_mismatch", group["account_id"], what, group)
 
 
-def _about(kind: str, key: str, what: str, group: dict[str, Any]) -> Trouble:
+def _about(kind: str, key: str, what: str, group: dict[str, Any]) -> AlertCondition:
     summary = f"{what}: {group['number']}. {_oldest(group['oldest'], group['first'])}"
-    return Trouble(kind, key, summary, group["number"], group["oldest"], group.get("merchant_id") or "")
+    return AlertCondition(
+        kind, key, summary, group["number"], group["oldest"], group.get("merchant_id") or ""
+    )

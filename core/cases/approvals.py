@@ -48,7 +48,7 @@ class Preview:
     facts: Any = None
 
 
-class Mandate(NamedTuple):
+class ActionContext(NamedTuple):
     """On whose word an action runs."""
 
     actor: str
@@ -58,7 +58,7 @@ class Mandate(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Plan:
+class ActionPlan:
     # The audit log's name for it, and a person's.
     action: str
     title: str
@@ -67,7 +67,7 @@ class Plan:
     merchant_id: str | None
     preview: Preview
     # Returns a sentence that says what happened.
-    run: Callable[[Mandate], str]
+    run: Callable[[ActionContext], str]
     case: Case | None = None
 
     @property
@@ -80,13 +80,13 @@ class Plan:
         return self.preview.needs_approval and policy_of(self.merchant_id).required
 
 
-class Outcome(NamedTuple):
+class ActionResult(NamedTuple):
     message: str
     # Set if nothing has run yet, because a second person must agree.
     approval: Approval | None = None
 
 
-Planner = Callable[[Arguments], Plan]
+Planner = Callable[[Arguments], ActionPlan]
 _PLANNERS: dict[str, Planner] = {}
 # Each raises Refused for as long as no action may run. Requests for approval keep waiting meanwhile.
 GATES: list[Callable[[], None]] = []
@@ -103,13 +103,13 @@ def action(name: str) -> Callable[[Planner], Planner]:
 
 
 @transaction.atomic
-def plan(name: str, arguments: Arguments) -> Plan:
+def plan(name: str, arguments: Arguments) -> ActionPlan:
     """For showing. It changes nothing."""
     return _PLANNERS[name](arguments)
 
 
 @transaction.atomic
-def submit(name: str, arguments: Arguments, *, operator: User, reason: str, seen: str) -> Outcome:
+def submit(name: str, arguments: Arguments, *, operator: User, reason: str, seen: str) -> ActionResult:
     """Run the action whose digest the operator has `seen`, or ask for its approval. Raises Refused."""
     _pass_gates()
     planned = _PLANNERS[name](arguments)
@@ -117,7 +117,7 @@ def submit(name: str, arguments: Arguments, *, operator: User, reason: str, seen
     reason = require_reason(reason)
     _require_unchanged(planned, seen)
     if not planned.waits_for_approval:
-        return Outcome(_carry_out(planned, arguments, operator, reason))
+        return ActionResult(_carry_out(planned, arguments, operator, reason))
     request: dict[str, Any] = {
         "id": new_id("apr"),
         "action": name,
@@ -135,10 +135,10 @@ def submit(name: str, arguments: Arguments, *, operator: User, reason: str, seen
     approval, created = Approval.objects.get_or_create(request, digest=planned.digest, status=Status.PENDING)
     if created:
         _audit(approval, "approval.request", operator, reason)
-    return Outcome("Nothing has changed yet. It runs when a second person approves it.", approval)
+    return ActionResult("Nothing has changed yet. It runs when a second person approves it.", approval)
 
 
-def approve(approval_id: str, *, operator: User, note: str = "") -> Outcome:
+def approve(approval_id: str, *, operator: User, note: str = "") -> ActionResult:
     """Run what was asked for, in the requester's name. If the facts have changed, the request ends stale."""
     asked = Approval.objects.select_related("requested_by").get(id=approval_id)
     require(operator, APPROVE, asked.merchant_id)
@@ -157,7 +157,9 @@ def approve(approval_id: str, *, operator: User, note: str = "") -> Outcome:
                 )
             _decide(approval_id, Status.APPROVED, operator, note)
             second = {"approval": approval_id, "approved_by": operator.get_username()}
-            return Outcome(_carry_out(planned, asked.arguments, asked.requested_by, asked.reason, **second))
+            return ActionResult(
+                _carry_out(planned, asked.arguments, asked.requested_by, asked.reason, **second)
+            )
     except Refused as refusal:
         _decide(approval_id, Status.STALE, operator, str(refusal))
         raise Stale(f"Nothing was done, and the request is closed. {refusal}") from refusal
@@ -188,7 +190,7 @@ def _pass_gates() -> None:
         gate()
 
 
-def _require_unchanged(planned: Plan, seen: str) -> None:
+def _require_unchanged(planned: ActionPlan, seen: str) -> None:
     if planned.digest != seen:
         raise Stale("The facts have changed since the preview.")
 
@@ -197,8 +199,8 @@ def _sentences(preview: Preview) -> dict[str, list[str]]:
     return {name: list(getattr(preview, name)) for name in ("will", "will_not", "warnings")}
 
 
-def _carry_out(planned: Plan, arguments: Arguments, operator: User, reason: str, **detail: str) -> str:
-    message = planned.run(Mandate(operator.get_username(), reason, planned.digest))
+def _carry_out(planned: ActionPlan, arguments: Arguments, operator: User, reason: str, **detail: str) -> str:
+    message = planned.run(ActionContext(operator.get_username(), reason, planned.digest))
     audit_log.record(
         actor=operator.get_username(),
         action=planned.action,
@@ -221,7 +223,7 @@ def describe(approval: Approval) -> str:
     return f"{approval.requested_by.get_username()}'s request for approval of “{approval.title}”"
 
 
-def _cancel_overtaken(planned: Plan, operator: User) -> list[str]:
+def _cancel_overtaken(planned: ActionPlan, operator: User) -> list[str]:
     """Close the requests that rested on the case as it stood before this action, and say which."""
     if not planned.case:
         return []

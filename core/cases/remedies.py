@@ -17,7 +17,7 @@ from django.contrib.auth.models import User
 from django.db.models import F
 
 from core.cases import approvals
-from core.cases.approvals import Arguments, Mandate, Outcome, Plan, Preview
+from core.cases.approvals import ActionContext, ActionPlan, ActionResult, Arguments, Preview
 from core.cases.lifecycle import close_cases
 from core.cases.operators import Refused, Stale
 from core.models import Case
@@ -56,7 +56,7 @@ class Remedy:
         """Change nothing. Raise Refused if these inputs will not do."""
         raise NotImplementedError
 
-    def run(self, case: Case, inputs: Inputs, mandate: Mandate) -> str:
+    def run(self, case: Case, inputs: Inputs, context: ActionContext) -> str:
         """Do what the preview said, through the functions of live traffic, and say what was done."""
         raise NotImplementedError
 
@@ -74,7 +74,7 @@ class Dismiss(Remedy):
     def preview(self, case: Case, inputs: Inputs) -> Preview:
         return Preview(will=[], will_not=["Book, send or ship anything."], warnings=self.warnings(case))
 
-    def run(self, case: Case, inputs: Inputs, mandate: Mandate) -> str:
+    def run(self, case: Case, inputs: Inputs, context: ActionContext) -> str:
         return "Dismissed."
 
 
@@ -121,21 +121,21 @@ def form_for(remedy: Remedy, case: Case, given: Mapping[str, str] | None = None)
     return form
 
 
-def plan(case_id: str, name: str, given: Mapping[str, str]) -> Plan:
+def plan(case_id: str, name: str, given: Mapping[str, str]) -> ActionPlan:
     """The preview, and the digest to hand to `run`. `given` is what was typed into the remedy's fields."""
     return approvals.plan(_ACTION, {"case": case_id, "remedy": name, "given": dict(given)})
 
 
 def run(
     case_id: str, name: str, given: Mapping[str, str], *, operator: User, reason: str, seen: str
-) -> Outcome:
+) -> ActionResult:
     """Carry out a remedy as it was previewed, or ask for its approval. Raises Refused."""
     arguments = {"case": case_id, "remedy": name, "given": dict(given)}
     return approvals.submit(_ACTION, arguments, operator=operator, reason=reason, seen=seen)
 
 
 @approvals.action(_ACTION)
-def _plan(arguments: Arguments) -> Plan:
+def _plan(arguments: Arguments) -> ActionPlan:
     remedy, case = REMEDIES[arguments["remedy"]], Case.objects.get(id=arguments["case"])
     if case.reason in remedy.reasons:
         remedy.lock(case)
@@ -145,7 +145,7 @@ def _plan(arguments: Arguments) -> Plan:
     if not form.is_valid():
         raise Refused(" ".join(f"{form[name].label}: {errors[0]}" for name, errors in form.errors.items()))
     preview = remedy.preview(case, form.cleaned_data)
-    return Plan(
+    return ActionPlan(
         action=f"remedy.{remedy.name}",
         title=remedy.label,
         permission=remedy.permission,
@@ -170,10 +170,10 @@ def _cancellations(case: Case, preview: Preview) -> list[str]:
     ]
 
 
-def _carry_out(remedy: Remedy, case: Case, inputs: Inputs, mandate: Mandate) -> str:
-    done = remedy.run(case, inputs, mandate)
+def _carry_out(remedy: Remedy, case: Case, inputs: Inputs, context: ActionContext) -> str:
+    done = remedy.run(case, inputs, context)
     # By its id, since the rules may have closed it already and opened another under its key.
     if remedy.closes and Case.objects.filter(id=case.id, resolved_at=None).exists():
-        close_cases([case.key], done, actor=mandate.actor)
+        close_cases([case.key], done, actor=context.actor)
     Case.objects.filter(id=case.id).update(version=F("version") + 1)
     return done

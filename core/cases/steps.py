@@ -20,7 +20,7 @@ class Stage(IntEnum):
     EFFECT = 7
 
 
-class State(StrEnum):
+class StepState(StrEnum):
     DONE = "done"
     MISSING = "missing"
     UNCERTAIN = "uncertain"
@@ -32,10 +32,10 @@ class State(StrEnum):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Step:
+class CaseStep:
     stage: Stage
     title: str
-    state: State
+    state: StepState
     # What happened, or why not.
     detail: str = ""
     at: datetime | None = None
@@ -49,7 +49,7 @@ class Step:
 
 
 # Each is asked about every case, and answers nothing about those that are not its own.
-SOURCES: list[Callable[[Case], Iterable[Step]]] = []
+SOURCES: list[Callable[[Case], Iterable[CaseStep]]] = []
 
 
 @per_case
@@ -58,15 +58,15 @@ def queued(case: Case) -> bool:
     return bool(case.job) and Job.objects.filter(id=case.job).exists()
 
 
-def steps_of(case: Case) -> list[Step]:
+def steps_of(case: Case) -> list[CaseStep]:
     found = sorted((step for source in SOURCES for step in source(case)), key=lambda step: step.stage)
     parked = case.reason == Reason.TECHNICAL_ERROR and case.job and case.resolved_at is None
     if parked and not any("run_again" in step.remedies for step in found):
         found.append(
-            Step(
+            CaseStep(
                 stage=Stage.EFFECT,
                 title=f"Run the step “{case.job_kind}”",
-                state=State.UNDER_WAY if queued(case) else State.MISSING,
+                state=StepState.UNDER_WAY if queued(case) else StepState.MISSING,
                 detail=case.error,
                 code_version=case.code_version,
                 remedies=("run_again",),

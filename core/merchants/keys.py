@@ -14,11 +14,11 @@ from core.audit import audit_log
 from core.audit.changes import Settings
 from core.ids import new_id
 from core.models import ApiKey, Merchant
-from core.ttl_cache import STALE_SECONDS, forget, recent_if_found
+from core.ttl_cache import STALE_SECONDS, cached_if_found, forget
 
 
 @dataclass(frozen=True, slots=True)
-class Caller:
+class VerifiedKey:
     key_id: str
     merchant_id: str
     scopes: frozenset[str]
@@ -55,15 +55,15 @@ def _audit(key: ApiKey, action: str, before: Settings, after: Settings, actor: s
     audit_log.record_change(before, after, actor=actor, action=action, reason=reason, **about)
 
 
-def authenticate(token: str) -> Caller | None:
+def authenticate(token: str) -> VerifiedKey | None:
     return _caller(_digest(token))
 
 
-@recent_if_found
-def _caller(digest: str) -> Caller | None:
+@cached_if_found
+def _caller(digest: str) -> VerifiedKey | None:
     rows = db.run(
         "SELECT id, merchant_id, scopes FROM core_apikey WHERE digest = $1 AND revoked_at IS NULL", digest
     )
     return next(
-        (Caller(key_id, merchant_id, frozenset(scopes)) for key_id, merchant_id, scopes in rows), None
+        (VerifiedKey(key_id, merchant_id, frozenset(scopes)) for key_id, merchant_id, scopes in rows), None
     )

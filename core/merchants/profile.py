@@ -9,7 +9,7 @@ from core.audit import audit_log
 from core.audit.changes import Settings
 from core.ids import new_id
 from core.models import Merchant
-from core.ttl_cache import forget, recent
+from core.ttl_cache import cached, forget
 
 
 @cache
@@ -43,6 +43,6 @@ def save_merchant(merchant: Merchant, *, actor: str) -> Merchant:
     return merchant
 
 
-@recent
+@cached
 def get_merchant(merchant_id: str) -> Merchant:
     return Merchant.objects.get(id=merchant_id)

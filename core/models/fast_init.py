@@ -6,7 +6,7 @@ from django.db import models
 from django.db.models.base import ModelState
 
 
-class Busy(models.Model):
+class FastInitModel(models.Model):
     """A model that every payment makes. Given only columns, it is made without Django's general path."""
 
     class Meta:
@@ -22,7 +22,7 @@ class Busy(models.Model):
 
 
 @cache
-def _defaults(model: type[Busy]) -> tuple[dict[str, Any], list[tuple[str, Callable[[], Any]]]]:
+def _defaults(model: type[FastInitModel]) -> tuple[dict[str, Any], list[tuple[str, Callable[[], Any]]]]:
     """Each column's default, and the makers of those that must be new each time."""
     fields = model._meta.concrete_fields
     made = [

@@ -13,7 +13,7 @@ from core.audit import audit_log
 from core.models import Job, Lane, LaneState
 from core.outbox import queue
 from core.outbox.wake import wake
-from core.ttl_cache import forget, recent
+from core.ttl_cache import cached, forget
 
 # An idle lane is woken this often, so that an old heartbeat always means that no worker serves it.
 HEARTBEAT = timedelta(seconds=10)
@@ -54,7 +54,7 @@ def beat(lane: str) -> bool:
     return _beat_unpaused(lane) and not any(holds() for holds in HOLDS)
 
 
-@recent
+@cached
 def _beat_unpaused(lane: str) -> bool:
     now = timezone.now()
     return not db.run(_BEAT, lane, now, now - HEARTBEAT / 2)

@@ -13,7 +13,7 @@ from django.utils import timezone
 from core import db
 from core.audit import audit_log
 from core.cases import steps
-from core.cases.approvals import Mandate, Preview
+from core.cases.approvals import ActionContext, Preview
 from core.cases.lifecycle import Reason
 from core.cases.operators import Refused, Stale, require_reason
 from core.cases.remedies import Inputs, Remedy
@@ -173,6 +173,6 @@ class RunAgain(Remedy):
             warnings=_same_version(case.code_version),
         )
 
-    def run(self, case: Case, inputs: Inputs, mandate: Mandate) -> str:
+    def run(self, case: Case, inputs: Inputs, context: ActionContext) -> str:
         faults.replay(case.job)
         return "The step is running again. The case closes when it works."

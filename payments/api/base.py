@@ -15,13 +15,13 @@ from core.db.timeouts import is_lock_timeout
 from core.http import problems
 from core.http.problems import Problem
 from core.merchants import keys
-from core.merchants.keys import Caller
+from core.merchants.keys import VerifiedKey
 from payments.api import limits
 from payments.api.screening import invalid
 from payments.providers.base import Unsupported
 from payments.restore_guard.hold import RECOVERING
-from payments.rules.requests import Refused
-from payments.services.commands import Ask
+from payments.rules.requests import RequestRefused
+from payments.services.commands import Caller
 
 logger = logging.getLogger(__name__)
 
@@ -37,13 +37,13 @@ def unauthorized(detail: str) -> Problem:
     return Problem(401, "unauthorized", detail, headers={"WWW-Authenticate": "Bearer"})
 
 
-class Endpoint(APIView):
+class ApiView(APIView):
     """Always JSON and never a session, so DRF's negotiation, versioning and authenticators are passed over."""
 
     # The scope that each method needs.
     scopes: ClassVar[dict[str, str]]
     metadata_class = None
-    caller: Caller
+    caller: VerifiedKey
 
     def initial(self, request: Request, *args: Any, **kwargs: Any) -> None:
         method = "GET" if request.method == "HEAD" else str(request.method)
@@ -65,7 +65,7 @@ class Endpoint(APIView):
         """Each item of a page counts as a read, since it costs about as much."""
         limits.READS.charge(self.caller.merchant_id, reads)
 
-    def ask(self, request: Request) -> Ask:
+    def ask(self, request: Request) -> Caller:
         key = request.META.get("HTTP_IDEMPOTENCY_KEY", "").strip()
         if not key:
             raise Problem(
@@ -73,15 +73,15 @@ class Endpoint(APIView):
             )
         if not _IDEMPOTENCY_KEY.fullmatch(key):
             raise invalid({"Idempotency-Key": "Use at most 255 printable ASCII characters."})
-        return Ask(self.caller.merchant_id, key, self.caller.key_id)
+        return Caller(self.caller.merchant_id, key, self.caller.key_id)
 
     def handle_exception(self, exc: Exception) -> HttpResponse:  # type: ignore[override]
         match exc:
             case Problem():
                 problem = exc
-            case Refused() if exc.code == RECOVERING:
+            case RequestRefused() if exc.code == RECOVERING:
                 problem = Problem(503, exc.code, str(exc), headers={"Retry-After": "30"})
-            case Refused():
+            case RequestRefused():
                 problem = Problem(409, exc.code, str(exc), **exc.extra)
             case Unsupported():
                 problem = invalid({exc.field: str(exc)})

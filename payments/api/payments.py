@@ -10,7 +10,7 @@ from rest_framework.request import Request
 from core.http.problems import json_response
 from core.models import Scope
 from payments.api import inputs, limits
-from payments.api.base import Endpoint, bearer_token, unauthorized
+from payments.api.base import ApiView, bearer_token, unauthorized
 from payments.api.records import page_of
 from payments.api.schema import documented, page, ref
 from payments.api.screening import read_json
@@ -29,7 +29,7 @@ def _body(kind: type[inputs.Input], request: Request) -> dict[str, Any]:
     return kind.check(read_json(request._request))
 
 
-class Payments(Endpoint):
+class Payments(ApiView):
     scopes = {"GET": Scope.READ, "POST": Scope.WRITE}
 
     @documented("create_payment", ref("Payment"), inputs.NewPayment, status=201)
@@ -49,10 +49,10 @@ class Payments(Endpoint):
             query["limit"] + 1,
         )
         self.charge_reads(len(found))
-        return page_of([client_tokens.show(dossier) for dossier in found], query["limit"])
+        return page_of([client_tokens.show(aggregate) for aggregate in found], query["limit"])
 
 
-class OnePayment(Endpoint):
+class OnePayment(ApiView):
     scopes = {"GET": Scope.READ}
 
     @documented("get_payment", ref("Payment"))
@@ -61,7 +61,7 @@ class OnePayment(Endpoint):
         return json_response(client_tokens.show(queries.get_payment(self.caller.merchant_id, id)))
 
 
-class Status(Endpoint):
+class Status(ApiView):
     scopes = {"GET": Scope.READ, "OPTIONS": ""}
 
     def initial(self, request: Request, *args: Any, **kwargs: Any) -> None:
@@ -92,7 +92,7 @@ class Status(Endpoint):
         return json_response(queries.get_status(id, merchant_id))
 
 
-class Attempts(Endpoint):
+class Attempts(ApiView):
     scopes = {"POST": Scope.WRITE}
 
     @documented("create_attempt", ref("Operation"), inputs.NewAttempt, status=202)
@@ -101,7 +101,7 @@ class Attempts(Endpoint):
         return _answer(commands.new_attempt(self.ask(request), id, _body(inputs.NewAttempt, request)))
 
 
-class Authentication(Endpoint):
+class Authentication(ApiView):
     scopes = {"POST": Scope.WRITE}
 
     @documented("complete_authentication", ref("Operation"), inputs.Authentication, status=202)
@@ -110,7 +110,7 @@ class Authentication(Endpoint):
         return _answer(commands.authenticate(self.ask(request), id, **_body(inputs.Authentication, request)))
 
 
-class Capture(Endpoint):
+class Capture(ApiView):
     scopes = {"POST": Scope.WRITE}
 
     @documented("capture", ref("Operation"), inputs.Capture, status=202)
@@ -119,7 +119,7 @@ class Capture(Endpoint):
         return _answer(commands.capture(self.ask(request), id, **_body(inputs.Capture, request)))
 
 
-class Cancel(Endpoint):
+class Cancel(ApiView):
     scopes = {"POST": Scope.WRITE}
 
     @documented("cancel", ref("Operation"), inputs.Cancel, status=202)
@@ -128,7 +128,7 @@ class Cancel(Endpoint):
         return _answer(commands.cancel(self.ask(request), id, **_body(inputs.Cancel, request)))
 
 
-class Refunds(Endpoint):
+class Refunds(ApiView):
     scopes = {"POST": Scope.REFUND}
 
     @documented("refund", ref("Operation"), inputs.Refund, status=202)
@@ -137,7 +137,7 @@ class Refunds(Endpoint):
         return _answer(commands.refund(self.ask(request), id, **_body(inputs.Refund, request)))
 
 
-class OneOperation(Endpoint):
+class OneOperation(ApiView):
     scopes = {"GET": Scope.READ}
 
     @documented("get_operation", ref("Operation"))

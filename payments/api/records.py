@@ -11,7 +11,7 @@ from core.merchants.profile import get_merchant
 from core.models import Scope
 from payments import accounts
 from payments.api import inputs, limits
-from payments.api.base import Endpoint
+from payments.api.base import ApiView
 from payments.api.schema import BALANCES, documented, page
 from payments.api.screening import invalid
 from payments.events import feed
@@ -26,7 +26,7 @@ def page_of(found: list[dict[str, Any]], limit: int) -> HttpResponse:
     )
 
 
-class ProviderAccounts(Endpoint):
+class ProviderAccounts(ApiView):
     scopes = {"GET": Scope.READ}
 
     @documented("list_provider_accounts", page("ProviderAccount"), inputs.Page)
@@ -48,7 +48,7 @@ class ProviderAccounts(Endpoint):
         return page_of(found, query["limit"])
 
 
-class Events(Endpoint):
+class Events(ApiView):
     scopes = {"GET": Scope.READ}
 
     @documented("list_events", page("Event"), inputs.EventFilter)
@@ -76,7 +76,7 @@ class Events(Endpoint):
         )
 
 
-class Journals(Endpoint):
+class Journals(ApiView):
     scopes = {"GET": Scope.LEDGER}
 
     @documented("list_journals", page("Journal"), inputs.JournalFilter)
@@ -90,7 +90,7 @@ class Journals(Endpoint):
         return page_of(found, query["limit"])
 
 
-class Balances(Endpoint):
+class Balances(ApiView):
     scopes = {"GET": Scope.LEDGER}
 
     @documented("list_balances", BALANCES, inputs.BalanceFilter)

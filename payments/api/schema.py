@@ -7,7 +7,7 @@ from drf_spectacular.utils import OpenApiParameter, OpenApiResponse, extend_sche
 
 from payments.api.inputs import Input, Query
 from payments.models import EventType, Kind, Operation, Origin, Payment
-from payments.providers.facts import Code
+from payments.providers.facts import FailureCode
 
 Schema = dict[str, Any]
 
@@ -58,7 +58,7 @@ BALANCES = _object(data=_list(ref("Balance")))
 COMPONENTS = {
     "Failure": _object(
         {"provider_code": _note(_or_null(TEXT), "On operations only. Do not show it to the buyer.")},
-        code=_one_of(Code),
+        code=_one_of(FailureCode),
         buyer_message=TEXT,
         retryable=_note(BOOLEAN, "The same payment method might work on another try."),
     ),

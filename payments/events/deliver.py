@@ -13,7 +13,7 @@ from core.outbox.handlers import Call
 from core.outbox.queue import Claimed
 from payments import metrics
 from payments.events import effects, endpoints, publish
-from payments.events.effects import Attempt, EffectHandler, Status
+from payments.events.effects import DeliveryTry, EffectHandler, Status
 from payments.events.endpoints import Destination
 
 DELIVERY_SECONDS = 15
@@ -43,7 +43,7 @@ class Deliver(EffectHandler):
                 calls.append(Call(by_effect[effect_id], deliver))
             else:
                 skipped.append(
-                    (by_effect[effect_id], Attempt(Status.SKIPPED, "the endpoint is switched off"))
+                    (by_effect[effect_id], DeliveryTry(Status.SKIPPED, "the endpoint is switched off"))
                 )
         if skipped:
             effects.record(skipped)
@@ -52,13 +52,13 @@ class Deliver(EffectHandler):
 
 async def _deliver(
     destination: Destination, target: str, payment_id: str, event_id: str, body: str
-) -> Attempt:
+) -> DeliveryTry:
     attempt = await _post(destination, event_id, body)
     metrics.delivered(payment_id, event_id, target, attempt.result, done=attempt.status == Status.DONE)
     return attempt
 
 
-async def _post(destination: Destination, event_id: str, body: str) -> Attempt:
+async def _post(destination: Destination, event_id: str, body: str) -> DeliveryTry:
     now = timezone.now()
     headers = {
         "Content-Type": "application/json",
@@ -76,12 +76,12 @@ async def _post(destination: Destination, event_id: str, body: str) -> Attempt:
         ):
             await answer.content.read(MAX_ANSWER_BYTES)
     except TimeoutError:
-        return Attempt(Status.PENDING, "timed out", overloaded=True)
+        return DeliveryTry(Status.PENDING, "timed out", overloaded=True)
     except aiohttp.ClientConnectorError as error:
         refused = isinstance(error.os_error, outbound.RefusedAddress)
         problem = error.os_error.strerror if refused else f"could not connect ({type(error).__name__})"
-        return Attempt(Status.PENDING, str(problem), overloaded=True)
+        return DeliveryTry(Status.PENDING, str(problem), overloaded=True)
     except (aiohttp.ClientError, OSError) as error:
-        return Attempt(Status.PENDING, f"the connection broke ({type(error).__name__})")
+        return DeliveryTry(Status.PENDING, f"the connection broke ({type(error).__name__})")
     status = Status.DONE if 200 <= answer.status < 300 else Status.PENDING
-    return Attempt(status, f"HTTP {answer.status}", overloaded=answer.status in (429, 502, 503, 504))
+    return DeliveryTry(status, f"HTTP {answer.status}", overloaded=answer.status in (429, 502, 503, 504))

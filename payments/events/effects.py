@@ -28,7 +28,7 @@ RETRY_WAITS = [
 ATTEMPTS_KEPT = 100
 
 
-class Attempt(NamedTuple):
+class DeliveryTry(NamedTuple):
     """How one try ended. PENDING means that it certainly did not get through, and may be repeated."""
 
     status: Effect.Status
@@ -45,7 +45,7 @@ def lock(effect_ids: Sequence[str]) -> dict[str, Effect]:
     return {effect.id: effect for effect in effects}
 
 
-def record(results: Sequence[tuple[Claimed, Attempt]]) -> None:
+def record(results: Sequence[tuple[Claimed, DeliveryTry]]) -> None:
     effects, now = lock([job.subject for job, _ in results]), timezone.now()
     # That a try did not get through says nothing about a later one, which may be sending now.
     stale = queue.taken_over([job for job, attempt in results if attempt.status != Status.DONE])
@@ -134,7 +134,7 @@ def conclude(effect_id: str, status: Effect.Status, result: str) -> None:
 class EffectHandler(Handler):
     lane = Lane.EFFECTS
 
-    def finish(self, results: Sequence[tuple[Claimed, Attempt]]) -> None:
+    def finish(self, results: Sequence[tuple[Claimed, DeliveryTry]]) -> None:
         record(results)
 
     def job_for(self, subject: str) -> NewJob:

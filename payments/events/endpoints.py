@@ -18,7 +18,7 @@ from core.audit import audit_log, changes
 from core.http import outbound
 from core.ids import new_id
 from core.models import Mode
-from core.ttl_cache import forget, recent
+from core.ttl_cache import cached, forget
 from payments.models import Endpoint, EventType, OldEndpointSecret
 
 ROTATION_WINDOW = timedelta(hours=24)
@@ -30,7 +30,7 @@ class Destination(NamedTuple):
     signers: list[Webhook]
 
 
-@recent
+@cached
 def subscribed(merchant_id: str, event_type: str) -> list[str]:
     active = Endpoint.objects.filter(merchant_id=merchant_id, active=True).values_list("id", "event_types")
     return [endpoint_id for endpoint_id, types in active if not types or event_type in types]
@@ -40,7 +40,7 @@ def still_signing() -> QuerySet[OldEndpointSecret]:
     return OldEndpointSecret.objects.filter(expires_at__gt=timezone.now()).order_by("-expires_at")
 
 
-@recent
+@cached
 def destination(endpoint_id: str) -> Destination:
     endpoint = Endpoint.objects.get(id=endpoint_id)
     stored = [endpoint.secret, *(old.secret for old in still_signing().filter(endpoint=endpoint))]

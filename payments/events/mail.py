@@ -20,7 +20,7 @@ from core.outbox.handlers import Call
 from core.outbox.queue import Claimed
 from core.text import one_line
 from payments.events import effects, publish
-from payments.events.effects import Attempt, EffectHandler, Status
+from payments.events.effects import DeliveryTry, EffectHandler, Status
 from payments.models import Effect, Event, EventType
 from payments.restore_guard.hold import may_have_been_handled
 
@@ -41,12 +41,12 @@ class Mail(EffectHandler):
             event = events[effect.event_id]
             if effect.status == Status.SENDING:
                 ended.append(
-                    (job, Attempt(Status.UNCERTAIN, "the worker failed or stopped while it was sending"))
+                    (job, DeliveryTry(Status.UNCERTAIN, "the worker failed or stopped while it was sending"))
                 )
             elif effect.status == Status.PENDING and not event.payment.customer_email:
-                ended.append((job, Attempt(Status.SKIPPED, "the address was erased")))
+                ended.append((job, DeliveryTry(Status.SKIPPED, "the address was erased")))
             elif effect.status == Status.PENDING and _may_have_left(effect, event):
-                ended.append((job, Attempt(Status.SKIPPED, RESTORED)))
+                ended.append((job, DeliveryTry(Status.SKIPPED, RESTORED)))
             elif effect.status == Status.PENDING:
                 # Committed before the send, so that a crash leaves doubt and not a second mail.
                 effect.status = Status.SENDING
@@ -86,16 +86,16 @@ def compose(effect: Effect, event: Event) -> EmailMessage:
     )
 
 
-async def _send_in_thread(message: EmailMessage) -> Attempt:
+async def _send_in_thread(message: EmailMessage) -> DeliveryTry:
     return await asyncio.get_running_loop().run_in_executor(_senders, _send, message)
 
 
-def _send(message: EmailMessage) -> Attempt:
+def _send(message: EmailMessage) -> DeliveryTry:
     connection = get_connection()
     try:
         connection.open()
     except OSError as error:
-        return Attempt(
+        return DeliveryTry(
             Status.PENDING, f"could not reach the mail server ({type(error).__name__})", overloaded=True
         )
     try:
@@ -105,13 +105,13 @@ def _send(message: EmailMessage) -> Attempt:
     except (smtplib.SMTPSenderRefused, smtplib.SMTPDataError) as error:
         return _refused(error.smtp_code)
     except OSError as error:
-        return Attempt(Status.UNCERTAIN, f"the mail server stopped answering ({type(error).__name__})")
+        return DeliveryTry(Status.UNCERTAIN, f"the mail server stopped answering ({type(error).__name__})")
     finally:
         with suppress(OSError):
             connection.close()
-    return Attempt(Status.DONE, "the mail server accepted it")
+    return DeliveryTry(Status.DONE, "the mail server accepted it")
 
 
-def _refused(code: int) -> Attempt:
+def _refused(code: int) -> DeliveryTry:
     status = Status.PENDING if 400 <= code < 500 else Status.FAILED if code >= 500 else Status.UNCERTAIN
-    return Attempt(status, f"the mail server answered {code}")
+    return DeliveryTry(status, f"the mail server answered {code}")

@@ -14,7 +14,7 @@ from core.outbox.handlers import Limits
 from core.outbox.queue import NewJob
 from payments.events import endpoints
 from payments.models import Effect, Event, EventType, Origin
-from payments.rules.aggregate import Dossier, EventDraft
+from payments.rules.aggregate import EventDraft, PaymentAggregate
 
 EVENTS = db.Table(Event)
 EFFECTS = db.Table(Effect, fixed=("event_id", "target"))
@@ -32,34 +32,34 @@ def effect_job(effect: Effect) -> NewJob:
     return NewJob(Lane.EFFECTS, MAIL if effect.target == Effect.MAIL else DELIVER, effect.id, effect.target)
 
 
-def _published_ids(dossiers: Sequence[Dossier]) -> set[str]:
+def _published_ids(aggregates: Sequence[PaymentAggregate]) -> set[str]:
     """The payments are locked, so no rival adds one."""
-    telling = [dossier.payment.id for dossier in dossiers if dossier.events]
+    telling = [aggregate.payment.id for aggregate in aggregates if aggregate.events]
     rows = db.run("SELECT id FROM payments_event WHERE payment_id = ANY($1)", telling) if telling else []
     return {event_id for (event_id,) in rows}
 
 
-def _claim_id(dossier: Dossier, draft: EventDraft, taken: set[str]) -> str:
+def _claim_id(aggregate: PaymentAggregate, draft: EventDraft, taken: set[str]) -> str:
     """The id follows from the fact, so the shop recognises one that a restored database publishes again."""
     about = ""
     if draft.operation_id and draft.type not in (EventType.CAPTURED, EventType.CANCELED):
-        operation = dossier.get(draft.operation_id)
+        operation = aggregate.get(draft.operation_id)
         # What the provider did unasked would get another id of ours the second time.
         about = operation.provider_reference if operation.origin == Origin.PROVIDER else operation.id
-    rounds = (derived_id("evt", dossier.payment.id, f"{draft.type}:{about}:{n}") for n in count())
+    rounds = (derived_id("evt", aggregate.payment.id, f"{draft.type}:{about}:{n}") for n in count())
     event_id = next(each for each in rounds if each not in taken)
     taken.add(event_id)
     return event_id
 
 
-def publish(dossiers: Sequence[Dossier]) -> tuple[list[db.Write], list[NewJob]]:
-    events, effects, taken = [], [], _published_ids(dossiers)
-    for dossier in dossiers:
-        payment = dossier.payment
-        for place, draft in enumerate(dossier.events):
-            event_id = _claim_id(dossier, draft, taken)
+def publish(aggregates: Sequence[PaymentAggregate]) -> tuple[list[db.Write], list[NewJob]]:
+    events, effects, taken = [], [], _published_ids(aggregates)
+    for aggregate in aggregates:
+        payment = aggregate.payment
+        for place, draft in enumerate(aggregate.events):
+            event_id = _claim_id(aggregate, draft, taken)
             # A microsecond apart, so that events of one version keep their order.
-            created_at = dossier.now + timedelta(microseconds=place)
+            created_at = aggregate.now + timedelta(microseconds=place)
             body = {"id": event_id, "type": draft.type, "created_at": created_at, **draft.body}
             events.append(
                 Event(

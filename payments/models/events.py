@@ -6,7 +6,7 @@ from django.utils import timezone
 from core.db.fields import KeyField, unchecked
 from core.db.triggers import never_deleted
 from core.models import Merchant
-from core.models.fast_init import Busy
+from core.models.fast_init import FastInitModel
 from payments.models.payment import Payment
 
 
@@ -29,7 +29,7 @@ class EventType(models.TextChoices):
     REFUND_REVERSED = "refund.reversed"
 
 
-class Event(Busy):
+class Event(FastInitModel):
     """A business fact for the storefront. Its id follows from the fact, so only `created_at` gives an order."""
 
     id = KeyField(primary_key=True)
@@ -96,7 +96,7 @@ class OldEndpointSecret(models.Model):
         default_permissions = ()
 
 
-class Effect(Busy):
+class Effect(FastInitModel):
     """One thing done about an event: its delivery to one endpoint, or the customer's mail."""
 
     MAIL = "mail"

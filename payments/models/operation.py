@@ -8,7 +8,7 @@ from django_fsm import FSMField, transition
 from core.db.fields import KeyField, unchecked
 from core.db.triggers import fixed, never_deleted
 from core.models import Merchant, ProviderAccount
-from core.models.fast_init import Busy
+from core.models.fast_init import FastInitModel
 from payments.models.payment import Payment
 
 
@@ -46,7 +46,7 @@ OPEN = Q(status__in=_OPEN)
 REVISION = 2
 
 
-class Operation(Busy):
+class Operation(FastInitModel):
     """One request to a provider, whose idempotency key is this id. An authorization is also its attempt."""
 
     Status = Status

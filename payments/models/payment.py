@@ -6,7 +6,7 @@ from django_fsm import FSMField, transition
 from core.db.fields import KeyField, unchecked
 from core.db.triggers import fixed, never_deleted
 from core.models import Merchant, ProviderAccount
-from core.models.fast_init import Busy
+from core.models.fast_init import FastInitModel
 
 
 class Status(models.TextChoices):
@@ -30,7 +30,7 @@ LIVE = ~Q(status__in=CLOSED)
 HAS_ORDER = LIVE | Q(keeps_order=True)
 
 
-class Payment(Busy):
+class Payment(FastInitModel):
     """What an order may do next. Its status and totals follow from its operations (rules/settle.py)."""
 
     Status = Status

@@ -7,11 +7,11 @@ from datetime import datetime, timedelta
 from typing import Any, ClassVar, NamedTuple
 
 from payments.providers.facts import About, Fact
-from payments.providers.transport import Line
+from payments.providers.transport import ProviderHttp
 
 
 @dataclass(frozen=True, slots=True)
-class Account:
+class AccountConfig:
     id: str
     live: bool
     api_base: str
@@ -21,7 +21,7 @@ class Account:
     webhook_secrets: tuple[str, ...] = field(repr=False)
 
 
-class Method(NamedTuple):
+class MethodPolicy(NamedTuple):
     delayed_capture: bool
     partial_capture: bool
 
@@ -38,7 +38,7 @@ class Activity(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Capabilities:
-    methods: Mapping[str, Method]
+    methods: Mapping[str, MethodPolicy]
     look_up: bool
     # How long the provider remembers an idempotency key, per kind of operation.
     key_retention: Mapping[About, timedelta]
@@ -69,7 +69,7 @@ class Capabilities:
         return (self.shorter_hold and self.shorter_hold(given, card_brand)) or self.hold
 
 
-class Request(NamedTuple):
+class ProviderRequest(NamedTuple):
     """One operation, as a provider needs it. Every send of an operation must have the same body."""
 
     about: About
@@ -104,7 +104,7 @@ class Request(NamedTuple):
     revision: int = 2
 
 
-class Trace(NamedTuple):
+class RequestTrace(NamedTuple):
     """Enough of one of our requests to rebuild its operation, and its payment, after a restore."""
 
     tag: str
@@ -121,15 +121,15 @@ class Trace(NamedTuple):
     metadata: Mapping[str, Any] | None = None
 
 
-class Finding(NamedTuple):
+class HistoryItem(NamedTuple):
     """Something that happened at an account, with the request of ours that it is about, if there is one."""
 
     account_id: str
     facts: Sequence[Fact]
-    trace: Trace | None = None
+    trace: RequestTrace | None = None
 
 
-class Notice(NamedTuple):
+class WebhookEvent(NamedTuple):
     """One verified item of a webhook delivery."""
 
     # Equal for duplicates and only for them, within one account.
@@ -141,7 +141,7 @@ class Notice(NamedTuple):
     body: bytes
 
 
-class Reading(NamedTuple):
+class ParsedWebhook(NamedTuple):
     """What a notice means. With no facts and neither flag, its type is unsupported and a person looks."""
 
     facts: Sequence[Fact] = ()
@@ -187,10 +187,10 @@ class Adapter(ABC):
         """The calls a second that a new account starts with."""
 
     @abstractmethod
-    def capabilities(self, account: Account) -> Capabilities: ...
+    def capabilities(self, account: AccountConfig) -> Capabilities: ...
 
     @abstractmethod
-    def check_settings(self, account: Account) -> None:
+    def check_settings(self, account: AccountConfig) -> None:
         """Raise Unsupported if the account is malformed, or its credentials are of the other mode."""
 
     @abstractmethod
@@ -198,11 +198,13 @@ class Adapter(ABC):
         """Raise Unsupported unless the provider can express this amount exactly."""
 
     @abstractmethod
-    def check_attempt(self, account: Account, given: Mapping[str, Any]) -> None:
+    def check_attempt(self, account: AccountConfig, given: Mapping[str, Any]) -> None:
         """Raise Unsupported for a token or `provider_options` that the provider cannot take."""
 
     @abstractmethod
-    async def send(self, line: Line, account: Account, request: Request) -> Sequence[Fact]:
+    async def send(
+        self, http: ProviderHttp, account: AccountConfig, request: ProviderRequest
+    ) -> Sequence[Fact]:
         """Make the call and return what its reply proves. A fact with no tag is given the request's.
 
         Raise NotRun only when this try cannot have had an effect. Any other exception, like a reply
@@ -210,21 +212,23 @@ class Adapter(ABC):
         known decline, a replay of the first answer, or the result of a read.
         """
 
-    async def prepare(self, line: Line, account: Account, request: Request) -> str:
+    async def prepare(self, http: ProviderHttp, account: AccountConfig, request: ProviderRequest) -> str:
         """Make a call that moves no money and can be repeated freely, to show that the provider works.
 
         For an attempt it may create the provider's object, and then returns its id. Raises ProviderError.
         """
         raise NotImplementedError
 
-    async def look_up(self, line: Line, account: Account, request: Request) -> Sequence[Fact]:
+    async def look_up(
+        self, http: ProviderHttp, account: AccountConfig, request: ProviderRequest
+    ) -> Sequence[Fact]:
         """Read the current state, and change nothing. Finding nothing proves nothing."""
         return []
 
     @abstractmethod
     def verify(
-        self, account: Account, headers: Mapping[str, str], body: bytes, now: datetime
-    ) -> Sequence[Notice]:
+        self, account: AccountConfig, headers: Mapping[str, str], body: bytes, now: datetime
+    ) -> Sequence[WebhookEvent]:
         """Check a delivery's raw bytes, or raise BadSignature. Header names ignore case.
 
         Only the envelope is read here, so that an authentic payload in a new shape is still stored.
@@ -235,15 +239,15 @@ class Adapter(ABC):
         return False
 
     @abstractmethod
-    def read(self, account: Account, body: bytes) -> Reading:
+    def read(self, account: AccountConfig, body: bytes) -> ParsedWebhook:
         """Translate a notice's body. An exception parks the receipt for replay."""
 
-    async def confirm(self, line: Line, account: Account, body: bytes) -> Reading:
+    async def confirm(self, http: ProviderHttp, account: AccountConfig, body: bytes) -> ParsedWebhook:
         """Read from the provider what an unconfirmed notice points at."""
         raise NotImplementedError
 
     async def fetch_activity(
-        self, line: Line, account: Account, start: datetime, end: datetime, cursor: str
+        self, http: ProviderHttp, account: AccountConfig, start: datetime, end: datetime, cursor: str
     ) -> tuple[bytes, str]:
         """One page of the movements from `start` up to, but not including, `end`, and the next cursor.
 
@@ -253,12 +257,12 @@ class Adapter(ABC):
         raise NotImplementedError
 
     async def list_history(
-        self, line: Line, account: Account, since: datetime, cursor: str
-    ) -> tuple[Sequence[Finding], str]:
+        self, http: ProviderHttp, account: AccountConfig, since: datetime, cursor: str
+    ) -> tuple[Sequence[HistoryItem], str]:
         """One page of all that has happened since then, newest first, with cursors as in `fetch_activity`."""
         raise NotImplementedError
 
-    async def download_report(self, line: Line, account: Account, url: str) -> bytes:
+    async def download_report(self, http: ProviderHttp, account: AccountConfig, url: str) -> bytes:
         """Fetch a `Reading.report_url` with the account's report credentials.
 
         Raises ValueError, and sends nothing, if the URL is not the provider's. Otherwise ProviderError.
@@ -266,5 +270,7 @@ class Adapter(ABC):
         raise NotImplementedError
 
     @abstractmethod
-    async def check_account(self, line: Line, account: Account, webhook_url: str) -> Sequence[str]:
+    async def check_account(
+        self, http: ProviderHttp, account: AccountConfig, webhook_url: str
+    ) -> Sequence[str]:
         """Try the credentials without moving money, and say what is misconfigured."""

@@ -22,7 +22,7 @@ class About(StrEnum):
     CANCEL_OR_REFUND = "cancel_or_refund"
 
 
-class Outcome(StrEnum):
+class FactOutcome(StrEnum):
     # Accepted, and the result will follow. Of a dispute: it is open.
     PENDING = "pending"
     # A capture that succeeded implies its authorization, so one fact is enough for both.
@@ -50,7 +50,7 @@ class Outcome(StrEnum):
     LOST = "lost"
 
 
-class Code(StrEnum):
+class FailureCode(StrEnum):
     """Why an operation failed, in words that are the same for every provider."""
 
     CARD_DECLINED = "card_declined"
@@ -72,7 +72,7 @@ class Code(StrEnum):
 @dataclass(frozen=True, slots=True)
 class Fact:
     about: About
-    outcome: Outcome
+    outcome: FactOutcome
     # The most specific of our tags that the provider returned, as it came: that of the operation itself,
     # or else that of its attempt. Take it only from a field that the provider vouches for.
     tag: str = ""
@@ -87,7 +87,7 @@ class Fact:
     # In ISO 4217 minor units. None when the provider does not say.
     amount: int | None = None
     currency: str = ""
-    code: Code | None = None
+    code: FailureCode | None = None
     # The provider's own code for a failure or a dispute. Operators see it, and buyers never do.
     detail: str = ""
     # With ACTION_REQUIRED: `type`, `url`, `method` and `data`.
@@ -135,8 +135,8 @@ class Fact:
 
 _PARSERS: dict[str, Any] = {
     "about": About,
-    "outcome": Outcome,
-    "code": Code,
+    "outcome": FactOutcome,
+    "code": FailureCode,
     "capture_before": datetime.fromisoformat,
     "occurred_at": datetime.fromisoformat,
     "claimed_at": datetime.fromisoformat,

@@ -66,7 +66,7 @@ class Reply(NamedTuple):
         return parsed
 
 
-class Line:
+class ProviderHttp:
     """The requests of one job. They share one time limit, which ends before the job's lease."""
 
     def __init__(self, seconds: float | None = None) -> None:

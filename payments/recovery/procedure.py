@@ -24,8 +24,8 @@ from payments import accounts, repository
 from payments.accounts import Gateway
 from payments.models import Operation, Recovery
 from payments.models.operation import OPEN
-from payments.providers.base import Finding
-from payments.providers.transport import Line, ProviderError
+from payments.providers.base import HistoryItem
+from payments.providers.transport import ProviderError, ProviderHttp
 from payments.recovery.rebuild import BATCH, rebuild
 from payments.restore_guard import detection
 from payments.restore_guard.hold import ACTOR, begin, is_held_now, lock_unfinished
@@ -34,7 +34,7 @@ from payments.rules import restore
 TRIES_PER_PAGE = 4
 
 
-class Report(NamedTuple):
+class RecoveryReport(NamedTuple):
     since: datetime
     doubted_operations: int
     adopted_operations: int
@@ -43,8 +43,8 @@ class Report(NamedTuple):
 
 
 def recover(
-    record: Sequence[Finding] = (), *, since: datetime | None = None, vouched: Collection[str] = ()
-) -> Report:
+    record: Sequence[HistoryItem] = (), *, since: datetime | None = None, vouched: Collection[str] = ()
+) -> RecoveryReport:
     """`vouched` names the accounts and payments that the operator answers for."""
     recovery = begin(since=since)
     doubted = _doubt_unsent()
@@ -63,7 +63,7 @@ def recover(
     unsettled = {name: why for name, why in (unsettled | left_over).items() if name not in vouched}
     if not unsettled:
         _end(recovery, vouched=sorted(vouched))
-    return Report(recovery.since, doubted, adopted, unsettled)
+    return RecoveryReport(recovery.since, doubted, adopted, unsettled)
 
 
 def end_with_nothing_lost(*, actor: str, reason: str) -> Recovery:
@@ -83,10 +83,10 @@ def _doubt_unsent() -> int:
         payment_ids = sorted(set(unsent.values_list("payment_id", flat=True)))
     doubted = 0
     for start in range(0, len(payment_ids), BATCH):
-        with repository.changing(payment_ids[start : start + BATCH], actor=ACTOR) as dossiers:
-            for dossier in dossiers.values():
-                dossier.payment.version += restore.VERSION_LEAP
-                doubted += sum(map(restore.doubt, dossier.operations))
+        with repository.changing(payment_ids[start : start + BATCH], actor=ACTOR) as aggregates:
+            for aggregate in aggregates.values():
+                aggregate.payment.version += restore.VERSION_LEAP
+                doubted += sum(map(restore.doubt, aggregate.operations))
     return doubted
 
 
@@ -99,7 +99,7 @@ def _why_not_listed(gateway: Gateway, since: datetime) -> str:
     return ""
 
 
-def _list(gateway: Gateway, since: datetime) -> list[Finding]:
+def _list(gateway: Gateway, since: datetime) -> list[HistoryItem]:
     pages, cursor = [], ""
     while True:
         page, cursor = _page(gateway, since, cursor)
@@ -108,10 +108,12 @@ def _list(gateway: Gateway, since: datetime) -> list[Finding]:
             return [finding for page in reversed(pages) for finding in reversed(page)]
 
 
-def _page(gateway: Gateway, since: datetime, cursor: str, tries: int = 1) -> tuple[Sequence[Finding], str]:
+def _page(
+    gateway: Gateway, since: datetime, cursor: str, tries: int = 1
+) -> tuple[Sequence[HistoryItem], str]:
     try:
         return outbound.wait_for(
-            partial(gateway.adapter.list_history, Line(), gateway.account, since, cursor)
+            partial(gateway.adapter.list_history, ProviderHttp(), gateway.account, since, cursor)
         )
     except ProviderError as error:
         if tries == TRIES_PER_PAGE or error.status in (401, 403):

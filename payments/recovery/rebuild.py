@@ -15,37 +15,36 @@ from payments import accounts, repository, tags
 from payments.models import Payment
 from payments.models.payment import LIVE
 from payments.orders import holder_of
-from payments.providers.base import Finding, Trace
-from payments.providers.facts import About, Fact
-from payments.providers.facts import Outcome as Result
+from payments.providers.base import HistoryItem, RequestTrace
+from payments.providers.facts import About, Fact, FactOutcome
 from payments.restore_guard.hold import ACTOR
 from payments.rules import restore
-from payments.rules.aggregate import Dossier, Source
-from payments.rules.requests import Refused
+from payments.rules.aggregate import FactSource, PaymentAggregate
+from payments.rules.requests import RequestRefused
 from payments.services.apply import Evidence, apply
 
 BATCH = 200
 
 
-class Outcome(NamedTuple):
+class RebuildResult(NamedTuple):
     adopted_operations: int
     # Why, by the id of each payment that could not be rebuilt.
     left_over: dict[str, str]
 
 
-class _Step(NamedTuple):
+class _TracedRequest(NamedTuple):
     operation_id: str
-    trace: Trace
+    trace: RequestTrace
     facts: Sequence[Fact]
 
 
-def rebuild(findings: Sequence[Finding]) -> Outcome:
-    by_payment: defaultdict[str, list[_Step]] = defaultdict(list)
+def rebuild(findings: Sequence[HistoryItem]) -> RebuildResult:
+    by_payment: defaultdict[str, list[_TracedRequest]] = defaultdict(list)
     untraced = []
     for account_id, facts, trace in findings:
         tag = tags.parse(trace.tag) if trace else None
         if trace and tag and tag.installation == tags.installation():
-            by_payment[trace.payment_id].append(_Step(tag.operation_id, trace, facts))
+            by_payment[trace.payment_id].append(_TracedRequest(tag.operation_id, trace, facts))
         else:
             untraced += _evidence(account_id, facts)
     untraced = [each for steps in by_payment.values() for each in _take_late_returns(steps)] + untraced
@@ -54,7 +53,7 @@ def rebuild(findings: Sequence[Finding]) -> Outcome:
     adopted, waiting = 0, dict.fromkeys(in_turn, "")
     for payment_id, steps in _first_turns(by_payment):
         # The loop below takes these steps too, and reports whatever still stands in their way.
-        with suppress(Refused, IntegrityError):
+        with suppress(RequestRefused, IntegrityError):
             adopted += _rebuild_payment(payment_id, steps)
     # A payment can be waiting for its order, until a later finding closes the payment that has it.
     while True:
@@ -62,27 +61,27 @@ def rebuild(findings: Sequence[Finding]) -> Outcome:
         for payment_id in waiting:
             try:
                 adopted += _rebuild_payment(payment_id, by_payment[payment_id])
-            except Refused as error:
+            except RequestRefused as error:
                 left_over[payment_id] = str(error)
             except IntegrityError as error:
                 left_over[payment_id] = f"It would break the rule {db.violated_constraint(error)}."
         for start in range(0, len(untraced), BATCH):
             apply(untraced[start : start + BATCH], actor=ACTOR)
         if not left_over or left_over == waiting:
-            return Outcome(adopted, left_over)
+            return RebuildResult(adopted, left_over)
         waiting = left_over
 
 
-def _order_of(trace: Trace) -> tuple[str, str]:
+def _order_of(trace: RequestTrace) -> tuple[str, str]:
     """The merchant's id, and its order."""
     return accounts.get_gateway(trace.account_id).row.merchant_id, trace.order
 
 
-def _last_attempt(steps: list[_Step]) -> str:
+def _last_attempt(steps: list[_TracedRequest]) -> str:
     return max((step.operation_id for step in steps if step.trace.about is About.AUTHORIZE), default="")
 
 
-def _first_turns(by_payment: dict[str, list[_Step]]) -> Iterator[tuple[str, list[_Step]]]:
+def _first_turns(by_payment: dict[str, list[_TracedRequest]]) -> Iterator[tuple[str, list[_TracedRequest]]]:
     """Each payment that is live here and was tried again after another of its order, with its steps until then.
 
     They end in the decline that freed the order. Rebuilt in one go, it would never make way for the other.
@@ -100,7 +99,7 @@ def _first_turns(by_payment: dict[str, list[_Step]]) -> Iterator[tuple[str, list
                 yield payment_id, [step for step in steps if step.operation_id < until]
 
 
-def _take_late_returns(steps: list[_Step]) -> list[Evidence]:
+def _take_late_returns(steps: list[_TracedRequest]) -> list[Evidence]:
     """Remove the refunds' failures that follow a payment's last request, for applying after every payment.
 
     Any earlier, one would reopen its payment and take the order from another that had paid it meanwhile.
@@ -112,7 +111,7 @@ def _take_late_returns(steps: list[_Step]) -> list[Evidence]:
         returns = [
             fact
             for fact in step.facts
-            if (fact.about, fact.outcome) == (About.REFUND, Result.REVERSED)
+            if (fact.about, fact.outcome) == (About.REFUND, FactOutcome.REVERSED)
             and (fact.occurred_at or last_asked) >= last_asked
         ]
         steps[index] = step._replace(facts=[fact for fact in step.facts if fact not in returns])
@@ -122,11 +121,11 @@ def _take_late_returns(steps: list[_Step]) -> list[Evidence]:
 
 def _evidence(account_id: str, facts: Sequence[Fact]) -> list[Evidence]:
     # History is not the provider's present word, so it settles no conflict.
-    return [Evidence(account_id, Source.REPORT, fact) for fact in facts]
+    return [Evidence(account_id, FactSource.REPORT, fact) for fact in facts]
 
 
 @transaction.atomic
-def _rebuild_payment(payment_id: str, steps: list[_Step]) -> int:
+def _rebuild_payment(payment_id: str, steps: list[_TracedRequest]) -> int:
     steps = sorted(steps, key=lambda step: step.operation_id)
     attempts = [step for step in steps if step.trace.about is About.AUTHORIZE]
     adopted = 0
@@ -138,32 +137,32 @@ def _rebuild_payment(payment_id: str, steps: list[_Step]) -> int:
         keeping.filter(id__in=keepers).update(keeps_order=False)
     if not Payment.objects.filter(id=payment_id).exists():
         if not attempts:
-            raise Refused("not_found", "Nothing shows its order and amount.")
+            raise RequestRefused("not_found", "Nothing shows its order and amount.")
         # The shop's record has its metadata, and the provider has not.
         _create(next((step for step in attempts if step.trace.metadata), attempts[0]))
         adopted += 1
     # All attempts come before any fact, since the end of an early one would otherwise close the payment.
-    with repository.changing([payment_id], actor=ACTOR) as dossiers:
-        dossier = dossiers[payment_id]
-        adopted += sum(restore.adopt(dossier, step.operation_id, step.trace) for step in attempts)
-    if dossier.payment.automatic_capture:
+    with repository.changing([payment_id], actor=ACTOR) as aggregates:
+        aggregate = aggregates[payment_id]
+        adopted += sum(restore.adopt(aggregate, step.operation_id, step.trace) for step in attempts)
+    if aggregate.payment.automatic_capture:
         # A cancel that lost the race with the money still rules out shipping.
         steps.sort(key=lambda step: step.trace.about is not About.CANCEL)
     for operation_id, trace, facts in steps:
-        with repository.changing([payment_id], actor=ACTOR) as dossiers:
-            adopted += restore.adopt(dossiers[payment_id], operation_id, trace)
+        with repository.changing([payment_id], actor=ACTOR) as aggregates:
+            adopted += restore.adopt(aggregates[payment_id], operation_id, trace)
         apply(_evidence(trace.account_id, facts), actor=ACTOR)
     # If this payment was closed all along, it has freed no order, and nothing else would give it back.
     for keeper in keepers:
         repository.offer_order(keeper)
-    [dossier] = repository.read([payment_id])
-    if adopted and dossier.attempt.succeeded and dossier.capabilities(dossier.attempt).look_up:
+    [aggregate] = repository.read([payment_id])
+    if adopted and aggregate.attempt.succeeded and aggregate.capabilities(aggregate.attempt).look_up:
         # It brings what the findings lack, such as the hold's real end.
-        queue.enqueue([repository.look_up_job(dossier.attempt)])
+        queue.enqueue([repository.look_up_job(aggregate.attempt)])
     return adopted
 
 
-def _create(step: _Step) -> None:
+def _create(step: _TracedRequest) -> None:
     trace = step.trace
     payment = Payment(
         id=trace.payment_id,
@@ -178,7 +177,7 @@ def _create(step: _Step) -> None:
         created_at=made_at(trace.payment_id),
         version=restore.VERSION_LEAP,
     )
-    dossier = Dossier(payment, [], timezone.now(), repository.provider_of, actor=ACTOR)
-    attempt = restore.add_attempt(dossier, step.operation_id, trace)
+    aggregate = PaymentAggregate(payment, [], timezone.now(), repository.provider_of, actor=ACTOR)
+    attempt = restore.add_attempt(aggregate, step.operation_id, trace)
     rows = repository.PAYMENTS.inserting([payment]), repository.OPERATIONS.inserting([attempt])
-    queue.enqueue([repository.send_job(dossier, attempt)], *rows)
+    queue.enqueue([repository.send_job(aggregate, attempt)], *rows)

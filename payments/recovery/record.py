@@ -12,14 +12,14 @@ from core.cases.operators import Refused
 from core.ids import ID_PATTERN
 from payments import accounts, tags
 from payments.models import Kind, Operation, Origin, Payment
-from payments.providers.base import Finding, Trace
-from payments.providers.facts import About, Code, Fact, Outcome
+from payments.providers.base import HistoryItem, RequestTrace
+from payments.providers.facts import About, Fact, FactOutcome, FailureCode
 
 Json = dict[str, Any]
 
 _ASKED = (Origin.API, Origin.OPERATOR)
 _KINDS = (Kind.AUTHORIZE, Kind.CAPTURE, Kind.CANCEL, Kind.REFUND)
-_OUTCOMES = {Operation.Status.SUCCEEDED: Outcome.SUCCEEDED, Operation.Status.FAILED: Outcome.FAILED}
+_OUTCOMES = {Operation.Status.SUCCEEDED: FactOutcome.SUCCEEDED, Operation.Status.FAILED: FactOutcome.FAILED}
 
 
 @dataclass
@@ -31,10 +31,10 @@ class _Seen:
     keys: dict[str, str] = field(default_factory=dict)
 
 
-def read_record(lines: Iterable[str]) -> list[Finding]:
+def read_record(lines: Iterable[str]) -> list[HistoryItem]:
     """Raises Refused, which names the line or the payment at fault."""
     payments: defaultdict[str, _Seen] = defaultdict(_Seen)
-    findings: list[Finding] = []
+    findings: list[HistoryItem] = []
     place = ""
     try:
         for number, line in enumerate(lines, 1):
@@ -65,7 +65,7 @@ def _note(payments: defaultdict[str, _Seen], line: Json) -> None:
         seen.keys[asked["id"]] = str(key)
 
 
-def _findings(payment_id: str, seen: _Seen) -> Iterator[Finding]:
+def _findings(payment_id: str, seen: _Seen) -> Iterator[HistoryItem]:
     snapshots = sorted(seen.snapshots, key=lambda each: each["version"])
     payment = snapshots[-1] if snapshots else _as_restored(payment_id)
     operations = {each["id"]: each for each in seen.accepted}
@@ -88,7 +88,7 @@ def _findings(payment_id: str, seen: _Seen) -> Iterator[Finding]:
         attempt = operation if operation["kind"] == Kind.AUTHORIZE else attempt
         implied = payment["capture"] == "automatic" and _came_with_authorization(operation, account_id)
         traced = operation if operation["origin"] in _ASKED and not implied else attempt
-        trace = Trace(
+        trace = RequestTrace(
             tag=tags.tag_of(traced["id"]),
             about=About(traced["kind"]),
             account_id=account_id,
@@ -102,7 +102,7 @@ def _findings(payment_id: str, seen: _Seen) -> Iterator[Finding]:
             automatic_capture=payment["capture"] == "automatic",
             metadata=payment["metadata"],
         )
-        yield Finding(account_id, _facts(payment, operation, trace), trace)
+        yield HistoryItem(account_id, _facts(payment, operation, trace), trace)
 
 
 def _came_with_authorization(operation: Json, account_id: str) -> bool:
@@ -135,23 +135,25 @@ def _matters(operation: Json, *, first: bool, has_stray: bool) -> bool:
     return bool(began) and operation["origin"] in _ASKED
 
 
-def _facts(payment: Json, operation: Json, trace: Trace) -> list[Fact]:
-    about, outcome = About(operation["kind"]), _OUTCOMES.get(operation["status"], Outcome.PENDING)
-    code = Code(operation["failure"]["code"]) if operation["failure"] else None
-    if outcome is Outcome.PENDING and not operation["provider_reference"]:
+def _facts(payment: Json, operation: Json, trace: RequestTrace) -> list[Fact]:
+    about, outcome = About(operation["kind"]), _OUTCOMES.get(operation["status"], FactOutcome.PENDING)
+    code = FailureCode(operation["failure"]["code"]) if operation["failure"] else None
+    if outcome is FactOutcome.PENDING and not operation["provider_reference"]:
         return []
     known: Json = {"tag": trace.tag, "attempt_reference": trace.attempt_reference or "", "code": code}
     if about is not About.CANCEL:
         known |= {"amount": int(operation["amount"]), "currency": operation["currency"]}
     if about is not About.AUTHORIZE:
-        if outcome is not Outcome.SUCCEEDED and trace.about is not about:
+        if outcome is not FactOutcome.SUCCEEDED and trace.about is not about:
             return []
         return [Fact(about, outcome, reference=operation["provider_reference"] or "", **known)]
-    if code in (Code.CANCELED, Code.EXPIRED) or (outcome is Outcome.SUCCEEDED and trace.automatic_capture):
+    if code in (FailureCode.CANCELED, FailureCode.EXPIRED) or (
+        outcome is FactOutcome.SUCCEEDED and trace.automatic_capture
+    ):
         # The cancel or the capture that follows tells the rest.
-        outcome = Outcome.PENDING
-    elif outcome is Outcome.PENDING and payment["next_action"]:
-        outcome, known["next_action"] = Outcome.ACTION_REQUIRED, payment["next_action"]
+        outcome = FactOutcome.PENDING
+    elif outcome is FactOutcome.PENDING and payment["next_action"]:
+        outcome, known["next_action"] = FactOutcome.ACTION_REQUIRED, payment["next_action"]
     if payment["capture_before"]:
         known["capture_before"] = datetime.fromisoformat(payment["capture_before"])
     return [Fact(about, outcome, **known)]

@@ -5,25 +5,25 @@ from core.cases.remedies import Dismiss, Inputs, per_case
 from core.models import Case
 from core.money import format_money
 from payments.providers.facts import Fact
-from payments.remedies.preview import OnPayment, Repair, copy_of, dossier_of, kind_of, named, subject_of
+from payments.remedies.preview import OnPayment, Repair, aggregate_of, copy_of, kind_of, named, subject_of
 from payments.rules import money, repairs
-from payments.rules.aggregate import Dossier, Verdict
-from payments.rules.schedule import Step
+from payments.rules.aggregate import FactResult, PaymentAggregate
+from payments.rules.schedule import CallType
 
 CONFLICTS = (Reason.AMOUNT_CONFLICT, Reason.CONTRADICTION)
 
 
 @per_case
-def if_accepted(case: Case) -> Verdict | None:
+def if_accepted(case: Case) -> FactResult | None:
     """What would become of the provider's version today. OLD_NEWS means that the books already agree."""
     if kind_of(case) == "waiting":
-        return Verdict.WAITING
+        return FactResult.WAITING
     if kind_of(case) not in CONFLICTS:
         return None
-    dossier = copy_of(case)
-    verdict = repairs.accept(dossier, dossier.get(case.subject), Fact.from_json(case.theirs))
+    aggregate = copy_of(case)
+    verdict = repairs.accept(aggregate, aggregate.get(case.subject), Fact.from_json(case.theirs))
     # Lifting a hold is a decision too.
-    return Verdict.APPLIED if verdict is Verdict.OLD_NEWS and dossier.holds else verdict
+    return FactResult.APPLIED if verdict is FactResult.OLD_NEWS and aggregate.holds else verdict
 
 
 class AcceptTheirs(Repair):
@@ -34,16 +34,16 @@ class AcceptTheirs(Repair):
     reasons = CONFLICTS
 
     def applies(self, case: Case) -> bool:
-        return if_accepted(case) is Verdict.APPLIED
+        return if_accepted(case) is FactResult.APPLIED
 
-    def repair(self, dossier: Dossier, case: Case, inputs: Inputs) -> Verdict:
-        return repairs.accept(dossier, dossier.get(case.subject), Fact.from_json(case.theirs))
+    def repair(self, aggregate: PaymentAggregate, case: Case, inputs: Inputs) -> FactResult:
+        return repairs.accept(aggregate, aggregate.get(case.subject), Fact.from_json(case.theirs))
 
     def warnings(self, case: Case, inputs: Inputs) -> list[str]:
         answers = [
             call["result"]
             for call in subject_of(case).calls
-            if call["step"] == Step.LOOK_UP
+            if call["step"] == CallType.LOOK_UP
             and call["http"] == 200
             and call["at"] >= case.opened_at.isoformat()
         ]
@@ -60,10 +60,10 @@ class KeepOurs(Repair):
     reasons = CONFLICTS
 
     def applies(self, case: Case) -> bool:
-        return if_accepted(case) not in (None, Verdict.OLD_NEWS)
+        return if_accepted(case) not in (None, FactResult.OLD_NEWS)
 
-    def repair(self, dossier: Dossier, case: Case, inputs: Inputs) -> None:
-        repairs.keep_ours(dossier, dossier.get(case.subject), case.key)
+    def repair(self, aggregate: PaymentAggregate, case: Case, inputs: Inputs) -> None:
+        repairs.keep_ours(aggregate, aggregate.get(case.subject), case.key)
 
     def warnings(self, case: Case, inputs: Inputs) -> list[str]:
         warnings = ["If the notice is right, the books stay wrong until the provider's report is reconciled."]
@@ -80,7 +80,7 @@ class DismissConflict(OnPayment, Dismiss):
     reasons = CONFLICTS
 
     def applies(self, case: Case) -> bool:
-        return if_accepted(case) is Verdict.OLD_NEWS
+        return if_accepted(case) is FactResult.OLD_NEWS
 
     def warnings(self, case: Case) -> list[str]:
         return []
@@ -98,14 +98,14 @@ class Ship(Repair):
     def applies(self, case: Case) -> bool:
         return kind_of(case) == "withheld"
 
-    def repair(self, dossier: Dossier, case: Case, inputs: Inputs) -> None:
-        repairs.ship(dossier, dossier.get(case.subject))
+    def repair(self, aggregate: PaymentAggregate, case: Case, inputs: Inputs) -> None:
+        repairs.ship(aggregate, aggregate.get(case.subject))
 
     def warnings(self, case: Case, inputs: Inputs) -> list[str]:
-        dossier = dossier_of(case)
-        payment, warnings = dossier.payment, []
+        aggregate = aggregate_of(case)
+        payment, warnings = aggregate.payment, []
         # A refund that is on its way and a lost dispute count as gone.
-        if short := payment.amount - money.refundable(dossier):
+        if short := payment.amount - money.refundable(aggregate):
             warnings.append(f"The order ships {format_money(short, payment.currency)} short of its price.")
         if case.reason == Reason.STRAY_MONEY:
             warnings.append("The buyer may still have paid twice. That stays held, in a case of its own.")

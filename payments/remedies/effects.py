@@ -4,7 +4,7 @@ from collections.abc import Collection
 from typing import ClassVar
 from urllib.parse import urlsplit
 
-from core.cases.approvals import Mandate, Preview
+from core.cases.approvals import ActionContext, Preview
 from core.cases.lifecycle import Reason
 from core.cases.remedies import Dismiss, Inputs, Remedy, per_case
 from core.models import Case
@@ -55,7 +55,7 @@ class Resend(_OnEffect):
                 warnings.append("The endpoint is switched off, so the delivery will be skipped.")
         return Preview(will=[will], will_not=_LEFT_ALONE, warnings=warnings)
 
-    def run(self, case: Case, inputs: Inputs, mandate: Mandate) -> str:
+    def run(self, case: Case, inputs: Inputs, context: ActionContext) -> str:
         effects.send_again(case.subject)
         return "It is being sent again. The case closes when it gets through."
 
@@ -71,8 +71,8 @@ class ConfirmMail(_OnEffect):
     def preview(self, case: Case, inputs: Inputs) -> Preview:
         return Preview(will=["Record the mail as sent."], will_not=["Send it again.", *_LEFT_ALONE])
 
-    def run(self, case: Case, inputs: Inputs, mandate: Mandate) -> str:
-        effects.conclude(case.subject, Status.DONE, f"{mandate.actor} found that it was sent")
+    def run(self, case: Case, inputs: Inputs, context: ActionContext) -> str:
+        effects.conclude(case.subject, Status.DONE, f"{context.actor} found that it was sent")
         return "The mail was found to have been sent."
 
 
@@ -95,6 +95,6 @@ class DismissEffect(_OnEffect, Dismiss):
             return [f"Order {effect.event.payment.order} is paid, and may never ship.", missed]
         return [missed]
 
-    def run(self, case: Case, inputs: Inputs, mandate: Mandate) -> str:
-        effects.conclude(case.subject, Status.SKIPPED, f"{mandate.actor} gave up on it")
-        return super().run(case, inputs, mandate)
+    def run(self, case: Case, inputs: Inputs, context: ActionContext) -> str:
+        effects.conclude(case.subject, Status.SKIPPED, f"{context.actor} gave up on it")
+        return super().run(case, inputs, context)

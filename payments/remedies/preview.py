@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from copy import deepcopy
 
-from core.cases.approvals import Mandate, Preview
+from core.cases.approvals import ActionContext, Preview
 from core.cases.lifecycle import CaseDraft
 from core.cases.remedies import Inputs, Remedy, per_case
 from core.cases.steps import queued
@@ -13,21 +13,21 @@ from ledger.drafts import JournalDraft
 from payments import repository
 from payments.models import EventType, Kind, Operation, Payment
 from payments.rules import money
-from payments.rules.aggregate import Dossier, Verdict
+from payments.rules.aggregate import FactResult, PaymentAggregate
 
 
 @per_case
-def dossier_of(case: Case) -> Dossier:
+def aggregate_of(case: Case) -> PaymentAggregate:
     """As it stands. Rehearse on `copy_of`."""
-    return repository.read_for_rehearsal(case.payment_id)
+    return repository.read_for_preview(case.payment_id)
 
 
-def copy_of(case: Case) -> Dossier:
-    return deepcopy(dossier_of(case))
+def copy_of(case: Case) -> PaymentAggregate:
+    return deepcopy(aggregate_of(case))
 
 
 def subject_of(case: Case) -> Operation:
-    return dossier_of(case).get(case.subject)
+    return aggregate_of(case).get(case.subject)
 
 
 def kind_of(case: Case) -> str:
@@ -61,7 +61,7 @@ class Repair(OnPayment):
     # What the closed case says.
     done: str
 
-    def repair(self, dossier: Dossier, case: Case, inputs: Inputs) -> Verdict | None:
+    def repair(self, aggregate: PaymentAggregate, case: Case, inputs: Inputs) -> FactResult | None:
         raise NotImplementedError
 
     def warnings(self, case: Case, inputs: Inputs) -> list[str]:
@@ -70,18 +70,20 @@ class Repair(OnPayment):
     def preview(self, case: Case, inputs: Inputs) -> Preview:
         after = copy_of(case)
         self.repair(after, case, inputs)
-        return difference(dossier_of(case), after, case, self.warnings(case, inputs))
+        return difference(aggregate_of(case), after, case, self.warnings(case, inputs))
 
-    def run(self, case: Case, inputs: Inputs, mandate: Mandate) -> str:
-        with repository.changing([case.payment_id], actor=mandate.actor) as dossiers:
-            dossier = dossiers[case.payment_id]
-            self.repair(dossier, case, inputs)
-            if case.key in dossier.closed_cases:
-                dossier.closed_cases[case.key] = self.done
+    def run(self, case: Case, inputs: Inputs, context: ActionContext) -> str:
+        with repository.changing([case.payment_id], actor=context.actor) as aggregates:
+            aggregate = aggregates[case.payment_id]
+            self.repair(aggregate, case, inputs)
+            if case.key in aggregate.closed_cases:
+                aggregate.closed_cases[case.key] = self.done
         return self.done
 
 
-def difference(before: Dossier, after: Dossier, case: Case, warnings: Sequence[str] = ()) -> Preview:
+def difference(
+    before: PaymentAggregate, after: PaymentAggregate, case: Case, warnings: Sequence[str] = ()
+) -> Preview:
     changes = [*_operations(before, after), *map(_journal, after.journals), *_payment(before, after)]
     changes += [
         f"Hold {format_money(hold.amount, hold.currency)} of the merchant's balance ({hold.reason.lower()})."
@@ -109,12 +111,12 @@ def difference(before: Dossier, after: Dossier, case: Case, warnings: Sequence[s
     )
 
 
-def _new_cases(after: Dossier, case: Case) -> list[CaseDraft]:
+def _new_cases(after: PaymentAggregate, case: Case) -> list[CaseDraft]:
     # The rules draft a conflict again when it is confirmed, and the store knows it as one already seen.
     return [draft for draft in after.cases.values() if draft.key != case.key or draft.recurs]
 
 
-def _operations(before: Dossier, after: Dossier) -> Iterator[str]:
+def _operations(before: PaymentAggregate, after: PaymentAggregate) -> Iterator[str]:
     for was, now in zip(before.operations, after.operations, strict=False):
         if was.is_open and not now.is_open:
             yield f"Record that the {named(now)} {now.status}."
@@ -132,7 +134,7 @@ def _journal(journal: JournalDraft) -> str:
     return f"Book a {journal.kind.replace('_', ' ')}: {lines}."
 
 
-def _payment(before: Dossier, after: Dossier) -> Iterator[str]:
+def _payment(before: PaymentAggregate, after: PaymentAggregate) -> Iterator[str]:
     was, now = before.payment, after.payment
     if now.status != was.status:
         yield f"Move the payment from {was.status} to {now.status}.".replace("_", " ")
@@ -145,7 +147,9 @@ def _payment(before: Dossier, after: Dossier) -> Iterator[str]:
         yield "Stop waiting with the notice that came too early."
 
 
-def _left_alone(before: Dossier, after: Dossier, sends: Sequence[Operation]) -> Iterator[str]:
+def _left_alone(
+    before: PaymentAggregate, after: PaymentAggregate, sends: Sequence[Operation]
+) -> Iterator[str]:
     yield "Charge the buyer." if sends else "Send the provider a charge or a refund."
     yield "Alter any journal that is already booked." if after.journals else "Book anything."
     if before.payment.announced:

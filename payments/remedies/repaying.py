@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from functools import partial
 
 from core.cases import approvals
-from core.cases.approvals import Mandate, Preview
+from core.cases.approvals import ActionContext, Preview
 from core.cases.lifecycle import Reason
 from core.cases.remedies import Inputs, per_case
-from core.cases.steps import Stage, State, Step
+from core.cases.steps import CaseStep, Stage, StepState
 from core.models import Case
 from core.money import format_money
-from payments.remedies.preview import OnPayment, dossier_of
+from payments.remedies.preview import OnPayment, aggregate_of
 from payments.remedies.strays import operators_ask, require_sendable
 from payments.rules import money, permitted, repayments
 from payments.rules.repayments import Debt
@@ -20,41 +20,41 @@ from payments.services import commands
 @per_case
 def debt_of(case: Case) -> Debt | None:
     """None for a reversed capture, and for a refund that was made good or dismissed."""
-    return repayments.debts(dossier_of(case)).get(case.subject)
+    return repayments.debts(aggregate_of(case)).get(case.subject)
 
 
 def repayable(case: Case) -> int:
-    debt, dossier = debt_of(case), dossier_of(case)
-    if debt is None or debt.may_be_repaired or permitted.why_not_refund(dossier):
+    debt, aggregate = debt_of(case), aggregate_of(case)
+    if debt is None or debt.may_be_repaired or permitted.why_not_refund(aggregate):
         return 0
-    return min(debt.unsent, money.refundable(dossier))
+    return min(debt.unsent, money.refundable(aggregate))
 
 
-def repayment_steps(case: Case) -> Iterator[Step]:
+def repayment_steps(case: Case) -> Iterator[CaseStep]:
     if (debt := debt_of(case)) is None:
         return
     show = partial(format_money, currency=debt.reversal.currency)
 
-    def step(amount: int, state: State, detail: str, *remedies: str) -> Step:
+    def step(amount: int, state: StepState, detail: str, *remedies: str) -> CaseStep:
         title = f"Repay {show(amount)}"
-        return Step(stage=Stage.EFFECT, title=title, state=state, detail=detail, remedies=remedies)
+        return CaseStep(stage=Stage.EFFECT, title=title, state=state, detail=detail, remedies=remedies)
 
     if repaid := debt.reversal.booked_amount - debt.owed:
-        yield step(repaid, State.DONE, "The buyer has had it back since the refund failed.")
+        yield step(repaid, StepState.DONE, "The buyer has had it back since the refund failed.")
     if debt.under_way:
-        yield step(debt.under_way, State.UNDER_WAY, "A refund of it is on its way.")
+        yield step(debt.under_way, StepState.UNDER_WAY, "A refund of it is on its way.")
     if case.resolved_at:
         return
     if debt.unsent and debt.may_be_repaired:
         detail = (
             "The provider may still pay this refund by itself. Ask it first, or the buyer may be paid twice."
         )
-        yield step(debt.unsent, State.MISSING, detail, "release_reserve")
+        yield step(debt.unsent, StepState.MISSING, detail, "release_reserve")
     elif debt.unsent:
-        detail = permitted.why_not_refund(dossier_of(case)) or "The buyer is still owed it."
-        yield step(debt.unsent, State.MISSING, detail, "repay")
+        detail = permitted.why_not_refund(aggregate_of(case)) or "The buyer is still owed it."
+        yield step(debt.unsent, StepState.MISSING, detail, "repay")
     if debt.stray:
-        yield step(debt.stray, State.WAITING, "It came back as stray money. Refund it from that case.")
+        yield step(debt.stray, StepState.WAITING, "It came back as stray money. Refund it from that case.")
 
 
 class Repay(OnPayment):
@@ -69,12 +69,12 @@ class Repay(OnPayment):
         return repayable(case) > 0
 
     def preview(self, case: Case, inputs: Inputs) -> Preview:
-        dossier, amount = dossier_of(case), repayable(case)
-        payment = dossier.payment
+        aggregate, amount = aggregate_of(case), repayable(case)
+        payment = aggregate.payment
         show = partial(format_money, currency=payment.currency)
         require_sendable(case, amount)
         in_all = payment.refunded_amount + payment.pending_refund_amount + amount
-        lost = money.disputed(dossier, payment.attempt_id, "lost")
+        lost = money.disputed(aggregate, payment.attempt_id, "lost")
         overlap = f"A lost dispute has given the buyer {show(lost)}. Check that it was not about this refund."
         return Preview(
             will=[
@@ -87,6 +87,6 @@ class Repay(OnPayment):
             facts=payment.version,
         )
 
-    def run(self, case: Case, inputs: Inputs, mandate: Mandate) -> str:
-        commands.repay(operators_ask(case, mandate), case.payment_id, repayable(case), case.subject)
+    def run(self, case: Case, inputs: Inputs, context: ActionContext) -> str:
+        commands.repay(operators_ask(case, context), case.payment_id, repayable(case), case.subject)
         return "The repayment is on its way. The case closes when the provider confirms it."

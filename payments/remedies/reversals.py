@@ -4,26 +4,26 @@ from typing import Any
 
 from django import forms
 
-from core.cases.approvals import Mandate
+from core.cases.approvals import ActionContext
 from core.cases.lifecycle import Reason
 from core.cases.remedies import Dismiss, Inputs
 from core.models import Case
 from core.money import format_money
 from payments import repository, tags
 from payments.models import Kind
-from payments.providers.facts import Outcome
-from payments.remedies.preview import OnPayment, Repair, copy_of, dossier_of, subject_of
+from payments.providers.facts import FactOutcome
+from payments.remedies.preview import OnPayment, Repair, aggregate_of, copy_of, subject_of
 from payments.remedies.repaying import debt_of
 from payments.remedies.unknowns import evidence_field
 from payments.rules import repairs, repayments
-from payments.rules.aggregate import Dossier, Verdict
+from payments.rules.aggregate import FactResult, PaymentAggregate
 
 
 def _owed(case: Case) -> list[str]:
     reversal, debt = subject_of(case), debt_of(case)
     if reversal.kind == Kind.CAPTURE_REVERSAL:
         amount = format_money(reversal.amount, reversal.currency)
-        shipped = "was shipped" if dossier_of(case).payment.announced else "is left"
+        shipped = "was shipped" if aggregate_of(case).payment.announced else "is left"
         return [f"The order {shipped} with {amount} unpaid. Collecting it is up to the shop."]
     if debt is None or not debt.owed + debt.stray:
         return []
@@ -39,14 +39,14 @@ class RecordRestored(Repair):
     reasons = (Reason.REVERSAL,)
 
     def applies(self, case: Case) -> bool:
-        return self.repair(copy_of(case), case, {}) is Verdict.APPLIED
+        return self.repair(copy_of(case), case, {}) is FactResult.APPLIED
 
     def fields(self, case: Case) -> dict[str, forms.Field]:
         return {"evidence": evidence_field()}
 
-    def repair(self, dossier: Dossier, case: Case, inputs: Inputs) -> Verdict:
-        reversal = dossier.get(case.subject)
-        return repairs.restore(dossier, reversal, tags.tag_of(reversal.parent_id))
+    def repair(self, aggregate: PaymentAggregate, case: Case, inputs: Inputs) -> FactResult:
+        reversal = aggregate.get(case.subject)
+        return repairs.restore(aggregate, reversal, tags.tag_of(reversal.parent_id))
 
 
 class ReleaseReserve(Repair):
@@ -63,8 +63,8 @@ class ReleaseReserve(Repair):
     def fields(self, case: Case) -> dict[str, forms.Field]:
         return {"evidence": evidence_field()}
 
-    def repair(self, dossier: Dossier, case: Case, inputs: Inputs) -> None:
-        repairs.release_reserve(dossier, dossier.get(case.subject))
+    def repair(self, aggregate: PaymentAggregate, case: Case, inputs: Inputs) -> None:
+        repairs.release_reserve(aggregate, aggregate.get(case.subject))
 
     def warnings(self, case: Case, inputs: Inputs) -> list[str]:
         return [*_owed(case), "If the provider repairs the first refund as well, the buyer is paid twice."]
@@ -83,12 +83,12 @@ class DismissReversal(OnPayment, Dismiss):
     def warnings(self, case: Case) -> list[str]:
         return _owed(case)
 
-    def run(self, case: Case, inputs: Inputs, mandate: Mandate) -> str:
+    def run(self, case: Case, inputs: Inputs, context: ActionContext) -> str:
         if debt_of(case):
-            with repository.changing([case.payment_id], actor=mandate.actor) as dossiers:
-                dossier = dossiers[case.payment_id]
-                repayments.dismiss(dossier, dossier.get(case.subject))
-        return super().run(case, inputs, mandate)
+            with repository.changing([case.payment_id], actor=context.actor) as aggregates:
+                aggregate = aggregates[case.payment_id]
+                repayments.dismiss(aggregate, aggregate.get(case.subject))
+        return super().run(case, inputs, context)
 
 
 def _reference(case: Case) -> str:
@@ -96,7 +96,7 @@ def _reference(case: Case) -> str:
 
 
 def dispute_of(case: Case) -> dict[str, Any]:
-    return dossier_of(case).payment.disputes[_reference(case)]
+    return aggregate_of(case).payment.disputes[_reference(case)]
 
 
 class RecordDispute(Repair):
@@ -112,12 +112,12 @@ class RecordDispute(Repair):
         outcome = forms.ChoiceField(label="Outcome", choices=others, widget=forms.RadioSelect)
         return {"outcome": outcome, "evidence": evidence_field()}
 
-    def repair(self, dossier: Dossier, case: Case, inputs: Inputs) -> None:
+    def repair(self, aggregate: PaymentAggregate, case: Case, inputs: Inputs) -> None:
         repairs.close_dispute(
-            dossier, _reference(case), tags.tag_of(case.subject), Outcome(inputs["outcome"])
+            aggregate, _reference(case), tags.tag_of(case.subject), FactOutcome(inputs["outcome"])
         )
         # A loss opens a case so that someone hears of it, and this operator just has.
-        dossier.close_case(case.key, self.done)
+        aggregate.close_case(case.key, self.done)
 
 
 class DismissLostDispute(OnPayment, Dismiss):

@@ -5,7 +5,7 @@ from datetime import datetime
 from functools import partial
 from urllib.parse import urlsplit
 
-from core.cases.steps import Stage, State, Step
+from core.cases.steps import CaseStep, Stage, StepState
 from core.models import Case
 from core.money import format_money
 from ledger.models import Journal
@@ -13,29 +13,29 @@ from payments import repository
 from payments.events.publish import DELIVER, MAIL
 from payments.models import Effect, Endpoint, Event, EventType, Kind, Operation
 from payments.remedies import conflicts, strays
-from payments.remedies.preview import dossier_of, is_parked, kind_of, named, subject_of
+from payments.remedies.preview import aggregate_of, is_parked, kind_of, named, subject_of
 from payments.remedies.repaying import repayment_steps
 from payments.remedies.reversals import dispute_of
 from payments.rules import money
-from payments.rules.aggregate import Verdict
+from payments.rules.aggregate import FactResult
 
-_EFFECT_STATES: dict[str, State] = {
-    Effect.Status.PENDING: State.UNDER_WAY,
-    Effect.Status.SENDING: State.UNDER_WAY,
-    Effect.Status.DONE: State.DONE,
-    Effect.Status.FAILED: State.MISSING,
-    Effect.Status.UNCERTAIN: State.UNCERTAIN,
-    Effect.Status.SKIPPED: State.SKIPPED,
+_EFFECT_STATES: dict[str, StepState] = {
+    Effect.Status.PENDING: StepState.UNDER_WAY,
+    Effect.Status.SENDING: StepState.UNDER_WAY,
+    Effect.Status.DONE: StepState.DONE,
+    Effect.Status.FAILED: StepState.MISSING,
+    Effect.Status.UNCERTAIN: StepState.UNCERTAIN,
+    Effect.Status.SKIPPED: StepState.SKIPPED,
 }
 
 
-def steps_of_payment(case: Case) -> Iterator[Step]:
+def steps_of_payment(case: Case) -> Iterator[CaseStep]:
     if not case.payment_id or kind_of(case) == "credentials":
         return
-    operations = dossier_of(case).operations
+    operations = aggregate_of(case).operations
     yield from (_call(case, each) for each in operations if each.is_open or _was_asked_for(each))
     for journal in Journal.objects.filter(operation_id__in=[each.id for each in operations]).order_by("id"):
-        yield _booking(journal, dossier_of(case).get(journal.operation_id))
+        yield _booking(journal, aggregate_of(case).get(journal.operation_id))
     events = list(
         Event.objects.filter(payment_id=case.payment_id).defer("body").order_by("version", "created_at")
     )
@@ -45,20 +45,22 @@ def steps_of_payment(case: Case) -> Iterator[Step]:
         yield from repayment_steps(case)
     if case.resolved_at is None and case.queue == "red":
         yield from _decision(case)
-        if money.may_owe_buyer(dossier_of(case)):
+        if money.may_owe_buyer(aggregate_of(case)):
             for detail in strays.rivalry(case):
                 title = "Check the order's other payments"
                 guard = "Stray money never ships an order. It is the buyer's."
-                yield Step(stage=Stage.MATCH, title=title, state=State.DONE, detail=detail, guard=guard)
+                yield CaseStep(
+                    stage=Stage.MATCH, title=title, state=StepState.DONE, detail=detail, guard=guard
+                )
 
 
 def _was_asked_for(operation: Operation) -> bool:
     return operation.first_sent_at is not None and operation.kind != Kind.AUTHENTICATE
 
 
-def _call(case: Case, operation: Operation) -> Step:
+def _call(case: Case, operation: Operation) -> CaseStep:
     step = partial(
-        Step,
+        CaseStep,
         stage=Stage.CALL,
         title=f"Get the result of the {named(operation)}",
         proof=operation.id,
@@ -68,26 +70,26 @@ def _call(case: Case, operation: Operation) -> Step:
         why = f" ({operation.failure_code.replace('_', ' ')})" if operation.failed else ""
         guard = "Its id is the idempotency key, and a settled operation is never sent."
         return step(
-            state=State.DONE, detail=f"It {operation.status}{why}.", at=operation.resolved_at, guard=guard
+            state=StepState.DONE, detail=f"It {operation.status}{why}.", at=operation.resolved_at, guard=guard
         )
     if operation.id == case.subject and is_parked(case, repository.SEND):
-        return step(state=State.MISSING, detail=case.error, remedies=("run_again",))
+        return step(state=StepState.MISSING, detail=case.error, remedies=("run_again",))
     if operation.notes.get("overdue") or operation.status == Operation.Status.UNKNOWN:
         detail = "It was sent, and no result has come. Its amount stays reserved."
         remedies = ("ask_provider", "settle_unknown") if operation.id == case.subject else ()
-        return step(state=State.UNCERTAIN, detail=detail, at=operation.first_sent_at, remedies=remedies)
+        return step(state=StepState.UNCERTAIN, detail=detail, at=operation.first_sent_at, remedies=remedies)
     return step(
-        state=State.UNDER_WAY, detail="It is queued." if operation.unsent else "Its result will follow."
+        state=StepState.UNDER_WAY, detail="It is queued." if operation.unsent else "Its result will follow."
     )
 
 
-def _booking(journal: Journal, operation: Operation) -> Step:
+def _booking(journal: Journal, operation: Operation) -> CaseStep:
     own = journal.source_key == operation.id
     stray = format_money(operation.stray_amount, operation.currency)
-    return Step(
+    return CaseStep(
         stage=Stage.BOOK,
         title=f"Book the {named(operation) if own else journal.kind.replace('_', ' ')}",
-        state=State.DONE,
+        state=StepState.DONE,
         detail=f"{stray} of it is stray, and went to suspense." if own and operation.stray_amount else "",
         at=journal.posted_at,
         proof=journal.id,
@@ -95,12 +97,12 @@ def _booking(journal: Journal, operation: Operation) -> Step:
     )
 
 
-def _publication(event: Event) -> Step:
+def _publication(event: Event) -> CaseStep:
     ships = event.type == EventType.CAPTURED
-    return Step(
+    return CaseStep(
         stage=Stage.PUBLISH,
         title=f"Publish {event.type}{', the signal to ship' if ships else ''}",
-        state=State.DONE,
+        state=StepState.DONE,
         at=event.created_at,
         proof=event.id,
         guard="The database allows a payment one such event."
@@ -109,7 +111,7 @@ def _publication(event: Event) -> Step:
     )
 
 
-def _effects(case: Case, events: list[Event]) -> Iterator[Step]:
+def _effects(case: Case, events: list[Event]) -> Iterator[CaseStep]:
     types = {event.id: event.type for event in events}
     effects = list(Effect.objects.filter(event_id__in=list(types)).order_by("id"))
     endpoints = Endpoint.objects.only("url").in_bulk([effect.target for effect in effects])
@@ -123,25 +125,30 @@ def _effects(case: Case, events: list[Event]) -> Iterator[Step]:
             title = f"Deliver {types[effect.event_id]} to the shop"
             guard = "One delivery per event and endpoint. A resend keeps the event's id."
             detail = f"{detail or 'queued'}, at {urlsplit(endpoints[effect.target].url).hostname}"
-        yield Step(
+        yield CaseStep(
             stage=Stage.EFFECT,
             title=title,
-            state=State.MISSING if effect.id == case.subject and is_parked(case, DELIVER, MAIL) else state,
+            state=StepState.MISSING
+            if effect.id == case.subject and is_parked(case, DELIVER, MAIL)
+            else state,
             detail=f"{detail[:1].upper()}{detail[1:]}." if detail else "",
             at=datetime.fromisoformat(last["at"]) if last else None,
             proof=effect.id,
             code_version=last.get("release", ""),
-            guard=guard if state is State.DONE else "",
+            guard=guard if state is StepState.DONE else "",
             remedies=("confirm_mail", "resend", "run_again") if effect.id == case.subject else (),
         )
 
 
-def _decision(case: Case) -> Iterator[Step]:
+def _decision(case: Case) -> Iterator[CaseStep]:
     """The step that this case exists for, where it is not one of the payment's own."""
-    missing, uncertain = partial(Step, state=State.MISSING), partial(Step, state=State.UNCERTAIN)
+    missing, uncertain = (
+        partial(CaseStep, state=StepState.MISSING),
+        partial(CaseStep, state=StepState.UNCERTAIN),
+    )
     match kind_of(case):
         case "amount_conflict" | "contradiction" | "waiting":
-            if conflicts.if_accepted(case) is not Verdict.OLD_NEWS:
+            if conflicts.if_accepted(case) is not FactResult.OLD_NEWS:
                 remedies = ("ask_provider", "accept_theirs", "keep_ours")
                 detail = "Nothing was booked from the notice."
                 yield uncertain(
@@ -153,10 +160,10 @@ def _decision(case: Case) -> Iterator[Step]:
                 stage=Stage.PUBLISH, title=title, detail="It waits for a person.", remedies=("ship",)
             )
         case "stray":
-            refunds = dossier_of(case).children(subject_of(case), Kind.REFUND)
-            state = State.UNDER_WAY if any(each.is_open for each in refunds) else State.MISSING
+            refunds = aggregate_of(case).children(subject_of(case), Kind.REFUND)
+            state = StepState.UNDER_WAY if any(each.is_open for each in refunds) else StepState.MISSING
             title = "Take the stray money out of suspense"
-            yield Step(stage=Stage.BOOK, title=title, state=state, remedies=("refund_stray",))
+            yield CaseStep(stage=Stage.BOOK, title=title, state=state, remedies=("refund_stray",))
         case "uncanceled" if strays.may_be_held(case):
             yield missing(stage=Stage.CALL, title="Release the hold on the card", remedies=("cancel_again",))
         case "mistyped":

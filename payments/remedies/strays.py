@@ -3,7 +3,7 @@
 from django import forms
 
 from core.cases import approvals
-from core.cases.approvals import Mandate, Preview
+from core.cases.approvals import ActionContext, Preview
 from core.cases.lifecycle import Reason
 from core.cases.operators import Refused
 from core.cases.remedies import Dismiss, Inputs, per_case
@@ -13,24 +13,24 @@ from payments import accounts
 from payments.models import Kind, Operation, Origin
 from payments.orders import rivals_of
 from payments.providers.base import Unsupported
-from payments.remedies.preview import OnPayment, Repair, dossier_of, kind_of, subject_of
+from payments.remedies.preview import OnPayment, Repair, aggregate_of, kind_of, subject_of
 from payments.remedies.unknowns import evidence_field, waits_for_release
 from payments.rules import money, repairs
-from payments.rules.aggregate import Dossier
+from payments.rules.aggregate import PaymentAggregate
 from payments.services import commands
 
 
 def _refundable(case: Case) -> int:
-    dossier, capture = dossier_of(case), subject_of(case)
-    if money.disputed(dossier, capture.attempt_id, "open"):
+    aggregate, capture = aggregate_of(case), subject_of(case)
+    if money.disputed(aggregate, capture.attempt_id, "open"):
         return 0
-    return money.stray_refundable(dossier, capture, case.currency)
+    return money.stray_refundable(aggregate, capture, case.currency)
 
 
 @per_case
 def rivalry(case: Case) -> list[str]:
     """What other payments have done about the order. Read each time, since either may have come first."""
-    payment = dossier_of(case).payment
+    payment = aggregate_of(case).payment
     return [
         f"Order {payment.order} {'has been paid by' if other.captured_amount else 'has another payment,'} "
         f"{other.id}, which is {other.status.replace('_', ' ')}."
@@ -46,8 +46,10 @@ def require_sendable(case: Case, amount: int) -> None:
         raise Refused(str(error)) from None
 
 
-def operators_ask(case: Case, mandate: Mandate) -> commands.Ask:
-    return commands.Ask(subject_of(case).merchant_id, f"remedy-{mandate.key}", mandate.actor, Origin.OPERATOR)
+def operators_ask(case: Case, context: ActionContext) -> commands.Caller:
+    return commands.Caller(
+        subject_of(case).merchant_id, f"remedy-{context.key}", context.actor, Origin.OPERATOR
+    )
 
 
 class RefundStray(OnPayment):
@@ -64,7 +66,7 @@ class RefundStray(OnPayment):
     def preview(self, case: Case, inputs: Inputs) -> Preview:
         amount = _refundable(case)
         require_sendable(case, amount)
-        paid = dossier_of(case).capture
+        paid = aggregate_of(case).capture
         ships = "Then tell the shop to ship the order, unless something else holds it back."
         return Preview(
             will=[
@@ -77,12 +79,12 @@ class RefundStray(OnPayment):
                 "Tell the shop or the customer of a refund.",
             ],
             needs_approval=approvals.above_refund_limit(case.merchant_id, amount, case.currency),
-            facts=dossier_of(case).payment.version,
+            facts=aggregate_of(case).payment.version,
         )
 
-    def run(self, case: Case, inputs: Inputs, mandate: Mandate) -> str:
+    def run(self, case: Case, inputs: Inputs, context: ActionContext) -> str:
         # The operator's reason is for the audit log. A refund's own may be shown to the buyer.
-        commands.refund_stray(operators_ask(case, mandate), case.payment_id, case.subject, case.currency, "")
+        commands.refund_stray(operators_ask(case, context), case.payment_id, case.subject, case.currency, "")
         return "The refund is on its way. The case closes when the provider confirms it."
 
 
@@ -95,16 +97,16 @@ class WriteOff(Repair):
     reasons = (Reason.STRAY_MONEY,)
 
     def applies(self, case: Case) -> bool:
-        return kind_of(case) == "stray" and repairs.may_write_off(dossier_of(case), subject_of(case))
+        return kind_of(case) == "stray" and repairs.may_write_off(aggregate_of(case), subject_of(case))
 
     def fields(self, case: Case) -> dict[str, forms.Field]:
         return {"evidence": evidence_field()}
 
-    def repair(self, dossier: Dossier, case: Case, inputs: Inputs) -> None:
-        repairs.write_off(dossier, dossier.get(case.subject), case.currency)
+    def repair(self, aggregate: PaymentAggregate, case: Case, inputs: Inputs) -> None:
+        repairs.write_off(aggregate, aggregate.get(case.subject), case.currency)
 
     def warnings(self, case: Case, inputs: Inputs) -> list[str]:
-        if money.lost_from_suspense(dossier_of(case), subject_of(case)):
+        if money.lost_from_suspense(aggregate_of(case), subject_of(case)):
             # Only the lost part goes now, and the rest keeps a case.
             return []
         if amount := _refundable(case):
@@ -114,12 +116,12 @@ class WriteOff(Repair):
 
 
 def _attempt(case: Case) -> Operation:
-    return dossier_of(case).get(subject_of(case).attempt_id)
+    return aggregate_of(case).get(subject_of(case).attempt_id)
 
 
 def may_be_held(case: Case) -> bool:
-    dossier, attempt = dossier_of(case), _attempt(case)
-    return not (dossier.is_canceled(attempt) or dossier.captures_on(attempt))
+    aggregate, attempt = aggregate_of(case), _attempt(case)
+    return not (aggregate.is_canceled(attempt) or aggregate.captures_on(attempt))
 
 
 class CancelAgain(Repair):
@@ -134,11 +136,11 @@ class CancelAgain(Repair):
         return (
             kind_of(case) == "uncanceled"
             and may_be_held(case)
-            and not dossier_of(case).open_on(_attempt(case), Kind.CAPTURE, Kind.CANCEL)
+            and not aggregate_of(case).open_on(_attempt(case), Kind.CAPTURE, Kind.CANCEL)
         )
 
-    def repair(self, dossier: Dossier, case: Case, inputs: Inputs) -> None:
-        repairs.cancel_again(dossier, dossier.get(subject_of(case).attempt_id))
+    def repair(self, aggregate: PaymentAggregate, case: Case, inputs: Inputs) -> None:
+        repairs.cancel_again(aggregate, aggregate.get(subject_of(case).attempt_id))
 
 
 class DismissHold(OnPayment, Dismiss):

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 from django import forms
 
-from core.cases.approvals import Mandate, Preview
+from core.cases.approvals import ActionContext, Preview
 from core.cases.lifecycle import Reason
 from core.cases.operators import Refused
 from core.cases.remedies import Inputs, Remedy, per_case
-from core.cases.steps import Stage, State, Step
+from core.cases.steps import CaseStep, Stage, StepState
 from core.models import Case
 from payments import outages, repository, tags
 from payments.models import Operation, Payment
@@ -31,12 +31,12 @@ def _described(operation: Operation) -> str:
     return f"the {named(operation)} for order {operation.payment.order}"
 
 
-def steps_of_unanswered(case: Case) -> Iterator[Step]:
+def steps_of_unanswered(case: Case) -> Iterator[CaseStep]:
     for operation in _listed(case):
-        yield Step(
+        yield CaseStep(
             stage=Stage.CALL,
             title=f"Get the result of {_described(operation)}",
-            state=State.UNCERTAIN,
+            state=StepState.UNCERTAIN,
             detail=f"The provider would know it by the tag {tags.tag_of(operation.id)}.",
             at=operation.first_sent_at,
             proof=operation.id,
@@ -82,11 +82,11 @@ class FailUnanswered(Remedy):
             needs_approval=True,
         )
 
-    def run(self, case: Case, inputs: Inputs, mandate: Mandate) -> str:
+    def run(self, case: Case, inputs: Inputs, context: ActionContext) -> str:
         chosen = self._chosen(case, inputs)
-        with repository.changing([each.payment_id for each in chosen], actor=mandate.actor) as dossiers:
+        with repository.changing([each.payment_id for each in chosen], actor=context.actor) as aggregates:
             for each in chosen:
-                dossier = dossiers[each.payment_id]
-                if (operation := dossier.get(each.id)).is_open:
-                    repairs.settle(dossier, operation, tags.tag_of(each.id), succeeded=False, reference="")
+                aggregate = aggregates[each.payment_id]
+                if (operation := aggregate.get(each.id)).is_open:
+                    repairs.settle(aggregate, operation, tags.tag_of(each.id), succeeded=False, reference="")
         return "They were recorded as failed. The case closes when no call is left."

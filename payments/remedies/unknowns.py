@@ -7,7 +7,7 @@ from django import forms
 from django.db.models import Q
 
 from core import db
-from core.cases.approvals import Mandate, Preview
+from core.cases.approvals import ActionContext, Preview
 from core.cases.lifecycle import Reason
 from core.cases.operators import Refused
 from core.cases.remedies import Dismiss, Inputs, Remedy
@@ -18,15 +18,15 @@ from payments.models import Kind, Operation
 from payments.remedies.preview import (
     OnPayment,
     Repair,
+    aggregate_of,
     copy_of,
-    dossier_of,
     is_parked,
     kind_of,
     named,
     subject_of,
 )
 from payments.rules import repairs
-from payments.rules.aggregate import Dossier, Verdict
+from payments.rules.aggregate import FactResult, PaymentAggregate
 
 # Each says whether an account's money under one of these references is in the books without a payment.
 BOOKED_APART: list[Callable[[str, list[str]], bool]] = []
@@ -74,7 +74,7 @@ class AskProvider(OnPayment):
     )
 
     def applies(self, case: Case) -> bool:
-        return bool(case.payment_id) and dossier_of(case).capabilities(subject_of(case)).look_up
+        return bool(case.payment_id) and aggregate_of(case).capabilities(subject_of(case)).look_up
 
     def preview(self, case: Case, inputs: Inputs) -> Preview:
         return Preview(
@@ -85,7 +85,7 @@ class AskProvider(OnPayment):
             will_not=["Send the request again.", "Book or announce anything a second time."],
         )
 
-    def run(self, case: Case, inputs: Inputs, mandate: Mandate) -> str:
+    def run(self, case: Case, inputs: Inputs, context: ActionContext) -> str:
         queue.enqueue([repository.look_up_job(subject_of(case))])
         return "The provider is being asked. Its answer will appear here."
 
@@ -124,11 +124,11 @@ class SettleUnknown(Repair):
             require_unclaimed(case, case.payment_id, [reference])
         return super().preview(case, inputs)
 
-    def repair(self, dossier: Dossier, case: Case, inputs: Inputs) -> None:
-        operation, succeeded = dossier.get(case.subject), inputs["outcome"] == "succeeded"
+    def repair(self, aggregate: PaymentAggregate, case: Case, inputs: Inputs) -> None:
+        operation, succeeded = aggregate.get(case.subject), inputs["outcome"] == "succeeded"
         reference = inputs.get("reference") or operation.provider_reference
         repairs.settle(
-            dossier, operation, tags.tag_of(operation.id), succeeded=succeeded, reference=reference
+            aggregate, operation, tags.tag_of(operation.id), succeeded=succeeded, reference=reference
         )
         if operation.is_open:
             raise Refused("That reference belongs to another operation of this payment.")
@@ -155,14 +155,15 @@ class CorrectReference(Repair):
     def preview(self, case: Case, inputs: Inputs) -> Preview:
         reference, kind = inputs["reference"], subject_of(case).kind
         if any(
-            (each.kind, each.provider_reference) == (kind, reference) for each in dossier_of(case).operations
+            (each.kind, each.provider_reference) == (kind, reference)
+            for each in aggregate_of(case).operations
         ):
             raise Refused("This payment already has that reference.")
         require_unclaimed(case, case.payment_id, [reference])
         return super().preview(case, inputs)
 
-    def repair(self, dossier: Dossier, case: Case, inputs: Inputs) -> None:
-        repairs.correct_reference(dossier, dossier.get(case.subject), inputs["reference"])
+    def repair(self, aggregate: PaymentAggregate, case: Case, inputs: Inputs) -> None:
+        repairs.correct_reference(aggregate, aggregate.get(case.subject), inputs["reference"])
 
 
 class DismissReference(OnPayment, Dismiss):
@@ -181,9 +182,9 @@ def waits_for_release(case: Case) -> bool:
     """Whether a payment stays processing until the provider lets go of a hold that it refused to cancel."""
     if kind_of(case) != "uncanceled":
         return False
-    dossier = dossier_of(case)
-    attempt = dossier.get(subject_of(case).attempt_id)
-    return attempt is dossier.attempt and dossier.holds_first(attempt) and dossier.payment.processing
+    aggregate = aggregate_of(case)
+    attempt = aggregate.get(subject_of(case).attempt_id)
+    return attempt is aggregate.attempt and aggregate.holds_first(attempt) and aggregate.payment.processing
 
 
 class ConfirmExpired(Repair):
@@ -196,13 +197,13 @@ class ConfirmExpired(Repair):
     def applies(self, case: Case) -> bool:
         # Not while a capture is unanswered: settling that closes this case too.
         waits = kind_of(case) == "expired" or waits_for_release(case)
-        return waits and self.repair(copy_of(case), case, {}) is Verdict.APPLIED
+        return waits and self.repair(copy_of(case), case, {}) is FactResult.APPLIED
 
     def fields(self, case: Case) -> dict[str, forms.Field]:
         return {"evidence": evidence_field()}
 
-    def repair(self, dossier: Dossier, case: Case, inputs: Inputs) -> Verdict:
-        return repairs.confirm_expired(dossier, tags.tag_of(case.subject))
+    def repair(self, aggregate: PaymentAggregate, case: Case, inputs: Inputs) -> FactResult:
+        return repairs.confirm_expired(aggregate, tags.tag_of(case.subject))
 
 
 class DismissLookUp(Dismiss):
@@ -232,5 +233,5 @@ class CredentialsFixed(Remedy):
             warnings=["If the provider refuses the credentials again, a new case opens."],
         )
 
-    def run(self, case: Case, inputs: Inputs, mandate: Mandate) -> str:
+    def run(self, case: Case, inputs: Inputs, context: ActionContext) -> str:
         return "The credentials were reported fixed."

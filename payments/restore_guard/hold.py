@@ -16,7 +16,7 @@ from core.models import Lane, LaneState, ProviderAccount
 from core.outbox import lanes
 from payments.models import Operation, Recovery
 from payments.restore_guard import detection
-from payments.rules.requests import Refused
+from payments.rules.requests import RequestRefused
 
 logger = logging.getLogger(__name__)
 
@@ -46,7 +46,7 @@ def is_recovering() -> bool:
     return _is_held(time.monotonic() * CHECKS_PER_SECOND // ttl_cache.STALE_SECONDS)
 
 
-@ttl_cache.recent
+@ttl_cache.cached
 def _is_held(period: float) -> bool:
     return _hold_if_restored()
 
@@ -120,7 +120,9 @@ def _last_known() -> datetime:
 def refuse_while_recovering() -> None:
     """Until the lost keys and orders are back, a repeated request would pass for a new one."""
     if is_recovering():
-        raise Refused(RECOVERING, "A restored backup is being brought level. Send the same request later.")
+        raise RequestRefused(
+            RECOVERING, "A restored backup is being brought level. Send the same request later."
+        )
 
 
 def refuse_operators_while_recovering() -> None:
@@ -141,7 +143,7 @@ def keep_lanes_paused() -> None:
         raise operators.Refused(_TRY_LATER)
 
 
-@ttl_cache.recent
+@ttl_cache.cached
 def _latest_loss() -> Recovery | None:
     return Recovery.objects.filter(nothing_lost=False).order_by("id").last()
 

@@ -13,7 +13,7 @@ from payments.models import EventType, Kind, Operation, Origin, Payment
 from payments.providers.base import Capabilities
 
 
-class Source(StrEnum):
+class FactSource(StrEnum):
     RESPONSE = "response"
     WEBHOOK = "webhook"
     LOOK_UP = "look_up"
@@ -23,10 +23,10 @@ class Source(StrEnum):
     @property
     def confirms(self) -> bool:
         """Whether it settles a conflict: it is the provider's present word, or a person's."""
-        return self in (Source.LOOK_UP, Source.OPERATOR)
+        return self in (FactSource.LOOK_UP, FactSource.OPERATOR)
 
 
-class Verdict(StrEnum):
+class FactResult(StrEnum):
     """What became of a fact. There is no way for one to be dropped."""
 
     APPLIED = "applied"
@@ -37,7 +37,7 @@ class Verdict(StrEnum):
     UNMATCHED = "unmatched"
 
 
-class Provider(NamedTuple):
+class ProviderInfo(NamedTuple):
     """What the rules know about a provider account."""
 
     name: str
@@ -45,7 +45,7 @@ class Provider(NamedTuple):
     failing: bool = False
 
 
-class News(NamedTuple):
+class PendingEvent(NamedTuple):
     type: EventType
     operation: Operation | None
 
@@ -75,11 +75,11 @@ RECOVERY_OF: dict[str, Kind] = {Kind.CAPTURE: Kind.CAPTURE_RECOVERY, Kind.REFUND
 
 
 @dataclass(eq=False)
-class Dossier:
+class PaymentAggregate:
     payment: Payment
     operations: list[Operation]
     now: datetime
-    provider_of: Callable[[str], Provider]
+    provider_of: Callable[[str], ProviderInfo]
     # Of a closed payment: another has its order, or has paid it since. So this one cannot reopen.
     order_taken: bool = False
     # Another has it now, so this one cannot keep it either.
@@ -96,7 +96,7 @@ class Dossier:
     events: list[EventDraft] = field(default_factory=list)
     look_ups: list[Operation] = field(default_factory=list)
     # Events that wait for the payment to be settled, since they show it as it then stands.
-    news: list[News] = field(default_factory=list)
+    pending_events: list[PendingEvent] = field(default_factory=list)
 
     def get(self, operation_id: str) -> Operation:
         return next(operation for operation in self.operations if operation.id == operation_id)
@@ -184,8 +184,8 @@ class Dossier:
         self.operations.append(operation)
         return operation
 
-    def tell(self, event_type: EventType, operation: Operation | None = None) -> None:
-        self.news.append(News(event_type, operation))
+    def emit(self, event_type: EventType, operation: Operation | None = None) -> None:
+        self.pending_events.append(PendingEvent(event_type, operation))
 
     def open_case(self, key: str, operation: Operation, **fields: Any) -> None:
         about: dict[str, Any] = {

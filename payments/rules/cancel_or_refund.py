@@ -8,27 +8,27 @@ from dataclasses import replace
 from payments.models import Kind, Operation
 from payments.providers.facts import About, Fact
 from payments.rules import attempts, movements
-from payments.rules.aggregate import Dossier, Source, Verdict
+from payments.rules.aggregate import FactResult, FactSource, PaymentAggregate
 
 
 def cancel_or_refund(
-    dossier: Dossier, attempt: Operation, own: Operation | None, fact: Fact, source: Source
-) -> Verdict:
+    aggregate: PaymentAggregate, attempt: Operation, own: Operation | None, fact: Fact, source: FactSource
+) -> FactResult:
     claims_refund = fact.detail == About.REFUND
-    was_cancel = any(each.provider_reference == fact.reference for each in dossier.on(attempt, Kind.CANCEL))
-    if dossier.captures_on(attempt) and (claims_refund or not was_cancel):
-        return movements.movement(dossier, attempt, None, replace(fact, about=About.REFUND), source)
-    if attempt.is_open and dossier.charges_at_once(attempt):
+    was_cancel = any(each.provider_reference == fact.reference for each in aggregate.on(attempt, Kind.CANCEL))
+    if aggregate.captures_on(attempt) and (claims_refund or not was_cancel):
+        return movements.movement(aggregate, attempt, None, replace(fact, about=About.REFUND), source)
+    if attempt.is_open and aggregate.charges_at_once(attempt):
         # Its authorization, which we have yet to hear of, was also its capture.
-        return Verdict.WAITING
+        return FactResult.WAITING
     # A cancel waits by itself for a capture of ours that has no answer yet.
-    verdict = attempts.cancellation(dossier, attempt, None, replace(fact, about=About.CANCEL), source)
-    if claims_refund and verdict is not Verdict.WAITING:
+    verdict = attempts.cancellation(aggregate, attempt, None, replace(fact, about=About.CANCEL), source)
+    if claims_refund and verdict is not FactResult.WAITING:
         attempt.note(claimed_refund=fact.to_json())
     return verdict
 
 
-def reconsider_after_capture(dossier: Dossier, attempt: Operation, source: Source) -> None:
+def reconsider_after_capture(aggregate: PaymentAggregate, attempt: Operation, source: FactSource) -> None:
     """What passed for a cancel was the refund of a dashboard's capture, whose own news came late."""
-    if (claimed := attempt.notes.get("claimed_refund")) and dossier.captures_on(attempt):
-        cancel_or_refund(dossier, attempt, None, Fact.from_json(claimed), source)
+    if (claimed := attempt.notes.get("claimed_refund")) and aggregate.captures_on(attempt):
+        cancel_or_refund(aggregate, attempt, None, Fact.from_json(claimed), source)

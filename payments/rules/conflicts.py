@@ -6,7 +6,7 @@ from core.cases.lifecycle import AgeLimit, Reason
 from core.money import format_money
 from payments.models import Kind, Operation
 from payments.providers.facts import Fact
-from payments.rules.aggregate import Dossier, Verdict
+from payments.rules.aggregate import FactResult, PaymentAggregate
 
 
 def version_of(operation: Operation) -> dict[str, Any]:
@@ -31,40 +31,40 @@ def differs(fact: Fact, operation: Operation) -> bool:
     return figure_of(fact, operation) != (operation.amount, operation.currency)
 
 
-def amount_conflict(dossier: Dossier, operation: Operation, fact: Fact) -> Verdict:
+def amount_conflict(aggregate: PaymentAggregate, operation: Operation, fact: Fact) -> FactResult:
     ours, theirs = (
         format_money(operation.amount, operation.currency),
         format_money(*figure_of(fact, operation)),
     )
     if operation.is_open:
         # The provider has the request, so sending it again would only repeat this answer.
-        operation.accepted_at = operation.accepted_at or dossier.now
+        operation.accepted_at = operation.accepted_at or aggregate.now
     summary = f"We have this {operation.kind} at {ours}, and the provider reports {theirs}."
-    return _park(dossier, operation, fact, Reason.AMOUNT_CONFLICT, summary)
+    return _park(aggregate, operation, fact, Reason.AMOUNT_CONFLICT, summary)
 
 
-def contradiction(dossier: Dossier, operation: Operation, fact: Fact) -> Verdict:
+def contradiction(aggregate: PaymentAggregate, operation: Operation, fact: Fact) -> FactResult:
     summary = (
         f"We have this {operation.kind} as {operation.status}, "
         f"and the provider now reports “{fact.about} {fact.outcome}”."
     )
-    return _park(dossier, operation, fact, Reason.CONTRADICTION, summary)
+    return _park(aggregate, operation, fact, Reason.CONTRADICTION, summary)
 
 
-def further_round(dossier: Dossier, operation: Operation, fact: Fact) -> Verdict:
+def further_round(aggregate: PaymentAggregate, operation: Operation, fact: Fact) -> FactResult:
     summary = (
         f"By its date, the provider's latest notice has this {operation.kind} {fact.outcome}. "
         "It may only repeat an earlier one, so nothing was booked. Check it at the provider."
     )
     operation.note(doubt=_key(operation, fact, Reason.CONTRADICTION))
-    return _park(dossier, operation, fact, Reason.CONTRADICTION, summary)
+    return _park(aggregate, operation, fact, Reason.CONTRADICTION, summary)
 
 
-def no_further_round(dossier: Dossier, operation: Operation) -> None:
+def no_further_round(aggregate: PaymentAggregate, operation: Operation) -> None:
     """Left open, the case would offer to book a notice that is no longer the latest."""
     if key := operation.notes.get("doubt"):
         operation.note(doubt="", conflicts=[each for each in operation.notes["conflicts"] if each != key])
-        dossier.close_case(key, "A later notice agrees with the books.")
+        aggregate.close_case(key, "A later notice agrees with the books.")
 
 
 def _key(operation: Operation, fact: Fact, reason: Reason) -> str:
@@ -72,12 +72,14 @@ def _key(operation: Operation, fact: Fact, reason: Reason) -> str:
     return f"{reason}:{operation.id}:{fact.about}:{fact.outcome}:{amount}:{currency}:{fact.rank}:{fact.part}"
 
 
-def _park(dossier: Dossier, operation: Operation, fact: Fact, reason: Reason, summary: str) -> Verdict:
+def _park(
+    aggregate: PaymentAggregate, operation: Operation, fact: Fact, reason: Reason, summary: str
+) -> FactResult:
     key = _key(operation, fact, reason)
     if key not in operation.notes.get("conflicts", []):
         operation.note(conflicts=[*operation.notes.get("conflicts", []), key])
-        dossier.look_up(operation)
-        dossier.open_case(
+        aggregate.look_up(operation)
+        aggregate.open_case(
             key,
             operation,
             reason=reason,
@@ -87,4 +89,4 @@ def _park(dossier: Dossier, operation: Operation, fact: Fact, reason: Reason, su
             limit=limit_for(operation),
             recurs=True,
         )
-    return Verdict.PARKED
+    return FactResult.PARKED

@@ -3,23 +3,23 @@
 from core.cases.lifecycle import AgeLimit, Reason
 from core.money import format_money
 from payments.models import EventType, Operation
-from payments.providers.facts import Fact, Outcome
+from payments.providers.facts import Fact, FactOutcome
 from payments.rules import conflicts, reversals
-from payments.rules.aggregate import Dossier, Source, Verdict
+from payments.rules.aggregate import FactResult, FactSource, PaymentAggregate
 
-_STATUS = {Outcome.PENDING: "open", Outcome.WON: "won", Outcome.LOST: "lost"}
+_STATUS = {FactOutcome.PENDING: "open", FactOutcome.WON: "won", FactOutcome.LOST: "lost"}
 # At equal rank, the outcome that leaves less to refund stands.
 _WEIGHT = {"open": 0, "won": 1, "lost": 2}
 
 
 def dispute(
-    dossier: Dossier, attempt: Operation, own: Operation | None, fact: Fact, source: Source
-) -> Verdict:
-    payment, status = dossier.payment, _STATUS[fact.outcome]
+    aggregate: PaymentAggregate, attempt: Operation, own: Operation | None, fact: Fact, source: FactSource
+) -> FactResult:
+    payment, status = aggregate.payment, _STATUS[fact.outcome]
     reference = fact.reference or attempt.id
     known = payment.disputes.get(reference)
     if known and (fact.rank, _WEIGHT[status]) <= (known["rank"], _WEIGHT[known["status"]]):
-        return Verdict.OLD_NEWS
+        return FactResult.OLD_NEWS
     amount, currency = conflicts.figure_of(fact, attempt)
     record = {
         "status": status,
@@ -31,20 +31,20 @@ def dispute(
         "inquiry": fact.inquiry,
     }
     payment.disputes = payment.disputes | {reference: record}
-    reversals.review_failed_refunds(dossier)
+    reversals.review_failed_refunds(aggregate)
     if known and (known["status"], known.get("inquiry", False)) == (status, fact.inquiry):
-        return Verdict.APPLIED
-    if attempt is dossier.attempt:
-        dossier.tell(EventType.DISPUTED if status == "open" else EventType.DISPUTE_CLOSED)
+        return FactResult.APPLIED
+    if attempt is aggregate.attempt:
+        aggregate.emit(EventType.DISPUTED if status == "open" else EventType.DISPUTE_CLOSED)
     key = f"dispute:{payment.id}:{reference}"
     if status == "won":
-        dossier.close_case(key, "The dispute was won, and refunds are allowed again.")
-        return Verdict.APPLIED
+        aggregate.close_case(key, "The dispute was won, and refunds are allowed again.")
+        return FactResult.APPLIED
     if status == "lost" and fact.inquiry:
-        dossier.close_case(key, "The inquiry was settled in the buyer's favour, by a refund.")
-        return Verdict.APPLIED
+        aggregate.close_case(key, "The inquiry was settled in the buyer's favour, by a refund.")
+        return FactResult.APPLIED
     if known:
-        dossier.close_case(key, f"The {'inquiry' if fact.inquiry else 'chargeback'} is now {status}.")
+        aggregate.close_case(key, f"The {'inquiry' if fact.inquiry else 'chargeback'} is now {status}.")
     if fact.inquiry:
         outcome = (
             "It is an inquiry: answer it at the provider or refund in full, before it becomes a chargeback."
@@ -53,7 +53,7 @@ def dispute(
         outcome = (
             "Refunds wait until it is won." if status == "open" else "It was lost, and cannot be refunded."
         )
-    dossier.open_case(
+    aggregate.open_case(
         key,
         attempt,
         reason=Reason.DISPUTE,
@@ -64,4 +64,4 @@ def dispute(
         limit=AgeLimit.NOTICE,
         recurs=True,
     )
-    return Verdict.APPLIED
+    return FactResult.APPLIED

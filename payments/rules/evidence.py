@@ -8,10 +8,10 @@ import orjson
 
 from payments import tags
 from payments.models import Kind, Operation, Origin
-from payments.providers.facts import About, Fact, Outcome
+from payments.providers.facts import About, Fact, FactOutcome
 from payments.rules import attempts, cancel_or_refund, disputes, movements, references
-from payments.rules.aggregate import Dossier, Source, Verdict
-from payments.rules.recompute import settling
+from payments.rules.aggregate import FactResult, FactSource, PaymentAggregate
+from payments.rules.recompute import recomputing
 
 _RULES = {
     About.AUTHORIZE: attempts.authorization,
@@ -24,28 +24,28 @@ _RULES = {
 }
 
 
-def decide(dossier: Dossier, fact: Fact, source: Source) -> Verdict:
+def decide(aggregate: PaymentAggregate, fact: Fact, source: FactSource) -> FactResult:
     """Apply one fact, and then any that were waiting for it."""
-    dropped = [digest for each in dossier.operations for digest in each.notes.get("dropped", ())]
+    dropped = [digest for each in aggregate.operations for digest in each.notes.get("dropped", ())]
     if dropped and not source.confirms and _digest(fact.to_json()) in dropped:
-        return Verdict.PARKED
-    verdict = _decide(dossier, fact, source)
-    payment = dossier.payment
-    if verdict is Verdict.WAITING:
+        return FactResult.PARKED
+    verdict = _decide(aggregate, fact, source)
+    payment = aggregate.payment
+    if verdict is FactResult.WAITING:
         stored = fact.to_json()
         if all(entry["fact"] != stored for entry in payment.waiting):
             payment.waiting = [
                 *payment.waiting,
-                {"fact": stored, "source": source, "since": dossier.now.isoformat()},
+                {"fact": stored, "source": source, "since": aggregate.now.isoformat()},
             ]
-    elif verdict is Verdict.APPLIED:
-        retry_waiting(dossier)
+    elif verdict is FactResult.APPLIED:
+        retry_waiting(aggregate)
     return verdict
 
 
-def drop_waiting(dossier: Dossier, operation: Operation, case_key: str) -> None:
+def drop_waiting(aggregate: PaymentAggregate, operation: Operation, case_key: str) -> None:
     """A waiting notice is read again for days, so its fact is remembered as one that a person turned down."""
-    payment = dossier.payment
+    payment = aggregate.payment
     if digests := [_digest(entry["fact"]) for entry in payment.waiting if entry.get("case") == case_key]:
         operation.note(dropped=[*operation.notes.get("dropped", ()), *digests])
         payment.waiting = [entry for entry in payment.waiting if entry.get("case") != case_key]
@@ -55,52 +55,59 @@ def _digest(stored: dict[str, Any]) -> str:
     return hashlib.sha256(orjson.dumps(stored, option=orjson.OPT_SORT_KEYS)).hexdigest()[:32]
 
 
-def retry_waiting(dossier: Dossier) -> None:
-    payment = dossier.payment
+def retry_waiting(aggregate: PaymentAggregate) -> None:
+    payment = aggregate.payment
     for entry in payment.waiting:
-        if _decide(dossier, Fact.from_json(entry["fact"]), Source(entry["source"])) is not Verdict.WAITING:
+        if (
+            _decide(aggregate, Fact.from_json(entry["fact"]), FactSource(entry["source"]))
+            is not FactResult.WAITING
+        ):
             payment.waiting = [other for other in payment.waiting if other is not entry]
             if "case" in entry:
-                dossier.close_case(entry["case"], "What it waited for has happened, and it was applied.")
-            retry_waiting(dossier)
+                aggregate.close_case(entry["case"], "What it waited for has happened, and it was applied.")
+            retry_waiting(aggregate)
             return
 
 
-def _decide(dossier: Dossier, fact: Fact, source: Source) -> Verdict:
+def _decide(aggregate: PaymentAggregate, fact: Fact, source: FactSource) -> FactResult:
     tag = tags.parse(fact.tag)
-    own = next((each for each in dossier.operations if tag and each.id == tag.operation_id), None)
-    with settling(dossier):
-        corrected = references.correct(dossier, own, fact, source)
-        attempt = _attempt_meant(dossier, own, fact) or _second_charge(dossier, own, fact)
+    own = next((each for each in aggregate.operations if tag and each.id == tag.operation_id), None)
+    with recomputing(aggregate):
+        corrected = references.correct(aggregate, own, fact, source)
+        attempt = _attempt_meant(aggregate, own, fact) or _second_charge(aggregate, own, fact)
         if attempt is None:
             # Whatever presupposes a charge waits for that charge.
-            undoes = fact.outcome in (Outcome.REVERSED, Outcome.RESTORED)
+            undoes = fact.outcome in (FactOutcome.REVERSED, FactOutcome.RESTORED)
             follows_a_charge = undoes or fact.about in (About.REFUND, About.CANCEL_OR_REFUND, About.DISPUTE)
-            return Verdict.WAITING if follows_a_charge else Verdict.OLD_NEWS
+            return FactResult.WAITING if follows_a_charge else FactResult.OLD_NEWS
         if source.confirms and attempt.notes.get("contested"):
             attempt.note(contested=False)
-        fact = _as_capture_if_implied(dossier, attempt, fact)
+        fact = _as_capture_if_implied(aggregate, attempt, fact)
         if fact.about is About.AUTHORIZE:
             attempt.alias = attempt.alias or fact.alias
-        if fact.card_last4 and attempt is dossier.attempt and not attempt.notes.get("erased"):
-            dossier.payment.card_brand, dossier.payment.card_last4 = fact.card_brand, fact.card_last4
-        verdict = _RULES[fact.about](dossier, attempt, own, fact, source)
+        if fact.card_last4 and attempt is aggregate.attempt and not attempt.notes.get("erased"):
+            aggregate.payment.card_brand, aggregate.payment.card_last4 = fact.card_brand, fact.card_last4
+        verdict = _RULES[fact.about](aggregate, attempt, own, fact, source)
         if fact.about is About.CAPTURE:
-            cancel_or_refund.reconsider_after_capture(dossier, attempt, source)
-        return Verdict.APPLIED if corrected and verdict is Verdict.OLD_NEWS else verdict
+            cancel_or_refund.reconsider_after_capture(aggregate, attempt, source)
+        return FactResult.APPLIED if corrected and verdict is FactResult.OLD_NEWS else verdict
 
 
-def _as_capture_if_implied(dossier: Dossier, attempt: Operation, fact: Fact) -> Fact:
+def _as_capture_if_implied(aggregate: PaymentAggregate, attempt: Operation, fact: Fact) -> Fact:
     """Our own record says whether we asked for the money at once, so no word of the provider's has to."""
-    authorized = fact.about is About.AUTHORIZE and fact.outcome is Outcome.SUCCEEDED
-    if authorized and dossier.charges_at_once(attempt) and dossier.capabilities(attempt).captures_unannounced:
+    authorized = fact.about is About.AUTHORIZE and fact.outcome is FactOutcome.SUCCEEDED
+    if (
+        authorized
+        and aggregate.charges_at_once(attempt)
+        and aggregate.capabilities(attempt).captures_unannounced
+    ):
         return replace(fact, about=About.CAPTURE)
     return fact
 
 
-def _attempt_meant(dossier: Dossier, own: Operation | None, fact: Fact) -> Operation | None:
+def _attempt_meant(aggregate: PaymentAggregate, own: Operation | None, fact: Fact) -> Operation | None:
     wanted = fact.attempt_reference
-    for operation in dossier.operations:
+    for operation in aggregate.operations:
         if (
             wanted
             and operation.kind == Kind.AUTHORIZE
@@ -109,31 +116,31 @@ def _attempt_meant(dossier: Dossier, own: Operation | None, fact: Fact) -> Opera
             return operation
     names = {fact.reference, fact.alias, fact.capture_reference} - {""}
     named = own or next(
-        (each for each in dossier.operations if names & {each.provider_reference, each.alias}), None
+        (each for each in aggregate.operations if names & {each.provider_reference, each.alias}), None
     )
     if named is None:
         return None
-    attempt = dossier.get(named.attempt_id)
+    attempt = aggregate.get(named.attempt_id)
     if wanted and attempt.provider_reference:
         return None
     attempt.provider_reference = attempt.provider_reference or wanted
     return attempt
 
 
-def _second_charge(dossier: Dossier, own: Operation | None, fact: Fact) -> Operation | None:
+def _second_charge(aggregate: PaymentAggregate, own: Operation | None, fact: Fact) -> Operation | None:
     """Our tag on another of the provider's payments: it ran one request twice. Only money makes that matter."""
     if (
         own is None
-        or fact.outcome is not Outcome.SUCCEEDED
+        or fact.outcome is not FactOutcome.SUCCEEDED
         or fact.about not in (About.AUTHORIZE, About.CAPTURE)
     ):
         return None
-    attempt = dossier.add(
+    attempt = aggregate.add(
         Kind.AUTHORIZE,
         Origin.PROVIDER,
         None,
         account_id=own.account_id,
         provider_reference=fact.attempt_reference,
     )
-    attempt.succeed(dossier.now)
+    attempt.succeed(aggregate.now)
     return attempt

@@ -5,27 +5,27 @@ from core.money import format_money
 from ledger.drafts import HoldDraft
 from payments.models import EventType, Kind, Operation, Origin
 from payments.rules import money
-from payments.rules.aggregate import Dossier
+from payments.rules.aggregate import PaymentAggregate
 
 
-def update(dossier: Dossier) -> None:
+def update(aggregate: PaymentAggregate) -> None:
     """The payment's status and totals are derived already."""
-    _hold_stray_money(dossier)
-    frozen, payment = money.may_owe_buyer(dossier), dossier.payment
-    payment.keeps_order = frozen and payment.is_closed and not dossier.order_held
-    _announce(dossier, frozen=frozen)
+    _hold_stray_money(aggregate)
+    frozen, payment = money.may_owe_buyer(aggregate), aggregate.payment
+    payment.keeps_order = frozen and payment.is_closed and not aggregate.order_held
+    _announce(aggregate, frozen=frozen)
 
 
-def _hold_stray_money(dossier: Dossier) -> None:
+def _hold_stray_money(aggregate: PaymentAggregate) -> None:
     """Keep a hold and a case in step with stray money."""
-    for (capture_id, currency), amount in money.suspense(dossier).items():
-        capture = dossier.get(capture_id)
+    for (capture_id, currency), amount in money.suspense(aggregate).items():
+        capture = aggregate.get(capture_id)
         key = f"stray:{capture_id}:{currency}"
-        if not amount and (key in dossier.cases or currency not in capture.notes.get("held", {})):
-            _record_passing(dossier, capture, key, currency)
-        if not _hold(dossier, capture, key, currency, abs(amount), "Stray money"):
+        if not amount and (key in aggregate.cases or currency not in capture.notes.get("held", {})):
+            _record_passing(aggregate, capture, key, currency)
+        if not _hold(aggregate, capture, key, currency, abs(amount), "Stray money"):
             continue
-        dossier.close_case(key, "The amount has changed." if amount else "The stray money has gone back.")
+        aggregate.close_case(key, "The amount has changed." if amount else "The stray money has gone back.")
         if amount:
             told = format_money(abs(amount), currency)
             summary = (
@@ -34,12 +34,12 @@ def _hold_stray_money(dossier: Dossier) -> None:
                 else f"The provider paid the buyer {told} more than this payment had left."
             )
             fields = {"amount": abs(amount), "currency": currency, "summary": summary, "recurs": True}
-            dossier.open_case(key, capture, reason=Reason.STRAY_MONEY, **fields)
-    for attempt in dossier.operations:
+            aggregate.open_case(key, capture, reason=Reason.STRAY_MONEY, **fields)
+    for attempt in aggregate.operations:
         if "contested" in attempt.notes:
             amount = attempt.amount if attempt.notes["contested"] else 0
             _hold(
-                dossier,
+                aggregate,
                 attempt,
                 f"contested:{attempt.id}",
                 attempt.currency,
@@ -48,62 +48,66 @@ def _hold_stray_money(dossier: Dossier) -> None:
             )
 
 
-def _record_passing(dossier: Dossier, capture: Operation, key: str, currency: str) -> None:
+def _record_passing(aggregate: PaymentAggregate, capture: Operation, key: str, currency: str) -> None:
     """Stray money that came and went in one transaction leaves a closed case, as it would have in two."""
-    if key not in dossier.cases:
+    if key not in aggregate.cases:
         capture.note(held=capture.notes.get("held", {}) | {currency: 0})
         summary = "Stray money had gone back by the time that we heard of it."
-        dossier.open_case(key, capture, reason=Reason.STRAY_MONEY, summary=summary)
-    dossier.past_cases.append(dossier.cases[key])
-    dossier.close_case(key, "The stray money has gone back.")
+        aggregate.open_case(key, capture, reason=Reason.STRAY_MONEY, summary=summary)
+    aggregate.past_cases.append(aggregate.cases[key])
+    aggregate.close_case(key, "The stray money has gone back.")
 
 
-def _hold(dossier: Dossier, operation: Operation, key: str, currency: str, amount: int, reason: str) -> bool:
+def _hold(
+    aggregate: PaymentAggregate, operation: Operation, key: str, currency: str, amount: int, reason: str
+) -> bool:
     held = operation.notes.get("held", {})
     if held.get(currency, 0) == amount:
         return False
     operation.note(held=held | {currency: amount})
-    dossier.holds[key] = HoldDraft(key, operation.merchant_id, operation.account_id, currency, amount, reason)
+    aggregate.holds[key] = HoldDraft(
+        key, operation.merchant_id, operation.account_id, currency, amount, reason
+    )
     return True
 
 
-def _was_given_up(dossier: Dossier, capture: Operation) -> bool:
+def _was_given_up(aggregate: PaymentAggregate, capture: Operation) -> bool:
     """Someone meant to refund the order's own money. That stays so if the refund fails or comes back."""
     # A dashboard's refund takes from the charge's stray money first, so it may have meant only that.
-    has_stray = any(key[0] == capture.id for key in money.suspense(dossier))
+    has_stray = any(key[0] == capture.id for key in money.suspense(aggregate))
     return any(
         each.booked_amount
         or not (each.notes.get("of_stray") or (has_stray and each.origin == Origin.PROVIDER))
-        for each in dossier.children(capture, Kind.REFUND)
+        for each in aggregate.children(capture, Kind.REFUND)
     )
 
 
-def _announce(dossier: Dossier, *, frozen: bool) -> None:
+def _announce(aggregate: PaymentAggregate, *, frozen: bool) -> None:
     """Tell the shop to ship, once, unless a person must look first."""
-    payment, capture = dossier.payment, dossier.capture
+    payment, capture = aggregate.payment, aggregate.capture
     if payment.announced or capture is None:
         return
     key = f"withheld:{payment.id}"
     short = capture.origin == Origin.PROVIDER and capture.booked_amount < payment.amount
     # While it was held back, the shop may have given the order up, or the buyer taken the money back.
     touched = "withheld" in capture.notes and (
-        _was_given_up(dossier, capture)
-        or money.refundable(dossier) < payment.captured_amount
-        or money.disputed(dossier, payment.attempt_id, "open", with_inquiries=True)
+        _was_given_up(aggregate, capture)
+        or money.refundable(aggregate) < payment.captured_amount
+        or money.disputed(aggregate, payment.attempt_id, "open", with_inquiries=True)
     )
     in_doubt = short or frozen or touched or payment.reversed_amount
     # What a lost dispute took cannot be refunded, so such a payment never closes.
-    lost = in_doubt and money.totals(dossier).kept <= money.lost_to_disputes(dossier, capture)
+    lost = in_doubt and money.totals(aggregate).kept <= money.lost_to_disputes(aggregate, capture)
     if payment.is_closed or lost:
         if capture.notes.get("withheld"):
             capture.note(withheld=False)
-            dossier.close_case(key, "The money has gone back, so there is nothing to ship.")
+            aggregate.close_case(key, "The money has gone back, so there is nothing to ship.")
     elif capture.notes.get("released") or not in_doubt:
         payment.announced = True
-        dossier.tell(EventType.CAPTURED, capture)
+        aggregate.emit(EventType.CAPTURED, capture)
         if capture.notes.get("withheld"):
             capture.note(withheld=False)
-            dossier.close_case(key, "The shop was told to ship.")
+            aggregate.close_case(key, "The shop was told to ship.")
     elif not capture.notes.get("withheld"):
         capture.note(withheld=True)
         kept = format_money(payment.captured_amount - payment.reversed_amount, payment.currency)
@@ -113,7 +117,7 @@ def _announce(dossier: Dossier, *, frozen: bool) -> None:
             why = "The order's money was refunded or disputed while it was held back"
         else:
             why = f"The provider took {kept} of {format_money(payment.amount, payment.currency)}"
-        dossier.open_case(
+        aggregate.open_case(
             key,
             capture,
             reason=Reason.STRAY_MONEY if frozen else Reason.AMOUNT_CONFLICT,

@@ -9,9 +9,9 @@ from collections import Counter
 from datetime import datetime
 from typing import NamedTuple
 
-from ledger.drafts import Account, JournalDraft, Line
+from ledger.drafts import Account, EntryDraft, JournalDraft
 from payments.models import Kind, Operation, Origin
-from payments.rules.aggregate import Dossier
+from payments.rules.aggregate import PaymentAggregate
 
 # Whether it adds to or takes from what the provider owes us.
 DIRECTION: dict[str, int] = {
@@ -36,9 +36,9 @@ class Totals(NamedTuple):
         return self.captured - self.refunded - self.reversed
 
 
-def totals(dossier: Dossier) -> Totals:
+def totals(aggregate: PaymentAggregate) -> Totals:
     sums = dict.fromkeys(DIRECTION, 0)
-    for operation in dossier.operations:
+    for operation in aggregate.operations:
         if operation.kind in sums:
             sums[operation.kind] += operation.booked_amount
     return Totals(
@@ -48,105 +48,109 @@ def totals(dossier: Dossier) -> Totals:
     )
 
 
-def reserved(dossier: Dossier, *, besides: Operation | None = None) -> int:
+def reserved(aggregate: PaymentAggregate, *, besides: Operation | None = None) -> int:
     """Refunds that are still open, and failed ones that the provider may yet make good."""
-    capture = dossier.capture
+    capture = aggregate.capture
     if capture is None:
         return 0
     refunds = [
-        each for each in dossier.children(capture, Kind.REFUND) if each.is_open and each is not besides
+        each for each in aggregate.children(capture, Kind.REFUND) if each.is_open and each is not besides
     ]
     return sum(each.amount for each in refunds if not each.notes.get("of_stray")) + sum(
-        each.booked_amount for each in dossier.operations if each.notes.get("reserved")
+        each.booked_amount for each in aggregate.operations if each.notes.get("reserved")
     )
 
 
-def disputed(dossier: Dossier, attempt_id: str, status: str, *, with_inquiries: bool = False) -> int:
+def disputed(
+    aggregate: PaymentAggregate, attempt_id: str, status: str, *, with_inquiries: bool = False
+) -> int:
     """Inquiries count only if asked for. They stop no refund, and give the buyer money only by a refund."""
     return sum(
         each["amount"]
-        for each in dossier.payment.disputes.values()
+        for each in aggregate.payment.disputes.values()
         if (each["attempt"], each["status"]) == (attempt_id, status)
         and (with_inquiries or not each.get("inquiry"))
     )
 
 
-def lost_to_disputes(dossier: Dossier, capture: Operation) -> int:
+def lost_to_disputes(aggregate: PaymentAggregate, capture: Operation) -> int:
     """What lost disputes took of a capture, and its operations do not show already.
 
     A provider may also announce a chargeback as a reversal of the capture. That is the same money.
     """
-    lost = disputed(dossier, capture.attempt_id, "lost")
-    return lost and max(0, lost - sum(each.amount for each in dossier.rounds(capture).standing))
+    lost = disputed(aggregate, capture.attempt_id, "lost")
+    return lost and max(0, lost - sum(each.amount for each in aggregate.rounds(capture).standing))
 
 
-def refundable(dossier: Dossier, *, besides: Operation | None = None) -> int:
-    if (capture := dossier.capture) is None:
+def refundable(aggregate: PaymentAggregate, *, besides: Operation | None = None) -> int:
+    if (capture := aggregate.capture) is None:
         return 0
-    lost = lost_to_disputes(dossier, capture)
-    return max(0, totals(dossier).kept - reserved(dossier, besides=besides) - lost)
+    lost = lost_to_disputes(aggregate, capture)
+    return max(0, totals(aggregate).kept - reserved(aggregate, besides=besides) - lost)
 
 
-def suspense(dossier: Dossier) -> Counter[tuple[str, str]]:
+def suspense(aggregate: PaymentAggregate) -> Counter[tuple[str, str]]:
     """Stray money by capture id and currency: positive if we hold the buyer's, negative if we paid too much."""
     found: Counter[tuple[str, str]] = Counter()
-    for operation in dossier.operations:
+    for operation in aggregate.operations:
         if operation.stray_amount:
-            key = dossier.capture_behind(operation).id, operation.currency
+            key = aggregate.capture_behind(operation).id, operation.currency
             found[key] += DIRECTION[operation.kind] * operation.stray_amount
         for currency, amount in operation.notes.get("written_off", ()):
             found[operation.id, currency] -= amount
     return found
 
 
-def may_owe_buyer(dossier: Dossier) -> bool:
+def may_owe_buyer(aggregate: PaymentAggregate) -> bool:
     """The provider has, or says that it has, money of the buyer's that does not pay for the order."""
-    return any(each.notes.get("contested") for each in dossier.operations) or any(
-        amount > 0 for amount in suspense(dossier).values()
+    return any(each.notes.get("contested") for each in aggregate.operations) or any(
+        amount > 0 for amount in suspense(aggregate).values()
     )
 
 
-def book(dossier: Dossier, operation: Operation, at: datetime | None, *, compensates: str = "") -> None:
+def book(
+    aggregate: PaymentAggregate, operation: Operation, at: datetime | None, *, compensates: str = ""
+) -> None:
     """Mark a movement as succeeded, and draft its one journal."""
-    operation.stray_amount = operation.amount - _part_in_bounds(dossier, operation)
-    operation.succeed(dossier.now)
+    operation.stray_amount = operation.amount - _part_in_bounds(aggregate, operation)
+    operation.succeed(aggregate.now)
     sign, currency = DIRECTION[operation.kind], operation.currency
     lines = (
-        Line(Account.PROCESSOR_RECEIVABLE, sign * operation.amount, currency),
-        Line(Account.MERCHANT_PAYABLE, -sign * operation.booked_amount, currency),
-        Line(Account.SUSPENSE, -sign * operation.stray_amount, currency),
+        EntryDraft(Account.PROCESSOR_RECEIVABLE, sign * operation.amount, currency),
+        EntryDraft(Account.MERCHANT_PAYABLE, -sign * operation.booked_amount, currency),
+        EntryDraft(Account.SUSPENSE, -sign * operation.stray_amount, currency),
     )
-    dossier.journals.append(
+    aggregate.journals.append(
         JournalDraft(
             source_key=operation.id,
             kind=operation.kind,
             merchant_id=operation.merchant_id,
             provider_account_id=operation.account_id,
             lines=tuple(sorted((line for line in lines if line.amount), key=lambda line: line.amount < 0)),
-            actor=operation.actor if dossier.actor == "system" else dossier.actor,
-            effective_at=min(at or dossier.now, dossier.now),
+            actor=operation.actor if aggregate.actor == "system" else aggregate.actor,
+            effective_at=min(at or aggregate.now, aggregate.now),
             operation_id=operation.id,
             compensates=compensates,
         )
     )
 
 
-def _part_in_bounds(dossier: Dossier, operation: Operation) -> int:
-    if operation.currency != dossier.payment.currency:
+def _part_in_bounds(aggregate: PaymentAggregate, operation: Operation) -> int:
+    if operation.currency != aggregate.payment.currency:
         return 0
     if operation.kind == Kind.CAPTURE:
-        attempt = dossier.get(operation.attempt_id)
+        attempt = aggregate.get(operation.attempt_id)
         pays_the_order = (
-            attempt is dossier.attempt
+            attempt is aggregate.attempt
             and attempt.succeeded
-            and not (dossier.capture or dossier.payment.is_closed or dossier.cancel_wanted(attempt))
+            and not (aggregate.capture or aggregate.payment.is_closed or aggregate.cancel_wanted(attempt))
         )
         return min(operation.amount, attempt.amount) if pays_the_order else 0
 
-    capture = dossier.capture_behind(operation)
-    if capture is not dossier.capture:
+    capture = aggregate.capture_behind(operation)
+    if capture is not aggregate.capture:
         return 0
-    now, stray = totals(dossier), _stray_by_kind(dossier, capture)
+    now, stray = totals(aggregate), _stray_by_kind(aggregate, capture)
     # Reversals and refunds each settle with suspense by themselves, so their order does not matter.
     restored = stray[Kind.CAPTURE_RECOVERY] - stray[Kind.CAPTURE_REVERSAL]
     given_back = stray[Kind.REFUND] + stray[Kind.REFUND_RECOVERY] - stray[Kind.REFUND_REVERSAL]
@@ -157,7 +161,7 @@ def _part_in_bounds(dossier: Dossier, operation: Operation) -> int:
         first, room = -capture.stray_amount - restored, now.reversed
     else:
         owed = capture.stray_amount + max(restored, 0) - given_back
-        refund = operation if operation.kind == Kind.REFUND else dossier.get(operation.parent_id)
+        refund = operation if operation.kind == Kind.REFUND else aggregate.get(operation.parent_id)
         if refund.notes.get("of_stray"):
             return 0
         if operation.kind == Kind.REFUND_REVERSAL:
@@ -166,39 +170,39 @@ def _part_in_bounds(dossier: Dossier, operation: Operation) -> int:
             first, room = owed if refund.origin == Origin.PROVIDER else 0, now.captured - now.refunded
     # What is in suspense is settled first.
     part = min(max(operation.amount - max(first, 0), 0), room)
-    if DIRECTION[operation.kind] > 0 and dossier.order_taken:
+    if DIRECTION[operation.kind] > 0 and aggregate.order_taken:
         # The payment cannot reopen, but what the buyer was paid twice over is not theirs again.
         return min(part, max(-now.kept, 0))
     return part
 
 
-def _stray_by_kind(dossier: Dossier, capture: Operation) -> Counter[str]:
+def _stray_by_kind(aggregate: PaymentAggregate, capture: Operation) -> Counter[str]:
     found: Counter[str] = Counter()
-    for operation in dossier.operations:
-        if operation.currency == capture.currency and dossier.capture_behind(operation) is capture:
+    for operation in aggregate.operations:
+        if operation.currency == capture.currency and aggregate.capture_behind(operation) is capture:
             found[operation.kind] += operation.stray_amount
     return found
 
 
-def lost_from_suspense(dossier: Dossier, capture: Operation) -> int:
+def lost_from_suspense(aggregate: PaymentAggregate, capture: Operation) -> int:
     """What lost disputes took of this capture's stray money, and is not yet written off."""
-    return max(0, lost_to_disputes(dossier, capture) - capture.notes.get("charged_back", 0))
+    return max(0, lost_to_disputes(aggregate, capture) - capture.notes.get("charged_back", 0))
 
 
 def stray_refundable(
-    dossier: Dossier, capture: Operation, currency: str, *, besides: Operation | None = None
+    aggregate: PaymentAggregate, capture: Operation, currency: str, *, besides: Operation | None = None
 ) -> int:
-    refunds = [each for each in dossier.children(capture, Kind.REFUND) if each is not besides]
+    refunds = [each for each in aggregate.children(capture, Kind.REFUND) if each is not besides]
     on_its_way = sum(
         each.amount
         for each in refunds
-        if each.is_open and (each.notes.get("of_stray") or capture is not dossier.capture)
+        if each.is_open and (each.notes.get("of_stray") or capture is not aggregate.capture)
     )
     may_be_repaired = sum(
         each.stray_amount
         for refund in refunds
-        for each in dossier.children(refund, Kind.REFUND_REVERSAL)
+        for each in aggregate.children(refund, Kind.REFUND_REVERSAL)
         if each.notes.get("reserved")
     )
-    lost = lost_from_suspense(dossier, capture)
-    return max(0, suspense(dossier)[capture.id, currency] - on_its_way - may_be_repaired - lost)
+    lost = lost_from_suspense(aggregate, capture)
+    return max(0, suspense(aggregate)[capture.id, currency] - on_its_way - may_be_repaired - lost)

@@ -3,151 +3,159 @@
 from dataclasses import replace
 
 from payments.models import Kind, Operation, Origin
-from payments.providers.facts import About, Code, Fact, Outcome
+from payments.providers.facts import About, Fact, FactOutcome, FailureCode
 from payments.rules import attempts, conflicts, matcher, outcomes, reversals
-from payments.rules.aggregate import Dossier, Source, Verdict
+from payments.rules.aggregate import FactResult, FactSource, PaymentAggregate
 
 
 def movement(
-    dossier: Dossier, attempt: Operation, own: Operation | None, fact: Fact, source: Source
-) -> Verdict:
-    operation = matcher.operation_meant(dossier, attempt, own, fact)
-    if fact.outcome is Outcome.RESTORED:
+    aggregate: PaymentAggregate, attempt: Operation, own: Operation | None, fact: Fact, source: FactSource
+) -> FactResult:
+    operation = matcher.operation_meant(aggregate, attempt, own, fact)
+    if fact.outcome is FactOutcome.RESTORED:
         # It may bear a new reference, so it neither names an operation nor proves one that we lack.
-        operation = operation or matcher.only_one_reversed(dossier, attempt, own, fact)
+        operation = operation or matcher.only_one_reversed(aggregate, attempt, own, fact)
         if operation is None:
-            return Verdict.WAITING
+            return FactResult.WAITING
         return reversals.check_last_word(
-            dossier, operation, fact, reversals.restore(dossier, operation, fact)
+            aggregate, operation, fact, reversals.restore(aggregate, operation, fact)
         )
-    if fact.amount == 0 and (operation is None or fact.outcome is Outcome.REVERSED):
-        return _nothing_moved(dossier, attempt, operation, fact, source)
-    if operation is None and fact.about is About.REFUND and matcher.is_release(dossier, attempt, fact):
+    if fact.amount == 0 and (operation is None or fact.outcome is FactOutcome.REVERSED):
+        return _nothing_moved(aggregate, attempt, operation, fact, source)
+    if operation is None and fact.about is About.REFUND and matcher.is_release(aggregate, attempt, fact):
         attempt.note(release=fact.reference)
-        return Verdict.OLD_NEWS
+        return FactResult.OLD_NEWS
     if operation is None:
         if fact.about is About.CAPTURE:
-            found = _unknown_capture(dossier, attempt, fact, source)
+            found = _unknown_capture(aggregate, attempt, fact, source)
         else:
-            found = _unknown_refund(dossier, attempt, fact)
-        if isinstance(found, Verdict):
+            found = _unknown_refund(aggregate, attempt, fact)
+        if isinstance(found, FactResult):
             return found
         operation = found
     if not operation.failed or operation.kind == Kind.REFUND:
         operation.provider_reference = operation.provider_reference or fact.reference
         operation.alias = operation.alias or fact.alias
     match fact.outcome:
-        case Outcome.PENDING:
-            return attempts.accept(dossier, operation)
-        case Outcome.FAILED:
-            return _failed(dossier, operation, fact, source)
-        case Outcome.SUCCEEDED:
+        case FactOutcome.PENDING:
+            return attempts.accept(aggregate, operation)
+        case FactOutcome.FAILED:
+            return _failed(aggregate, operation, fact, source)
+        case FactOutcome.SUCCEEDED:
             return reversals.check_last_word(
-                dossier, operation, fact, _succeeded(dossier, operation, fact, source)
+                aggregate, operation, fact, _succeeded(aggregate, operation, fact, source)
             )
-        case Outcome.REVERSED:
+        case FactOutcome.REVERSED:
             return reversals.check_last_word(
-                dossier, operation, fact, reversals.reverse(dossier, operation, fact)
+                aggregate, operation, fact, reversals.reverse(aggregate, operation, fact)
             )
     raise ValueError(f"a {fact.about} cannot be {fact.outcome}")
 
 
 def _nothing_moved(
-    dossier: Dossier, attempt: Operation, operation: Operation | None, fact: Fact, source: Source
-) -> Verdict:
+    aggregate: PaymentAggregate,
+    attempt: Operation,
+    operation: Operation | None,
+    fact: Fact,
+    source: FactSource,
+) -> FactResult:
     """A figure of 0 books nothing. It is a conflict wherever we expected money to move."""
     if operation:
-        return conflicts.amount_conflict(dossier, operation, fact)
-    if fact.about is not About.CAPTURE or not (attempt.is_open and dossier.charges_at_once(attempt)):
-        return Verdict.OLD_NEWS
-    verdict = conflicts.amount_conflict(dossier, attempt, fact)
-    if source.confirms and fact.outcome is not Outcome.PENDING:
-        return attempts.declined(dossier, attempt, replace(fact, code=Code.AMOUNT_MISMATCH), source)
+        return conflicts.amount_conflict(aggregate, operation, fact)
+    if fact.about is not About.CAPTURE or not (attempt.is_open and aggregate.charges_at_once(attempt)):
+        return FactResult.OLD_NEWS
+    verdict = conflicts.amount_conflict(aggregate, attempt, fact)
+    if source.confirms and fact.outcome is not FactOutcome.PENDING:
+        return attempts.declined(aggregate, attempt, replace(fact, code=FailureCode.AMOUNT_MISMATCH), source)
     return verdict
 
 
-def _unknown_capture(dossier: Dossier, attempt: Operation, fact: Fact, source: Source) -> Operation | Verdict:
+def _unknown_capture(
+    aggregate: PaymentAggregate, attempt: Operation, fact: Fact, source: FactSource
+) -> Operation | FactResult:
     """A capture that we did not send by itself: an automatic one, or one made in the dashboard."""
-    automatic = dossier.payment.automatic_capture and attempt.origin != Origin.PROVIDER
-    automatic = automatic and not dossier.captures_on(attempt)
-    if fact.outcome is Outcome.PENDING:
-        return attempts.accept(dossier, attempt)
-    if fact.outcome is Outcome.FAILED:
-        declined = automatic and dossier.charges_at_once(attempt)
-        return attempts.declined(dossier, attempt, fact, source) if declined else Verdict.OLD_NEWS
-    if attempt is dossier.attempt and dossier.payment.status == dossier.payment.Status.FAILED:
+    automatic = aggregate.payment.automatic_capture and attempt.origin != Origin.PROVIDER
+    automatic = automatic and not aggregate.captures_on(attempt)
+    if fact.outcome is FactOutcome.PENDING:
+        return attempts.accept(aggregate, attempt)
+    if fact.outcome is FactOutcome.FAILED:
+        declined = automatic and aggregate.charges_at_once(attempt)
+        return attempts.declined(aggregate, attempt, fact, source) if declined else FactResult.OLD_NEWS
+    if attempt is aggregate.attempt and aggregate.payment.status == aggregate.payment.Status.FAILED:
         known = attempt.notes.get("conflicts")
-        verdict = conflicts.contradiction(dossier, attempt, fact)
+        verdict = conflicts.contradiction(aggregate, attempt, fact)
         if not source.confirms:
             # A repeat gets no second case or look-up, so nothing would ever lift a hold that it placed.
             if attempt.notes["conflicts"] != known:
                 attempt.note(contested=True)
             return verdict
     as_asked = automatic and not conflicts.differs(fact, attempt)
-    if automatic and not as_asked and fact.outcome is Outcome.SUCCEEDED:
-        verdict = conflicts.amount_conflict(dossier, attempt, fact)
+    if automatic and not as_asked and fact.outcome is FactOutcome.SUCCEEDED:
+        verdict = conflicts.amount_conflict(aggregate, attempt, fact)
         if not source.confirms:
             return verdict
-    if fact.outcome is not Outcome.SUCCEEDED and not as_asked and fact.amount != attempt.amount:
+    if fact.outcome is not FactOutcome.SUCCEEDED and not as_asked and fact.amount != attempt.amount:
         # It may undo only a part, so it does not say how much was captured.
-        return Verdict.WAITING
+        return FactResult.WAITING
     amount, currency = conflicts.figure_of(fact, attempt)
     origin = Origin(attempt.origin) if as_asked else Origin.PROVIDER
-    capture = dossier.add(Kind.CAPTURE, origin, attempt, amount=amount, currency=currency)
+    capture = aggregate.add(Kind.CAPTURE, origin, attempt, amount=amount, currency=currency)
     capture.actor = attempt.actor if as_asked else capture.actor
-    if fact.outcome is not Outcome.SUCCEEDED:
-        outcomes.take_effect(dossier, capture, fact)
+    if fact.outcome is not FactOutcome.SUCCEEDED:
+        outcomes.take_effect(aggregate, capture, fact)
     return capture
 
 
-def _unknown_refund(dossier: Dossier, attempt: Operation, fact: Fact) -> Operation | Verdict:
+def _unknown_refund(aggregate: PaymentAggregate, attempt: Operation, fact: Fact) -> Operation | FactResult:
     """A refund made in the provider's dashboard."""
     if not fact.reference or not fact.amount:
         raise ValueError("a refund that is not ours needs a reference and an amount")
-    captures = dossier.captures_on(attempt)
+    captures = aggregate.captures_on(attempt)
     named = [
         each for each in captures if fact.capture_reference in {each.provider_reference, each.alias} - {""}
     ]
-    if not captures or (fact.anonymous and matcher.sent_unanswered(dossier.on(attempt, Kind.REFUND), fact)):
-        return Verdict.WAITING
-    alike = (each for each in dossier.on(attempt, Kind.REFUND) if not conflicts.differs(fact, each))
-    if fact.anonymous and fact.outcome is Outcome.REVERSED and any(each.succeeded for each in alike):
+    if not captures or (fact.anonymous and matcher.sent_unanswered(aggregate.on(attempt, Kind.REFUND), fact)):
+        return FactResult.WAITING
+    alike = (each for each in aggregate.on(attempt, Kind.REFUND) if not conflicts.differs(fact, each))
+    if fact.anonymous and fact.outcome is FactOutcome.REVERSED and any(each.succeeded for each in alike):
         # It may undo a refund that we know by another reference, so it does not prove a second one.
-        return Verdict.WAITING
+        return FactResult.WAITING
     capture = (named or captures)[0]
     amount, currency = conflicts.figure_of(fact, capture)
-    refund = dossier.add(
+    refund = aggregate.add(
         Kind.REFUND, Origin.PROVIDER, attempt, parent_id=capture.id, amount=amount, currency=currency
     )
     # Nothing of the provider's own is ever sent.
-    refund.accepted_at = dossier.now if fact.outcome is not Outcome.PENDING else None
+    refund.accepted_at = aggregate.now if fact.outcome is not FactOutcome.PENDING else None
     return refund
 
 
-def _succeeded(dossier: Dossier, operation: Operation, fact: Fact, source: Source) -> Verdict:
+def _succeeded(
+    aggregate: PaymentAggregate, operation: Operation, fact: Fact, source: FactSource
+) -> FactResult:
     if operation.succeeded:
-        return reversals.check_figure(dossier, operation, fact, source)
+        return reversals.check_figure(aggregate, operation, fact, source)
     if operation.notes.get("undone"):
-        return Verdict.OLD_NEWS
+        return FactResult.OLD_NEWS
     if operation.is_open and not conflicts.differs(fact, operation):
-        outcomes.take_effect(dossier, operation, fact)
-        return Verdict.APPLIED
+        outcomes.take_effect(aggregate, operation, fact)
+        return FactResult.APPLIED
     verdict = (conflicts.amount_conflict if operation.is_open else conflicts.contradiction)(
-        dossier, operation, fact
+        aggregate, operation, fact
     )
     if not source.confirms:
         return verdict
     if fact.amount == 0:
         if operation.is_open:
-            outcomes.refuse(dossier, operation, Code.AMOUNT_MISMATCH)
-        return Verdict.APPLIED
+            outcomes.refuse(aggregate, operation, FailureCode.AMOUNT_MISMATCH)
+        return FactResult.APPLIED
     if operation.is_open:
-        operation.fail(dossier.now, Code.AMOUNT_MISMATCH)
+        operation.fail(aggregate.now, FailureCode.AMOUNT_MISMATCH)
     amount, currency = conflicts.figure_of(fact, operation)
-    confirmed = dossier.add(
+    confirmed = aggregate.add(
         Kind(operation.kind),
         Origin.PROVIDER,
-        dossier.get(operation.attempt_id),
+        aggregate.get(operation.attempt_id),
         parent_id=operation.parent_id,
         amount=amount,
         currency=currency,
@@ -155,18 +163,18 @@ def _succeeded(dossier: Dossier, operation: Operation, fact: Fact, source: Sourc
         alias=fact.alias,
     )
     operation.note(undone=True)
-    outcomes.take_effect(dossier, confirmed, fact)
-    return Verdict.APPLIED
+    outcomes.take_effect(aggregate, confirmed, fact)
+    return FactResult.APPLIED
 
 
-def _failed(dossier: Dossier, operation: Operation, fact: Fact, source: Source) -> Verdict:
+def _failed(aggregate: PaymentAggregate, operation: Operation, fact: Fact, source: FactSource) -> FactResult:
     if operation.is_open:
-        outcomes.refuse(dossier, operation, fact.code or Code.PROVIDER_REFUSED, fact.detail)
-        return Verdict.APPLIED
-    rounds = dossier.rounds(operation)
+        outcomes.refuse(aggregate, operation, fact.code or FailureCode.PROVIDER_REFUSED, fact.detail)
+        return FactResult.APPLIED
+    rounds = aggregate.rounds(operation)
     if operation.failed or rounds.standing:
-        return Verdict.OLD_NEWS
-    verdict = conflicts.contradiction(dossier, operation, fact)
+        return FactResult.OLD_NEWS
+    verdict = conflicts.contradiction(aggregate, operation, fact)
     if not source.confirms:
         return verdict
-    return reversals.reverse(dossier, operation, replace(fact, amount=None, rank=len(rounds.reversals) + 1))
+    return reversals.reverse(aggregate, operation, replace(fact, amount=None, rank=len(rounds.reversals) + 1))

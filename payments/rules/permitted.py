@@ -2,67 +2,67 @@
 
 from payments.models import Kind, Payment
 from payments.rules import money
-from payments.rules.aggregate import Dossier
+from payments.rules.aggregate import PaymentAggregate
 
 Status = Payment.Status
 
 MAY_HAVE_PAID = "An earlier attempt may have taken the buyer's money. An operator must settle that first."
 
 
-def may_have_paid(dossier: Dossier) -> bool:
+def may_have_paid(aggregate: PaymentAggregate) -> bool:
     """The buyer may have paid for this order already, so nothing may charge them for it now."""
-    return dossier.payment.order_in_doubt or money.may_owe_buyer(dossier)
+    return aggregate.payment.order_in_doubt or money.may_owe_buyer(aggregate)
 
 
-def why_not_attempt(dossier: Dossier) -> str:
-    payment = dossier.payment
+def why_not_attempt(aggregate: PaymentAggregate) -> str:
+    payment = aggregate.payment
     if payment.status not in (Status.FAILED, Status.REQUIRES_ACTION):
         return "A new attempt needs a payment that has failed or waits on the buyer."
     if payment.processing:
         return "The last attempt may still succeed. Wait for its result."
-    return MAY_HAVE_PAID if may_have_paid(dossier) else ""
+    return MAY_HAVE_PAID if may_have_paid(aggregate) else ""
 
 
-def why_not_capture(dossier: Dossier) -> str:
-    payment = dossier.payment
+def why_not_capture(aggregate: PaymentAggregate) -> str:
+    payment = aggregate.payment
     if payment.status != Status.AUTHORIZED:
         return f"Only an authorized payment can be captured, and this one is {payment.status}."
-    if dossier.cancel_wanted(dossier.attempt):
+    if aggregate.cancel_wanted(aggregate.attempt):
         return "This payment was asked to be canceled."
-    if rival := dossier.open_on(dossier.attempt, Kind.CAPTURE, Kind.CANCEL):
+    if rival := aggregate.open_on(aggregate.attempt, Kind.CAPTURE, Kind.CANCEL):
         return f"A {rival.kind} is already under way."
-    if payment.capture_before and payment.capture_before <= dossier.now:
+    if payment.capture_before and payment.capture_before <= aggregate.now:
         return "The authorization has run out."
-    return MAY_HAVE_PAID if may_have_paid(dossier) else ""
+    return MAY_HAVE_PAID if may_have_paid(aggregate) else ""
 
 
-def why_not_cancel(dossier: Dossier) -> str:
-    payment = dossier.payment
+def why_not_cancel(aggregate: PaymentAggregate) -> str:
+    payment = aggregate.payment
     if payment.status not in (Status.CREATED, Status.REQUIRES_ACTION, Status.AUTHORIZED):
         return f"A payment that is {payment.status} cannot be canceled."
-    rival = dossier.open_on(dossier.attempt, Kind.CAPTURE, Kind.CANCEL)
-    if rival and (rival.kind == Kind.CAPTURE or dossier.cancel_wanted(dossier.attempt)):
+    rival = aggregate.open_on(aggregate.attempt, Kind.CAPTURE, Kind.CANCEL)
+    if rival and (rival.kind == Kind.CAPTURE or aggregate.cancel_wanted(aggregate.attempt)):
         return f"A {rival.kind} is already under way."
     return ""
 
 
-def why_not_refund(dossier: Dossier) -> str:
+def why_not_refund(aggregate: PaymentAggregate) -> str:
     """Apart from the amount."""
-    payment = dossier.payment
+    payment = aggregate.payment
     if payment.status not in (Status.CAPTURED, Status.PARTIALLY_REFUNDED, Status.REFUNDED):
         return f"Only a captured payment can be refunded, and this one is {payment.status}."
-    if money.disputed(dossier, payment.attempt_id, "open"):
+    if money.disputed(aggregate, payment.attempt_id, "open"):
         return "The payment is disputed. Refunds wait until the dispute is won."
     return ""
 
 
-def allowed_actions(dossier: Dossier) -> list[str]:
+def allowed_actions(aggregate: PaymentAggregate) -> list[str]:
     actions = {
         # While another payment has the order, the database refuses the attempt.
-        "attempt": not why_not_attempt(dossier) and not dossier.order_held,
-        "authenticate": dossier.payment.next_action is not None,
-        "capture": not why_not_capture(dossier),
-        "cancel": not why_not_cancel(dossier),
-        "refund": not why_not_refund(dossier) and money.refundable(dossier) > 0,
+        "attempt": not why_not_attempt(aggregate) and not aggregate.order_held,
+        "authenticate": aggregate.payment.next_action is not None,
+        "capture": not why_not_capture(aggregate),
+        "cancel": not why_not_cancel(aggregate),
+        "refund": not why_not_refund(aggregate) and money.refundable(aggregate) > 0,
     }
     return [action for action, allowed in actions.items() if allowed]

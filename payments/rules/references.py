@@ -5,42 +5,45 @@ Were it trusted, one slip would turn the provider's notice of this very movement
 
 from core.cases.lifecycle import Reason
 from payments.models import Kind, Operation
-from payments.providers.facts import Fact, Outcome
+from payments.providers.facts import Fact, FactOutcome
 from payments.rules import conflicts
-from payments.rules.aggregate import Dossier, Source
+from payments.rules.aggregate import FactSource, PaymentAggregate
 
 
-def take_typed(dossier: Dossier, operation: Operation, reference: str) -> None:
-    _replace(dossier, operation, reference, typed=True)
-    dossier.look_up(operation)
+def take_typed(aggregate: PaymentAggregate, operation: Operation, reference: str) -> None:
+    _replace(aggregate, operation, reference, typed=True)
+    aggregate.look_up(operation)
 
 
-def correct(dossier: Dossier, own: Operation | None, fact: Fact, source: Source) -> bool:
+def correct(aggregate: PaymentAggregate, own: Operation | None, fact: Fact, source: FactSource) -> bool:
     """Let a fact confirm or replace typed references, and say whether it replaced one.
 
     If the provider did run the request twice, its other movement is then the one that counts as second.
     """
     replaced = False
-    for operation in dossier.operations:
+    for operation in aggregate.operations:
         if not operation.notes.get("typed"):
             continue
         # A provider may accept or refuse a request under any reference, so only a movement proves one.
-        moved = fact.outcome in (Outcome.SUCCEEDED, Outcome.REVERSED)
+        moved = fact.outcome in (FactOutcome.SUCCEEDED, FactOutcome.REVERSED)
         theirs = _reference_for(operation, fact)
         if theirs == operation.provider_reference:
-            if source is Source.LOOK_UP or (moved and source is not Source.OPERATOR):
-                _replace(dossier, operation, theirs, typed=False)
+            if source is FactSource.LOOK_UP or (moved and source is not FactSource.OPERATOR):
+                _replace(aggregate, operation, theirs, typed=False)
         elif (
-            moved and own and operation.id in (own.id, own.attempt_id) and _is_new(dossier, operation, theirs)
+            moved
+            and own
+            and operation.id in (own.id, own.attempt_id)
+            and _is_new(aggregate, operation, theirs)
         ):
-            _replace(dossier, operation, theirs, typed=False)
+            _replace(aggregate, operation, theirs, typed=False)
             replaced = True
     return replaced
 
 
-def doubt(dossier: Dossier, operation: Operation) -> None:
+def doubt(aggregate: PaymentAggregate, operation: Operation) -> None:
     """The provider has answered a look-up by the typed reference, and has not confirmed it."""
-    dossier.open_case(
+    aggregate.open_case(
         _case_key(operation),
         operation,
         reason=Reason.UNRESOLVED_UNKNOWN,
@@ -57,16 +60,16 @@ def _reference_for(operation: Operation, fact: Fact) -> str:
     return fact.reference if operation.kind == fact.about else ""
 
 
-def _is_new(dossier: Dossier, operation: Operation, reference: str) -> bool:
+def _is_new(aggregate: PaymentAggregate, operation: Operation, reference: str) -> bool:
     return bool(reference) and not any(
         each.kind == operation.kind and reference in (each.provider_reference, each.alias)
-        for each in dossier.operations
+        for each in aggregate.operations
     )
 
 
-def _replace(dossier: Dossier, operation: Operation, reference: str, *, typed: bool) -> None:
+def _replace(aggregate: PaymentAggregate, operation: Operation, reference: str, *, typed: bool) -> None:
     if operation.notes.get("typed"):
-        dossier.close_case(_case_key(operation), f"The reference is {reference}.")
+        aggregate.close_case(_case_key(operation), f"The reference is {reference}.")
     operation.provider_reference = reference
     operation.note(typed=typed)
 

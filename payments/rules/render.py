@@ -3,25 +3,34 @@
 from typing import Any
 
 from payments.models import Operation
-from payments.providers.facts import Code
+from payments.providers.facts import FailureCode
 from payments.rules import permitted
-from payments.rules.aggregate import Dossier
+from payments.rules.aggregate import PaymentAggregate
 
 Json = dict[str, Any]
 
 _NOT_COMPLETED = "The payment could not be completed."
 # What a buyer may be told, and whether the same payment method might work on another try.
 _FAILURES: dict[str, tuple[str, bool]] = {
-    Code.CARD_DECLINED: ("Your card was declined. Please use another payment method.", False),
-    Code.INSUFFICIENT_FUNDS: ("Your card has insufficient funds. Please use another payment method.", False),
-    Code.EXPIRED_CARD: ("Your card has expired. Please use another payment method.", False),
-    Code.INCORRECT_DETAILS: ("Some of your card's details are incorrect. Please check them.", True),
-    Code.AUTHENTICATION_FAILED: ("Your bank could not confirm that it was you. Please try again.", True),
-    Code.AUTHENTICATION_REQUIRED: ("Your bank needs to confirm that it is you. Please try again.", True),
-    Code.INVALID_PAYMENT_METHOD: ("That payment method cannot be used. Please enter it again.", False),
-    Code.PROCESSING_ERROR: ("The payment could not be processed. Please try again.", True),
-    Code.EXPIRED: ("The payment has expired. Please start again.", True),
-    Code.CANCELED: ("The payment was canceled.", True),
+    FailureCode.CARD_DECLINED: ("Your card was declined. Please use another payment method.", False),
+    FailureCode.INSUFFICIENT_FUNDS: (
+        "Your card has insufficient funds. Please use another payment method.",
+        False,
+    ),
+    FailureCode.EXPIRED_CARD: ("Your card has expired. Please use another payment method.", False),
+    FailureCode.INCORRECT_DETAILS: ("Some of your card's details are incorrect. Please check them.", True),
+    FailureCode.AUTHENTICATION_FAILED: (
+        "Your bank could not confirm that it was you. Please try again.",
+        True,
+    ),
+    FailureCode.AUTHENTICATION_REQUIRED: (
+        "Your bank needs to confirm that it is you. Please try again.",
+        True,
+    ),
+    FailureCode.INVALID_PAYMENT_METHOD: ("That payment method cannot be used. Please enter it again.", False),
+    FailureCode.PROCESSING_ERROR: ("The payment could not be processed. Please try again.", True),
+    FailureCode.EXPIRED: ("The payment has expired. Please start again.", True),
+    FailureCode.CANCELED: ("The payment was canceled.", True),
 }
 
 
@@ -60,8 +69,8 @@ def accepted(accepted: Operation) -> Json:
     return operation(accepted) | as_new
 
 
-def payment(dossier: Dossier, client_token: str | None = None) -> Json:
-    payment = dossier.payment
+def payment(aggregate: PaymentAggregate, client_token: str | None = None) -> Json:
+    payment = aggregate.payment
     return {
         "id": payment.id,
         "order": payment.order,
@@ -76,16 +85,16 @@ def payment(dossier: Dossier, client_token: str | None = None) -> Json:
         "pending_refund_amount": payment.pending_refund_amount,
         "released_amount": payment.released_amount,
         "reversed_amount": payment.reversed_amount,
-        "allowed_actions": permitted.allowed_actions(dossier),
+        "allowed_actions": permitted.allowed_actions(aggregate),
         "next_action": payment.next_action,
         "capture_before": payment.capture_before,
         "failure": failure(payment.failure_code),
-        "dispute": _dispute(dossier),
+        "dispute": _dispute(aggregate),
         "card": {"brand": payment.card_brand, "last4": payment.card_last4} if payment.card_last4 else None,
-        "provider": dossier.provider_of(payment.account_id).name,
+        "provider": aggregate.provider_of(payment.account_id).name,
         "provider_account": payment.account_id,
-        "provider_reference": dossier.attempt.provider_reference or None,
-        "operations": [operation(each) for each in dossier.operations],
+        "provider_reference": aggregate.attempt.provider_reference or None,
+        "operations": [operation(each) for each in aggregate.operations],
         "client_token": client_token,
         "metadata": payment.metadata,
         "version": payment.version,
@@ -93,9 +102,9 @@ def payment(dossier: Dossier, client_token: str | None = None) -> Json:
     }
 
 
-def _dispute(dossier: Dossier) -> Json | None:
+def _dispute(aggregate: PaymentAggregate) -> Json | None:
     """Of several, the one that matters most."""
-    payment = dossier.payment
+    payment = aggregate.payment
     shown = [
         {
             "provider_reference": reference,

@@ -3,139 +3,149 @@
 from dataclasses import replace
 
 from core.cases.lifecycle import Reason
-from ledger.drafts import Account, JournalDraft, Line
+from ledger.drafts import Account, EntryDraft, JournalDraft
 from payments.models import Kind, Operation, Origin
-from payments.providers.facts import About, Code, Fact, Outcome
+from payments.providers.facts import About, Fact, FactOutcome, FailureCode
 from payments.rules import money, references
-from payments.rules.aggregate import Dossier, Source, Verdict
+from payments.rules.aggregate import FactResult, FactSource, PaymentAggregate
 from payments.rules.evidence import decide, drop_waiting
-from payments.rules.recompute import settling
+from payments.rules.recompute import recomputing
 
 
-def accept(dossier: Dossier, operation: Operation, fact: Fact) -> Verdict:
+def accept(aggregate: PaymentAggregate, operation: Operation, fact: Fact) -> FactResult:
     """Take as true the fact that was parked against this operation."""
-    captures = dossier.captures_on(dossier.get(operation.attempt_id))
+    captures = aggregate.captures_on(aggregate.get(operation.attempt_id))
     if captures and (fact.about, fact.outcome) in (
-        (About.AUTHORIZE, Outcome.FAILED),
-        (About.CANCEL, Outcome.SUCCEEDED),
+        (About.AUTHORIZE, FactOutcome.FAILED),
+        (About.CANCEL, FactOutcome.SUCCEEDED),
     ):
         # If the attempt was declined or canceled, the capture that we booked never took the money.
         fact = replace(
-            fact, about=About.CAPTURE, outcome=Outcome.FAILED, reference=captures[0].provider_reference
+            fact, about=About.CAPTURE, outcome=FactOutcome.FAILED, reference=captures[0].provider_reference
         )
-    verdict = decide(dossier, fact, Source.OPERATOR)
+    verdict = decide(aggregate, fact, FactSource.OPERATOR)
     # In other words, it is the same contradiction that has just been decided.
-    dossier.cases = {key: case for key, case in dossier.cases.items() if case.reason != Reason.CONTRADICTION}
+    aggregate.cases = {
+        key: case for key, case in aggregate.cases.items() if case.reason != Reason.CONTRADICTION
+    }
     return verdict
 
 
-def keep_ours(dossier: Dossier, operation: Operation, case_key: str) -> None:
-    with settling(dossier):
-        attempt = dossier.get(operation.attempt_id)
+def keep_ours(aggregate: PaymentAggregate, operation: Operation, case_key: str) -> None:
+    with recomputing(aggregate):
+        attempt = aggregate.get(operation.attempt_id)
         if attempt.notes.get("contested"):
             attempt.note(contested=False)
-        drop_waiting(dossier, attempt, case_key)
+        drop_waiting(aggregate, attempt, case_key)
 
 
-def link(dossier: Dossier, fact: Fact, attempt_tag: str) -> Verdict:
+def link(aggregate: PaymentAggregate, fact: Fact, attempt_tag: str) -> FactResult:
     """Hear an unmatched fact as if it had carried the attempt's tag."""
-    return decide(dossier, replace(fact, tag=attempt_tag), Source.OPERATOR)
+    return decide(aggregate, replace(fact, tag=attempt_tag), FactSource.OPERATOR)
 
 
-def settle(dossier: Dossier, operation: Operation, tag: str, *, succeeded: bool, reference: str) -> None:
+def settle(
+    aggregate: PaymentAggregate, operation: Operation, tag: str, *, succeeded: bool, reference: str
+) -> None:
     """Give an unanswered operation the answer that the operator found at the provider."""
     typed = not operation.provider_reference
-    fact = Fact(About(operation.kind), Outcome.FAILED, tag, code=Code.PROCESSING_ERROR, detail="operator")
+    fact = Fact(
+        About(operation.kind), FactOutcome.FAILED, tag, code=FailureCode.PROCESSING_ERROR, detail="operator"
+    )
     if succeeded:
-        fact = Fact(fact.about, Outcome.SUCCEEDED, tag, amount=operation.amount, currency=operation.currency)
+        fact = Fact(
+            fact.about, FactOutcome.SUCCEEDED, tag, amount=operation.amount, currency=operation.currency
+        )
         if operation.kind != Kind.AUTHORIZE:
             fact = replace(fact, reference=reference)
         else:
-            about = About.CAPTURE if dossier.charges_at_once(operation) else About.AUTHORIZE
+            about = About.CAPTURE if aggregate.charges_at_once(operation) else About.AUTHORIZE
             fact = replace(fact, about=about, attempt_reference=reference)
-    decide(dossier, fact, Source.OPERATOR)
+    decide(aggregate, fact, FactSource.OPERATOR)
     if typed and operation.succeeded and reference:
-        references.take_typed(dossier, operation, reference)
+        references.take_typed(aggregate, operation, reference)
 
 
-def correct_reference(dossier: Dossier, operation: Operation, reference: str) -> None:
-    with settling(dossier):
-        references.take_typed(dossier, operation, reference)
+def correct_reference(aggregate: PaymentAggregate, operation: Operation, reference: str) -> None:
+    with recomputing(aggregate):
+        references.take_typed(aggregate, operation, reference)
 
 
-def confirm_expired(dossier: Dossier, tag: str) -> Verdict:
-    return decide(dossier, Fact(About.AUTHORIZE, Outcome.EXPIRED, tag), Source.OPERATOR)
+def confirm_expired(aggregate: PaymentAggregate, tag: str) -> FactResult:
+    return decide(aggregate, Fact(About.AUTHORIZE, FactOutcome.EXPIRED, tag), FactSource.OPERATOR)
 
 
-def cancel_again(dossier: Dossier, attempt: Operation) -> None:
-    with settling(dossier):
-        dossier.add(Kind.CANCEL, Origin.SYSTEM, attempt)
+def cancel_again(aggregate: PaymentAggregate, attempt: Operation) -> None:
+    with recomputing(aggregate):
+        aggregate.add(Kind.CANCEL, Origin.SYSTEM, attempt)
 
 
-def ship(dossier: Dossier, capture: Operation) -> None:
-    with settling(dossier):
+def ship(aggregate: PaymentAggregate, capture: Operation) -> None:
+    with recomputing(aggregate):
         capture.note(released=True)
 
 
-def release_reserve(dossier: Dossier, reversal: Operation) -> None:
-    with settling(dossier):
+def release_reserve(aggregate: PaymentAggregate, reversal: Operation) -> None:
+    with recomputing(aggregate):
         reversal.note(reserved=False)
 
 
-def restore(dossier: Dossier, reversal: Operation, original_tag: str) -> Verdict:
+def restore(aggregate: PaymentAggregate, reversal: Operation, original_tag: str) -> FactResult:
     """It has the reversal's rank, so the provider's own notice of it will be old news."""
-    original = dossier.get(reversal.parent_id)
+    original = aggregate.get(reversal.parent_id)
     fact = Fact(
         About(original.kind),
-        Outcome.RESTORED,
+        FactOutcome.RESTORED,
         original_tag,
         reference=original.provider_reference,
         rank=reversal.notes["rank"],
     )
-    return decide(dossier, fact, Source.OPERATOR)
+    return decide(aggregate, fact, FactSource.OPERATOR)
 
 
-def close_dispute(dossier: Dossier, reference: str, attempt_tag: str, outcome: Outcome) -> None:
-    known = dossier.payment.disputes[reference]
+def close_dispute(
+    aggregate: PaymentAggregate, reference: str, attempt_tag: str, outcome: FactOutcome
+) -> None:
+    known = aggregate.payment.disputes[reference]
     # No higher a rank than it takes to stand, so that the provider's later word can still overrule it.
     rank = known["rank"] + (known["status"] != "open")
     fact = Fact(About.DISPUTE, outcome, attempt_tag, reference=reference, amount=known["amount"], rank=rank)
     # "Lost" is a person's word that the buyer has the money back, whatever stage we last heard of.
-    fact = replace(fact, inquiry=known.get("inquiry", False) and outcome is Outcome.WON)
-    decide(dossier, fact, Source.OPERATOR)
+    fact = replace(fact, inquiry=known.get("inquiry", False) and outcome is FactOutcome.WON)
+    decide(aggregate, fact, FactSource.OPERATOR)
 
 
-def may_write_off(dossier: Dossier, capture: Operation) -> bool:
+def may_write_off(aggregate: PaymentAggregate, capture: Operation) -> bool:
     """Not while a refund, a repair of one or a dispute may still move the same money."""
     return not (
-        any(each.is_open for each in dossier.children(capture, Kind.REFUND))
-        or any(each.notes.get("reserved") and each.stray_amount for each in dossier.operations)
-        or money.disputed(dossier, capture.attempt_id, "open", with_inquiries=True)
+        any(each.is_open for each in aggregate.children(capture, Kind.REFUND))
+        or any(each.notes.get("reserved") and each.stray_amount for each in aggregate.operations)
+        or money.disputed(aggregate, capture.attempt_id, "open", with_inquiries=True)
     )
 
 
-def write_off(dossier: Dossier, capture: Operation, currency: str) -> None:
+def write_off(aggregate: PaymentAggregate, capture: Operation, currency: str) -> None:
     """Take out of suspense the stray money that no refund of ours will settle."""
-    amount, earlier = money.suspense(dossier)[capture.id, currency], capture.notes.get("written_off", [])
+    amount, earlier = money.suspense(aggregate)[capture.id, currency], capture.notes.get("written_off", [])
     if amount < 0:
         account = Account.PROVIDER_ADJUSTMENTS
-    elif lost := money.lost_from_suspense(dossier, capture):
+    elif lost := money.lost_from_suspense(aggregate, capture):
         account, amount = Account.CHARGEBACKS, min(amount, lost)
         capture.note(charged_back=capture.notes.get("charged_back", 0) + amount)
     else:
         account = Account.OUTSIDE_ACTIVITY
-    lines = Line(Account.SUSPENSE, amount, currency), Line(account, -amount, currency)
-    with settling(dossier):
+    lines = EntryDraft(Account.SUSPENSE, amount, currency), EntryDraft(account, -amount, currency)
+    with recomputing(aggregate):
         capture.note(written_off=[*earlier, [currency, amount]])
-        dossier.journals.append(
+        aggregate.journals.append(
             JournalDraft(
                 source_key=f"write_off:{capture.id}:{len(earlier) + 1}",
                 kind="write_off",
                 merchant_id=capture.merchant_id,
                 provider_account_id=capture.account_id,
                 lines=lines if amount > 0 else lines[::-1],
-                actor=dossier.actor,
-                effective_at=dossier.now,
+                actor=aggregate.actor,
+                effective_at=aggregate.now,
                 operation_id=capture.id,
             )
         )

@@ -9,7 +9,7 @@ from datetime import datetime
 
 from payments.models import Kind, Operation
 from payments.rules import money
-from payments.rules.aggregate import Dossier
+from payments.rules.aggregate import PaymentAggregate
 
 
 @dataclass
@@ -38,21 +38,25 @@ class Debt:
         return dismissed_at is not None and datetime.fromisoformat(dismissed_at) <= moment
 
 
-def debts(dossier: Dossier) -> dict[str, Debt]:
+def debts(aggregate: PaymentAggregate) -> dict[str, Debt]:
     """By the reversal's id. One that the provider made good or an operator dismissed is left out."""
     found: list[Debt] = []
-    for operation in dossier.operations:
+    for operation in aggregate.operations:
         if operation.kind == Kind.REFUND_REVERSAL:
-            if operation in dossier.rounds(dossier.get(operation.parent_id)).standing:
+            if operation in aggregate.rounds(aggregate.get(operation.parent_id)).standing:
                 found.append(Debt(operation, operation.booked_amount))
-        elif found and operation.kind == Kind.REFUND and dossier.capture_behind(operation) is dossier.capture:
+        elif (
+            found
+            and operation.kind == Kind.REFUND
+            and aggregate.capture_behind(operation) is aggregate.capture
+        ):
             _count(operation, found)
     for debt in found:
-        capture, reversal = dossier.capture_behind(debt.reversal), debt.reversal
-        left = money.totals(dossier).kept - money.lost_to_disputes(dossier, capture)
+        capture, reversal = aggregate.capture_behind(debt.reversal), debt.reversal
+        left = money.totals(aggregate).kept - money.lost_to_disputes(aggregate, capture)
         debt.owed = max(0, min(debt.owed, left))
         debt.stray = max(
-            0, min(reversal.stray_amount, money.suspense(dossier)[capture.id, reversal.currency])
+            0, min(reversal.stray_amount, money.suspense(aggregate)[capture.id, reversal.currency])
         )
     return {debt.reversal.id: debt for debt in found if "dismissed_at" not in debt.reversal.notes}
 
@@ -74,20 +78,20 @@ def _count(refund: Operation, earlier: list[Debt]) -> None:
                 debt.owed -= part
 
 
-def repayable(dossier: Dossier) -> int:
+def repayable(aggregate: PaymentAggregate) -> int:
     """What the buyer is owed for all failed refunds, as far as it can be sent now."""
-    unsent = sum(debt.unsent for debt in debts(dossier).values() if not debt.may_be_repaired)
-    return min(unsent, money.refundable(dossier))
+    unsent = sum(debt.unsent for debt in debts(aggregate).values() if not debt.may_be_repaired)
+    return min(unsent, money.refundable(aggregate))
 
 
-def close_repaid(dossier: Dossier) -> None:
-    for debt in debts(dossier).values():
+def close_repaid(aggregate: PaymentAggregate) -> None:
+    for debt in debts(aggregate).values():
         # Only its case can release a reserve, so that stays open even so.
         if not (debt.owed or debt.stray or debt.may_be_repaired):
             key = f"reversal:{debt.reversal.id}"
-            dossier.close_case(key, dossier.closed_cases.get(key, "The buyer has been repaid."))
+            aggregate.close_case(key, aggregate.closed_cases.get(key, "The buyer has been repaid."))
 
 
-def dismiss(dossier: Dossier, reversal: Operation) -> None:
+def dismiss(aggregate: PaymentAggregate, reversal: Operation) -> None:
     """The buyer was dealt with outside Cuadre, so later refunds no longer count towards this one."""
-    reversal.note(dismissed_at=dossier.now.isoformat())
+    reversal.note(dismissed_at=aggregate.now.isoformat())

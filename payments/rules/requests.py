@@ -7,7 +7,7 @@ from core.money import format_money
 from payments.models import Kind, Operation, Origin, Payment
 from payments.providers.base import Unsupported
 from payments.rules import money, permitted
-from payments.rules.aggregate import Dossier
+from payments.rules.aggregate import PaymentAggregate
 
 # Every step loads all of a payment's operations, and every event lists them. Of each kind, so that a buyer
 # who keeps returning from a challenge cannot block a refund. Operators are not held to it.
@@ -15,7 +15,7 @@ MAX_REFUNDS = 250
 MAX_OF_ANOTHER_KIND = 50
 
 
-class Refused(Exception):
+class RequestRefused(Exception):
     """The payment's state does not allow the request. Nothing was stored."""
 
     def __init__(self, code: str, message: str, **extra: Any) -> None:
@@ -26,88 +26,92 @@ class Refused(Exception):
 
 def _require(objection: str) -> None:
     if objection:
-        raise Refused("invalid_state", objection)
+        raise RequestRefused("invalid_state", objection)
 
 
 def _within(amount: int | None, available: int, currency: str) -> int:
     if available <= 0 or (amount or 0) > available:
         message = f"Only {format_money(max(available, 0), currency)} is available."
-        raise Refused("amount_exceeds_available", message, available=max(available, 0))
+        raise RequestRefused("amount_exceeds_available", message, available=max(available, 0))
     return amount or available
 
 
-def check_count(dossier: Dossier, asked: Operation) -> None:
+def check_count(aggregate: PaymentAggregate, asked: Operation) -> None:
     limit = MAX_REFUNDS if asked.kind == Kind.REFUND else MAX_OF_ANOTHER_KIND
-    alike = sum(each.kind == asked.kind and each.origin == Origin.API for each in dossier.operations)
+    alike = sum(each.kind == asked.kind and each.origin == Origin.API for each in aggregate.operations)
     if asked.origin == Origin.API and alike > limit:
-        raise Refused("too_many_operations", f"A payment takes at most {limit} requests to {asked.kind}.")
+        raise RequestRefused(
+            "too_many_operations", f"A payment takes at most {limit} requests to {asked.kind}."
+        )
 
 
-def attempt(dossier: Dossier, origin: Origin, *, account_id: str, given: Mapping[str, Any]) -> Operation:
-    _require(permitted.why_not_attempt(dossier))
-    last = dossier.attempt
-    if dossier.payment.status == Payment.Status.REQUIRES_ACTION:
+def attempt(
+    aggregate: PaymentAggregate, origin: Origin, *, account_id: str, given: Mapping[str, Any]
+) -> Operation:
+    _require(permitted.why_not_attempt(aggregate))
+    last = aggregate.attempt
+    if aggregate.payment.status == Payment.Status.REQUIRES_ACTION:
         if account_id != last.account_id:
             _require("Another account may be tried only after the last attempt has failed for good.")
-        dossier.add(Kind.CANCEL, Origin.SYSTEM, last)
-    return dossier.add(Kind.AUTHORIZE, origin, None, account_id=account_id, given=dict(given), queued=True)
+        aggregate.add(Kind.CANCEL, Origin.SYSTEM, last)
+    return aggregate.add(Kind.AUTHORIZE, origin, None, account_id=account_id, given=dict(given), queued=True)
 
 
-def authenticate(dossier: Dossier, origin: Origin, *, details: Mapping[str, Any]) -> Operation:
+def authenticate(aggregate: PaymentAggregate, origin: Origin, *, details: Mapping[str, Any]) -> Operation:
     """Always accepted, since the browser's return may lose the race with a webhook."""
-    attempt = dossier.attempt
+    attempt = aggregate.attempt
     # The details are kept only if there is a challenge for them to answer.
     given = {"details": dict(details) if attempt.is_open else {}}
-    return dossier.add(Kind.AUTHENTICATE, origin, attempt, given=given)
+    return aggregate.add(Kind.AUTHENTICATE, origin, attempt, given=given)
 
 
-def capture(dossier: Dossier, origin: Origin, *, amount: int | None) -> Operation:
-    _require(permitted.why_not_capture(dossier))
-    attempt = dossier.attempt
+def capture(aggregate: PaymentAggregate, origin: Origin, *, amount: int | None) -> Operation:
+    _require(permitted.why_not_capture(aggregate))
+    attempt = aggregate.attempt
     amount = _within(amount, attempt.amount, attempt.currency)
     method = attempt.given["payment_method_type"]
-    if amount < attempt.amount and not dossier.capabilities(attempt).methods[method].partial_capture:
+    if amount < attempt.amount and not aggregate.capabilities(attempt).methods[method].partial_capture:
         raise Unsupported("amount", f"A payment by {method} can only be captured in full.")
-    return dossier.add(Kind.CAPTURE, origin, attempt, amount=amount)
+    return aggregate.add(Kind.CAPTURE, origin, attempt, amount=amount)
 
 
-def cancel(dossier: Dossier, origin: Origin) -> Operation:
-    _require(permitted.why_not_cancel(dossier))
-    if own := dossier.open_on(dossier.attempt, Kind.CANCEL):
+def cancel(aggregate: PaymentAggregate, origin: Origin) -> Operation:
+    _require(permitted.why_not_cancel(aggregate))
+    if own := aggregate.open_on(aggregate.attempt, Kind.CANCEL):
         # Our own cancel of the challenge is on its way, and becomes the caller's.
-        own.origin, own.actor = origin, dossier.actor
+        own.origin, own.actor = origin, aggregate.actor
         return own
-    return dossier.add(Kind.CANCEL, origin, dossier.attempt)
+    return aggregate.add(Kind.CANCEL, origin, aggregate.attempt)
 
 
-def refund(dossier: Dossier, origin: Origin, *, amount: int | None, reason: str) -> Operation:
-    _require(permitted.why_not_refund(dossier))
-    capture = dossier.capture
+def refund(aggregate: PaymentAggregate, origin: Origin, *, amount: int | None, reason: str) -> Operation:
+    _require(permitted.why_not_refund(aggregate))
+    capture = aggregate.capture
     assert capture
-    amount = _within(amount, money.refundable(dossier), capture.currency)
-    return dossier.add(
-        Kind.REFUND, origin, dossier.attempt, parent_id=capture.id, amount=amount, given={"reason": reason}
+    amount = _within(amount, money.refundable(aggregate), capture.currency)
+    return aggregate.add(
+        Kind.REFUND, origin, aggregate.attempt, parent_id=capture.id, amount=amount, given={"reason": reason}
     )
 
 
-def repay(dossier: Dossier, origin: Origin, *, amount: int, reversal_id: str) -> Operation:
+def repay(aggregate: PaymentAggregate, origin: Origin, *, amount: int, reversal_id: str) -> Operation:
     """A refund in place of one that failed."""
-    repayment = refund(dossier, origin, amount=amount, reason="")
+    repayment = refund(aggregate, origin, amount=amount, reason="")
     repayment.note(repays=reversal_id)
     return repayment
 
 
 def refund_stray(
-    dossier: Dossier, origin: Origin, *, capture_id: str, currency: str, reason: str
+    aggregate: PaymentAggregate, origin: Origin, *, capture_id: str, currency: str, reason: str
 ) -> Operation:
-    capture = dossier.get(capture_id)
-    if money.disputed(dossier, capture.attempt_id, "open"):
+    capture = aggregate.get(capture_id)
+    if money.disputed(aggregate, capture.attempt_id, "open"):
         _require("The charge is disputed. Refunds wait until the dispute is won.")
-    amount = _within(None, money.stray_refundable(dossier, capture, currency), currency)
-    return dossier.add(
+    amount = _within(None, money.stray_refundable(aggregate, capture, currency), currency)
+    return aggregate.add(
         Kind.REFUND,
         origin,
-        dossier.get(capture.attempt_id),
+        aggregate.get(capture.attempt_id),
         parent_id=capture.id,
         amount=amount,
         currency=currency,

@@ -4,11 +4,11 @@ from typing import Any
 
 from core.ids import made_at
 from payments.models import Kind, Operation, Origin, Payment
-from payments.providers.base import Trace
-from payments.providers.facts import Code
-from payments.rules.aggregate import Dossier
-from payments.rules.recompute import settling
-from payments.rules.requests import Refused
+from payments.providers.base import RequestTrace
+from payments.providers.facts import FailureCode
+from payments.rules.aggregate import PaymentAggregate
+from payments.rules.recompute import recomputing
+from payments.rules.requests import RequestRefused
 
 # The shop may have seen versions that were lost, and it takes the highest for the newest.
 VERSION_LEAP = 1000
@@ -31,26 +31,30 @@ def doubt(operation: Operation) -> bool:
     return True
 
 
-def adopt(dossier: Dossier, operation_id: str, trace: Trace) -> bool:
+def adopt(aggregate: PaymentAggregate, operation_id: str, trace: RequestTrace) -> bool:
     """Add the operation under its old id and key, and say whether it was missing. Facts then settle it."""
-    if known := next((each for each in dossier.operations if each.id == operation_id), None):
+    if known := next((each for each in aggregate.operations if each.id == operation_id), None):
         if not known.idempotency_key:
             _, known.request_digest, known.idempotency_key = trace.asked_as.split(":", 2)
         return False
-    dossier.payment.version += VERSION_LEAP
-    with settling(dossier):
+    aggregate.payment.version += VERSION_LEAP
+    with recomputing(aggregate):
         if trace.about == Kind.AUTHORIZE:
-            _replace_attempt(dossier, add_attempt(dossier, operation_id, trace))
+            _replace_attempt(aggregate, add_attempt(aggregate, operation_id, trace))
         else:
-            _add_follow_up(dossier, operation_id, trace)
+            _add_follow_up(aggregate, operation_id, trace)
     return True
 
 
 def _add(
-    dossier: Dossier, operation_id: str, trace: Trace, attempt: Operation | None, **fields: Any
+    aggregate: PaymentAggregate,
+    operation_id: str,
+    trace: RequestTrace,
+    attempt: Operation | None,
+    **fields: Any,
 ) -> Operation:
     origin, digest, key = trace.asked_as.split(":", 2)
-    operation = dossier.add(
+    operation = aggregate.add(
         Kind(trace.about),
         Origin(origin),
         attempt,
@@ -66,47 +70,49 @@ def _add(
     return operation
 
 
-def add_attempt(dossier: Dossier, operation_id: str, trace: Trace) -> Operation:
+def add_attempt(aggregate: PaymentAggregate, operation_id: str, trace: RequestTrace) -> Operation:
     given = {"payment_method_type": "card"}
-    attempt = _add(dossier, operation_id, trace, None, account_id=trace.account_id, given=given)
+    attempt = _add(aggregate, operation_id, trace, None, account_id=trace.account_id, given=given)
     # Its token is lost, so it is never sent again. It waits for the provider's word.
     attempt.accepted_at = attempt.created_at
     return attempt
 
 
-def _replace_attempt(dossier: Dossier, attempt: Operation) -> None:
+def _replace_attempt(aggregate: PaymentAggregate, attempt: Operation) -> None:
     """An attempt starts only once the earlier ones are dead. Money that they take after all is stray."""
-    payment, last = dossier.payment, dossier.attempt
+    payment, last = aggregate.payment, aggregate.attempt
     if attempt.id < last.id or last.succeeded:
-        attempt.fail(dossier.now, Code.CANCELED)
+        attempt.fail(aggregate.now, FailureCode.CANCELED)
         return
-    _fail_open(dossier, attempt, Code.CANCELED, Kind.AUTHORIZE)
+    _fail_open(aggregate, attempt, FailureCode.CANCELED, Kind.AUTHORIZE)
     payment.attempt_id, payment.account_id = attempt.id, attempt.account_id
     if payment.status in (Payment.Status.FAILED, Payment.Status.REQUIRES_ACTION):
         payment.start_attempt()
 
 
-def _add_follow_up(dossier: Dossier, operation_id: str, trace: Trace) -> None:
+def _add_follow_up(aggregate: PaymentAggregate, operation_id: str, trace: RequestTrace) -> None:
     named = (
         each
-        for each in dossier.operations
+        for each in aggregate.operations
         if each.kind == Kind.AUTHORIZE and each.provider_reference == trace.attempt_reference
     )
-    attempt = next(named, dossier.attempt)
+    attempt = next(named, aggregate.attempt)
     if trace.about != Kind.CANCEL and not attempt.provider_reference:
-        raise Refused("invalid_state", f"Nothing shows the authorization that {operation_id} followed.")
+        raise RequestRefused(
+            "invalid_state", f"Nothing shows the authorization that {operation_id} followed."
+        )
     if trace.about != Kind.REFUND:
-        operation = _add(dossier, operation_id, trace, attempt)
+        operation = _add(aggregate, operation_id, trace, attempt)
         # It could be asked for only once the one before it had failed.
-        _fail_open(dossier, operation, Code.PROVIDER_REFUSED, Kind.CAPTURE, Kind.CANCEL)
-    elif captures := dossier.captures_on(attempt):
-        _add(dossier, operation_id, trace, attempt, parent_id=captures[0].id)
+        _fail_open(aggregate, operation, FailureCode.PROVIDER_REFUSED, Kind.CAPTURE, Kind.CANCEL)
+    elif captures := aggregate.captures_on(attempt):
+        _add(aggregate, operation_id, trace, attempt, parent_id=captures[0].id)
     else:
-        raise Refused("invalid_state", f"Nothing shows the capture that {operation_id} refunds.")
+        raise RequestRefused("invalid_state", f"Nothing shows the capture that {operation_id} refunds.")
 
 
-def _fail_open(dossier: Dossier, successor: Operation, code: Code, *kinds: Kind) -> None:
-    for each in dossier.operations:
+def _fail_open(aggregate: PaymentAggregate, successor: Operation, code: FailureCode, *kinds: Kind) -> None:
+    for each in aggregate.operations:
         alike = each.kind == Kind.AUTHORIZE or each.attempt_id == successor.attempt_id
         if each.kind in kinds and alike and each.is_open and each.id < successor.id:
-            each.fail(dossier.now, code)
+            each.fail(aggregate.now, code)

@@ -9,10 +9,10 @@ from enum import StrEnum
 from core.cases.lifecycle import Reason
 from core.outbox.handlers import back_off
 from payments.models import EventType, Kind, Operation, Origin, Payment
-from payments.providers.facts import About, Code
+from payments.providers.facts import About, FailureCode
 from payments.rules import attempts, conflicts, money, outcomes, permitted
-from payments.rules.aggregate import Dossier
-from payments.rules.recompute import settling
+from payments.rules.aggregate import PaymentAggregate
+from payments.rules.recompute import recomputing
 
 # The provider's clock and ours differ, and a resend just after the key is forgotten would charge again.
 RETENTION_MARGIN = 0.95
@@ -37,130 +37,134 @@ LONG_UNSENT = timedelta(minutes=5)
 CHECK_HOLDS = timedelta(minutes=1)
 
 
-class Step(StrEnum):
+class CallType(StrEnum):
     PREPARE = "prepare"
     SEND = "send"
     LOOK_UP = "look_up"
 
 
-def is_blocked(dossier: Dossier, operation: Operation) -> bool:
+def is_blocked(aggregate: PaymentAggregate, operation: Operation) -> bool:
     """Whether an unsent operation must wait for something else."""
     if operation.kind == Kind.AUTHORIZE:
         return operation.queued
-    attempt = dossier.get(operation.attempt_id)
+    attempt = aggregate.get(operation.attempt_id)
     if operation.kind == Kind.CANCEL:
-        return not (attempt.provider_reference or dossier.capabilities(operation).cancel_by_tag)
-    if operation.kind in (Kind.AUTHENTICATE, Kind.CAPTURE) and permitted.may_have_paid(dossier):
+        return not (attempt.provider_reference or aggregate.capabilities(operation).cancel_by_tag)
+    if operation.kind in (Kind.AUTHENTICATE, Kind.CAPTURE) and permitted.may_have_paid(aggregate):
         return True
     if operation.kind == Kind.AUTHENTICATE:
-        return dossier.open_on(attempt, Kind.AUTHENTICATE) is not operation
-    return operation.kind == Kind.REFUND and money.disputed(dossier, attempt.id, "open") > 0
+        return aggregate.open_on(attempt, Kind.AUTHENTICATE) is not operation
+    return operation.kind == Kind.REFUND and money.disputed(aggregate, attempt.id, "open") > 0
 
 
 def begin(
-    dossier: Dossier, operation: Operation, challenge_limit: timedelta, unsent_limit: timedelta
-) -> Step | None:
+    aggregate: PaymentAggregate, operation: Operation, challenge_limit: timedelta, unsent_limit: timedelta
+) -> CallType | None:
     """Choose the operation's next call, and note it. The caller commits that before it makes the call."""
     if not operation.is_open:
         return None
     if operation.unsent:
-        step = _first_step(dossier, operation, unsent_limit)
+        step = _first_step(aggregate, operation, unsent_limit)
     else:
-        with settling(dossier):
-            step = _later_step(dossier, operation, challenge_limit)
+        with recomputing(aggregate):
+            step = _later_step(aggregate, operation, challenge_limit)
     if step:
         operation.tries += 1
     return step
 
 
-def _first_step(dossier: Dossier, operation: Operation, unsent_limit: timedelta) -> Step | None:
-    if operation.kind == Kind.AUTHORIZE and dossier.now >= operation.created_at + unsent_limit:
+def _first_step(
+    aggregate: PaymentAggregate, operation: Operation, unsent_limit: timedelta
+) -> CallType | None:
+    if operation.kind == Kind.AUTHORIZE and aggregate.now >= operation.created_at + unsent_limit:
         # The buyer has long gone, and nothing can have been charged.
-        with settling(dossier):
-            attempts.fail_unsent(dossier, operation, Code.PROCESSING_ERROR, "never_sent")
+        with recomputing(aggregate):
+            attempts.fail_unsent(aggregate, operation, FailureCode.PROCESSING_ERROR, "never_sent")
         return None
-    if is_blocked(dossier, operation):
+    if is_blocked(aggregate, operation):
         return None
-    if operation.kind == Kind.REFUND and not _still_fits(dossier, operation):
-        with settling(dossier):
-            outcomes.refuse(dossier, operation, Code.NOT_REFUNDABLE)
+    if operation.kind == Kind.REFUND and not _still_fits(aggregate, operation):
+        with recomputing(aggregate):
+            outcomes.refuse(aggregate, operation, FailureCode.NOT_REFUNDABLE)
         return None
-    if check := _check_before_sending(dossier, operation):
+    if check := _check_before_sending(aggregate, operation):
         return check
     if operation.kind == Kind.CANCEL:
         # A resend must repeat the first request, even if the reference has become known meanwhile.
-        operation.note(by_tag=not dossier.get(operation.attempt_id).provider_reference)
-    operation.first_sent_at = dossier.now
-    return Step.SEND
+        operation.note(by_tag=not aggregate.get(operation.attempt_id).provider_reference)
+    operation.first_sent_at = aggregate.now
+    return CallType.SEND
 
 
-def _check_before_sending(dossier: Dossier, operation: Operation) -> Step | None:
-    if operation.checked_at and dossier.now < operation.checked_at + CHECK_HOLDS:
+def _check_before_sending(aggregate: PaymentAggregate, operation: Operation) -> CallType | None:
+    if operation.checked_at and aggregate.now < operation.checked_at + CHECK_HOLDS:
         return None
-    provider = dossier.provider_of(operation.account_id)
-    is_old_refund = operation.kind == Kind.REFUND and dossier.now >= operation.created_at + LONG_UNSENT
+    provider = aggregate.provider_of(operation.account_id)
+    is_old_refund = operation.kind == Kind.REFUND and aggregate.now >= operation.created_at + LONG_UNSENT
     if is_old_refund and provider.capabilities.look_up:
-        return Step.LOOK_UP
-    return Step.PREPARE if provider.failing and provider.capabilities.replays_errors else None
+        return CallType.LOOK_UP
+    return CallType.PREPARE if provider.failing and provider.capabilities.replays_errors else None
 
 
-def checked(dossier: Dossier, operation: Operation, reference: str) -> None:
+def checked(aggregate: PaymentAggregate, operation: Operation, reference: str) -> None:
     """The call before the first send has worked. With a `reference`, it made the attempt at the provider."""
-    operation.checked_at = dossier.now
+    operation.checked_at = aggregate.now
     if reference and not operation.provider_reference:
         operation.provider_reference, operation.prepared = reference, True
 
 
-def _still_fits(dossier: Dossier, refund: Operation) -> bool:
+def _still_fits(aggregate: PaymentAggregate, refund: Operation) -> bool:
     """A dashboard's refund, a reversal or a lost dispute may have taken the money while this one queued."""
     if refund.notes.get("of_stray"):
-        capture = dossier.get(refund.parent_id)
-        return refund.amount <= money.stray_refundable(dossier, capture, refund.currency, besides=refund)
-    return refund.amount <= money.refundable(dossier, besides=refund)
+        capture = aggregate.get(refund.parent_id)
+        return refund.amount <= money.stray_refundable(aggregate, capture, refund.currency, besides=refund)
+    return refund.amount <= money.refundable(aggregate, besides=refund)
 
 
-def _later_step(dossier: Dossier, operation: Operation, challenge_limit: timedelta) -> Step | None:
-    now, can_look = dossier.now, dossier.capabilities(operation).look_up
+def _later_step(
+    aggregate: PaymentAggregate, operation: Operation, challenge_limit: timedelta
+) -> CallType | None:
+    now, can_look = aggregate.now, aggregate.capabilities(operation).look_up
     if operation.status == Operation.Status.PENDING and not operation.accepted_at:
         # It was sent, and its worker never came back.
         operation.lose_track()
-    overdue = now >= _deadline(dossier, operation)
+    overdue = now >= _deadline(aggregate, operation)
     operation.long_unknown = not overdue and not operation.accepted_at and now >= _long_unknown_at(operation)
     if overdue:
-        _escalate(dossier, operation)
-    elif _may_resend(dossier, operation) and (operation.tries % 2 or not can_look):
+        _escalate(aggregate, operation)
+    elif _may_resend(aggregate, operation) and (operation.tries % 2 or not can_look):
         # Resends alternate with look-ups, since a provider may replay an error for as long as it has the key.
-        return Step.SEND
-    abandoned_at = _abandoned_at(dossier, operation, challenge_limit)
+        return CallType.SEND
+    abandoned_at = _abandoned_at(aggregate, operation, challenge_limit)
     if abandoned_at and now >= abandoned_at:
         # The buyer may have passed the challenge unheard, so look once more first.
         if not can_look or operation.notes.get("last_look"):
-            dossier.add(Kind.CANCEL, Origin.SYSTEM, operation)
+            aggregate.add(Kind.CANCEL, Origin.SYSTEM, operation)
             return None
         operation.note(last_look=True)
-    return Step.LOOK_UP if can_look and now < operation.created_at + LOOK_UP_FOR else None
+    return CallType.LOOK_UP if can_look and now < operation.created_at + LOOK_UP_FOR else None
 
 
-def resends_next(dossier: Dossier, operation: Operation) -> bool:
+def resends_next(aggregate: PaymentAggregate, operation: Operation) -> bool:
     """Whether an operation that has just been looked up in vain is sent again at its next turn."""
-    if not operation.is_open or operation.unsent or dossier.now >= _deadline(dossier, operation):
+    if not operation.is_open or operation.unsent or aggregate.now >= _deadline(aggregate, operation):
         return False
-    return _may_resend(dossier, operation) and operation.tries % 2 == 1
+    return _may_resend(aggregate, operation) and operation.tries % 2 == 1
 
 
-def _may_resend(dossier: Dossier, operation: Operation) -> bool:
+def _may_resend(aggregate: PaymentAggregate, operation: Operation) -> bool:
     if operation.accepted_at or operation.queued:
         return False
-    attempt = dossier.get(operation.attempt_id)
-    if operation.kind not in (Kind.CANCEL, Kind.REFUND) and permitted.may_have_paid(dossier):
+    attempt = aggregate.get(operation.attempt_id)
+    if operation.kind not in (Kind.CANCEL, Kind.REFUND) and permitted.may_have_paid(aggregate):
         return False
     if operation.kind in (Kind.AUTHORIZE, Kind.AUTHENTICATE):
-        return not dossier.is_given_up(attempt)
-    return operation.kind != Kind.REFUND or not money.disputed(dossier, attempt.id, "open")
+        return not aggregate.is_given_up(attempt)
+    return operation.kind != Kind.REFUND or not money.disputed(aggregate, attempt.id, "open")
 
 
-def _deadline(dossier: Dossier, operation: Operation) -> datetime:
-    capabilities, about = dossier.capabilities(operation), About(operation.kind)
+def _deadline(aggregate: PaymentAggregate, operation: Operation) -> datetime:
+    capabilities, about = aggregate.capabilities(operation), About(operation.kind)
     if operation.accepted_at:
         return operation.accepted_at + capabilities.result_deadline[about]
     assert operation.first_sent_at
@@ -172,13 +176,13 @@ def _long_unknown_at(operation: Operation) -> datetime:
     return operation.first_sent_at + LONG_UNKNOWN
 
 
-def _abandoned_at(dossier: Dossier, attempt: Operation, limit: timedelta) -> datetime | None:
-    if not attempt.notes.get("action") or dossier.on(attempt, Kind.CANCEL):
+def _abandoned_at(aggregate: PaymentAggregate, attempt: Operation, limit: timedelta) -> datetime | None:
+    if not attempt.notes.get("action") or aggregate.on(attempt, Kind.CANCEL):
         return None
     return datetime.fromisoformat(attempt.notes["challenged_at"]) + limit
 
 
-def _escalate(dossier: Dossier, operation: Operation) -> None:
+def _escalate(aggregate: PaymentAggregate, operation: Operation) -> None:
     if operation.notes.get("overdue"):
         return
     operation.note(overdue=True)
@@ -187,7 +191,7 @@ def _escalate(dossier: Dossier, operation: Operation) -> None:
         if operation.accepted_at
         else f"We cannot tell whether this {operation.kind} took effect, and it is too late to send it again safely."
     )
-    dossier.open_case(
+    aggregate.open_case(
         f"unresolved:{operation.id}",
         operation,
         reason=Reason.UNRESOLVED_UNKNOWN,
@@ -217,46 +221,48 @@ def unanswered(operation: Operation) -> None:
         operation.lose_track()
 
 
-def next_check(dossier: Dossier, operation: Operation, challenge_limit: timedelta) -> datetime | None:
+def next_check(
+    aggregate: PaymentAggregate, operation: Operation, challenge_limit: timedelta
+) -> datetime | None:
     """When `begin` should look at the operation again, if ever."""
-    now = dossier.now
+    now = aggregate.now
     if not operation.is_open:
         return None
     if operation.unsent:
-        blocked = is_blocked(dossier, operation)
+        blocked = is_blocked(aggregate, operation)
         return now + (BLOCKED_RECHECK if blocked else back_off(operation.tries, longest=LONGEST_UNSENT_RETRY))
-    can_look = dossier.capabilities(operation).look_up and now < operation.created_at + LOOK_UP_FOR
-    times = [_abandoned_at(dossier, operation, challenge_limit)]
+    can_look = aggregate.capabilities(operation).look_up and now < operation.created_at + LOOK_UP_FOR
+    times = [_abandoned_at(aggregate, operation, challenge_limit)]
     if operation.notes.get("overdue"):
         times.append(now + LONGEST_LOOK_UP if can_look else None)
     elif operation.accepted_at:
         wait = min(max(now - operation.accepted_at, FIRST_LOOK_UP), LONGEST_LOOK_UP)
-        times += [_deadline(dossier, operation), now + wait if can_look else None]
+        times += [_deadline(aggregate, operation), now + wait if can_look else None]
     else:
-        times += [_deadline(dossier, operation), now + back_off(operation.tries, longest=LONGEST_RETRY)]
+        times += [_deadline(aggregate, operation), now + back_off(operation.tries, longest=LONGEST_RETRY)]
         times.append(None if operation.long_unknown else _long_unknown_at(operation))
     return min(filter(None, times), default=None)
 
 
-def watch(dossier: Dossier) -> None:
+def watch(aggregate: PaymentAggregate) -> None:
     """Act on a hold that is running out, and on facts that have waited too long."""
-    with settling(dossier):
-        due = _hold_check(dossier)
-        if due and due <= dossier.now:
-            _check_hold(dossier)
-        dossier.payment.waiting = [_check_waiting(dossier, entry) for entry in dossier.payment.waiting]
+    with recomputing(aggregate):
+        due = _hold_check(aggregate)
+        if due and due <= aggregate.now:
+            _check_hold(aggregate)
+        aggregate.payment.waiting = [_check_waiting(aggregate, entry) for entry in aggregate.payment.waiting]
 
 
-def next_watch(dossier: Dossier) -> datetime | None:
-    times = [_waiting_limit(entry) for entry in dossier.payment.waiting]
-    return min(filter(None, [*times, _hold_check(dossier)]), default=None)
+def next_watch(aggregate: PaymentAggregate) -> datetime | None:
+    times = [_waiting_limit(entry) for entry in aggregate.payment.waiting]
+    return min(filter(None, [*times, _hold_check(aggregate)]), default=None)
 
 
-def _hold_check(dossier: Dossier) -> datetime | None:
-    deadline = dossier.payment.capture_before
-    if deadline is None or dossier.payment.status != Payment.Status.AUTHORIZED:
+def _hold_check(aggregate: PaymentAggregate) -> datetime | None:
+    deadline = aggregate.payment.capture_before
+    if deadline is None or aggregate.payment.status != Payment.Status.AUTHORIZED:
         return None
-    attempt = dossier.attempt
+    attempt = aggregate.attempt
     if not attempt.notes.get("warned"):
         return deadline - min(EXPIRY_WARNING, (deadline - attempt.created_at) / 2)
     if attempt.notes.get("hold_overdue"):
@@ -264,19 +270,19 @@ def _hold_check(dossier: Dossier) -> datetime | None:
     return deadline + EXPIRY_GRACE if attempt.notes.get("looked_for") == deadline.isoformat() else deadline
 
 
-def _check_hold(dossier: Dossier) -> None:
-    attempt, deadline = dossier.attempt, dossier.payment.capture_before
+def _check_hold(aggregate: PaymentAggregate) -> None:
+    attempt, deadline = aggregate.attempt, aggregate.payment.capture_before
     assert deadline
     # Even with the warning: the deadline may be our guess, and the provider knows the real one.
-    dossier.look_up(attempt)
+    aggregate.look_up(attempt)
     if not attempt.notes.get("warned"):
         attempt.note(warned=True)
-        dossier.tell(EventType.EXPIRING, attempt)
-    elif dossier.capabilities(attempt).look_up and attempt.notes.get("looked_for") != deadline.isoformat():
+        aggregate.emit(EventType.EXPIRING, attempt)
+    elif aggregate.capabilities(attempt).look_up and attempt.notes.get("looked_for") != deadline.isoformat():
         attempt.note(looked_for=deadline.isoformat())
     else:
         attempt.note(hold_overdue=True)
-        dossier.open_case(
+        aggregate.open_case(
             f"expired:{attempt.id}",
             attempt,
             reason=Reason.UNRESOLVED_UNKNOWN,
@@ -289,18 +295,18 @@ def _waiting_limit(entry: dict) -> datetime | None:
     return None if "case" in entry else datetime.fromisoformat(entry["since"]) + WAITING_LIMIT
 
 
-def _check_waiting(dossier: Dossier, entry: dict) -> dict:
+def _check_waiting(aggregate: PaymentAggregate, entry: dict) -> dict:
     limit, fact = _waiting_limit(entry), entry["fact"]
-    if limit is None or dossier.now < limit:
+    if limit is None or aggregate.now < limit:
         return entry
-    key = f"waiting:{dossier.payment.id}:{fact['about']}:{fact['outcome']}:{fact.get('reference', '')}"
-    dossier.look_up(dossier.attempt)
-    dossier.open_case(
+    key = f"waiting:{aggregate.payment.id}:{fact['about']}:{fact['outcome']}:{fact.get('reference', '')}"
+    aggregate.look_up(aggregate.attempt)
+    aggregate.open_case(
         key,
-        dossier.attempt,
+        aggregate.attempt,
         reason=Reason.CONTRADICTION,
         summary=f"The provider reported “{fact['about']} {fact['outcome']}”, and what must come before it has not.",
-        ours=conflicts.version_of(dossier.attempt),
+        ours=conflicts.version_of(aggregate.attempt),
         theirs=fact,
         recurs=True,
     )

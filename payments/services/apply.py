@@ -12,18 +12,18 @@ from payments import accounts, repository, tags
 from payments.models import Kind, Operation
 from payments.models.operation import OPEN
 from payments.providers.facts import Fact
-from payments.rules.aggregate import Source, Verdict
+from payments.rules.aggregate import FactResult, FactSource
 from payments.rules.evidence import decide
 
 
 class Evidence(NamedTuple):
     account_id: str
-    source: Source
+    source: FactSource
     fact: Fact
 
 
-class Result(NamedTuple):
-    verdict: Verdict
+class ApplyResult(NamedTuple):
+    verdict: FactResult
     payment_id: str = ""
     # Why it was filed.
     reason: str = ""
@@ -34,16 +34,18 @@ class _Owner(NamedTuple):
     account_id: str
 
 
-def apply(batch: Sequence[Evidence], *, actor: str = "system") -> list[Result]:
+def apply(batch: Sequence[Evidence], *, actor: str = "system") -> list[ApplyResult]:
     """Match each fact to its payment, decide, and commit the outcome with the caller's transaction.
 
     The same facts, in any order and any number of times, end in the same balances. A fact that matches
     nothing changes nothing: its caller keeps it, and tries again or opens a case.
     """
     matches = _match(batch)
-    with repository.changing([match for match in matches if isinstance(match, str)], actor=actor) as dossiers:
+    with repository.changing(
+        [match for match in matches if isinstance(match, str)], actor=actor
+    ) as aggregates:
         return [
-            Result(decide(dossiers[match], evidence.fact, evidence.source), match)
+            ApplyResult(decide(aggregates[match], evidence.fact, evidence.source), match)
             if isinstance(match, str)
             else match
             for evidence, match in zip(batch, matches, strict=True)
@@ -56,7 +58,7 @@ def references_of(fact: Fact) -> list[str]:
     ]
 
 
-def _match(batch: Sequence[Evidence]) -> list[str | Result]:
+def _match(batch: Sequence[Evidence]) -> list[str | ApplyResult]:
     """For each fact, its payment's id, or why it has none. Order numbers and amounts are never used."""
     installation = tags.installation()
     parsed = [tags.parse(evidence.fact.tag) for evidence in batch]
@@ -76,7 +78,7 @@ def _match(batch: Sequence[Evidence]) -> list[str | Result]:
             for name in references_of(evidence.fact)
         ]
     )
-    matches: list[str | Result] = []
+    matches: list[str | ApplyResult] = []
     for evidence, tag, owner in zip(batch, parsed, tagged, strict=True):
         owners = (
             [owner]
@@ -88,12 +90,12 @@ def _match(batch: Sequence[Evidence]) -> list[str | Result]:
             matches.append(ours.payment_id)
         elif any(repository.provider_of(each.account_id).name == provider for each in owners):
             matches.append(
-                Result(Verdict.FILED, reason="It belongs to another account of this installation.")
+                ApplyResult(FactResult.FILED, reason="It belongs to another account of this installation.")
             )
         elif tag and tag.installation != installation:
-            matches.append(Result(Verdict.FILED, reason="It was tagged by another installation."))
+            matches.append(ApplyResult(FactResult.FILED, reason="It was tagged by another installation."))
         else:
-            matches.append(Result(Verdict.UNMATCHED))
+            matches.append(ApplyResult(FactResult.UNMATCHED))
     return matches
 
 

@@ -24,14 +24,14 @@ from core.outbox.queue import Claimed, NewJob
 from payments import accounts, metrics, outages, repository, tags
 from payments.accounts import Gateway
 from payments.models import Kind, Operation
-from payments.providers.base import Request
-from payments.providers.facts import About, Code, Fact
-from payments.providers.transport import Line, NoAnswer, NotRun, ProviderError
+from payments.providers.base import ProviderRequest
+from payments.providers.facts import About, Fact, FailureCode
+from payments.providers.transport import NoAnswer, NotRun, ProviderError, ProviderHttp
 from payments.rules import conflicts, references, restore, schedule
-from payments.rules.aggregate import Dossier, Source
+from payments.rules.aggregate import FactSource, PaymentAggregate
 from payments.rules.evidence import decide, retry_waiting
-from payments.rules.recompute import settling
-from payments.rules.schedule import Step
+from payments.rules.recompute import recomputing
+from payments.rules.schedule import CallType
 
 logger = logging.getLogger(__name__)
 
@@ -43,7 +43,7 @@ RESEND_AFTER_LOOK_UP = timedelta(seconds=1)
 
 class Answer(NamedTuple):
     payment_id: str
-    step: Step
+    step: CallType
     try_number: int
     facts: Sequence[Fact]
     error: ProviderError | None
@@ -55,50 +55,54 @@ class Answer(NamedTuple):
     reference: str = ""
 
 
-def request_for(dossier: Dossier, operation: Operation) -> Request:
-    attempt = dossier.get(operation.attempt_id)
+def request_for(aggregate: PaymentAggregate, operation: Operation) -> ProviderRequest:
+    attempt = aggregate.get(operation.attempt_id)
     by_tag = operation.notes.get("by_tag")
-    authentication = dossier.open_on(attempt, Kind.AUTHENTICATE)
-    return Request(
+    authentication = aggregate.open_on(attempt, Kind.AUTHENTICATE)
+    return ProviderRequest(
         about=About(operation.kind),
         key=operation.id,
         tag=tags.tag_of(operation.id),
         attempt_tag=tags.tag_of(attempt.id),
         amount=operation.amount,
         currency=operation.currency,
-        automatic_capture=dossier.charges_at_once(attempt),
+        automatic_capture=aggregate.charges_at_once(attempt),
         given=operation.given,
         created_at=operation.created_at,
         revision=operation.revision,
         reference=operation.provider_reference,
         attempt_reference="" if by_tag else attempt.provider_reference,
         attempt_alias=attempt.alias,
-        capture_reference=dossier.get(operation.parent_id).provider_reference if operation.parent_id else "",
+        capture_reference=aggregate.get(operation.parent_id).provider_reference
+        if operation.parent_id
+        else "",
         prepared=operation.prepared,
-        may_capture_part=not dossier.payment.automatic_capture,
+        may_capture_part=not aggregate.payment.automatic_capture,
         authenticating=authentication is not None and not authentication.unsent,
         payment_id=operation.payment_id,
-        order=dossier.payment.order,
+        order=aggregate.payment.order,
         asked_as=restore.asked_as(operation),
     )
 
 
-def _call(job: Claimed, dossier: Dossier, operation: Operation, step: Step) -> Call:
-    gateway, request = accounts.get_gateway(operation.account_id), request_for(dossier, operation)
+def _call(job: Claimed, aggregate: PaymentAggregate, operation: Operation, step: CallType) -> Call:
+    gateway, request = accounts.get_gateway(operation.account_id), request_for(aggregate, operation)
     return Call(job, partial(_ask, gateway, request, step, operation.payment_id, operation.tries))
 
 
-async def _ask(gateway: Gateway, request: Request, step: Step, payment_id: str, try_number: int) -> Answer:
-    ask = gateway.adapter.send if step is Step.SEND else gateway.adapter.look_up
-    line, began = Line(), time.monotonic()
+async def _ask(
+    gateway: Gateway, request: ProviderRequest, step: CallType, payment_id: str, try_number: int
+) -> Answer:
+    ask = gateway.adapter.send if step is CallType.SEND else gateway.adapter.look_up
+    http, began = ProviderHttp(), time.monotonic()
     facts: Sequence[Fact] = ()
     error: ProviderError | None = None
     reference = ""
     try:
-        if step is Step.PREPARE:
-            reference = await gateway.adapter.prepare(line, gateway.account, request)
+        if step is CallType.PREPARE:
+            reference = await gateway.adapter.prepare(http, gateway.account, request)
         else:
-            found = await ask(line, gateway.account, request)
+            found = await ask(http, gateway.account, request)
             facts = [fact if fact.tag else replace(fact, tag=_tag_for(fact, request, step)) for fact in found]
     except ProviderError as caught:
         error = caught
@@ -106,16 +110,16 @@ async def _ask(gateway: Gateway, request: Request, step: Step, payment_id: str, 
         logger.exception("could not read the provider's reply to %s", request.key)
         error = NoAnswer(f"an unexpected reply ({faults.describe(caught)})")
     seconds = time.monotonic() - began
-    metrics.called(gateway, request, payment_id, step, error, line.last_status, seconds)
-    digest = hashlib.sha256(line.last_body).hexdigest()[:16] if line.last_body else ""
+    metrics.called(gateway, request, payment_id, step, error, http.last_status, seconds)
+    digest = hashlib.sha256(http.last_body).hexdigest()[:16] if http.last_body else ""
     return Answer(
-        payment_id, step, try_number, facts, error, line.last_status, int(seconds * 1000), digest, reference
+        payment_id, step, try_number, facts, error, http.last_status, int(seconds * 1000), digest, reference
     )
 
 
-def _tag_for(fact: Fact, request: Request, step: Step) -> str:
+def _tag_for(fact: Fact, request: ProviderRequest, step: CallType) -> str:
     # A look-up also finds what others did, so there only the provider's own word makes a movement ours.
-    found_by_the_way = step is Step.LOOK_UP and fact.about in (About.CAPTURE, About.REFUND)
+    found_by_the_way = step is CallType.LOOK_UP and fact.about in (About.CAPTURE, About.REFUND)
     return request.attempt_tag if found_by_the_way else request.tag
 
 
@@ -138,11 +142,11 @@ def _without_inconclusive_refusals(operation: Operation, answer: Answer) -> Answ
     return answer._replace(facts=facts, error=NotRun(why, status=answer.http_status))
 
 
-def _take(dossier: Dossier, operation: Operation, answer: Answer) -> None:
-    nothing = "ready to send" if answer.step is Step.PREPARE else "nothing found"
+def _take(aggregate: PaymentAggregate, operation: Operation, answer: Answer) -> None:
+    nothing = "ready to send" if answer.step is CallType.PREPARE else "nothing found"
     result = str(answer.error or ", ".join(map(_in_words, answer.facts)) or nothing)
     entry = {
-        "at": dossier.now.isoformat(),
+        "at": aggregate.now.isoformat(),
         "step": answer.step,
         "http": answer.http_status,
         "ms": answer.milliseconds,
@@ -157,23 +161,23 @@ def _take(dossier: Dossier, operation: Operation, answer: Answer) -> None:
     )
     operation.calls = [*kept, entry]
     for fact in answer.facts:
-        decide(dossier, fact, Source.RESPONSE if answer.step is Step.SEND else Source.LOOK_UP)
-    _report_refused_credentials(dossier, operation, answer)
+        decide(aggregate, fact, FactSource.RESPONSE if answer.step is CallType.SEND else FactSource.LOOK_UP)
+    _report_refused_credentials(aggregate, operation, answer)
 
 
-def _report_refused_credentials(dossier: Dossier, operation: Operation, answer: Answer) -> None:
+def _report_refused_credentials(aggregate: PaymentAggregate, operation: Operation, answer: Answer) -> None:
     if answer.error and answer.error.status in (401, 403):
         summary = (
             "The provider refuses this account's credentials. Its calls wait, and go on once they are fixed."
         )
         error = str(answer.error)
-    elif answer.http_status == 403 and operation.failure_code == Code.PROVIDER_REFUSED:
+    elif answer.http_status == 403 and operation.failure_code == FailureCode.PROVIDER_REFUSED:
         summary = f"The provider did not permit this account to {operation.kind}, so that operation failed. "
         summary += "Check the credentials' permissions and the account's features."
         error = f"HTTP 403 ({operation.failure_detail})"
     else:
         return
-    dossier.open_case(
+    aggregate.open_case(
         f"credentials:{operation.account_id}",
         operation,
         subject=operation.account_id,
@@ -189,20 +193,24 @@ def _report_refused_credentials(dossier: Dossier, operation: Operation, answer: 
 @contextmanager
 def _operations_of(
     jobs: Sequence[Claimed], payment_ids: Sequence[str]
-) -> Iterator[list[tuple[Dossier, Operation]]]:
+) -> Iterator[list[tuple[PaymentAggregate, Operation]]]:
     """Each job's operation, with its payment locked."""
-    with repository.changing(payment_ids, jobs_in_hand={job.id for job in jobs}) as dossiers:
-        found = {each.id: (dossier, each) for dossier in dossiers.values() for each in dossier.operations}
+    with repository.changing(payment_ids, jobs_in_hand={job.id for job in jobs}) as aggregates:
+        found = {
+            each.id: (aggregate, each) for aggregate in aggregates.values() for each in aggregate.operations
+        }
         yield [found[job.subject] for job in jobs]
 
 
 class _OperationHandler(Handler):
     lane = Lane.CALLS
 
-    def prepare(self, job: Claimed, dossier: Dossier, operation: Operation) -> Call | None:
+    def prepare(self, job: Claimed, aggregate: PaymentAggregate, operation: Operation) -> Call | None:
         raise NotImplementedError
 
-    def conclude(self, job: Claimed, dossier: Dossier, operation: Operation, answer: Answer) -> None:
+    def conclude(
+        self, job: Claimed, aggregate: PaymentAggregate, operation: Operation, answer: Answer
+    ) -> None:
         """The answer's facts are applied already."""
         raise NotImplementedError
 
@@ -218,16 +226,16 @@ class _OperationHandler(Handler):
         jobs, payment_ids = [job for job, _ in results], [answer.payment_id for _, answer in results]
         failed, answered = set(), set()
         with _operations_of(jobs, payment_ids) as operations:
-            for (job, answer), (dossier, operation) in zip(results, operations, strict=True):
+            for (job, answer), (aggregate, operation) in zip(results, operations, strict=True):
                 # A resend may only have fetched an old error again, so it tells nothing of the account today.
-                if answer.step is not Step.LOOK_UP and schedule.is_only_try(operation, answer.try_number):
+                if answer.step is not CallType.LOOK_UP and schedule.is_only_try(operation, answer.try_number):
                     if answer.error and answer.error.suggests_outage:
                         failed.add(operation.account_id)
-                    elif not answer.error and answer.step is Step.SEND:
+                    elif not answer.error and answer.step is CallType.SEND:
                         answered.add(operation.account_id)
                 answer = _without_inconclusive_refusals(operation, answer)
-                _take(dossier, operation, answer)
-                self.conclude(job, dossier, operation, answer)
+                _take(aggregate, operation, answer)
+                self.conclude(job, aggregate, operation, answer)
         # After the commit, so that no worker waits for another on the account's row.
         transaction.on_commit(partial(outages.record, failed=failed, answered=answered), robust=True)
 
@@ -251,33 +259,41 @@ class Send(_OperationHandler):
 
     kind = repository.SEND
 
-    def prepare(self, job: Claimed, dossier: Dossier, operation: Operation) -> Call | None:
-        if step := schedule.begin(dossier, operation, settings.CHALLENGE_LIMIT, settings.UNSENT_LIMIT):
-            return _call(job, dossier, operation, step)
-        _plan(job, dossier, operation)
+    def prepare(self, job: Claimed, aggregate: PaymentAggregate, operation: Operation) -> Call | None:
+        if step := schedule.begin(aggregate, operation, settings.CHALLENGE_LIMIT, settings.UNSENT_LIMIT):
+            return _call(job, aggregate, operation, step)
+        _plan(job, aggregate, operation)
         return None
 
-    def conclude(self, job: Claimed, dossier: Dossier, operation: Operation, answer: Answer) -> None:
-        if answer.step is Step.SEND and operation.is_open:
-            with settling(dossier):
+    def conclude(
+        self, job: Claimed, aggregate: PaymentAggregate, operation: Operation, answer: Answer
+    ) -> None:
+        if answer.step is CallType.SEND and operation.is_open:
+            with recomputing(aggregate):
                 if isinstance(answer.error, NotRun):
                     schedule.not_run(operation, answer.try_number)
                 else:
                     schedule.unanswered(operation)
-            retry_waiting(dossier)
+            retry_waiting(aggregate)
         elif operation.unsent and (answer.error is None or answer.error.status == 404):
-            with settling(dossier):
-                schedule.checked(dossier, operation, answer.reference)
+            with recomputing(aggregate):
+                schedule.checked(aggregate, operation, answer.reference)
             # Queued again, the job sends it at once.
-            queue.enqueue([repository.send_job(dossier, operation)])
-        _plan(job, dossier, operation, answer.error)
-        if answer.step is Step.LOOK_UP and not answer.error and schedule.resends_next(dossier, operation):
+            queue.enqueue([repository.send_job(aggregate, operation)])
+        _plan(job, aggregate, operation, answer.error)
+        if (
+            answer.step is CallType.LOOK_UP
+            and not answer.error
+            and schedule.resends_next(aggregate, operation)
+        ):
             # The provider answers, so the resend need not sit out another back-off.
-            job.postpone(dossier.now + RESEND_AFTER_LOOK_UP, error=job.error)
+            job.postpone(aggregate.now + RESEND_AFTER_LOOK_UP, error=job.error)
 
 
-def _plan(job: Claimed, dossier: Dossier, operation: Operation, error: ProviderError | None = None) -> None:
-    if due := schedule.next_check(dossier, operation, settings.CHALLENGE_LIMIT):
+def _plan(
+    job: Claimed, aggregate: PaymentAggregate, operation: Operation, error: ProviderError | None = None
+) -> None:
+    if due := schedule.next_check(aggregate, operation, settings.CHALLENGE_LIMIT):
         in_doubt = operation.first_sent_at and not operation.accepted_at
         problem = str(error or "") or ("the outcome is unknown" if in_doubt else "")
         job.postpone(due, error=problem, overloaded=bool(error and error.overloaded))
@@ -288,17 +304,19 @@ class LookUp(_OperationHandler):
 
     kind = repository.LOOK_UP
 
-    def prepare(self, job: Claimed, dossier: Dossier, operation: Operation) -> Call:
+    def prepare(self, job: Claimed, aggregate: PaymentAggregate, operation: Operation) -> Call:
         # A reversal is read through what it reversed.
-        asked = operation if operation.kind in set(About) else dossier.get(operation.parent_id)
-        return _call(job, dossier, asked, Step.LOOK_UP)
+        asked = operation if operation.kind in set(About) else aggregate.get(operation.parent_id)
+        return _call(job, aggregate, asked, CallType.LOOK_UP)
 
-    def conclude(self, job: Claimed, dossier: Dossier, operation: Operation, answer: Answer) -> None:
+    def conclude(
+        self, job: Claimed, aggregate: PaymentAggregate, operation: Operation, answer: Answer
+    ) -> None:
         if operation.notes.get("typed") and (answer.error is None or answer.error.status == 404):
-            references.doubt(dossier, operation)
-        elif answer.error and dossier.now < job.since + RETRY_LOOK_UP_FOR:
+            references.doubt(aggregate, operation)
+        elif answer.error and aggregate.now < job.since + RETRY_LOOK_UP_FOR:
             wait = back_off(job.claims, longest=timedelta(minutes=15))
-            job.postpone(dossier.now + wait, error=str(answer.error), overloaded=answer.error.overloaded)
+            job.postpone(aggregate.now + wait, error=str(answer.error), overloaded=answer.error.overloaded)
         # Whoever has a case about it open is now looking at old evidence.
         Case.objects.filter(subject=operation.id, resolved_at=None).update(version=F("version") + 1)
 
@@ -308,13 +326,13 @@ class Watch(Handler):
     lane = Lane.CALLS
 
     def start(self, jobs: Sequence[Claimed]) -> Sequence[Call]:
-        with repository.changing([job.subject for job in jobs]) as dossiers:
+        with repository.changing([job.subject for job in jobs]) as aggregates:
             for job in jobs:
-                schedule.watch(dossiers[job.subject])
-                if due := schedule.next_watch(dossiers[job.subject]):
+                schedule.watch(aggregates[job.subject])
+                if due := schedule.next_watch(aggregates[job.subject]):
                     job.postpone(due)
         return []
 
     def park(self, subject: str, error: str) -> dict[str, Any]:
-        [dossier] = repository.read([subject])
-        return {"merchant_id": dossier.payment.merchant_id, "payment_id": subject}
+        [aggregate] = repository.read([subject])
+        return {"merchant_id": aggregate.payment.merchant_id, "payment_id": subject}

@@ -8,7 +8,7 @@ from django.conf import settings
 
 from payments.models import Kind
 from payments.rules import render
-from payments.rules.aggregate import Dossier
+from payments.rules.aggregate import PaymentAggregate
 
 # From the start of the latest attempt.
 LIFETIME = timedelta(hours=24)
@@ -24,12 +24,14 @@ def shop_of(token: str) -> str:
     return token.rpartition("_")[2]
 
 
-def show(dossier: Dossier) -> dict[str, Any]:
+def show(aggregate: PaymentAggregate) -> dict[str, Any]:
     """The payment with its token, for the API. Events go without."""
-    started = max(each.created_at for each in dossier.operations if each.kind == Kind.AUTHORIZE)
+    started = max(each.created_at for each in aggregate.operations if each.kind == Kind.AUTHORIZE)
     expires = int((started + LIFETIME).timestamp())
-    payment = dossier.payment
-    return render.payment(dossier, _sign(payment.id, expires, payment.merchant_id[-8:], settings.SECRET_KEY))
+    payment = aggregate.payment
+    return render.payment(
+        aggregate, _sign(payment.id, expires, payment.merchant_id[-8:], settings.SECRET_KEY)
+    )
 
 
 def is_valid(token: str, payment_id: str, now: datetime) -> bool:

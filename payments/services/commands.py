@@ -1,4 +1,4 @@
-"""What a storefront or an operator can ask for. Each command is stored once under its idempotency key."""
+"""What a storefront or an operator can caller for. Each command is stored once under its idempotency key."""
 
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
@@ -22,9 +22,9 @@ from payments.orders import holder_of
 from payments.providers.base import Unsupported
 from payments.restore_guard.hold import refuse_while_recovering
 from payments.rules import permitted, render, requests
-from payments.rules.aggregate import Dossier
-from payments.rules.recompute import settling
-from payments.rules.requests import Refused
+from payments.rules.aggregate import PaymentAggregate
+from payments.rules.recompute import recomputing
+from payments.rules.requests import RequestRefused
 from payments.services import client_tokens
 
 _ATTEMPT_FIELDS = ("payment_method", "payment_method_type", "provider_options", "return_url")
@@ -32,7 +32,7 @@ _ATTEMPT_FIELDS = ("payment_method", "payment_method_type", "provider_options", 
 _ByKey = dict[tuple[str, str], Operation]
 
 
-class Ask(NamedTuple):
+class Caller(NamedTuple):
     """Who asks, and under which idempotency key."""
 
     merchant_id: str
@@ -46,39 +46,44 @@ class Accepted(NamedTuple):
     replayed: bool = False
 
 
-def create_payment(ask: Ask, request: Mapping[str, Any]) -> Accepted:
+def create_payment(caller: Caller, request: Mapping[str, Any]) -> Accepted:
     """One statement, and no transaction around it: the unique indexes decide every race."""
     refuse_while_recovering()
     digest = _digest("create", request)
     try:
         gateway = accounts.choose_gateway(
-            ask.merchant_id, request["currency"], request.get("provider_account")
+            caller.merchant_id, request["currency"], request.get("provider_account")
         )
-        dossier = _new_payment(ask, request, new_id("pay"), new_id("op"), gateway.row.id, timezone.now())
-        attempt = dossier.attempt
-        _check_attempt(gateway, dossier.payment, attempt.given)
-        attempt.idempotency_key, attempt.request_digest = ask.key, digest
-        repository.insert(dossier)
+        aggregate = _new_payment(caller, request, new_id("pay"), new_id("op"), gateway.row.id, timezone.now())
+        attempt = aggregate.attempt
+        _check_attempt(gateway, aggregate.payment, attempt.given)
+        attempt.idempotency_key, attempt.request_digest = caller.key, digest
+        repository.insert(aggregate)
     except (Unsupported, IntegrityError) as error:
-        if first := _first_request(ask, digest):
+        if first := _first_request(caller, digest):
             # The first answer follows from the same request and the ids that it was given.
-            dossier = _new_payment(
-                ask, request, first.payment_id, first.id, first.account_id, first.created_at
+            aggregate = _new_payment(
+                caller, request, first.payment_id, first.id, first.account_id, first.created_at
             )
-            return Accepted(client_tokens.show(dossier), replayed=True)
+            return Accepted(client_tokens.show(aggregate), replayed=True)
         if not _order_was_taken(error):
             raise
-        _refuse_taken_order(ask.merchant_id, request["order"], request["amount"], request["currency"])
-        return create_payment(ask, request)
-    return Accepted(client_tokens.show(dossier))
+        _refuse_taken_order(caller.merchant_id, request["order"], request["amount"], request["currency"])
+        return create_payment(caller, request)
+    return Accepted(client_tokens.show(aggregate))
 
 
 def _new_payment(
-    ask: Ask, request: Mapping[str, Any], payment_id: str, attempt_id: str, account_id: str, now: datetime
-) -> Dossier:
+    caller: Caller,
+    request: Mapping[str, Any],
+    payment_id: str,
+    attempt_id: str,
+    account_id: str,
+    now: datetime,
+) -> PaymentAggregate:
     payment = Payment(
         id=payment_id,
-        merchant_id=ask.merchant_id,
+        merchant_id=caller.merchant_id,
         account_id=account_id,
         attempt_id=attempt_id,
         order=request["order"],
@@ -89,11 +94,16 @@ def _new_payment(
         metadata=request.get("metadata", {}),
         created_at=now,
     )
-    dossier = Dossier(payment, [], now, repository.provider_of, actor=ask.actor)
-    dossier.add(
-        Kind.AUTHORIZE, ask.origin, None, id=attempt_id, account_id=account_id, given=_given(payment, request)
+    aggregate = PaymentAggregate(payment, [], now, repository.provider_of, actor=caller.actor)
+    aggregate.add(
+        Kind.AUTHORIZE,
+        caller.origin,
+        None,
+        id=attempt_id,
+        account_id=account_id,
+        given=_given(payment, request),
     )
-    return dossier
+    return aggregate
 
 
 def _given(payment: Payment, request: Mapping[str, Any]) -> dict[str, Any]:
@@ -118,20 +128,20 @@ def _check_attempt(gateway: Gateway, payment: Payment, given: Mapping[str, Any])
     gateway.adapter.check_attempt(gateway.account, given)
 
 
-def new_attempt(ask: Ask, payment_id: str, request: Mapping[str, Any]) -> Accepted:
-    def rule(dossier: Dossier, origin: Origin) -> Operation:
-        payment, last = dossier.payment, dossier.attempt
+def new_attempt(caller: Caller, payment_id: str, request: Mapping[str, Any]) -> Accepted:
+    def rule(aggregate: PaymentAggregate, origin: Origin) -> Operation:
+        payment, last = aggregate.payment, aggregate.attempt
         named = request.get("provider_account", last.account_id)
         gateway = accounts.choose_gateway(payment.merchant_id, payment.currency, named)
         inherited = {
             name: last.given[name] for name in ("payment_method_type", "return_url") if name in last.given
         }
         given = inherited | _given(payment, request)
-        attempt = requests.attempt(dossier, origin, account_id=named, given=given)
+        attempt = requests.attempt(aggregate, origin, account_id=named, given=given)
         _check_attempt(gateway, payment, given)
         if named != last.account_id:
             audit_log.record(
-                actor=ask.actor,
+                actor=caller.actor,
                 action="payment.failover",
                 subject=payment.id,
                 merchant_id=payment.merchant_id,
@@ -146,59 +156,61 @@ def new_attempt(ask: Ask, payment_id: str, request: Mapping[str, Any]) -> Accept
             )
         return attempt
 
-    return _accept(ask, payment_id, _digest("attempt", payment_id, request), rule)
+    return _accept(caller, payment_id, _digest("attempt", payment_id, request), rule)
 
 
-def authenticate(ask: Ask, payment_id: str, details: Mapping[str, Any]) -> Accepted:
+def authenticate(caller: Caller, payment_id: str, details: Mapping[str, Any]) -> Accepted:
     rule = partial(requests.authenticate, details=details)
-    return _accept(ask, payment_id, _digest("authenticate", payment_id, details), rule)
+    return _accept(caller, payment_id, _digest("authenticate", payment_id, details), rule)
 
 
-def capture(ask: Ask, payment_id: str, amount: int | None = None) -> Accepted:
+def capture(caller: Caller, payment_id: str, amount: int | None = None) -> Accepted:
     return _accept(
-        ask, payment_id, _digest("capture", payment_id, amount), partial(requests.capture, amount=amount)
+        caller, payment_id, _digest("capture", payment_id, amount), partial(requests.capture, amount=amount)
     )
 
 
-def cancel(ask: Ask, payment_id: str) -> Accepted:
-    return _accept(ask, payment_id, _digest("cancel", payment_id), requests.cancel)
+def cancel(caller: Caller, payment_id: str) -> Accepted:
+    return _accept(caller, payment_id, _digest("cancel", payment_id), requests.cancel)
 
 
-def refund(ask: Ask, payment_id: str, amount: int | None = None, reason: str = "") -> Accepted:
+def refund(caller: Caller, payment_id: str, amount: int | None = None, reason: str = "") -> Accepted:
     rule = partial(requests.refund, amount=amount, reason=reason)
-    return _accept(ask, payment_id, _digest("refund", payment_id, amount, reason), rule)
+    return _accept(caller, payment_id, _digest("refund", payment_id, amount, reason), rule)
 
 
-def repay(ask: Ask, payment_id: str, amount: int, reversal_id: str) -> Accepted:
+def repay(caller: Caller, payment_id: str, amount: int, reversal_id: str) -> Accepted:
     rule = partial(requests.repay, amount=amount, reversal_id=reversal_id)
-    return _accept(ask, payment_id, _digest("repay", reversal_id, amount), rule)
+    return _accept(caller, payment_id, _digest("repay", reversal_id, amount), rule)
 
 
-def refund_stray(ask: Ask, payment_id: str, capture_id: str, currency: str, reason: str) -> Accepted:
+def refund_stray(caller: Caller, payment_id: str, capture_id: str, currency: str, reason: str) -> Accepted:
     rule = partial(requests.refund_stray, capture_id=capture_id, currency=currency, reason=reason)
-    return _accept(ask, payment_id, _digest("refund_stray", capture_id, currency), rule)
+    return _accept(caller, payment_id, _digest("refund_stray", capture_id, currency), rule)
 
 
 class _Command(NamedTuple):
-    ask: Ask
+    caller: Caller
     payment_id: str
     digest: str
-    rule: Callable[[Dossier, Origin], Operation]
+    rule: Callable[[PaymentAggregate, Origin], Operation]
 
 
-def _accept(ask: Ask, payment_id: str, digest: str, rule: Callable[[Dossier, Origin], Operation]) -> Accepted:
+def _accept(
+    caller: Caller, payment_id: str, digest: str, rule: Callable[[PaymentAggregate, Origin], Operation]
+) -> Accepted:
     """Raises Payment.DoesNotExist, Refused or Unsupported, and then has stored nothing."""
     refuse_while_recovering()
     try:
-        return _store(_Command(ask, payment_id, digest, rule))
+        return _store(_Command(caller, payment_id, digest, rule))
     except IntegrityError as error:
         # The key went to a request for another payment meanwhile, or the order did.
-        _first_request(ask, digest)
+        _first_request(caller, digest)
         if not _order_was_taken(error):
             raise
         payment = Payment.objects.get(id=payment_id)
-        _refuse_taken_order(ask.merchant_id, payment.order, payment.amount, payment.currency)
-        return _accept(ask, payment_id, digest, rule)
+        _refuse_taken_order(caller.merchant_id, payment.order, payment.amount, payment.currency)
+        return _accept(caller, payment_id, digest, rule)
 
 
 @batching.shared
@@ -208,22 +220,22 @@ def _store(batch: Sequence[_Command]) -> list[Accepted]:
     if len(payment_ids) < len(batch):
         # A repeat is recognised only once the first is stored.
         raise batching.Apart
-    with transaction.atomic(), repository.changing(payment_ids) as dossiers:
-        earlier = _earlier_requests([command.ask for command in batch])
-        return [_decide(command, dossiers.get(command.payment_id), earlier) for command in batch]
+    with transaction.atomic(), repository.changing(payment_ids) as aggregates:
+        earlier = _earlier_requests([command.caller for command in batch])
+        return [_decide(command, aggregates.get(command.payment_id), earlier) for command in batch]
 
 
-def _decide(command: _Command, dossier: Dossier | None, earlier: _ByKey) -> Accepted:
-    ask = command.ask
-    if dossier is None or dossier.payment.merchant_id != ask.merchant_id:
+def _decide(command: _Command, aggregate: PaymentAggregate | None, earlier: _ByKey) -> Accepted:
+    caller = command.caller
+    if aggregate is None or aggregate.payment.merchant_id != caller.merchant_id:
         raise Payment.DoesNotExist(command.payment_id)
-    if first := _same_request(earlier, ask, command.digest):
+    if first := _same_request(earlier, caller, command.digest):
         return Accepted(render.accepted(first), replayed=True)
-    dossier.actor = ask.actor
-    with settling(dossier):
-        operation = command.rule(dossier, ask.origin)
-        requests.check_count(dossier, operation)
-        operation.idempotency_key, operation.request_digest = ask.key, command.digest
+    aggregate.actor = caller.actor
+    with recomputing(aggregate):
+        operation = command.rule(aggregate, caller.origin)
+        requests.check_count(aggregate, operation)
+        operation.idempotency_key, operation.request_digest = caller.key, command.digest
         if operation.kind in (Kind.CAPTURE, Kind.REFUND):
             adapter = accounts.get_gateway(operation.account_id).adapter
             adapter.check_amount(operation.amount, operation.currency)
@@ -234,8 +246,8 @@ def _digest(*request: Any) -> str:
     return hashlib.sha256(orjson.dumps(request, option=orjson.OPT_SORT_KEYS)).hexdigest()[:32]
 
 
-def _first_request(ask: Ask, digest: str) -> Operation | None:
-    return _same_request(_earlier_requests([ask]), ask, digest)
+def _first_request(caller: Caller, digest: str) -> Operation | None:
+    return _same_request(_earlier_requests([caller]), caller, digest)
 
 
 # One probe of the unique index for each, whatever size the table had when the plan was made.
@@ -247,18 +259,18 @@ WHERE id = ANY(ARRAY(
 """
 
 
-def _earlier_requests(asks: Sequence[Ask]) -> _ByKey:
+def _earlier_requests(callers: Sequence[Caller]) -> _ByKey:
     found = repository.OPERATIONS.select(
-        _UNDER_KEYS, [ask.merchant_id for ask in asks], [ask.key for ask in asks]
+        _UNDER_KEYS, [caller.merchant_id for caller in callers], [caller.key for caller in callers]
     )
     return {(each.merchant_id, each.idempotency_key): each for each in found}
 
 
-def _same_request(earlier: _ByKey, ask: Ask, digest: str) -> Operation | None:
-    first = earlier.get((ask.merchant_id, ask.key))
+def _same_request(earlier: _ByKey, caller: Caller, digest: str) -> Operation | None:
+    first = earlier.get((caller.merchant_id, caller.key))
     # One that was recovered from the shop's record has no digest.
     if first and first.request_digest not in (digest, ""):
-        raise Refused("idempotency_conflict", "This Idempotency-Key was used for a different request.")
+        raise RequestRefused("idempotency_conflict", "This Idempotency-Key was used for a different request.")
     return first
 
 
@@ -277,4 +289,6 @@ def _refuse_taken_order(merchant_id: str, order: str, amount: int, currency: str
                 f"This order already has a live payment of {format_money(other.amount, other.currency)}. "
                 f"It must be canceled before the order can be paid with {format_money(amount, currency)}."
             )
-        raise Refused(code, permitted.MAY_HAVE_PAID if other.keeps_order else message, payment=other.id)
+        raise RequestRefused(
+            code, permitted.MAY_HAVE_PAID if other.keeps_order else message, payment=other.id
+        )

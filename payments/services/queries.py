@@ -14,7 +14,7 @@ from payments import accounts, repository
 from payments.models import Operation, Payment
 from payments.models.payment import of_order
 from payments.rules import render
-from payments.rules.aggregate import Dossier
+from payments.rules.aggregate import PaymentAggregate
 
 Json = dict[str, Any]
 
@@ -22,10 +22,10 @@ Json = dict[str, Any]
 _END = "~"
 
 
-def get_payment(merchant_id: str, payment_id: str) -> Dossier:
-    for dossier in repository.read([payment_id]):
-        if dossier.payment.merchant_id == merchant_id:
-            return dossier
+def get_payment(merchant_id: str, payment_id: str) -> PaymentAggregate:
+    for aggregate in repository.read([payment_id]):
+        if aggregate.payment.merchant_id == merchant_id:
+            return aggregate
     raise Payment.DoesNotExist(payment_id)
 
 
@@ -72,7 +72,7 @@ ORDER BY id DESC LIMIT $4::int
 
 def list_payments(
     merchant_id: str, order: str | None, status: str | None, before: str | None, limit: int
-) -> list[Dossier]:
+) -> list[PaymentAggregate]:
     statuses = [status] if status else Payment.Status.values
     if order:
         # An order has few payments, so they are filtered here, where no other index can tempt the planner.

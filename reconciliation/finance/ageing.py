@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from core import db
 from ledger.balances import turnover
-from reconciliation.finance.figures import Book, Line, figures
+from reconciliation.finance.figures import Book, StatementLine, figures
 from reconciliation.matching.overtaken import TAKEN_BACK
 
 # Far more than a month leaves unexplained. Any beyond it are aged with the rest of the balance.
@@ -130,9 +130,9 @@ def awaiting_payout(
         moved = figures(turnover(merchant_id, first=first, last=last))
         for book, lines in moved.items():
             if book in left:
-                change = lines[Line.RECEIVABLE].amount - overdue[book][band]
+                change = lines[StatementLine.RECEIVABLE].amount - overdue[book][band]
                 earlier[book] -= change
-                found[book][band] = sorted((0, change - lines[Line.PAYOUTS].amount, left[book]))[1]
+                found[book][band] = sorted((0, change - lines[StatementLine.PAYOUTS].amount, left[book]))[1]
                 if left[book] < 0:
                     # A debt to the provider is no older than the day it arose, though a payout may have made it.
                     found[book][band] = min(found[book][band], left[book] - min(earlier[book], 0))

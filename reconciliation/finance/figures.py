@@ -13,7 +13,7 @@ from ledger.balances import Turnover, turnover
 from ledger.drafts import Account
 
 
-class Line(models.TextChoices):
+class StatementLine(models.TextChoices):
     # What moves the receivable, in the order shown.
     BROUGHT_IN = "brought_in", "Balance brought in"
     CAPTURES = "captures", "Captures"
@@ -39,27 +39,27 @@ class Line(models.TextChoices):
     TRANSIT = "transit", "Movements in transit"
 
 
-_LINE_OF_KIND = {"opening_balance": Line.BROUGHT_IN, "correction": Line.CORRECTIONS}
+_LINE_OF_KIND = {"opening_balance": StatementLine.BROUGHT_IN, "correction": StatementLine.CORRECTIONS}
 _LINE_OF_ACCOUNT = {
-    Account.SUSPENSE: Line.STRAY,
-    Account.OUTSIDE_ACTIVITY: Line.OUTSIDE,
-    Account.CURRENCY_CONVERSION: Line.CONVERSIONS,
-    Account.PROVIDER_FEES: Line.FEES,
-    Account.CHARGEBACKS: Line.CHARGEBACKS,
-    Account.PROVIDER_ADJUSTMENTS: Line.ADJUSTMENTS,
-    Account.PROVIDER_FINANCING: Line.FINANCING,
-    Account.TRANSFERS: Line.TRANSFERS,
-    Account.TAX_WITHHELD: Line.TAX,
-    Account.PAYOUTS_IN_TRANSIT: Line.PAYOUTS,
-    Account.BANK: Line.PAYOUTS,
+    Account.SUSPENSE: StatementLine.STRAY,
+    Account.OUTSIDE_ACTIVITY: StatementLine.OUTSIDE,
+    Account.CURRENCY_CONVERSION: StatementLine.CONVERSIONS,
+    Account.PROVIDER_FEES: StatementLine.FEES,
+    Account.CHARGEBACKS: StatementLine.CHARGEBACKS,
+    Account.PROVIDER_ADJUSTMENTS: StatementLine.ADJUSTMENTS,
+    Account.PROVIDER_FINANCING: StatementLine.FINANCING,
+    Account.TRANSFERS: StatementLine.TRANSFERS,
+    Account.TAX_WITHHELD: StatementLine.TAX,
+    Account.PAYOUTS_IN_TRANSIT: StatementLine.PAYOUTS,
+    Account.BANK: StatementLine.PAYOUTS,
 }
 _LINE_OF_OPERATION = {
-    "capture": Line.CAPTURES,
-    "refund": Line.REFUNDS,
-    "capture_reversal": Line.REVERSALS,
-    "capture_recovery": Line.REVERSALS,
-    "refund_reversal": Line.REVERSALS,
-    "refund_recovery": Line.REVERSALS,
+    "capture": StatementLine.CAPTURES,
+    "refund": StatementLine.REFUNDS,
+    "capture_reversal": StatementLine.REVERSALS,
+    "capture_recovery": StatementLine.REVERSALS,
+    "refund_reversal": StatementLine.REVERSALS,
+    "refund_recovery": StatementLine.REVERSALS,
 }
 
 
@@ -79,7 +79,7 @@ class Figure:
     parts: list[str] = field(default_factory=list)
 
 
-Figures = defaultdict[Line, Figure]
+Figures = defaultdict[StatementLine, Figure]
 
 
 def figures(sums: Iterable[Turnover]) -> defaultdict[Book, Figures]:
@@ -102,22 +102,22 @@ def figures(sums: Iterable[Turnover]) -> defaultdict[Book, Figures]:
     return found
 
 
-def _lines(kind: str, account: Account, touched: set[Account]) -> Iterable[tuple[Line, int]]:
+def _lines(kind: str, account: Account, touched: set[Account]) -> Iterable[tuple[StatementLine, int]]:
     """The figures that count these entries, each with its sign. `touched` are the accounts of their kind."""
     at_provider, by_hand = Account.PROCESSOR_RECEIVABLE in touched, kind == "correction"
     paid_out = at_provider and not by_hand
     if account == Account.PROCESSOR_RECEIVABLE:
-        yield Line.RECEIVABLE, 1
+        yield StatementLine.RECEIVABLE, 1
     elif at_provider:
         line = _LINE_OF_KIND.get(kind) or _LINE_OF_ACCOUNT.get(account) or _LINE_OF_OPERATION.get(kind)
-        yield line or Line.CORRECTIONS, -1
+        yield line or StatementLine.CORRECTIONS, -1
     if account == Account.PAYOUTS_IN_TRANSIT:
-        yield Line.TRANSIT, 1
+        yield StatementLine.TRANSIT, 1
         if paid_out:
-            yield Line.SENT, 1
+            yield StatementLine.SENT, 1
     elif not paid_out and touched & {Account.PAYOUTS_IN_TRANSIT, Account.BANK}:
-        yield Line.DEPOSITED if account == Account.BANK else Line.TRANSIT_CORRECTIONS, -1
+        yield StatementLine.DEPOSITED if account == Account.BANK else StatementLine.TRANSIT_CORRECTIONS, -1
 
 
-def figure(account: ProviderAccount, currency: str, line: Line, first: date, last: date) -> Figure:
+def figure(account: ProviderAccount, currency: str, line: StatementLine, first: date, last: date) -> Figure:
     return figures(turnover(account.merchant_id, first=first, last=last))[Book(account.id, currency)][line]

@@ -5,7 +5,7 @@ from core.cases.operators import Refused
 from core.models import ProviderAccount
 from core.money import format_money
 from reconciliation.finance.opening_balance import set_opening_balance
-from reconciliation.locks import turn
+from reconciliation.locks import merchant_lock
 from reconciliation.models import AccountState
 
 SET_OPENING = "account.state_opening_balance"
@@ -18,21 +18,21 @@ def opening_balances(merchant_id: str) -> dict[str, dict[str, int]]:
 
 
 @approvals.action(SET_OPENING)
-def plan_opening(arguments: approvals.Arguments) -> approvals.Plan:
+def plan_opening(arguments: approvals.Arguments) -> approvals.ActionPlan:
     account = ProviderAccount.objects.select_related("merchant").get(id=arguments["account"])
     currency, amount = arguments["currency"], arguments["amount"]
     # The lock lasts as long as the caller's transaction, in which the plan also runs.
-    with turn(account.merchant_id):
+    with merchant_lock(account.merchant_id):
         stated = opening_balances(account.merchant_id).get(account.id, {}).get(currency)
     wanted = format_money(amount, currency)
     if stated == amount:
         raise Refused(f"The opening balance of {account} is {wanted} already.")
 
-    def run(mandate: approvals.Mandate) -> str:
-        set_opening_balance(account, currency, amount, actor=mandate.actor, reason=mandate.reason)
+    def run(context: approvals.ActionContext) -> str:
+        set_opening_balance(account, currency, amount, actor=context.actor, reason=context.reason)
         return f"{account} opens on {account.books_from} with {wanted}."
 
-    return approvals.Plan(
+    return approvals.ActionPlan(
         action=SET_OPENING,
         title=f"Open {account} with {wanted}",
         permission="console.reconcile",

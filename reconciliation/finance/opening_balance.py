@@ -11,7 +11,7 @@ from ledger.drafts import Account
 from ledger.models import Entry
 from ledger.posting import post
 from reconciliation import posting
-from reconciliation.locks import turn
+from reconciliation.locks import merchant_lock
 from reconciliation.matching import review
 from reconciliation.models import AccountState
 
@@ -24,7 +24,7 @@ def set_opening_balance(
     It stands for all earlier activity, imported or not: only the difference from what earlier rows have
     booked is posted, and they book nothing afterwards. So stating it again, or differently, is safe.
     """
-    with turn(account.merchant_id):
+    with merchant_lock(account.merchant_id):
         earlier = Entry.objects.filter(
             journal__merchant=account.merchant_id,
             journal__provider_account=account,

@@ -9,21 +9,21 @@ from core.models import ProviderAccount
 from ledger.balances import turnover
 from reconciliation.finance import ageing
 from reconciliation.finance.ageing import Band
-from reconciliation.finance.figures import Figures, Line, figures
+from reconciliation.finance.figures import Figures, StatementLine, figures
 from reconciliation.finance.months import Month
 
-_LINES = list(Line)
-AT_PROVIDER = _LINES[: _LINES.index(Line.SENT)]
-IN_TRANSIT = _LINES[_LINES.index(Line.SENT) : _LINES.index(Line.RECEIVABLE)]
+_LINES = list(StatementLine)
+AT_PROVIDER = _LINES[: _LINES.index(StatementLine.SENT)]
+IN_TRANSIT = _LINES[_LINES.index(StatementLine.SENT) : _LINES.index(StatementLine.RECEIVABLE)]
 # The others appear only in a month that has them.
 ALWAYS_SHOWN = {
-    Line.CAPTURES,
-    Line.REFUNDS,
-    Line.FEES,
-    Line.CHARGEBACKS,
-    Line.PAYOUTS,
-    Line.SENT,
-    Line.DEPOSITED,
+    StatementLine.CAPTURES,
+    StatementLine.REFUNDS,
+    StatementLine.FEES,
+    StatementLine.CHARGEBACKS,
+    StatementLine.PAYOUTS,
+    StatementLine.SENT,
+    StatementLine.DEPOSITED,
 }
 
 # The sections of the statement's export, by the field of Statement that each shows.
@@ -37,7 +37,7 @@ AGED = {
 class Waterfall(NamedTuple):
     opening: int
     # Each is signed, so that opening + movements = closing.
-    movements: dict[Line, int]
+    movements: dict[StatementLine, int]
     closing: int
 
 
@@ -65,10 +65,14 @@ def statements(month: Month) -> list[Statement]:
     before = figures(turnover(merchant_id, first=date.min, last=month.first - timedelta(days=1)))
     during = figures(turnover(merchant_id, first=month.first, last=month.last))
     owing = {
-        book for book, sums in before.items() if sums[Line.RECEIVABLE].amount or sums[Line.TRANSIT].amount
+        book
+        for book, sums in before.items()
+        if sums[StatementLine.RECEIVABLE].amount or sums[StatementLine.TRANSIT].amount
     }
     books = sorted(owing | set(during))
-    provider = {book: _waterfall(before[book], during[book], Line.RECEIVABLE, AT_PROVIDER) for book in books}
+    provider = {
+        book: _waterfall(before[book], during[book], StatementLine.RECEIVABLE, AT_PROVIDER) for book in books
+    }
     unreported = ageing.by_age(ageing.unreported(merchant_id, month.last), month.as_of)
     closing = {book: provider[book].closing for book in books}
     awaiting = ageing.awaiting_payout(merchant_id, closing, unreported, month.as_of)
@@ -79,7 +83,7 @@ def statements(month: Month) -> list[Statement]:
             accounts[book.account_id],
             book.currency,
             provider[book],
-            _waterfall(before[book], during[book], Line.TRANSIT, IN_TRANSIT),
+            _waterfall(before[book], during[book], StatementLine.TRANSIT, IN_TRANSIT),
             awaiting[book],
             unreported[book],
             on_the_way[book],
@@ -88,7 +92,9 @@ def statements(month: Month) -> list[Statement]:
     ]
 
 
-def _waterfall(before: Figures, during: Figures, balance: Line, lines: list[Line]) -> Waterfall:
+def _waterfall(
+    before: Figures, during: Figures, balance: StatementLine, lines: list[StatementLine]
+) -> Waterfall:
     opening = before[balance].amount
     movements = {line: during[line].amount for line in lines if line in during or line in ALWAYS_SHOWN}
     return Waterfall(opening, movements, opening + during[balance].amount)

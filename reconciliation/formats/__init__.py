@@ -22,17 +22,17 @@ from reconciliation.formats.controls import Controls, Statement
 from reconciliation.formats.errors import Unreadable
 from reconciliation.formats.options import Mapping, Options
 from reconciliation.formats.report import Report, open_report, preview, propose_mapping
-from reconciliation.formats.rows import Format, Kind, Row
+from reconciliation.formats.rows import Format, Row, RowKind
 
 __all__ = [
     "Controls",
     "Format",
-    "Kind",
     "Mapping",
     "Options",
     "Proposal",
     "Report",
     "Row",
+    "RowKind",
     "Statement",
     "Unreadable",
     "open_report",

@@ -11,7 +11,7 @@ from reconciliation.formats.options import DATE_ORDERS, Options
 from reconciliation.formats.providers.adyen import FINAL_RECORDS
 from reconciliation.formats.reading.columns import folded
 from reconciliation.formats.report import open_report
-from reconciliation.formats.rows import Kind
+from reconciliation.formats.rows import RowKind
 
 
 def inspect(file: IO[bytes], options: Options) -> dict[str, Any]:
@@ -37,7 +37,7 @@ def _figures(file: IO[bytes], options: Options) -> dict[str, Any]:
     credits: Counter[str] = Counter()
     debits: Counter[str] = Counter()
     types: Counter[tuple[str, str]] = Counter()
-    lifecycle = Kind.LIFECYCLE
+    lifecycle = RowKind.LIFECYCLE
     for row in report.rows():
         types[row.kind, row.type] += 1
         if row.kind is not lifecycle or folded(row.type) in FINAL_RECORDS:

@@ -32,7 +32,7 @@ class Format(StrEnum):
         return self.source == "stripe"
 
 
-class Kind(StrEnum):
+class RowKind(StrEnum):
     CAPTURE = "capture"
     CAPTURE_REVERSAL = "capture_reversal"
     # Stripe before API 2025-03-31 reports a partial capture as the whole authorization and this negative
@@ -82,7 +82,7 @@ class Row(NamedTuple):
     # is the balance transaction's id. Elsewhere it is composite, and two real identical movements share it:
     # the importer numbers equal keys within a file in SQL, and (key, occurrence) is the identity.
     key: str
-    kind: Kind
+    kind: RowKind
     # The provider's or bank's own word or code for it.
     type: str
     # The booking day as the file writes it, and the instant when the file or the options give the zone.

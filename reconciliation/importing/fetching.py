@@ -16,9 +16,9 @@ from core.outbox import queue
 from core.outbox.queue import NewJob
 from payments import accounts
 from payments.providers.base import Activity
-from payments.providers.transport import Line
+from payments.providers.transport import ProviderHttp
 from reconciliation.importing import files, imports
-from reconciliation.locks import turn
+from reconciliation.locks import merchant_lock
 from reconciliation.models import AccountState, Import
 from reconciliation.posting import midnight, today
 
@@ -68,7 +68,7 @@ def next_page(account_id: str, *, least: timedelta) -> Page | None:
     account, limits = gateway.row, gateway.capabilities.activity
     if limits is None:
         return None
-    with turn(account.merchant_id):
+    with merchant_lock(account.merchant_id):
         state, _ = AccountState.objects.get_or_create(account=account)
         if state.fetching and state.fetch_start and _is_out_of_reach(state.fetch_start, limits):
             # The provider would refuse this window for ever, and the later ones wait behind it.
@@ -127,13 +127,15 @@ def _next_window(
 def asking_for(page: Page) -> Callable[[], Awaitable[tuple[bytes, str]]]:
     """The network call for a page, which needs no database."""
     gateway = accounts.get_gateway(page.account_id)
-    return lambda: gateway.adapter.fetch_activity(Line(), gateway.account, page.start, page.end, page.cursor)
+    return lambda: gateway.adapter.fetch_activity(
+        ProviderHttp(), gateway.account, page.start, page.end, page.cursor
+    )
 
 
 def store_page(page: Page, content: bytes, cursor: str) -> None:
     """The window counts as fetched in the transaction that queues its import, so none is ever skipped."""
     account = accounts.get_gateway(page.account_id).row
-    with turn(account.merchant_id):
+    with merchant_lock(account.merchant_id):
         state = AccountState.objects.get(account=account)
         if (state.fetching_id, state.fetch_cursor) != (page.import_id, page.cursor):
             return

@@ -18,7 +18,7 @@ from reconciliation import bank_accounts
 from reconciliation.formats import Options, Unreadable, limits
 from reconciliation.formats.reading.source import too_large
 from reconciliation.importing import files, load, staging
-from reconciliation.locks import turn
+from reconciliation.locks import merchant_lock
 from reconciliation.matching import mismatches, review
 from reconciliation.models import AccountState, Import, Match, Payout
 
@@ -77,7 +77,7 @@ def submit(
         file = begin(account, name=name, origin=origin, actor=actor, declared=declared)
         file.options, file.bank_account = (options or Options()).to_json(), bank_account
         file.insisted, file.sha256 = insisted, files.store(file, content)
-        with turn(account.merchant_id):
+        with merchant_lock(account.merchant_id):
             first = same.first()
             if first is None:
                 release(file)
@@ -129,7 +129,7 @@ def retry(
     insisted: bool = False,
 ) -> Import:
     """Queue a refused file again, with what it needed. Its options are saved once it has been read."""
-    with turn(file.merchant_id):
+    with merchant_lock(file.merchant_id):
         file = _load(file.id)
         if file.status == Status.REFUSED:
             file.options = (options and options.to_json()) or file.options
@@ -155,13 +155,13 @@ def advance(import_id: str) -> Import:
             # Reading is the slow part, and needs the turn only to stage what it has read.
             staging.read(file)
             return _load(import_id)
-        with turn(file.merchant_id):
+        with merchant_lock(file.merchant_id):
             file = _load(import_id)
             _step(file)
             file.save()
     except Unreadable as fault:
         unadmitted = Import.objects.filter(id=import_id, status__in=(Status.READING, Status.NUMBERING))
-        with turn(file.merchant_id):
+        with merchant_lock(file.merchant_id):
             unadmitted.filter(options=file.options).update(
                 error=str(fault).replace("\0", ""), needs=fault.option
             )

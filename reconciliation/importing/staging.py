@@ -14,7 +14,7 @@ from payments.providers import get_adapter
 from reconciliation import bank_accounts, left_out
 from reconciliation.formats import Format, Options, Report, Row, Unreadable, open_report
 from reconciliation.importing import files, saved_options
-from reconciliation.locks import turn
+from reconciliation.locks import merchant_lock
 from reconciliation.matching import bulk
 from reconciliation.models import Import, StagedRow
 
@@ -125,7 +125,7 @@ def _stage(file: Import, reader: _Reader) -> bool:
         if file.origin != Import.Origin.FETCH:
             # A fetched file covers its window, whatever older rows a payout brings along.
             changes |= {"first_day": controls.first_day, "last_day": controls.last_day}
-    with turn(file.merchant_id):
+    with merchant_lock(file.merchant_id):
         unchanged = Import.objects.filter(
             id=file.id, status=Status.READING, error="", rows_read=staged, options=file.options
         )

@@ -7,7 +7,7 @@ from core.cases.operators import Refused
 from reconciliation.formats.arguments import see_flag
 from reconciliation.importing import imports
 from reconciliation.matching.coverage import Span
-from reconciliation.models import Import, Mismatch, State
+from reconciliation.models import Import, MatchState, Mismatch
 
 
 def run_and_describe(file: Import) -> str:
@@ -43,7 +43,7 @@ def _describe(file: Import) -> str:
         lines.append(("", f"{summary.deposits:,} matched to a payout"))
     lines += [
         ("", f"{summary.states[state]:,} {str(state.label).lower()}")
-        for state in State
+        for state in MatchState
         if state in summary.states
     ]
     lines.append(("Journals", f"{file.journals:,} posted"))

@@ -13,7 +13,7 @@ from core.models import ProviderAccount
 from core.money import MAX_AMOUNT, format_money
 from payments.models import Operation
 from reconciliation import left_out, posting
-from reconciliation.formats import Kind
+from reconciliation.formats import RowKind
 from reconciliation.matching import coverage, unreported
 from reconciliation.matching.per_payment import as_known
 from reconciliation.matching.rules import figure_of
@@ -27,7 +27,7 @@ OPENING_PAID_WITHIN = timedelta(days=7)
 
 
 @dataclass(frozen=True)
-class Finding:
+class Discrepancy:
     # What it is about, and so the source key of its repair: a word, a colon and an id.
     source_key: str
     mismatch: str
@@ -41,7 +41,7 @@ class Finding:
     theirs: dict[str, Any] = field(default_factory=dict)
 
 
-def findings(account: ProviderAccount) -> list[Finding]:
+def findings(account: ProviderAccount) -> list[Discrepancy]:
     # Accepting that a payout is late does not accept that it arrives short, so the kind counts too.
     repaired = set(
         Repair.objects.filter(account=account)
@@ -62,14 +62,16 @@ def findings(account: ProviderAccount) -> list[Finding]:
 
 def _rest(
     account: ProviderAccount, what: str, mismatch: str, currency: str, count: int, amount: int
-) -> Finding:
+) -> Discrepancy:
     summary = f"{count:,} more {what} have this mismatch. Each gets a case as earlier ones are closed."
     if mismatch == Mismatch.EXTERNAL_ONLY:
         summary += (
             " If they predate the books or are another checkout's, set that on the account, and they close."
         )
     key = f"rest:{account.id}:{what}:{mismatch}:{currency}"
-    return Finding(key, mismatch, summary, min(amount, MAX_AMOUNT) or None, currency, high_risk=amount > 0)
+    return Discrepancy(
+        key, mismatch, summary, min(amount, MAX_AMOUNT) or None, currency, high_risk=amount > 0
+    )
 
 
 _OPEN_ROWS = """
@@ -81,7 +83,7 @@ WHERE match.account_id = $1 AND state = 'open' AND mismatch <> '' GROUP BY 1, 2
 """
 
 
-def _rows(account: ProviderAccount) -> Iterator[Finding]:
+def _rows(account: ProviderAccount) -> Iterator[Discrepancy]:
     for mismatch, currency, count, total, shown in db.run(_OPEN_ROWS, account.id, SHOWN):
         matches = list(Match.objects.filter(row__in=shown).select_related("row__file").order_by("row"))
         rest = int(total) - sum(abs(match.row.payment_amount) for match in matches)
@@ -94,7 +96,7 @@ def _rows(account: ProviderAccount) -> Iterator[Finding]:
 def describe(row: ReportRow) -> str:
     what = (
         f"a row of type “{row.type}” for"
-        if row.kind in (Kind.UNKNOWN, Kind.REVERSAL)
+        if row.kind in (RowKind.UNKNOWN, RowKind.REVERSAL)
         else f"a {row.kind.replace('_', ' ')} of"
     )
     name = row.reference or row.payment_reference
@@ -103,7 +105,7 @@ def describe(row: ReportRow) -> str:
     )
 
 
-def _row(match: Match, operation: Operation | None) -> Finding:
+def _row(match: Match, operation: Operation | None) -> Discrepancy:
     row = as_known(match)
     amount, ours = abs(row.payment_amount), {}
     if operation:
@@ -131,7 +133,7 @@ def _row(match: Match, operation: Operation | None) -> Finding:
         case _:
             problem = f"we have no such {'movement' if match.payment_id else 'payment'}"
     theirs = {"about": row.kind, "reference": row.reference or row.payment_reference, "day": str(row.day)}
-    return Finding(
+    return Discrepancy(
         f"row:{row.id}",
         match.mismatch,
         f"{row.file.name}, line {row.line}, shows {describe(row)}, and {problem}.",
@@ -144,7 +146,7 @@ def _row(match: Match, operation: Operation | None) -> Finding:
     )
 
 
-def _movements(account: ProviderAccount) -> Iterator[Finding]:
+def _movements(account: ProviderAccount) -> Iterator[Discrepancy]:
     spans, tallies = coverage.covered(coverage.reports(account)), unreported.by_day(account)
     if not tallies:
         return
@@ -153,7 +155,9 @@ def _movements(account: ProviderAccount) -> Iterator[Finding]:
     for gap in gaps:
         count = sum(each.movements for each in tallies if gap.holds(each.day))
         summary = f"No report covers {gap}, and {count:,} of our movements on those days are in no other."
-        yield Finding(f"days:{account.id}:{gap.first}:{gap.last}", Mismatch.MISSING_SETTLEMENT_ITEM, summary)
+        yield Discrepancy(
+            f"days:{account.id}:{gap.first}:{gap.last}", Mismatch.MISSING_SETTLEMENT_ITEM, summary
+        )
     overdue = [
         each
         for each in tallies
@@ -167,7 +171,7 @@ def _movements(account: ProviderAccount) -> Iterator[Finding]:
     for each in unreported.on_days(account, [tally.day for tally in overdue], SHOWN):
         counts[each.currency] -= 1
         sums[each.currency] -= each.amount
-        yield Finding(
+        yield Discrepancy(
             f"operation:{each.id}",
             Mismatch.MISSING_EXTERNALLY,
             f"We booked a {each.kind.replace('_', ' ')} of {format_money(each.amount, each.currency)} on {each.day}, "
@@ -187,7 +191,7 @@ def _movements(account: ProviderAccount) -> Iterator[Finding]:
         yield _rest(account, "movements", Mismatch.MISSING_EXTERNALLY, currency, count, sums[currency])
 
 
-def _payouts(account: ProviderAccount) -> Iterator[Finding]:
+def _payouts(account: ProviderAccount) -> Iterator[Discrepancy]:
     payouts = deposits.in_transit(account.merchant_id)
     candidates, canceled = deposits.candidates(payouts), deposits.canceled(payouts)
     spans = coverage.covered(coverage.statements(account.merchant_id))
@@ -213,7 +217,7 @@ def _payouts(account: ProviderAccount) -> Iterator[Finding]:
         else:
             continue
         what = "payout" if payout.amount > 0 else "returned payout"
-        yield Finding(
+        yield Discrepancy(
             f"payout:{payout.id}",
             mismatch,
             f"The {what} {payout.reference} of {format_money(abs(payout.amount), payout.currency)} {problem}.",
@@ -235,7 +239,7 @@ def shortfall(batch: Batch) -> int:
     return sum(each.amount for each in batch.payouts.all()) - batch.net - batch.corrected
 
 
-def _batches(account: ProviderAccount) -> Iterator[Finding]:
+def _batches(account: ProviderAccount) -> Iterator[Discrepancy]:
     # A payout without any members was made by hand, and the provider does not say what it paid out.
     batches = Batch.objects.filter(account=account, rows__gt=0).annotate(
         paid=Sum("payouts__amount", default=0)
@@ -255,11 +259,11 @@ def _batches(account: ProviderAccount) -> Iterator[Finding]:
             f"{paid} was paid out for {batch.reference}, and its {batch.rows:,} rows add up to {listed}."
         )
         key = f"batch:{batch.id}:{batch.corrected}:{missing}"
-        yield Finding(
+        yield Discrepancy(
             key, Mismatch.MISSING_SETTLEMENT_ITEM, summary, min(abs(missing), MAX_AMOUNT), batch.currency
         )
     for name in coverage.missing_batches(account):
-        yield Finding(
+        yield Discrepancy(
             f"batches:{account.id}:{name}", Mismatch.MISSING_SETTLEMENT_ITEM, f"No report holds {name}."
         )
 
@@ -272,7 +276,7 @@ def _is_early(account: ProviderAccount, batch: Batch) -> bool:
     return first is not None and first.batch_id == batch.id
 
 
-def _files(account: ProviderAccount) -> Iterator[Finding]:
+def _files(account: ProviderAccount) -> Iterator[Discrepancy]:
     files = Import.objects.filter(account=account).order_by("id")
     admitted = files.filter(status__in=(Import.Status.REVIEWING, Import.Status.DONE)).exclude(
         failed_checks=[]
@@ -286,7 +290,7 @@ def _files(account: ProviderAccount) -> Iterator[Finding]:
                 Mismatch.DUPLICATE_REFERENCE if file.rows_disputed else Mismatch.MISSING_SETTLEMENT_ITEM
             )
             more = f", and {len(checks) - 1} more" if len(checks) > 1 else ""
-            yield Finding(
+            yield Discrepancy(
                 f"file:{file.id}",
                 mismatch,
                 f"{file.name} was imported, but fails a check: {checks[-1]}{more}.",
@@ -294,6 +298,6 @@ def _files(account: ProviderAccount) -> Iterator[Finding]:
     # Nobody watched these being refused.
     unattended = Q(origin__in=(Import.Origin.FETCH, Import.Origin.DOWNLOAD), status=Import.Status.REFUSED)
     for file in files.filter(unattended):
-        yield Finding(
+        yield Discrepancy(
             f"file:{file.id}", Mismatch.MISSING_SETTLEMENT_ITEM, f"{file.name} was refused: {file.error}"
         )

@@ -10,7 +10,7 @@ from core.models import Case, ProviderAccount
 from ledger.drafts import HoldDraft
 from ledger.holds import set_holds
 from ledger.models import Hold
-from reconciliation.matching.discrepancies import Finding, findings
+from reconciliation.matching.discrepancies import Discrepancy, findings
 from reconciliation.models import Mismatch
 
 QUEUE = "mismatch"
@@ -76,7 +76,7 @@ def release(account: ProviderAccount, keys: Iterable[str]) -> None:
     set_holds([HoldDraft(key, account.merchant_id, account.id, "", 0, "") for key in keys])
 
 
-def _draft(account: ProviderAccount, key: str, finding: Finding) -> CaseDraft:
+def _draft(account: ProviderAccount, key: str, finding: Discrepancy) -> CaseDraft:
     return CaseDraft(
         key=key,
         queue=QUEUE,

@@ -9,14 +9,14 @@ from collections.abc import Iterator
 from django.db.models import Q
 
 from core.models import ProviderAccount
-from ledger.drafts import Account, JournalDraft, Line
+from ledger.drafts import Account, EntryDraft, JournalDraft
 from ledger.models import Direction, Journal
 from ledger.posting import post
 from payments.models import Operation
 from reconciliation import posting
 from reconciliation.matching import bulk, per_payment
 from reconciliation.matching.rules import figure_of, has_confirmed_figure
-from reconciliation.models import Match, Mismatch, Payout, Posting, Repair, State, Unreported
+from reconciliation.models import Match, MatchState, Mismatch, Payout, Posting, Repair, Unreported
 from reconciliation.payouts import deposits
 
 TAKEN_BACK = ":taken_back"
@@ -47,7 +47,7 @@ def take_back_repairs(account: ProviderAccount, actor: str) -> int:
         if journal.source_key.startswith("repair:operation:")
     )
     # A compensated row has had its conversion booked already.
-    done = {each.row_id for each in matches if each.state not in (State.ACCEPTED, State.OUTSIDE)}
+    done = {each.row_id for each in matches if each.state not in (MatchState.ACCEPTED, MatchState.OUTSIDE)}
     posted = posting.post_rows(account, sorted(set(row_ids) - done), first=False, actor=actor)
     for match in matches:
         if match.outside_payment and match.row_id in row_ids:
@@ -60,7 +60,7 @@ def _bring_followers_in(account: ProviderAccount, charge: Match, repaired: list[
     name = charge.outside_payment
     following = Match.objects.filter(
         Q(row__payment_reference=name) | Q(row__charge_id=name) | Q(learned__payment_reference=name),
-        state=State.OUTSIDE,
+        state=MatchState.OUTSIDE,
         row__account=account,
         row__effective_date__gte=max(account.books_from, charge.row.effective_date),
     )
@@ -70,7 +70,9 @@ def _bring_followers_in(account: ProviderAccount, charge: Match, repaired: list[
     with_fee = [row_id for row_id in owners if not followers[row_id].mismatch]
     journals = []
     for row_id, payment_id in owners.items():
-        Match.objects.filter(row=row_id).update(state=State.OPEN, payment_id=payment_id, outside_payment="")
+        Match.objects.filter(row=row_id).update(
+            state=MatchState.OPEN, payment_id=payment_id, outside_payment=""
+        )
         row, kind = followers[row_id].row, "outside_activity"
         amount = row.gross - (row.fee if row_id in with_fee else 0)
         if lines := posting.move(
@@ -118,7 +120,9 @@ def reopen_arrived(merchant_id: str) -> None:
 
 def _match_late(account: ProviderAccount, matches: list[Match]) -> Iterator[int]:
     """Match each row that was closed without an operation and has one now, and any open row that goes with it."""
-    alone = {each.row_id: each for each in matches if not each.operation_id and each.state != State.BOOKED}
+    alone = {
+        each.row_id: each for each in matches if not each.operation_id and each.state != MatchState.BOOKED
+    }
     rows = defaultdict(list)
     for row_id, payment_id in bulk.payments_of(account, list(alone)):
         rows[payment_id].append(per_payment.as_known(alone[row_id]))
@@ -127,13 +131,13 @@ def _match_late(account: ProviderAccount, matches: list[Match]) -> Iterator[int]
     both = {payment_id: [*still_open[payment_id], *own] for payment_id, own in rows.items()}
     for payment_id, judge in per_payment.judges_of(account, both).items():
         for row_id, verdict in judge.verdicts().items():
-            if verdict.state == State.MATCHED:
+            if verdict.state == MatchState.MATCHED:
                 known = {
                     "payment_id": payment_id,
                     "operation_id": verdict.operation_id,
                     "outside_payment": "",
                 }
-                Match.objects.filter(row=row_id).update(state=State.MATCHED, **known)
+                Match.objects.filter(row=row_id).update(state=MatchState.MATCHED, **known)
                 yield row_id
 
 
@@ -143,7 +147,9 @@ def _with_confirmed_figure(matches: list[Match]) -> Iterator[int]:
     for match in matches:
         row, operation = per_payment.as_known(match), operations.get(match.operation_id)
         if operation and has_confirmed_figure(operation, (row.payment_amount, row.payment_currency)):
-            Match.objects.filter(row=row.id).exclude(state=State.MATCHED).update(state=State.MATCHED)
+            Match.objects.filter(row=row.id).exclude(state=MatchState.MATCHED).update(
+                state=MatchState.MATCHED
+            )
             yield row.id
 
 
@@ -165,7 +171,7 @@ def _undone(operation_ids: list[str]) -> Iterator[str]:
 def _reported(operation_ids: list[str]) -> list[str]:
     """The movements that a row has shown after all. Repairing an unbalanced one deals with its write-off."""
     rows = Match.objects.filter(operation_id__in=operation_ids).exclude(operation_id="")
-    settled = rows.exclude(state=State.OPEN).exclude(mismatch=Mismatch.UNBALANCED_LEDGER)
+    settled = rows.exclude(state=MatchState.OPEN).exclude(mismatch=Mismatch.UNBALANCED_LEDGER)
     return list(settled.values_list("operation_id", flat=True))
 
 
@@ -177,7 +183,7 @@ def _standing(keys: list[str]) -> list[Journal]:
 
 def _opposite(account: ProviderAccount, journal: Journal, actor: str) -> JournalDraft:
     lines = [
-        Line(
+        EntryDraft(
             Account(each.account),
             -each.amount if each.direction == Direction.DEBIT else each.amount,
             each.currency,

@@ -6,12 +6,12 @@ from collections.abc import Collection, Mapping, Sequence
 from core import db
 from core.models import ProviderAccount
 from payments import repository
-from payments.rules.aggregate import Source
+from payments.rules.aggregate import FactSource
 from payments.services.apply import Evidence, apply
 from reconciliation import posting
 from reconciliation.formats.providers.traits import TRAITS
-from reconciliation.matching.rules import Judge, Verdict
-from reconciliation.models import Match, ReportRow, State
+from reconciliation.matching.rules import RowMatch, RowMatcher
+from reconciliation.models import Match, MatchState, ReportRow
 
 # An authorization, its capture and a refund can each wait for the one before.
 MAX_ROUNDS = 3
@@ -39,35 +39,37 @@ def as_known(match: Match) -> ReportRow:
 
 def open_rows(account: ProviderAccount, payment_ids: Collection[str]) -> defaultdict[str, list[ReportRow]]:
     rows = defaultdict(list)
-    waiting = Match.objects.filter(state=State.OPEN, account=account, payment_id__in=payment_ids)
+    waiting = Match.objects.filter(state=MatchState.OPEN, account=account, payment_id__in=payment_ids)
     for match in sorted(waiting.select_related("row"), key=lambda match: match.row_id):
         rows[match.payment_id].append(as_known(match))
     return rows
 
 
-def judges(account: ProviderAccount, payment_ids: Collection[str]) -> dict[str, Judge]:
+def judges(account: ProviderAccount, payment_ids: Collection[str]) -> dict[str, RowMatcher]:
     """One for each of these payments that has open rows."""
     return judges_of(account, open_rows(account, payment_ids))
 
 
-def judges_of(account: ProviderAccount, rows: Mapping[str, Sequence[ReportRow]]) -> dict[str, Judge]:
+def judges_of(account: ProviderAccount, rows: Mapping[str, Sequence[ReportRow]]) -> dict[str, RowMatcher]:
     """`rows` is by payment."""
-    dossiers = repository.read(list(rows))
-    operation_ids = [operation.id for dossier in dossiers for operation in dossier.operations]
+    aggregates = repository.read(list(rows))
+    operation_ids = [operation.id for aggregate in aggregates for operation in aggregate.operations]
     booked: dict[str, dict[str, int]] = defaultdict(dict)
     for operation_id, currency, amount in db.run(_BOOKED, operation_ids):
         booked[operation_id][currency] = amount
     explained = (
         Match.objects.filter(operation_id__in=operation_ids)
         .exclude(operation_id="")
-        .exclude(state=State.OPEN)
+        .exclude(state=MatchState.OPEN)
     )
     claimed = set(explained.values_list("operation_id", flat=True))
     times = {row.id: row.time or posting.noon(account, row.day) for own in rows.values() for row in own}
     traits = TRAITS[account.provider]
     return {
-        dossier.payment.id: Judge(dossier, rows[dossier.payment.id], traits, booked, claimed, times)
-        for dossier in dossiers
+        aggregate.payment.id: RowMatcher(
+            aggregate, rows[aggregate.payment.id], traits, booked, claimed, times
+        )
+        for aggregate in aggregates
     }
 
 
@@ -80,16 +82,16 @@ def examine(account: ProviderAccount, payment_ids: Collection[str]) -> list[int]
         if not news:
             break
         applied |= set(news)
-        apply([Evidence(account.id, Source.REPORT, fact) for fact in news.values()])
+        apply([Evidence(account.id, FactSource.REPORT, fact) for fact in news.values()])
         verdicts = _verdicts(account, payment_ids)
     if verdicts:
         states, operations, mismatches = ([str(each[n]) for each in verdicts.values()] for n in range(3))
         db.run(_STORE, list(verdicts), states, operations, mismatches)
-    return [row_id for row_id, verdict in verdicts.items() if verdict.state != State.OPEN]
+    return [row_id for row_id, verdict in verdicts.items() if verdict.state != MatchState.OPEN]
 
 
-def _verdicts(account: ProviderAccount, payment_ids: Collection[str]) -> dict[int, Verdict]:
-    found: dict[int, Verdict] = {}
+def _verdicts(account: ProviderAccount, payment_ids: Collection[str]) -> dict[int, RowMatch]:
+    found: dict[int, RowMatch] = {}
     for judge in judges(account, payment_ids).values():
         found |= judge.verdicts()
     return found

@@ -6,7 +6,7 @@ from ledger.drafts import Account
 from ledger.posting import post
 from reconciliation import posting
 from reconciliation.formats.providers.traits import TRAITS
-from reconciliation.models import Match, Posting, State, Unreported
+from reconciliation.models import Match, MatchState, Posting, Unreported
 
 # Far longer than a webhook is retried, or waits for a person.
 LATE_BY_DAYS = 30
@@ -40,7 +40,7 @@ def replace_chargebacks(account: ProviderAccount, actor: str) -> int:
         if used & {operation_id, row_id}:
             continue
         used |= {operation_id, row_id}
-        Match.objects.filter(row=row_id).update(state=State.MATCHED, operation_id=operation_id)
+        Match.objects.filter(row=row_id).update(state=MatchState.MATCHED, operation_id=operation_id)
         Unreported.objects.filter(operation_id=operation_id).delete()
         key, kind = f"rows:{row_id}:reversal", "chargeback"
         lines = posting.move(gross, currency, Account.CHARGEBACKS, Account.PROCESSOR_RECEIVABLE)

@@ -6,9 +6,9 @@ from core.models import Lane, ProviderAccount
 from core.outbox import queue
 from core.outbox.queue import NewJob
 from reconciliation import posting
-from reconciliation.locks import turn
+from reconciliation.locks import merchant_lock
 from reconciliation.matching import bulk, mismatches, overtaken, per_payment, reversals, unreported
-from reconciliation.models import AccountState, Import, Match, State
+from reconciliation.models import AccountState, Import, Match, MatchState
 from reconciliation.payouts import booking, deposits
 
 JOB = "review"
@@ -30,7 +30,7 @@ def job_for(account_id: str) -> NewJob:
 
 def request(account: ProviderAccount) -> None:
     """Have a worker review the account from the start."""
-    with turn(account.merchant_id):
+    with merchant_lock(account.merchant_id):
         restart(account)
         queue.enqueue([job_for(account.id)])
 
@@ -48,7 +48,7 @@ def request_all() -> None:
 def run(account_id: str) -> None:
     """Review the account from start to end, in this process."""
     account = load_account(account_id)
-    with turn(account.merchant_id):
+    with merchant_lock(account.merchant_id):
         restart(account)
     while advance(account_id):
         pass
@@ -66,7 +66,7 @@ def half_stored(merchant_id: str) -> Import | None:
 def advance(account_id: str) -> bool:
     """Take one step, and say whether another can follow now."""
     account = load_account(account_id)
-    with turn(account.merchant_id):
+    with merchant_lock(account.merchant_id):
         state = AccountState.objects.get(account=account)
         if not state.review_stage or half_stored(account.merchant_id):
             return False
@@ -98,9 +98,9 @@ def step(account: ProviderAccount, state: AccountState, actor: str) -> int:
 
 
 def _rows(account: ProviderAccount, state: AccountState, actor: str) -> int:
-    waiting = Match.objects.filter(account=account, state=State.OPEN, row__gt=state.reviewed_row).order_by(
-        "row_id"
-    )
+    waiting = Match.objects.filter(
+        account=account, state=MatchState.OPEN, row__gt=state.reviewed_row
+    ).order_by("row_id")
     row_ids, payments = [], set()
     for row_id, payment_id in waiting.values_list("row_id", "payment_id")[:ROWS_PER_STEP]:
         row_ids.append(row_id)
@@ -118,7 +118,9 @@ def _rows(account: ProviderAccount, state: AccountState, actor: str) -> int:
 def explain(account: ProviderAccount, row_ids: list[int], actor: str) -> int:
     """Match a run of open rows again, and post for those now explained. Returns the number of journals."""
     explained = bulk.match_again(account, row_ids)
-    still = Match.objects.filter(account=account, state=State.OPEN, row__gte=row_ids[0], row__lte=row_ids[-1])
+    still = Match.objects.filter(
+        account=account, state=MatchState.OPEN, row__gte=row_ids[0], row__lte=row_ids[-1]
+    )
     payments = set(still.exclude(payment_id="").values_list("payment_id", flat=True))
     explained += per_payment.examine(account, payments)
     return posting.post_rows(account, explained, first=False, actor=actor)

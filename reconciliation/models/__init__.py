@@ -2,7 +2,7 @@ from reconciliation.models.finance import Closing, FrozenFile, FrozenPiece, Ledg
 from reconciliation.models.imports import AccountState, BankAccount, Chunk, Import
 from reconciliation.models.payouts import Batch, Payout
 from reconciliation.models.repairs import Repair
-from reconciliation.models.rows import Match, Mismatch, Posting, ReportRow, StagedRow, State, Unreported
+from reconciliation.models.rows import Match, MatchState, Mismatch, Posting, ReportRow, StagedRow, Unreported
 
 __all__ = [
     "AccountState",
@@ -15,12 +15,12 @@ __all__ = [
     "Import",
     "LedgerCode",
     "Match",
+    "MatchState",
     "Mismatch",
     "Payout",
     "Posting",
     "Repair",
     "ReportRow",
     "StagedRow",
-    "State",
     "Unreported",
 ]

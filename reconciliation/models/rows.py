@@ -5,7 +5,7 @@ from django.db.models import Q
 from core.db.fields import KeyField, unchecked
 from core.db.triggers import append_only, never_deleted
 from core.models import Merchant, ProviderAccount
-from reconciliation.formats import Kind
+from reconciliation.formats import RowKind
 from reconciliation.models.imports import Import
 
 
@@ -23,7 +23,7 @@ class RowFields(models.Model):
     net = models.BigIntegerField()
     payment_amount = models.BigIntegerField()
     key = KeyField()
-    kind = KeyField(choices=[(kind.value, kind.replace("_", " ").capitalize()) for kind in Kind])
+    kind = KeyField(choices=[(kind.value, kind.replace("_", " ").capitalize()) for kind in RowKind])
     type = KeyField()
     currency = KeyField()
     payment_currency = KeyField()
@@ -70,7 +70,7 @@ class ReportRow(RowFields):
         return self.key
 
 
-class State(models.TextChoices):
+class MatchState(models.TextChoices):
     MATCHED = "matched", "Matched to an operation"
     BOOKED = "booked", "Booked from the report"
     OUTSIDE = "outside", "Outside activity"
@@ -98,7 +98,7 @@ class Match(models.Model):
 
     row = models.OneToOneField(ReportRow, primary_key=True, related_name="match", **unchecked())
     account = models.ForeignKey(ProviderAccount, related_name="+", **unchecked())
-    state = KeyField(choices=State)
+    state = KeyField(choices=MatchState)
     mismatch = KeyField(choices=Mismatch, blank=True, help_text="Why it is, or was, open.")
     payment_id = KeyField(blank=True)
     operation_id = KeyField(blank=True, help_text="What it reports, or while it is open, seems to.")

@@ -11,7 +11,7 @@ from core.models import ProviderAccount
 from ledger.drafts import Account, JournalDraft
 from ledger.posting import post
 from reconciliation import posting
-from reconciliation.formats import Kind
+from reconciliation.formats import RowKind
 from reconciliation.formats.providers.traits import TRAITS
 from reconciliation.models import Batch, Payout, ReportRow
 
@@ -30,7 +30,7 @@ def record(account: ProviderAccount, row_ids: Sequence[int], actor: str) -> None
     rows = ReportRow.objects.filter(
         account=account,
         id__range=(min(row_ids), max(row_ids)),
-        kind__in=(Kind.PAYOUT, Kind.PAYOUT_REVERSAL),
+        kind__in=(RowKind.PAYOUT, RowKind.PAYOUT_REVERSAL),
     )
     new = set(row_ids)
     stated = [row for row in rows.annotate(batch_id=F("match__batch")).order_by("id") if row.id in new]
@@ -40,7 +40,7 @@ def record(account: ProviderAccount, row_ids: Sequence[int], actor: str) -> None
     }
     added = []
     for row in stated:
-        sent = row.kind == Kind.PAYOUT
+        sent = row.kind == RowKind.PAYOUT
         payout = (implied.pop(row.batch_id, None) if sent else None) or _new(account, currency=row.currency)
         payout.row, payout.batch_id = row, row.batch_id if sent else None
         payout.reference, payout.bank_reference = row.reference or row.payout, row.bank_reference
@@ -108,7 +108,7 @@ def _date(account: ProviderAccount, payout: Payout, day: date, actor: str) -> No
 def _name(account: ProviderAccount) -> None:
     """Give a payout whose row came without its id to its batch, or the batch would imply it a second time."""
     own = Payout.objects.filter(account=account)
-    nameless = list(own.filter(row__kind=Kind.PAYOUT, batch=None).annotate(learned=F("row__match__batch")))
+    nameless = list(own.filter(row__kind=RowKind.PAYOUT, batch=None).annotate(learned=F("row__match__batch")))
     if not nameless:
         return
     stated = own.filter(row__isnull=False, batch__isnull=False).values("batch")
@@ -150,7 +150,7 @@ def _imply(account: ProviderAccount, actor: str) -> None:
 
 def _link_returns(account: ProviderAccount, actor: str) -> None:
     own = Payout.objects.filter(account=account)
-    for back in own.filter(row__kind=Kind.PAYOUT_REVERSAL, returns=None).select_related("row"):
+    for back in own.filter(row__kind=RowKind.PAYOUT_REVERSAL, returns=None).select_related("row"):
         assert back.row
         equal = own.filter(amount=-back.amount, currency=back.currency, returned_by=None)
         # Where there are batches, its `payout` is the one that pays the money out again.

@@ -14,7 +14,7 @@ from ledger.posting import post
 from payments.providers import provider_names
 from reconciliation import posting
 from reconciliation.bank_accounts import UNNAMED
-from reconciliation.formats import Kind
+from reconciliation.formats import RowKind
 from reconciliation.models import Payout, ReportRow
 
 # A transfer takes up to five working days. One that a bank held up can still be told by its reference.
@@ -167,7 +167,7 @@ def journal_for(account: ProviderAccount, payout: Payout, line: Candidate, actor
 
 def nearest_lines(payout: Payout) -> list[ReportRow]:
     """The free bank lines that a person may choose from: its candidates, then the closest in amount."""
-    free = ReportRow.objects.filter(merchant=payout.merchant_id, kind=Kind.BANK_LINE, deposit_of=None)
+    free = ReportRow.objects.filter(merchant=payout.merchant_id, kind=RowKind.BANK_LINE, deposit_of=None)
     days = payout.day - timedelta(days=RETURN_EARLY_DAYS), payout.arrival + timedelta(days=NAMED_WITHIN_DAYS)
     near = free.filter(day__range=days, **{"net__gt" if payout.amount > 0 else "net__lt": 0})
     likely = free.filter(id__in=[line.line_id for line in candidates([payout])[payout.id]]).order_by("id")

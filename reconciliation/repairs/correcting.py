@@ -7,7 +7,7 @@ from datetime import date
 from django.db.models import F
 
 from core import db
-from ledger.drafts import Account, Line
+from ledger.drafts import Account, EntryDraft
 from ledger.models import Entry
 from ledger.posting import post
 from payments.models import Operation
@@ -15,15 +15,15 @@ from payments.rules.money import DIRECTION
 from reconciliation import posting
 from reconciliation.matching import discrepancies
 from reconciliation.matching.rules import figure_of
-from reconciliation.models import Batch, Match, Mismatch, Payout, ReportRow, State
+from reconciliation.models import Batch, Match, MatchState, Mismatch, Payout, ReportRow
 from reconciliation.payouts import deposits
 from reconciliation.posting import move
-from reconciliation.repairs.subject import Subject, booked_operation, close_row
+from reconciliation.repairs.subject import MismatchSubject, booked_operation, close_row
 
 RECEIVABLE, ADJUSTMENTS = Account.PROCESSOR_RECEIVABLE, Account.PROVIDER_ADJUSTMENTS
 
 
-def correction(subject: Subject) -> list[Line]:
+def correction(subject: MismatchSubject) -> list[EntryDraft]:
     """The entries that make the books agree with the provider or the bank. Empty if none would."""
     if subject.match:
         return _row_correction(subject.match, subject.row)
@@ -37,7 +37,7 @@ def correction(subject: Subject) -> list[Line]:
     return []
 
 
-def _row_correction(match: Match, row: ReportRow) -> list[Line]:
+def _row_correction(match: Match, row: ReportRow) -> list[EntryDraft]:
     operation = booked_operation(match)
     if operation is None:
         return move(row.payment_amount, row.payment_currency, RECEIVABLE, ADJUSTMENTS)
@@ -45,7 +45,7 @@ def _row_correction(match: Match, row: ReportRow) -> list[Line]:
     return _missing_entries(operation) if unbalanced else difference(row, operation)
 
 
-def difference(row: ReportRow, operation: Operation) -> list[Line]:
+def difference(row: ReportRow, operation: Operation) -> list[EntryDraft]:
     amount, currency = figure_of(operation)
     if currency == row.payment_currency:
         return move(row.payment_amount - amount, currency, RECEIVABLE, ADJUSTMENTS)
@@ -55,7 +55,7 @@ def difference(row: ReportRow, operation: Operation) -> list[Line]:
     )
 
 
-def _missing_entries(operation: Operation) -> list[Line]:
+def _missing_entries(operation: Operation) -> list[EntryDraft]:
     sign, currency = DIRECTION[operation.kind], operation.currency
     due = Counter[tuple[Account, str]]()
     due[RECEIVABLE, currency] = sign * operation.amount
@@ -65,15 +65,15 @@ def _missing_entries(operation: Operation) -> list[Line]:
         due[Account(entry.account), entry.currency] -= entry.amount * (
             1 if entry.direction == "debit" else -1
         )
-    return [Line(account, amount, currency) for (account, currency), amount in due.items() if amount]
+    return [EntryDraft(account, amount, currency) for (account, currency), amount in due.items() if amount]
 
 
-def correct(subject: Subject, actor: str, reason: str) -> None:
+def correct(subject: MismatchSubject, actor: str, reason: str) -> None:
     match, lines = subject.match, correction(subject)
     operation = booked_operation(match) if match else subject.operation
     post_correction(subject, lines, operation.id if operation else "", actor, reason)
     if match:
-        close_row(subject, State.CORRECTED, actor)
+        close_row(subject, MatchState.CORRECTED, actor)
     elif subject.payout:
         Payout.objects.filter(id=subject.payout.id).update(matched_by=deposits.WRITTEN_OFF)
     elif subject.batch:
@@ -83,7 +83,7 @@ def correct(subject: Subject, actor: str, reason: str) -> None:
 
 
 def post_correction(
-    subject: Subject, lines: Iterable[Line], operation_id: str, actor: str, reason: str
+    subject: MismatchSubject, lines: Iterable[EntryDraft], operation_id: str, actor: str, reason: str
 ) -> None:
     day: date = subject.row.effective_date if subject.match else posting.today(subject.account)
     [(booked,)] = db.run("SELECT ledger_is_posted($1)", operation_id)

@@ -11,23 +11,22 @@ from core.cases.operators import Refused
 from core.ids import new_id
 from core.models import Case, ProviderAccount
 from payments import repository, tags
-from payments.models import Kind as Did
-from payments.models import Operation, Origin, Payment
+from payments.models import Kind, Operation, Origin, Payment
 from payments.models.operation import OPEN
-from payments.providers.facts import Fact, Outcome
+from payments.providers.facts import Fact, FactOutcome
 from payments.remedies.unknowns import require_unclaimed
-from payments.rules.aggregate import Dossier, Source
+from payments.rules.aggregate import FactSource, PaymentAggregate
 from payments.services.apply import Evidence, apply
 from reconciliation import posting
-from reconciliation.formats import Kind
+from reconciliation.formats import RowKind
 from reconciliation.formats.providers.traits import TRAITS
 from reconciliation.matching import bulk, review
 from reconciliation.matching.rules import NEWS, fact_of, is_nameless_refund
-from reconciliation.models import Match, Mismatch, ReportRow, State
-from reconciliation.repairs.subject import Subject
+from reconciliation.models import Match, MatchState, Mismatch, ReportRow
+from reconciliation.repairs.subject import MismatchSubject
 
 
-def fact_to_import(subject: Subject) -> Fact | None:
+def fact_to_import(subject: MismatchSubject) -> Fact | None:
     """What the row proves, if the payment rules can book it."""
     match = subject.match
     if match is None or match.mismatch == Mismatch.UNBALANCED_LEDGER:
@@ -35,7 +34,7 @@ def fact_to_import(subject: Subject) -> Fact | None:
     row, account, judge = subject.row, subject.account, subject.judge
     if judge is None:
         if (
-            row.kind != Kind.CAPTURE
+            row.kind != RowKind.CAPTURE
             or row.payment_amount <= 0
             or not (row.payment_reference or row.reference)
         ):
@@ -43,7 +42,7 @@ def fact_to_import(subject: Subject) -> Fact | None:
         at = row.time or posting.noon(account, row.day)
         return fact_of(row, TRAITS[account.provider], NEWS[row.kind], row.payment_amount, at)
     row = next(each for each in judge.rows if each.id == row.id)
-    if row.kind not in NEWS or row.kind == Kind.UNCAPTURED:
+    if row.kind not in NEWS or row.kind == RowKind.UNCAPTURED:
         return None
     # A person has confirmed that it is a movement of its own, whatever we have under way.
     fact = replace(judge.fact(row), anonymous=False)
@@ -53,13 +52,13 @@ def fact_to_import(subject: Subject) -> Fact | None:
         return None
     done = next((each for each in meant if each.succeeded), None)
     if done is None:
-        return fact if fact.outcome is Outcome.SUCCEEDED and fact.amount else None
-    rounds = judge.dossier.rounds(done)
+        return fact if fact.outcome is FactOutcome.SUCCEEDED and fact.amount else None
+    rounds = judge.aggregate.rounds(done)
     fact = replace(fact, reference=done.provider_reference, alias=done.alias, tag=tags.tag_of(done.id))
-    if fact.outcome is Outcome.REVERSED:
+    if fact.outcome is FactOutcome.REVERSED:
         return None if rounds.standing and not fact.part else replace(fact, rank=len(rounds.reversals) + 1)
     if match.mismatch == Mismatch.STALE_STATE:
-        return replace(fact, outcome=Outcome.RESTORED, rank=len(rounds.recoveries) + 1)
+        return replace(fact, outcome=FactOutcome.RESTORED, rank=len(rounds.recoveries) + 1)
     return fact if match.mismatch == Mismatch.WRONG_AMOUNT else None
 
 
@@ -68,7 +67,7 @@ def imported_order(row: ReportRow) -> str:
     return f"imported-{row.payment_reference or row.reference}"
 
 
-def require_not_ours(subject: Subject) -> None:
+def require_not_ours(subject: MismatchSubject) -> None:
     """A charge of one of our payments would be booked there too, beside the payment made for its row."""
     row = subject.row
     # A notice, a link or a recovery may have given it a payment since the row was last examined.
@@ -82,7 +81,7 @@ def require_not_ours(subject: Subject) -> None:
     # An unanswered attempt's notice will bear its tag.
     unanswered = Operation.objects.filter(
         OPEN,
-        kind=Did.AUTHORIZE,
+        kind=Kind.AUTHORIZE,
         account=subject.account,
         provider_reference="",
         currency=row.payment_currency,
@@ -96,20 +95,20 @@ def require_not_ours(subject: Subject) -> None:
         )
 
 
-def import_operation(subject: Subject, fact: Fact, actor: str) -> None:
+def import_operation(subject: MismatchSubject, fact: Fact, actor: str) -> None:
     account, match = subject.account, subject.match
     assert match
     if not match.payment_id:
         fact = replace(fact, tag=tags.tag_of(_new_payment(account, subject.row, fact, actor)))
     red = Case.objects.filter(resolved_at=None, reason__in=("amount_conflict", "contradiction"))
-    [result] = apply([Evidence(account.id, Source.OPERATOR, fact)], actor=actor)
+    [result] = apply([Evidence(account.id, FactSource.OPERATOR, fact)], actor=actor)
     # The rules show any figure that contradicts ours to a person, and a person has just confirmed this one.
     settled = red.filter(payment_id=result.payment_id, theirs=fact.to_json())
     lifecycle.close_cases(
         settled.values_list("key", flat=True), "The report's version was imported.", actor=actor
     )
     review.explain(account, [match.row_id], actor)
-    if Match.objects.get(row=match.row_id).state == State.OPEN:
+    if Match.objects.get(row=match.row_id).state == MatchState.OPEN:
         raise Refused("The payment's rules would not book this row as it stands. Choose another repair.")
 
 
@@ -127,9 +126,9 @@ def _new_payment(account: ProviderAccount, row: ReportRow, fact: Fact, actor: st
         automatic_capture=True,
         created_at=now,
     )
-    dossier = Dossier(payment, [], now, repository.provider_of, actor=actor)
+    aggregate = PaymentAggregate(payment, [], now, repository.provider_of, actor=actor)
     known = {"id": attempt_id, "account_id": account.id, "provider_reference": fact.attempt_reference}
-    attempt = dossier.add(Did.AUTHORIZE, Origin.PROVIDER, None, **known)
+    attempt = aggregate.add(Kind.AUTHORIZE, Origin.PROVIDER, None, **known)
     attempt.succeed(now)
     db.write(repository.PAYMENTS.inserting([payment]), repository.OPERATIONS.inserting([attempt]))
     return attempt_id

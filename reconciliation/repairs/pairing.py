@@ -6,19 +6,19 @@ from core.cases.operators import Refused
 from ledger.posting import post
 from payments import tags
 from payments.models import Operation
-from payments.rules.aggregate import Source
+from payments.rules.aggregate import FactSource
 from payments.rules.money import DIRECTION
 from payments.services.apply import Evidence, apply
 from reconciliation import posting
 from reconciliation.formats.providers.traits import TRAITS
 from reconciliation.matching.rules import NEWS, fact_of, figure_of
-from reconciliation.models import Match, Payout, Repair, ReportRow, State
+from reconciliation.models import Match, MatchState, Payout, Repair, ReportRow
 from reconciliation.payouts import deposits
 from reconciliation.repairs.correcting import difference, post_correction
-from reconciliation.repairs.subject import Subject, close_row
+from reconciliation.repairs.subject import MismatchSubject, close_row
 
 
-def operation_for(subject: Subject, operation_id: str) -> Operation:
+def operation_for(subject: MismatchSubject, operation_id: str) -> Operation:
     """The operation that a person says the row reports. Raises Refused if it cannot be."""
     row = subject.row
     operation = Operation.objects.filter(id=operation_id, account=subject.account, kind__in=DIRECTION).first()
@@ -28,7 +28,7 @@ def operation_for(subject: Subject, operation_id: str) -> Operation:
         raise Refused("That operation failed. Import the provider's instead.")
     if (figure_of(operation)[0] > 0) != (row.payment_amount > 0):
         raise Refused("That operation moves money the other way.")
-    if Match.objects.filter(operation_id=operation.id).exclude(state=State.OPEN).exists():
+    if Match.objects.filter(operation_id=operation.id).exclude(state=MatchState.OPEN).exists():
         raise Refused("Another row is already matched to that operation.")
     if Repair.objects.filter(source_key=f"operation:{operation.id}", type=Repair.Type.CORRECT).exists():
         raise Refused("That operation was written off by a compensating journal. Post one for this row too.")
@@ -39,18 +39,18 @@ def operation_for(subject: Subject, operation_id: str) -> Operation:
     return operation
 
 
-def match_row(subject: Subject, operation: Operation, actor: str, reason: str) -> None:
+def match_row(subject: MismatchSubject, operation: Operation, actor: str, reason: str) -> None:
     row, account = subject.row, subject.account
     if operation.is_open:
         at = row.time or posting.noon(account, row.day)
         fact = fact_of(row, TRAITS[account.provider], NEWS[row.kind], row.payment_amount, at)
         named = replace(fact, tag=tags.tag_of(operation.id), anonymous=False)
-        apply([Evidence(account.id, Source.OPERATOR, named)], actor=actor)
+        apply([Evidence(account.id, FactSource.OPERATOR, named)], actor=actor)
         if not Operation.objects.get(id=operation.id).succeeded:
             raise Refused("The row names another payment or movement than that operation.")
     elif lines := difference(row, operation):
         post_correction(subject, lines, operation.id, actor, reason)
-    close_row(subject, State.MATCHED, actor, operation_id=operation.id, payment_id=operation.payment_id)
+    close_row(subject, MatchState.MATCHED, actor, operation_id=operation.id, payment_id=operation.payment_id)
 
 
 def bank_line(line_id: int) -> deposits.Candidate:
@@ -59,6 +59,6 @@ def bank_line(line_id: int) -> deposits.Candidate:
     return deposits.Candidate(line.id, line.net, line.currency, line.day, line.text, named=False)
 
 
-def match_payout(subject: Subject, payout: Payout, line: deposits.Candidate, actor: str) -> None:
+def match_payout(subject: MismatchSubject, payout: Payout, line: deposits.Candidate, actor: str) -> None:
     Payout.objects.filter(id=payout.id).update(deposit=line.line_id, matched_by="hand")
     post([deposits.journal_for(subject.account, payout, line, actor)])

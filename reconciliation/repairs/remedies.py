@@ -6,28 +6,27 @@ from typing import ClassVar
 
 from django import forms
 
-from core.cases.approvals import Mandate, Preview
+from core.cases.approvals import ActionContext, Preview
 from core.cases.operators import Stale
 from core.cases.remedies import Inputs, Remedy, per_case
-from core.cases.steps import Stage, Step
-from core.cases.steps import State as Shown
+from core.cases.steps import CaseStep, Stage, StepState
 from core.models import Case
 from core.money import format_money
-from ledger.drafts import Line
+from ledger.drafts import EntryDraft
 from payments.models import Operation
 from reconciliation import locks
-from reconciliation.formats import Kind
+from reconciliation.formats import RowKind
 from reconciliation.matching import mismatches, review
 from reconciliation.matching.discrepancies import describe
-from reconciliation.models import Match, Mismatch, Repair, State
+from reconciliation.models import Match, MatchState, Mismatch, Repair
 from reconciliation.payouts import deposits
 from reconciliation.repairs import correcting, importing, pairing
-from reconciliation.repairs.subject import Subject, carry_out, close_row
+from reconciliation.repairs.subject import MismatchSubject, carry_out, close_row
 
-subject_of = per_case(Subject)
+subject_of = per_case(MismatchSubject)
 
 
-def _entries(lines: Iterable[Line]) -> list[str]:
+def _entries(lines: Iterable[EntryDraft]) -> list[str]:
     return [
         f"{'Debit' if line.amount > 0 else 'Credit'} {line.account.label.lower()} "
         f"with {format_money(abs(line.amount), line.currency)}."
@@ -40,7 +39,7 @@ class _OnMismatch(Remedy):
     permission = "console.reconcile"
 
     def lock(self, case: Case) -> None:
-        locks.wait(str(case.merchant_id))
+        locks.lock_merchant(str(case.merchant_id))
 
 
 class _Repair(_OnMismatch):
@@ -53,18 +52,18 @@ class _Repair(_OnMismatch):
         subject = subject_of(case)
         return subject.is_open and self.suits(subject)
 
-    def suits(self, subject: Subject) -> bool:
+    def suits(self, subject: MismatchSubject) -> bool:
         raise NotImplementedError
 
-    def effect(self, subject: Subject, inputs: Inputs, mandate: Mandate) -> None:
+    def effect(self, subject: MismatchSubject, inputs: Inputs, context: ActionContext) -> None:
         raise NotImplementedError
 
-    def run(self, case: Case, inputs: Inputs, mandate: Mandate) -> str:
+    def run(self, case: Case, inputs: Inputs, context: ActionContext) -> str:
         subject = subject_of(case)
-        effect: Callable[[], None] = partial(self.effect, subject, inputs, mandate)
+        effect: Callable[[], None] = partial(self.effect, subject, inputs, context)
         target = str(next(iter(inputs.values()), ""))
         if not carry_out(
-            subject, self.type, effect, actor=mandate.actor, reason=mandate.reason, target=target
+            subject, self.type, effect, actor=context.actor, reason=context.reason, target=target
         ):
             raise Stale("This repair was made before.")
         return f"{self.label}: done."
@@ -74,7 +73,7 @@ class ImportOperation(_Repair):
     type = Repair.Type.IMPORT
     hint = "The provider is right, and this money is the merchant's."
 
-    def suits(self, subject: Subject) -> bool:
+    def suits(self, subject: MismatchSubject) -> bool:
         return importing.fact_to_import(subject) is not None
 
     def preview(self, case: Case, inputs: Inputs) -> Preview:
@@ -88,17 +87,17 @@ class ImportOperation(_Repair):
             will.append(f"Create a captured payment for the order “{order}”, and tell the shop of it.")
         return Preview(will=will, will_not=["Send anything to the provider."], needs_approval=True)
 
-    def effect(self, subject: Subject, inputs: Inputs, mandate: Mandate) -> None:
+    def effect(self, subject: MismatchSubject, inputs: Inputs, context: ActionContext) -> None:
         fact = importing.fact_to_import(subject)
         assert fact
-        importing.import_operation(subject, fact, mandate.actor)
+        importing.import_operation(subject, fact, context.actor)
 
 
 class MatchByHand(_Repair):
     type = Repair.Type.MATCH
     hint = "You know which operation this row is, or which bank line this payout is."
 
-    def suits(self, subject: Subject) -> bool:
+    def suits(self, subject: MismatchSubject) -> bool:
         return bool(
             subject.payout or (subject.match and subject.match.mismatch != Mismatch.UNBALANCED_LEDGER)
         )
@@ -130,12 +129,12 @@ class MatchByHand(_Repair):
             will += _entries(correcting.difference(subject.row, operation))
         return Preview(will=will, needs_approval=True)
 
-    def effect(self, subject: Subject, inputs: Inputs, mandate: Mandate) -> None:
+    def effect(self, subject: MismatchSubject, inputs: Inputs, context: ActionContext) -> None:
         if payout := subject.payout:
-            pairing.match_payout(subject, payout, pairing.bank_line(inputs["line"]), mandate.actor)
+            pairing.match_payout(subject, payout, pairing.bank_line(inputs["line"]), context.actor)
         else:
             operation = pairing.operation_for(subject, inputs["operation"])
-            pairing.match_row(subject, operation, mandate.actor, mandate.reason)
+            pairing.match_row(subject, operation, context.actor, context.reason)
 
 
 class BookOutside(_Repair):
@@ -143,7 +142,7 @@ class BookOutside(_Repair):
     hint = "It belongs to a sale from before the books began, or to another checkout."
     reasons = (Mismatch.EXTERNAL_ONLY,)
 
-    def suits(self, subject: Subject) -> bool:
+    def suits(self, subject: MismatchSubject) -> bool:
         if subject.match is None or subject.match.payment_id:
             return False
         # The charge may have been linked to a payment since the row was last examined.
@@ -158,11 +157,11 @@ class BookOutside(_Repair):
             needs_approval=True,
         )
 
-    def effect(self, subject: Subject, inputs: Inputs, mandate: Mandate) -> None:
+    def effect(self, subject: MismatchSubject, inputs: Inputs, context: ActionContext) -> None:
         row = subject.row
         # Later rows of the same payment then follow it by themselves.
-        name = (row.payment_reference or row.charge_id) if row.kind == Kind.CAPTURE else ""
-        close_row(subject, State.OUTSIDE, mandate.actor, outside_payment=name)
+        name = (row.payment_reference or row.charge_id) if row.kind == RowKind.CAPTURE else ""
+        close_row(subject, MatchState.OUTSIDE, context.actor, outside_payment=name)
 
 
 def booked_outside(account_id: str, references: list[str]) -> bool:
@@ -173,7 +172,7 @@ class PostCorrection(_Repair):
     type = Repair.Type.CORRECT
     hint = "Make the books agree with the provider or the bank, and leave the payment as it is."
 
-    def suits(self, subject: Subject) -> bool:
+    def suits(self, subject: MismatchSubject) -> bool:
         return bool(correcting.correction(subject))
 
     def preview(self, case: Case, inputs: Inputs) -> Preview:
@@ -183,8 +182,8 @@ class PostCorrection(_Repair):
             needs_approval=True,
         )
 
-    def effect(self, subject: Subject, inputs: Inputs, mandate: Mandate) -> None:
-        correcting.correct(subject, mandate.actor, mandate.reason)
+    def effect(self, subject: MismatchSubject, inputs: Inputs, context: ActionContext) -> None:
+        correcting.correct(subject, context.actor, context.reason)
 
 
 class Accept(_Repair):
@@ -192,7 +191,7 @@ class Accept(_Repair):
     hint = "You can explain it, and nothing should be booked."
     last_resort = True
 
-    def suits(self, subject: Subject) -> bool:
+    def suits(self, subject: MismatchSubject) -> bool:
         return True
 
     def preview(self, case: Case, inputs: Inputs) -> Preview:
@@ -206,9 +205,9 @@ class Accept(_Repair):
             needs_approval=bool(case.amount),
         )
 
-    def effect(self, subject: Subject, inputs: Inputs, mandate: Mandate) -> None:
+    def effect(self, subject: MismatchSubject, inputs: Inputs, context: ActionContext) -> None:
         if subject.match:
-            close_row(subject, State.ACCEPTED, mandate.actor)
+            close_row(subject, MatchState.ACCEPTED, context.actor)
 
 
 class ReviewNow(_OnMismatch):
@@ -227,7 +226,7 @@ class ReviewNow(_OnMismatch):
             will_not=["Book anything a second time."],
         )
 
-    def run(self, case: Case, inputs: Inputs, mandate: Mandate) -> str:
+    def run(self, case: Case, inputs: Inputs, context: ActionContext) -> str:
         review.request(subject_of(case).account)
         return "The account is being reviewed."
 
@@ -235,7 +234,7 @@ class ReviewNow(_OnMismatch):
 REMEDIES = (ReviewNow(), ImportOperation(), MatchByHand(), BookOutside(), PostCorrection(), Accept())
 
 
-def steps(case: Case) -> Iterator[Step]:
+def steps(case: Case) -> Iterator[CaseStep]:
     if case.queue != mismatches.QUEUE:
         return
     subject = subject_of(case)
@@ -243,10 +242,10 @@ def steps(case: Case) -> Iterator[Step]:
         file = subject.row.file
         detail = f"Line {subject.row.line} of {file.name}."
         guard = "A row is stored once, whatever files hold it."
-        yield Step(
+        yield CaseStep(
             stage=Stage.READ,
             title="Read the report",
-            state=Shown.DONE,
+            state=StepState.DONE,
             detail=detail,
             at=file.created_at,
             proof=file.id,
@@ -254,23 +253,25 @@ def steps(case: Case) -> Iterator[Step]:
         )
     elif operation := subject.operation:
         title = f"Book the {operation.kind.replace('_', ' ')}"
-        yield Step(
-            stage=Stage.READ, title=title, state=Shown.DONE, at=operation.resolved_at, proof=operation.id
+        yield CaseStep(
+            stage=Stage.READ, title=title, state=StepState.DONE, at=operation.resolved_at, proof=operation.id
         )
     elif payout := subject.payout:
         detail = f"{payout.reference}, due at the bank on {payout.arrival}."
-        yield Step(stage=Stage.READ, title="Book the payout", state=Shown.DONE, detail=detail)
+        yield CaseStep(stage=Stage.READ, title="Book the payout", state=StepState.DONE, detail=detail)
     title = "Find its bank line" if subject.payout else "Match it"
     if case.resolved_at:
         guard = "A repair is made once for its subject." if case.resolved_by != "system" else ""
-        yield Step(
+        yield CaseStep(
             stage=Stage.MATCH,
             title=title,
-            state=Shown.DONE,
+            state=StepState.DONE,
             detail=case.resolution,
             at=case.resolved_at,
             guard=guard,
         )
     else:
         names = tuple(each.name for each in REMEDIES if not each.last_resort)
-        yield Step(stage=Stage.MATCH, title=title, state=Shown.MISSING, detail=case.summary, remedies=names)
+        yield CaseStep(
+            stage=Stage.MATCH, title=title, state=StepState.MISSING, detail=case.summary, remedies=names
+        )

@@ -8,14 +8,14 @@ from core.cases import lifecycle
 from core.models import Case, ProviderAccount
 from payments.models import Operation
 from reconciliation import posting
-from reconciliation.locks import turn
+from reconciliation.locks import merchant_lock
 from reconciliation.matching import discrepancies, mismatches, per_payment, review
-from reconciliation.matching.rules import Judge
-from reconciliation.models import Batch, Match, Mismatch, Payout, Repair, ReportRow, State, Unreported
+from reconciliation.matching.rules import RowMatcher
+from reconciliation.models import Batch, Match, MatchState, Mismatch, Payout, Repair, ReportRow, Unreported
 
 
 @dataclass
-class Subject:
+class MismatchSubject:
     """What a mismatch is about. At most one of `match`, `operation`, `payout` and `batch` is set."""
 
     case: Case
@@ -39,7 +39,7 @@ class Subject:
         return per_payment.as_known(self.match)
 
     @cached_property
-    def judge(self) -> Judge | None:
+    def judge(self) -> RowMatcher | None:
         """The row's payment as it stands now. A repair is checked and made on this one read of it."""
         payment_id = self.match.payment_id if self.match else ""
         return per_payment.judges(self.account, [payment_id]).get(payment_id) if payment_id else None
@@ -60,9 +60,9 @@ class Subject:
     def is_open(self) -> bool:
         """The case may lag behind a review that is under way, and the last review behind the payment."""
         if match := self.match:
-            if (match.state, match.mismatch) != (State.OPEN, self.case.reason):
+            if (match.state, match.mismatch) != (MatchState.OPEN, self.case.reason):
                 return False
-            stored = State.OPEN, match.operation_id, match.mismatch
+            stored = MatchState.OPEN, match.operation_id, match.mismatch
             return self.judge is None or self.judge.verdicts()[match.row_id][:3] == stored
         if self.operation:
             return not Match.objects.filter(operation_id=self.operation.id).exists()
@@ -74,7 +74,7 @@ class Subject:
 
 
 def carry_out(
-    subject: Subject,
+    subject: MismatchSubject,
     type: Repair.Type,
     effect: Callable[[], None],
     *,
@@ -87,7 +87,7 @@ def carry_out(
     Its record, its effects and the end of its case and hold commit together.
     """
     case, account = subject.case, subject.account
-    with turn(account.merchant_id):
+    with merchant_lock(account.merchant_id):
         details = {"account": account, "case": case, "actor": actor, "reason": reason, "target": target}
         _, new = Repair.objects.get_or_create(source_key=case.subject, type=type, defaults=details)
         if new:
@@ -100,7 +100,7 @@ def carry_out(
     return new
 
 
-def close_row(subject: Subject, state: State, actor: str, **known: str) -> None:
+def close_row(subject: MismatchSubject, state: MatchState, actor: str, **known: str) -> None:
     """The row keeps only an operation that it accounts for. Any other still needs a row of its own."""
     assert subject.match
     operation = booked_operation(subject.match)

@@ -21,18 +21,18 @@ def seed(sandbox: Controls, events_url: str) -> dict[str, str]:
     django.setup()
     from django.contrib.auth.models import Group, User
 
-    from config.onboarding import ACTOR, Outcome, Plan, carry_out
+    from config.onboarding import ACTOR, SetupPlan, SetupResult, carry_out
     from core.merchants.profile import save_merchant
     from payments.accounts import webhook_url
     from payments.providers import get_adapter, provider_names
 
     settings = {"CUADRE_OPERATOR": "admin", "CUADRE_OPERATOR_PASSWORD": secrets.token_hex(8)}
 
-    def open_account(merchant: str, provider: str, prefix: str) -> Outcome:
+    def open_account(merchant: str, provider: str, prefix: str) -> SetupResult:
         adapter, theirs = get_adapter(provider), sandbox.create_account(provider)
         given = theirs.credentials
         outcome = carry_out(
-            Plan(
+            SetupPlan(
                 merchant=merchant,
                 provider=provider,
                 credentials={name: given[name] for name in adapter.credentials},
@@ -52,7 +52,7 @@ def seed(sandbox: Controls, events_url: str) -> dict[str, str]:
         return outcome
 
     shop = carry_out(
-        Plan(
+        SetupPlan(
             operator=settings["CUADRE_OPERATOR"],
             operator_password=settings["CUADRE_OPERATOR_PASSWORD"],
             merchant="Demo shop",

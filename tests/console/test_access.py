@@ -157,7 +157,7 @@ def test_the_number_of_queries_does_not_grow_with_the_data(stripe_world, staff):
         )
         world.add_account("stripe")
         make_user("finance", can=[Can.REPAIR], merchants=[world.merchant])
-    world.settle()
+    world.catch_up()
     assert counts() == few
 
 

@@ -66,7 +66,7 @@ def test_a_payment_whose_money_a_dispute_took_before_it_shipped_is_no_fault(make
     capture = world.webhooks()
     world.sandbox.open_dispute(order.reference)
     world.sandbox.close_dispute(order.reference, won=False)
-    world.settle()
+    world.catch_up()
     world.deliver(capture)
 
     assert (order.status, order.shipments, world.cases()) == ("captured", 0, ["dispute"])

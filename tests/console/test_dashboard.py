@@ -7,8 +7,8 @@ from console.operations.dashboard import daily_counts
 from core.cases.lifecycle import CaseDraft, open_cases
 from core.models import Job, Lane
 from ledger import posting, seal
-from ledger.drafts import Account, JournalDraft, Line
-from payments.providers.facts import About, Outcome
+from ledger.drafts import Account, EntryDraft, JournalDraft
+from payments.providers.facts import About, FactOutcome
 from tests.fixtures.console import text_of, url
 from tests.fixtures.world import at_once
 from tests.remedies.test_ways_out import hear
@@ -20,7 +20,7 @@ def stages(client, **query):
 
 
 def book(world, kind, debit, credit, amount):
-    lines = (Line(debit, amount, "EUR"), Line(credit, -amount, "EUR"))
+    lines = (EntryDraft(debit, amount, "EUR"), EntryDraft(credit, -amount, "EUR"))
     posting.post(
         [JournalDraft(kind, kind, world.merchant.id, world.account.id, lines, "test", timezone.now())]
     )
@@ -55,11 +55,11 @@ def test_money_that_came_back_is_not_charted_as_refunded_or_captured(stripe_worl
     order = world.paid(amount=10000)
     for amount in (3000, 1000):
         order.refund(amount=amount)
-    world.settle()
+    world.catch_up()
     failed = order.operations("refund")[0]["provider_reference"]
     world.sandbox.fail_refund(failed)
-    world.settle()
-    hear(world, world.paid(amount=500), About.CAPTURE, Outcome.REVERSED)
+    world.catch_up()
+    hear(world, world.paid(amount=500), About.CAPTURE, FactOutcome.REVERSED)
 
     def charted():
         world.jump(minutes=2)
@@ -71,7 +71,7 @@ def test_money_that_came_back_is_not_charted_as_refunded_or_captured(stripe_worl
     page.goto(url("index"))
     expect(page.locator("#refunded figcaption")).to_contain_text("10.00 EUR 1 returned to the buyer")
 
-    hear(world, order, About.REFUND, Outcome.RESTORED, reference=failed)
+    hear(world, order, About.REFUND, FactOutcome.RESTORED, reference=failed)
     assert charted() == [(1, 10000), (2, 4000)]
 
 
@@ -142,7 +142,7 @@ def test_refunds_have_a_row_and_a_limit_of_their_own(stripe_world, staff):
     assert row() == [(refund, "warn")]
     stripe_world.jump(hours=23)
     assert row() == [(refund, "bad")]
-    stripe_world.settle()
+    stripe_world.catch_up()
     assert row() == []
 
 

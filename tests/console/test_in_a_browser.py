@@ -53,7 +53,7 @@ def test_b15_form_provider_and_ledger_agree_on_an_amount(
         page.get_by_role("button", name="Confirm").dblclick()
         expect(page.locator("#standing")).to_contain_text("waits to be sent")
         world.work(Lane.CALLS)
-        world.settle()
+        world.catch_up()
         page.reload()
 
     expect(page.locator("#standing")).to_contain_text(f"and {typed} {currency} refunded")

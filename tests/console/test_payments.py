@@ -10,7 +10,7 @@ from core.cases import approvals
 from core.models import Approval, AuditEntry, Lane
 from payments.models import Effect, Operation
 from payments.providers import transport
-from payments.providers.facts import About, Outcome
+from payments.providers.facts import About, FactOutcome
 from tests.fixtures.cases import failing_mail, strangers_charge
 from tests.fixtures.console import confirm, hidden_fields, submit, text_of, url
 from tests.fixtures.world import at_once, captured, refunded
@@ -27,7 +27,7 @@ def test_the_page_says_whether_the_buyer_is_charged_or_only_held(world, staff):
     assert "Only held: 72.00 EUR" in page()
     confirm(client, url("capture", order.id), amount="50", reason="One item is out of stock.")
     assert "Only held: 72.00 EUR" in page() and "capture of 50.00 EUR waits to be sent" in page()
-    world.settle()
+    world.catch_up()
 
     assert "Charged 50.00 EUR" in page() and "22.00 EUR of the hold was released" in page()
     for step in (
@@ -77,7 +77,7 @@ def test_the_page_warns_while_the_shop_has_not_heard_that_it_may_ship(stripe_wor
 def test_support_is_told_of_a_stray_charge_that_was_refunded(stripe_world, staff, desk, browse):
     order = stray_charge(stripe_world)
     desk.use("refund_stray")
-    stripe_world.settle()
+    stripe_world.catch_up()
     page = browse(staff("support"))
     page.goto(url("payment", order.id))
     expect(page.locator("#standing b")).to_have_text("Charged 72.00 EUR by mistake, and 72.00 EUR refunded")
@@ -97,9 +97,9 @@ def test_a_stray_charge_beside_the_orders_own_is_told_after_it_is_settled(stripe
 
 def test_a_decline_that_the_provider_contradicts_is_not_told_as_not_charged(stripe_world, staff):
     order = stripe_world.create("pm_card_visa_chargeDeclined", capture="automatic")
-    stripe_world.settle()
+    stripe_world.catch_up()
     stripe_world.sandbox.set_outage("503")
-    hear(stripe_world, order, About.CAPTURE, Outcome.SUCCEEDED)
+    hear(stripe_world, order, About.CAPTURE, FactOutcome.SUCCEEDED)
     assert "Not known yet: it may be charged" in text_of(staff("support").get(url("payment", order.id)))
 
 
@@ -114,9 +114,9 @@ def test_a_decline_that_the_provider_contradicts_is_not_told_as_not_charged(stri
 def test_support_is_told_of_a_lost_chargeback(world, staff, amount, headline):
     order = world.paid()
     world.sandbox.open_dispute(order.reference, amount=amount)
-    world.settle()
+    world.catch_up()
     world.sandbox.close_dispute(order.reference, won=False)
-    world.settle()
+    world.catch_up()
     client = staff("support")
     assert client.get(url("payment", order.id)).context["standing"].headline == headline
     assert "charged back" in text_of(client.get(url("payments")))
@@ -125,7 +125,7 @@ def test_support_is_told_of_a_lost_chargeback(world, staff, amount, headline):
 def test_lists_show_what_was_captured_beside_what_was_asked_for(stripe_world, staff, browse):
     for _ in range(2):
         stripe_world.authorized(amount=12000).capture(amount=9000)
-    stripe_world.settle()
+    stripe_world.catch_up()
     page = browse(staff("support"))
     for address in (url("payments"), url("search") + "?q=4242"):
         page.goto(address)
@@ -135,7 +135,7 @@ def test_lists_show_what_was_captured_beside_what_was_asked_for(stripe_world, st
 def test_a_cancel_releases_the_hold(stripe_world, staff):
     client, order = staff("operator"), stripe_world.authorized()
     confirm(client, url("cancel", order.id))
-    stripe_world.settle()
+    stripe_world.catch_up()
     assert "Not charged The hold of 72.00 EUR was released" in text_of(client.get(url("payment", order.id)))
 
 
@@ -158,7 +158,7 @@ def test_a_double_click_refunds_once(stripe_world, staff):
     address = url("refund", order.id)
     form = hidden_fields(submit(client, address, amount="10", reason="Late."))
     answers = at_once(*[lambda: client.post(address, form)] * 2)
-    stripe_world.settle()
+    stripe_world.catch_up()
     assert "already sent" in text_of(client.post(address, form, follow=True))
     assert [each.status_code for each in answers] == [302, 302]
     assert order.journals() == [captured(7200), refunded(1000)]
@@ -175,10 +175,10 @@ def test_refunds_in_parts_add_up_to_the_limit(stripe_world, staff):
     assert "changed since the preview" in text_of(client.post(address, second))
 
     assert "Waits for approval" in text_of(confirm(client, address, amount="15"))
-    world.settle()
+    world.catch_up()
     assert order["refunded_amount"] == 2000
     approvals.approve(Approval.objects.get().id, operator=staff("finance").user)
-    world.settle()
+    world.catch_up()
     assert order["refunded_amount"] == 3500
     assert {each.actor for each in Operation.objects.filter(kind="refund")} == {"ana"}
 
@@ -232,7 +232,7 @@ def test_paging_misses_and_repeats_nothing(make_world, staff, monkeypatch):
 def test_a_delivery_is_sent_again_under_its_event_id(stripe_world, staff):
     order = stripe_world.authorized()
     submit(staff("operator"), url("resend_delivery", Effect.objects.get().id), reason="The shop lost it.")
-    stripe_world.settle()
+    stripe_world.catch_up()
     first, second = stripe_world.shop.events(order.id)
     assert first == second and AuditEntry.objects.get(action="delivery.resend").reason == "The shop lost it."
 

@@ -40,7 +40,7 @@ def test_of_yesterdays_case_only_the_mail_is_sent_and_the_rest_shows_why_it_will
     """A20."""
     with failing_mail(world):
         order = world.create(capture="automatic", customer_email="eva@example.com")
-        world.settle()
+        world.catch_up()
     world.jump(days=1)
     page = browse(staff("operator", name="ana"))
     page.goto(url("cases"))

@@ -39,7 +39,7 @@ def test_a_colleagues_pending_refund_is_shown_and_an_equal_one_needs_a_yes(world
     expect(page.locator("#standing")).to_contain_text("60.00 EUR being refunded")
 
     page.goto(url("refund", order.id))
-    world.settle()
+    world.catch_up()
     review(page, "30")
     expect(page.get_by_label("Yes, refund another 30.00 EUR")).not_to_be_checked()
     expect(page.locator("#recent-refunds tbody tr")).to_contain_text(["succeeded"] * 2)
@@ -77,9 +77,9 @@ def test_another_amount_a_failed_refund_and_an_old_one_need_no_yes(world, staff)
     order, client = world.paid(amount=10000), staff("support")
     for amount in (1000, 2000):
         order.refund(amount=amount)
-    world.settle()
+    world.catch_up()
     world.sandbox.fail_refund(order.operations("refund")[0]["provider_reference"])
-    world.settle()
+    world.catch_up()
 
     def asks(amount):
         return ASKED in text_of(submit(client, url("refund", order.id), amount=amount, reason="Late."))

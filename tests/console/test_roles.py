@@ -101,7 +101,7 @@ def test_finance_refunds_rejects_a_request_and_forgets_a_mapping_and_the_auditor
     world, finance = stripe_world, staff("finance", name="fina")
     order = world.paid()
     confirm(finance, url("refund", order.id), amount="5.00")
-    world.settle()
+    world.catch_up()
     assert world.at_provider() == (1, 7200, 500)
 
     short_capture(world)

@@ -170,7 +170,7 @@ def test_work_waits_while_its_lane_or_account_is_paused(stripe_world, staff):
     for kind, subject in (("lane", "calls"), ("account", world.account.id)):
         submit(client, url(f"pause_{kind}", subject), reason="The provider is unwell.")
         order = world.create()
-        world.settle()
+        world.catch_up()
         assert order.status == "created" and "paused" in text_of(client.get(url("index")))
         submit(client, url(f"resume_{kind}", subject), reason="It is well again.")
         world.wait(seconds=5)

@@ -9,7 +9,7 @@ from django.db import OperationalError, connection, connections, transaction
 from django.db.models import Model
 
 from config.serving import request_queue
-from config.serving.request_queue import Line
+from config.serving.request_queue import RequestQueue
 from core import db
 from core.db.batching import Batcher, shared
 from payments.models import Operation, Payment
@@ -50,7 +50,7 @@ def test_creates_share_one_commit_and_each_gets_its_own_payment(world):
         (body["order"], body["amount"]) for body in bodies
     ]
     assert commits_in("payments_payment") == commits_in("core_job") == 1
-    world.settle()
+    world.catch_up()
     assert world.at_provider()[0] == 20
 
 
@@ -121,7 +121,7 @@ def test_rival_repeated_and_foreign_commands_in_a_batch_end_as_they_would_alone(
     )
     assert [each.status_code for each in answers] == [202, 409, 202, 202, 404, 409, 202, 409]
     assert answers[2].json == answers[3].json and refusal(answers[7])[1] == "idempotency_conflict"
-    world.settle()
+    world.catch_up()
     assert [each["refunded_amount"] for each in (raced, repeated, foreign, first, second)] == [
         4000,
         10,
@@ -245,7 +245,7 @@ def test_a_step_in_a_transaction_is_not_shared(db):
 
 
 def test_callers_take_turns_and_a_flood_is_refused_alone():
-    waiting = Line(per_caller=100, batch=4)
+    waiting = RequestQueue(per_caller=100, batch=4)
     assert [waiting.join("flood", n) for n in range(102)] == [True] * 100 + [False] * 2
     assert waiting.join("shop", "a") and waiting.join("shop", "b")
     assert [waiting.take(), waiting.take()] == [[0, "a", 1, "b"], [2, 3, 4, 5]]
@@ -265,7 +265,7 @@ class Clock:
 
 def test_a_line_gathers_steady_traffic_but_not_a_lone_or_patient_caller(monkeypatch):
     monkeypatch.setattr(request_queue, "time", clock := Clock())
-    waiting = Line(per_caller=100, batch=10)
+    waiting = RequestQueue(per_caller=100, batch=10)
 
     def ask():
         waiting.join("shop", None)

@@ -51,7 +51,7 @@ def create(world):
 
 def assert_sells(world):
     order = world.create(capture="automatic")
-    world.settle()
+    world.catch_up()
     assert order.shipments == 1
 
 
@@ -127,7 +127,7 @@ class TestADump:
             assert refusal(create(stripe_world)) == HELD
 
         assert "its identity has changed" in end_hold("--reason", "Moved to the new server")
-        stripe_world.settle()
+        stripe_world.catch_up()
 
         assert (queued.shipments, len(mail.outbox)) == (1, 1)
         assert [lane for lane, status in lanes.statuses().items() if status["paused"]] == ["imports"]

@@ -68,7 +68,7 @@ def test_a_restored_backup_is_brought_level_and_nothing_happens_twice(world, dis
     world.jump(hours=25)
 
     disaster.recover()
-    world.settle()
+    world.catch_up()
     assert "took back 0 lost operations" in disaster.recover()
     disaster.repeat_every_request()
 
@@ -86,7 +86,7 @@ def test_a_restored_backup_is_brought_level_and_nothing_happens_twice(world, dis
     # The rebuilt payments go on, and the shop's cursor and versions still lead to their news.
     waiting.capture()
     at_once.refund(amount=100)
-    world.settle()
+    world.catch_up()
     assert (waiting.shipments, waiting["version"] > version, at_once["refunded_amount"]) == (1, True, 100)
     in_feed = {event["id"] for event in world.api.read("/v1/events", cursor=cursor, limit=500)["data"]}
     assert len(news := event_ids(world) - before[3]) == 2
@@ -98,7 +98,7 @@ def test_what_looked_unsent_is_not_sent_again_once_the_provider_has_forgotten_it
     paid.refund(amount=1000)
     world.create(capture="automatic")
     with disaster.losing():
-        world.settle()
+        world.catch_up()
         before = world.at_provider()
     world.jump(days=46)
 
@@ -131,16 +131,16 @@ def test_stripe_alone_gives_back_challenges_and_what_was_done_in_its_dashboard(
         disaster.ask(switched, "attempts", payment_method="pm_card_visa")
         world.sandbox.force_capture(disputed.reference)
         world.sandbox.open_dispute(disputed.reference)
-        world.settle()
+        world.catch_up()
         orders = [switched, challenged, disputed]
         before = standing(orders), world.balances(), event_ids(world), world.cases()
 
     disaster.recover()
-    world.settle()
+    world.catch_up()
 
     assert (standing(orders), world.balances(), event_ids(world), world.cases()) == before
     challenged.answer_challenge()
-    world.settle()
+    world.catch_up()
     assert challenged.status == "authorized"
 
 
@@ -219,11 +219,11 @@ def test_an_order_that_was_paid_again_before_its_stray_money_came_is_rebuilt(str
         disaster.ask(first, "cancel")
         second = disaster.pay(order=first["order"], capture="automatic")
         world.sandbox.force_capture(first.reference)
-        world.settle()
+        world.catch_up()
         before = standing([first, second]), world.cases()
 
     disaster.recover()
-    world.settle()
+    world.catch_up()
     assert (standing([first, second]), world.cases()) == before
 
 
@@ -232,10 +232,10 @@ def test_a_refund_of_stray_money_that_the_record_shows_under_way_is_not_taken_fo
 ):
     world = make_world("adyen")
     disaster, order = Disaster(world, tmp_path), world.create(DECLINED, capture="automatic")
-    world.settle()
+    world.catch_up()
     declined = order.reference
     order.attempt()
-    world.settle()
+    world.catch_up()
     with disaster.losing():
         world.sandbox.force_capture(declined)
         world.deliver(lost := world.webhooks())
@@ -256,7 +256,7 @@ def test_stray_money_still_keeps_its_order_after_a_recovery(stripe_world, stripe
     disaster.ask(first, "cancel")
     disaster.pay(DECLINED, order=first["order"])
     world.sandbox.force_capture(first.reference)
-    world.settle()
+    world.catch_up()
 
     disaster.recover()
 
@@ -275,7 +275,7 @@ def test_a_payment_that_was_tried_again_after_a_later_one_of_its_order_is_rebuil
         before = standing([first, second])
 
     disaster.recover()
-    world.settle()
+    world.catch_up()
     assert standing([first, second]) == before
 
 
@@ -285,7 +285,7 @@ def test_a_payment_that_was_live_in_the_backup_makes_way_for_one_between_its_att
     world, disaster = stripe_world, stripe_disaster
     first = Order(world, disaster.post("/v1/payments", world.request(DECLINED, capture="automatic"))["id"])
     with disaster.losing():
-        world.settle()
+        world.catch_up()
         second = disaster.pay(order=first["order"])
         disaster.ask(second, "cancel")
         disaster.ask(first, "attempts", payment_method="pm_card_visa")
@@ -293,7 +293,7 @@ def test_a_payment_that_was_live_in_the_backup_makes_way_for_one_between_its_att
 
     for _ in range(2):
         disaster.recover()
-        world.settle()
+        world.catch_up()
         assert (standing([first, second]), event_ids(world)) == before
 
 
@@ -304,11 +304,11 @@ def test_an_order_that_was_paid_again_before_its_refund_came_back_is_rebuilt(str
         disaster.ask(first, "refunds")
         second = disaster.pay(order=first["order"], capture="automatic")
         world.sandbox.fail_refund(first.operations("refund")[0]["provider_reference"])
-        world.settle()
+        world.catch_up()
         before = standing([first, second])
 
     disaster.recover()
-    world.settle()
+    world.catch_up()
     assert standing([first, second]) == before
 
 
@@ -333,13 +333,13 @@ def test_a_mail_that_may_have_left_goes_only_when_an_operator_says_so(stripe_wor
     order = stripe_world.create(capture="automatic", customer_email="ana@example.com")
     stripe_world.work(Lane.CALLS)
     call_command("recover", stdout=StringIO())
-    stripe_world.settle()
+    stripe_world.catch_up()
     assert mail.outbox == []
 
     effects.send_again(Effect.objects.get(target=Effect.MAIL).id)
     stripe_world.jump(seconds=1)
     order.refund()
-    stripe_world.settle()
+    stripe_world.catch_up()
     assert len(mail.outbox) == 2
 
 

@@ -8,7 +8,7 @@ import pytest
 from django.db import connection
 
 from ledger.balances import balances
-from ledger.drafts import Account, HoldDraft, JournalDraft, Line
+from ledger.drafts import Account, EntryDraft, HoldDraft, JournalDraft
 from tests.fixtures.factories import AccountFactory, MerchantFactory
 
 MID_MARCH = datetime(2025, 3, 15, 12, tzinfo=UTC)
@@ -28,8 +28,8 @@ class Books:
 
     def capture(self, amount=7200, currency="EUR", **changes):
         lines = (
-            Line(Account.PROCESSOR_RECEIVABLE, amount, currency),
-            Line(Account.MERCHANT_PAYABLE, -amount, currency),
+            EntryDraft(Account.PROCESSOR_RECEIVABLE, amount, currency),
+            EntryDraft(Account.MERCHANT_PAYABLE, -amount, currency),
         )
         key = f"{self.id}:{next(self._numbers)}"
         return JournalDraft(key, "capture", self.id, self.account_id, lines, "system", MID_MARCH)._replace(

@@ -7,7 +7,7 @@ from django.utils import timezone
 from core import db as sql
 from core.ids import ID_PATTERN
 from ledger.balances import Balance, balances
-from ledger.drafts import Account, Line
+from ledger.drafts import Account, EntryDraft
 from ledger.holds import set_holds
 from ledger.models import Hold, Journal
 from ledger.posting import post, post_selected
@@ -74,7 +74,7 @@ def test_a_reversal_names_a_journal_of_the_same_batch(books):
     ("changes", "cause"),
     [
         ({"lines": ()}, "no entries"),
-        ({"lines": (Line(Account.BANK, 5, "EUR"),)}, "does not balance"),
+        ({"lines": (EntryDraft(Account.BANK, 5, "EUR"),)}, "does not balance"),
         ({"amount": 0}, "entry_amount"),
         ({"compensates": "nothing"}, "compensate only"),
         ({"merchant_id": "mer_nobody"}, "not a provider account of mer_nobody"),

@@ -99,7 +99,7 @@ def test_one_job_stuck_since_yesterday_is_named_among_fresh_ones(world):
 def test_4000_receipts_parked_with_one_error_are_one_alert_and_one_all_clear(world, hook, settings):
     with bad_release(settings):
         world.create(capture="automatic")
-        world.settle()
+        world.catch_up()
     flood(3999)
     world.jump(seconds=15)
     for seconds in (15, 15, 7200, 86400):
@@ -140,7 +140,7 @@ def test_an_unknown_operation_alerts_once_it_is_old_and_until_it_is_settled(worl
     world.work()
     assert (look(world), look(world, seconds=900)) == ([], ["old_unknown"])
     world.sandbox.set_outage(None)
-    world.settle()
+    world.catch_up()
     assert look(world, seconds=60) == []
 
 

@@ -9,9 +9,9 @@ from tests.fixtures.monitoring import TOKEN, Scrape
 
 def test_the_payments_id_leads_from_the_request_to_the_call_the_receipt_and_the_delivery(world, logged):
     order, other = world.create(capture="automatic"), world.create()
-    world.settle()
+    world.catch_up()
     refund = order.refund()
-    world.settle()
+    world.catch_up()
 
     lines = logged()
     own = [line for line in lines if line.get("payment") == order.id]

@@ -15,7 +15,7 @@ from core import db as sql
 from core.monitoring import metrics
 from core.outbox import faults
 from core.outbox.queue import Claimed
-from ledger.drafts import Account, JournalDraft, Line
+from ledger.drafts import Account, EntryDraft, JournalDraft
 from ledger.posting import post
 from tests.fixtures.cases import strangers_charge
 from tests.fixtures.monitoring import TOKEN
@@ -94,7 +94,10 @@ def test_trouble_shows_with_its_age(stripe_world, scrape):
 
 
 def test_a_journal_that_fails_at_the_commit_is_counted(stripe_world, scrape):
-    lines = (Line(Account.PROCESSOR_RECEIVABLE, 5, "EUR"), Line(Account.MERCHANT_PAYABLE, -4, "EUR"))
+    lines = (
+        EntryDraft(Account.PROCESSOR_RECEIVABLE, 5, "EUR"),
+        EntryDraft(Account.MERCHANT_PAYABLE, -4, "EUR"),
+    )
     draft = JournalDraft(
         "k", "capture", stripe_world.merchant.id, stripe_world.account.id, lines, "t", timezone.now()
     )

@@ -14,12 +14,12 @@ from core import db
 from ledger.models import Entry
 from payments import repository, tags
 from payments.models import Origin
-from payments.providers.facts import About, Code, Fact, Outcome
+from payments.providers.facts import About, Fact, FactOutcome, FailureCode
 from payments.rules import schedule
-from payments.rules.aggregate import Source
-from payments.rules.requests import Refused
+from payments.rules.aggregate import FactSource
+from payments.rules.requests import RequestRefused
 from payments.services.apply import Evidence, apply
-from payments.services.commands import Ask
+from payments.services.commands import Caller
 
 AMOUNT = 100
 amounts = st.sampled_from([10, 40, 60, 100])
@@ -72,13 +72,13 @@ class Model(RuleBasedStateMachine):
 
     def ask(self, command, *arguments, origin=Origin.API):
         try:
-            return command(Ask(self.world.merchant.id, f"key-{next(numbers)}", "test", origin), *arguments)
-        except Refused:
+            return command(Caller(self.world.merchant.id, f"key-{next(numbers)}", "test", origin), *arguments)
+        except RequestRefused:
             return None
 
-    def books(self, dossier):
+    def books(self, aggregate):
         found = dict.fromkeys(("processor_receivable", "merchant_payable", "suspense"), 0)
-        operations = [each.id for each in dossier.operations]
+        operations = [each.id for each in aggregate.operations]
         for account, direction, amount in Entry.objects.filter(
             journal__operation_id__in=operations
         ).values_list("account", "direction", "amount"):
@@ -95,45 +95,50 @@ class Model(RuleBasedStateMachine):
     def take(self, charge, amount, tag=None):
         charge.state, charge.captured = "captured", amount
         self.say(
-            charge, About.CAPTURE, Outcome.SUCCEEDED, tag, reference=f"cap_{charge.reference}", amount=amount
+            charge,
+            About.CAPTURE,
+            FactOutcome.SUCCEEDED,
+            tag,
+            reference=f"cap_{charge.reference}",
+            amount=amount,
         )
 
     def give_back(self, charge, amount, tag=None):
         reference = f"re_{next(numbers)}"
         charge.refunds[reference] = amount, tag
-        for outcome in (Outcome.PENDING, Outcome.SUCCEEDED):
+        for outcome in (FactOutcome.PENDING, FactOutcome.SUCCEEDED):
             self.say(charge, About.REFUND, outcome, tag, reference=reference, amount=amount)
 
     @rule(refuses=st.booleans())
     def provider_handles_requests(self, refuses):
-        with repository.changing(self.ids) as dossiers:
+        with repository.changing(self.ids) as aggregates:
             sent = [
                 each
-                for dossier in dossiers.values()
-                for each in list(dossier.operations)
+                for aggregate in aggregates.values()
+                for each in list(aggregate.operations)
                 if each.unsent
-                and schedule.begin(dossier, each, settings.CHALLENGE_LIMIT, settings.UNSENT_LIMIT)
+                and schedule.begin(aggregate, each, settings.CHALLENGE_LIMIT, settings.UNSENT_LIMIT)
             ]
         for operation in sent:
             tag, about = tags.tag_of(operation.id), About(operation.kind)
             charge = self.charges.setdefault(operation.attempt_id, Charge(tag, f"pi_{next(numbers)}"))
             if about is About.AUTHORIZE and refuses:
                 charge.state = "declined"
-                self.say(charge, about, Outcome.FAILED, code=Code.CARD_DECLINED)
+                self.say(charge, about, FactOutcome.FAILED, code=FailureCode.CARD_DECLINED)
             elif about is About.AUTHORIZE:
-                self.say(charge, about, Outcome.PENDING)
+                self.say(charge, about, FactOutcome.PENDING)
                 self.take(charge, AMOUNT) if self.automatic else self.say(
-                    charge, about, Outcome.SUCCEEDED, amount=AMOUNT
+                    charge, about, FactOutcome.SUCCEEDED, amount=AMOUNT
                 )
             elif about is About.CAPTURE and charge.state == "held" and not refuses:
                 self.take(charge, operation.amount, tag)
             elif about is About.CANCEL and charge.state == "held":
                 charge.state = "canceled"
-                self.say(charge, about, Outcome.SUCCEEDED, tag)
+                self.say(charge, about, FactOutcome.SUCCEEDED, tag)
             elif about is About.REFUND and operation.amount <= charge.kept and not refuses:
                 self.give_back(charge, operation.amount, tag)
             else:
-                self.say(charge, about, Outcome.FAILED, tag)
+                self.say(charge, about, FactOutcome.FAILED, tag)
 
     def charges_that_are(self, state):
         return [charge for charge in self.charges.values() if charge.state == state]
@@ -146,7 +151,7 @@ class Model(RuleBasedStateMachine):
             self.take(charge, amount)
         else:
             charge.state = "expired"
-            self.say(charge, About.AUTHORIZE, Outcome.EXPIRED)
+            self.say(charge, About.AUTHORIZE, FactOutcome.EXPIRED)
 
     @precondition(lambda self: self.charges_that_are("captured"))
     @rule(pick=picks, amount=amounts)
@@ -160,7 +165,7 @@ class Model(RuleBasedStateMachine):
         charge = one_of([charge for charge in self.charges.values() if charge.refunds], pick)
         reference = one_of(list(charge.refunds), pick)
         amount, tag = charge.refunds.pop(reference)
-        self.say(charge, About.REFUND, Outcome.REVERSED, tag, reference=reference, amount=amount)
+        self.say(charge, About.REFUND, FactOutcome.REVERSED, tag, reference=reference, amount=amount)
 
     @precondition(lambda self: self.charges_that_are("captured"))
     @rule(pick=picks)
@@ -168,12 +173,12 @@ class Model(RuleBasedStateMachine):
         charge = one_of(self.charges_that_are("captured"), pick)
         charge.reversed = not charge.reversed
         charge.reversals += charge.reversed
-        outcome = Outcome.REVERSED if charge.reversed else Outcome.RESTORED
+        outcome = FactOutcome.REVERSED if charge.reversed else FactOutcome.RESTORED
         self.say(charge, About.CAPTURE, outcome, reference=f"cap_{charge.reference}", rank=charge.reversals)
 
     # The network
 
-    def hear(self, facts, source=Source.WEBHOOK):
+    def hear(self, facts, source=FactSource.WEBHOOK):
         batch = [Evidence(self.world.account.id, source, fact) for fact in facts]
         try:
             apply(batch)

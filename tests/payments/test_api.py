@@ -122,7 +122,7 @@ def pages(world, path, **query):
 def test_lists_page_through_everything_once(world):
     tokens = ["pm_card_visa", "pm_card_visa_chargeDeclined", "pm_card_visa", "pm_card_visa", "pm_card_visa"]
     ids = [world.create(token, capture="automatic").id for token in tokens]
-    world.settle()
+    world.catch_up()
 
     assert [each["id"] for each in pages(world, "/v1/payments")] == ids[::-1]
     assert [each["id"] for each in pages(world, "/v1/payments", status="failed")] == [ids[1]]
@@ -150,7 +150,7 @@ def test_a_currency_goes_to_its_own_default_account(world):
 def test_stripes_own_scale_stays_inside_its_adapter(world, currency, amount, sent):
     """B16, in the request and the webhook."""
     order = world.create("pm_sandbox_lost_response", amount, currency=currency, capture="automatic")
-    world.settle()
+    world.catch_up()
     assert (world.sandbox.books()[0]["captured"], order["captured_amount"]) == (sent, amount)
     assert world.balances(currency) == {"processor_receivable": amount, "merchant_payable": amount}
 
@@ -176,9 +176,9 @@ def test_the_openapi_description_covers_every_path_and_fits_the_real_answers(wor
     order, challenged = world.paid(metadata={"cart": "7"}), world.create("pm_card_threeDSecure2Required")
     world.create("pm_card_visa_chargeDeclined")
     refund = order.refund(amount=100)
-    world.settle()
+    world.catch_up()
     world.sandbox.open_dispute(order.reference)
-    world.settle()
+    world.catch_up()
     ids = {"/v1/operations/{id}": refund["id"], "/v1/payments/{id}/status": challenged.id}
     for path, methods in description["paths"].items():
         if "get" in methods:

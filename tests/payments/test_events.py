@@ -27,7 +27,7 @@ def test_a_shop_that_is_down_past_the_last_retry_can_get_the_same_event_later(wo
     """B18."""
     world.shop.status = 500
     order = world.create(capture="automatic")
-    world.settle()
+    world.catch_up()
     world.wait(hours=27, steps=len(effects.RETRY_WAITS) + 1)
 
     effect = Effect.objects.get()
@@ -138,7 +138,7 @@ def test_no_mail_is_sent_unless_the_merchant_switches_it_on(world):
 def test_the_customer_gets_one_receipt_and_one_notice_per_refund(world, mailbox):
     order = world.paid(customer_email="buyer@example.com", order="A&B\nBcc: x@example.com")
     order.refund(amount=1250)
-    world.settle()
+    world.catch_up()
 
     receipt, notice = mailbox.messages
     assert receipt.rcpt_tos == notice.rcpt_tos == ["buyer@example.com"]
@@ -150,7 +150,7 @@ def test_a_shops_text_cannot_start_a_line_in_a_mail(world, mailbox):
     save_merchant(world.merchant, actor="test")
     order = world.paid(customer_email="buyer@example.com", order="A-1\r\nPay here\u2028or\x85here\u202e\x08!")
     order.refund()
-    world.settle()
+    world.catch_up()
 
     assert len(mailbox.messages) == 2
     for sent in mailbox.messages:
@@ -184,7 +184,10 @@ def test_a_mail_whose_worker_died_waits_for_an_operator(world, mailbox):
 def test_a_late_word_that_a_mail_did_not_leave_cannot_undo_a_later_try(world, mailbox):
     world.create(capture="automatic", customer_email="buyer@example.com")
     world.work(Lane.CALLS)
-    mail, refused = HANDLERS["mail"], effects.Attempt(Effect.Status.PENDING, "the mail server answered 451")
+    mail, refused = (
+        HANDLERS["mail"],
+        effects.DeliveryTry(Effect.Status.PENDING, "the mail server answered 451"),
+    )
     tries = []
     for _ in range(2):
         with transaction.atomic():

@@ -28,7 +28,7 @@ class PaymentMachine(Model):
             self.ask(commands.capture, self.id, None)
 
     @property
-    def dossier(self):
+    def aggregate(self):
         return repository.read([self.id])[0]
 
     # The shop
@@ -54,17 +54,17 @@ class PaymentMachine(Model):
     @precondition(lambda self: self.heard)
     @rule(pick=picks)
     def an_old_fact_is_repeated(self, pick):
-        before = self.books(self.dossier), self.dossier.payment.version
+        before = self.books(self.aggregate), self.aggregate.payment.version
         self.hear([one_of(self.heard, pick)])
-        assert (self.books(self.dossier), self.dossier.payment.version) == before
+        assert (self.books(self.aggregate), self.aggregate.payment.version) == before
 
     def shipments(self):
         return Event.objects.filter(payment_id=self.id, type="payment.captured").count()
 
     @invariant()
     def the_rules_of_money_hold(self):
-        dossier, books = self.dossier, self.books(self.dossier)
-        payment = dossier.payment
+        aggregate, books = self.aggregate, self.books(self.aggregate)
+        payment = aggregate.payment
         assert payment.captured_amount <= payment.authorized_amount <= AMOUNT
         assert payment.refunded_amount + payment.pending_refund_amount <= payment.captured_amount
         assert (
@@ -73,14 +73,14 @@ class PaymentMachine(Model):
         )
         assert books["processor_receivable"] == books["merchant_payable"] + books["suspense"]
         assert self.shipments() <= (0 if self.canceled else 1)
-        assert sum(each.kind == Kind.AUTHORIZE and not each.failed for each in dossier.operations) <= 1
+        assert sum(each.kind == Kind.AUTHORIZE and not each.failed for each in aggregate.operations) <= 1
         assert payment.version >= self.version
         self.version = payment.version
 
     @rule()
     def once_all_is_heard_the_books_are_the_providers(self):
         self.hear_everything()
-        payment, books = self.dossier.payment, self.books(self.dossier)
+        payment, books = self.aggregate.payment, self.books(self.aggregate)
         assert books["processor_receivable"] == sum(charge.kept for charge in self.charges.values())
         assert payment.waiting == []
         paid = None if self.canceled else next(iter(self.charges_that_are("captured")), None)

@@ -10,9 +10,9 @@ from core.models import Case
 from ledger.models import Hold
 from payments import repository
 from payments.models import Event, Origin
-from payments.providers.facts import About, Outcome
+from payments.providers.facts import About, FactOutcome
 from payments.rules import money
-from payments.rules.aggregate import Source
+from payments.rules.aggregate import FactSource
 from payments.services import commands
 from tests.payments.model import AMOUNT, Model, amounts, numbers, one_of, picks
 
@@ -64,18 +64,18 @@ class OrderMachine(Model):
     # The shop. `ids` is in the order in which the payments last started an attempt.
 
     def start(self, command, *arguments):
-        dossiers = repository.read(self.ids)
+        aggregates = repository.read(self.ids)
         in_doubt = any(
             not each.payment.is_closed or self.books(each)["suspense"] > 0 or self.contested(each)
-            for each in dossiers
+            for each in aggregates
         )
         has_money = any(charge.kept > 0 or charge.state == "held" for charge in self.charges.values())
-        quiet = not self.news and not any(op.is_open for each in dossiers for op in each.operations)
+        quiet = not self.news and not any(op.is_open for each in aggregates for op in each.operations)
         accepted = self.ask(command, *arguments)
         if accepted:
             assert not in_doubt
             assert not (quiet and has_money)
-        elif quiet and not any(map(self.contested, dossiers)):
+        elif quiet and not any(map(self.contested, aggregates)):
             assert has_money
         return accepted
 
@@ -116,18 +116,18 @@ class OrderMachine(Model):
         self.take(one_of(self.charges_that_are("canceled") + self.charges_that_are("declined"), pick), AMOUNT)
 
     @precondition(lambda self: self.charges_that_are("captured"))
-    @rule(pick=picks, outcome=st.sampled_from([Outcome.WON, Outcome.LOST]))
+    @rule(pick=picks, outcome=st.sampled_from([FactOutcome.WON, FactOutcome.LOST]))
     def dispute_opens_or_ends(self, pick, outcome):
         charge = one_of(self.charges_that_are("captured"), pick)
         last = self.disputes.get(charge.reference)
-        if last in (None, Outcome.PENDING):
-            self.disputes[charge.reference] = said = outcome if last else Outcome.PENDING
+        if last in (None, FactOutcome.PENDING):
+            self.disputes[charge.reference] = said = outcome if last else FactOutcome.PENDING
             self.say(charge, About.DISPUTE, said, reference=f"dp_{charge.reference}", amount=charge.captured)
 
     # The operator
 
-    def contested(self, dossier):
-        return [each for each in dossier.operations if each.notes.get("contested")]
+    def contested(self, aggregate):
+        return [each for each in aggregate.operations if each.notes.get("contested")]
 
     @rule()
     def operator_confirms_contested_captures(self):
@@ -136,7 +136,7 @@ class OrderMachine(Model):
         }
         taken = [fact for fact in self.heard + self.news if fact.about is About.CAPTURE]
         # Its reversals were parked too, so the operator confirms the capture's whole history.
-        self.hear([fact for fact in taken if fact.attempt_reference in doubted], Source.OPERATOR)
+        self.hear([fact for fact in taken if fact.attempt_reference in doubted], FactSource.OPERATOR)
 
     @rule(pick=picks)
     def operator_refunds_stray_money(self, pick):
@@ -154,12 +154,12 @@ class OrderMachine(Model):
         if self.prompt:
             self.catch_up()
         self.an_order_ships_only_with_money_and_never_behind_a_later_payment()
-        dossiers, cases = repository.read(self.ids), dict(self.open_cases().values_list("key", "amount"))
-        for dossier in dossiers:
-            self.a_paid_payment_has_shipped_or_has_a_case(dossier, cases)
-        self.stray_money_has_a_case_and_a_hold(dossiers, cases)
+        aggregates, cases = repository.read(self.ids), dict(self.open_cases().values_list("key", "amount"))
+        for aggregate in aggregates:
+            self.a_paid_payment_has_shipped_or_has_a_case(aggregate, cases)
+        self.stray_money_has_a_case_and_a_hold(aggregates, cases)
         if not self.news:
-            self.no_more_is_stray_than_the_provider_keeps(dossiers)
+            self.no_more_is_stray_than_the_provider_keeps(aggregates)
 
     def an_order_ships_only_with_money_and_never_behind_a_later_payment(self):
         events = Event.objects.filter(payment_id__in=set(self.ids) - self.shipped, type="payment.captured")
@@ -168,30 +168,30 @@ class OrderMachine(Model):
             assert not self.shipped.intersection(self.ids[self.ids.index(event.payment_id) :])
             self.shipped.add(event.payment_id)
 
-    def a_paid_payment_has_shipped_or_has_a_case(self, dossier, cases):
-        payment = dossier.payment
-        lost = money.disputed(dossier, payment.attempt_id, "lost")
+    def a_paid_payment_has_shipped_or_has_a_case(self, aggregate, cases):
+        payment = aggregate.payment
+        lost = money.disputed(aggregate, payment.attempt_id, "lost")
         if kept(vars(payment)) > lost:
             assert (payment.id in self.shipped) != (f"withheld:{payment.id}" in cases)
         else:
             assert f"withheld:{payment.id}" not in cases
 
-    def stray_money_has_a_case_and_a_hold(self, dossiers, cases):
+    def stray_money_has_a_case_and_a_hold(self, aggregates, cases):
         stray = {
             f"stray:{capture_id}:{currency}": abs(amount)
-            for dossier in dossiers
-            for (capture_id, currency), amount in money.suspense(dossier).items()
+            for aggregate in aggregates
+            for (capture_id, currency), amount in money.suspense(aggregate).items()
             if amount
         }
-        keys = [f"stray:{each.id}:EUR" for dossier in dossiers for each in dossier.operations]
+        keys = [f"stray:{each.id}:EUR" for aggregate in aggregates for each in aggregate.operations]
         assert {key: amount for key, amount in cases.items() if key.startswith("stray:")} == stray
         assert dict(Hold.objects.filter(key__in=keys, released_at=None).values_list("key", "amount")) == stray
 
-    def no_more_is_stray_than_the_provider_keeps(self, dossiers):
+    def no_more_is_stray_than_the_provider_keeps(self, aggregates):
         """Or the case would offer the buyer money that they have already."""
-        for dossier in dossiers:
-            for (capture_id, _), amount in money.suspense(dossier).items():
-                assert amount <= max(self.charges[dossier.get(capture_id).attempt_id].kept, 0)
+        for aggregate in aggregates:
+            for (capture_id, _), amount in money.suspense(aggregate).items():
+                assert amount <= max(self.charges[aggregate.get(capture_id).attempt_id].kept, 0)
 
     def teardown(self):
         if self.ids:

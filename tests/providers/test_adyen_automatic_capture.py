@@ -19,14 +19,14 @@ def test_the_order_ships_on_the_capture_webhook_and_is_processing_until_then(wor
     assert (order.told(), order.journals(), order["capture_before"]) == ([], [], None)
     assert refusal(order.ask("refunds")) == (409, "invalid_state")
 
-    world.settle()
+    world.catch_up()
     assert (order.told(), order.journals()) == (["payment.captured"], [captured(7200)])
 
 
 def test_an_account_that_is_set_to_manual_capture_is_paid_for_what_ships(world):
     world.sandbox.control("capture_manually")
     order = world.create(capture="automatic")
-    world.settle()
+    world.catch_up()
     assert (order.shipments, world.at_provider()) == (1, (1, 7200, 0))
 
 
@@ -37,11 +37,11 @@ def test_a_refused_capture_fails_the_payment_once_the_hold_is_released(world):
     world.deliver(world.webhooks())
     assert (order.status, order["processing"]) == ("created", True)
 
-    world.settle()
+    world.catch_up()
     assert (order.told(), order["failure"]["code"]) == (["payment.failed"], "provider_refused")
     assert (world.sandbox.books()[0]["state"], world.cases()) == ("canceled", [])
     order.attempt()
-    world.settle()
+    world.catch_up()
     assert (order.shipments, world.at_provider()) == (1, (2, 7200, 0))
 
 
@@ -62,18 +62,18 @@ def test_a_hold_that_can_be_neither_captured_nor_canceled_is_ended_by_two_people
     world.sandbox.add_fault("decline", "capture")
     world.sandbox.add_fault("decline", "cancel")
     order = world.create(capture="automatic")
-    world.settle()
+    world.catch_up()
     assert desk.offered() == ["confirm_expired", "cancel_again"]
 
     desk.use_approved("confirm_expired", evidence="The Customer Area shows it as expired.")
-    world.settle()
+    world.catch_up()
     assert (order.told(), world.cases()) == (["payment.failed"], [])
 
 
 def test_an_attempt_of_the_first_release_keeps_its_body_and_its_single_step(world):
     order = world.create(capture="automatic")
     Operation.objects.update(revision=1)
-    world.settle()
+    world.catch_up()
     [sent] = world.sandbox.requests("authorize")
     assert ('"captureDelayHours":0' in sent["body"], world.sandbox.requests("capture")) == (True, [])
     assert (order.told(), world.at_provider()) == (["payment.captured"], (1, 7200, 0))

@@ -9,12 +9,12 @@ import pytest
 
 from payments.providers.adyen import adapter
 from payments.providers.adyen.amounts import from_adyen, to_adyen
-from payments.providers.base import Account, Request, Unsupported
-from payments.providers.facts import About, Code, Outcome
+from payments.providers.base import AccountConfig, ProviderRequest, Unsupported
+from payments.providers.facts import About, FactOutcome, FailureCode
 from payments.providers.transport import NoAnswer
 from tests.fixtures.canned import Canned
 
-ACCOUNT = Account(
+ACCOUNT = AccountConfig(
     id="acct_1",
     live=False,
     api_base="http://127.0.0.1:1",
@@ -32,7 +32,9 @@ GIVEN = {
 
 
 def send(about, line, given=GIVEN, **known):
-    request = Request(about, "op_1", "own-tag", "attempt-tag", 1000, "EUR", False, given, None, **known)
+    request = ProviderRequest(
+        about, "op_1", "own-tag", "attempt-tag", 1000, "EUR", False, given, None, **known
+    )
     return asyncio.run(adapter.send(line, ACCOUNT, request))
 
 
@@ -116,14 +118,24 @@ def test_the_hold_is_a_setting():
 @pytest.mark.parametrize(
     ("status", "body", "outcome", "code"),
     [
-        (200, {"resultCode": "Authorised", "pspReference": "P1"}, Outcome.SUCCEEDED, None),
-        (200, {"resultCode": "Pending"}, Outcome.PENDING, None),
-        (200, {"resultCode": "Error"}, Outcome.FAILED, Code.PROCESSING_ERROR),
-        (200, {"resultCode": "Refused", "refusalReason": "Expired Card"}, Outcome.FAILED, Code.EXPIRED_CARD),
-        (422, {"errorCode": "800"}, Outcome.FAILED, Code.INVALID_PAYMENT_METHOD),
-        (400, {"errorCode": "702"}, Outcome.FAILED, Code.PROVIDER_REFUSED),
-        (422, {"errorCode": "803_3"}, Outcome.FAILED, Code.INVALID_PAYMENT_METHOD),
-        (500, {"errorCode": "905_1", "errorType": "configuration"}, Outcome.FAILED, Code.PROVIDER_REFUSED),
+        (200, {"resultCode": "Authorised", "pspReference": "P1"}, FactOutcome.SUCCEEDED, None),
+        (200, {"resultCode": "Pending"}, FactOutcome.PENDING, None),
+        (200, {"resultCode": "Error"}, FactOutcome.FAILED, FailureCode.PROCESSING_ERROR),
+        (
+            200,
+            {"resultCode": "Refused", "refusalReason": "Expired Card"},
+            FactOutcome.FAILED,
+            FailureCode.EXPIRED_CARD,
+        ),
+        (422, {"errorCode": "800"}, FactOutcome.FAILED, FailureCode.INVALID_PAYMENT_METHOD),
+        (400, {"errorCode": "702"}, FactOutcome.FAILED, FailureCode.PROVIDER_REFUSED),
+        (422, {"errorCode": "803_3"}, FactOutcome.FAILED, FailureCode.INVALID_PAYMENT_METHOD),
+        (
+            500,
+            {"errorCode": "905_1", "errorType": "configuration"},
+            FactOutcome.FAILED,
+            FailureCode.PROVIDER_REFUSED,
+        ),
     ],
 )
 def test_what_a_reply_to_a_payment_proves(status, body, outcome, code):
@@ -160,14 +172,14 @@ def test_a_reply_that_settles_nothing_leaves_the_operation_unknown(about, reply)
 
 def test_only_adyens_own_details_are_passed_on_and_without_them_nothing_is_sent():
     line = Canned(200, {"resultCode": "Authorised", "pspReference": "P1", "merchantReference": "attempt-tag"})
-    assert meanings(send(About.AUTHENTICATE, line))[0] == (About.AUTHORIZE, Outcome.SUCCEEDED)
+    assert meanings(send(About.AUTHENTICATE, line))[0] == (About.AUTHORIZE, FactOutcome.SUCCEEDED)
     failed = send(About.AUTHENTICATE, line, {"details": {"success": "true"}})
-    assert meanings(failed) == [(About.AUTHENTICATE, Outcome.FAILED)]
+    assert meanings(failed) == [(About.AUTHENTICATE, FactOutcome.FAILED)]
     assert list(map(json.loads, line.bodies)) == [{"details": {"redirectResult": "X6XtfGC3"}}]
 
 
 @pytest.mark.parametrize(
-    ("known", "outcome"), [({}, Outcome.SUCCEEDED), ({"attempt_reference": "P2"}, Outcome.FAILED)]
+    ("known", "outcome"), [({}, FactOutcome.SUCCEEDED), ({"attempt_reference": "P2"}, FactOutcome.FAILED)]
 )
 def test_a_result_that_is_not_shown_to_be_this_payments_authorizes_nothing(known, outcome):
     line = Canned(200, {"resultCode": "Authorised", "pspReference": "P1"})

@@ -11,7 +11,7 @@ from core import crypto, ttl_cache
 from core.http import outbound
 from core.models import Lane
 from payments import accounts
-from payments.providers.transport import Line
+from payments.providers.transport import ProviderHttp
 from reconciliation.formats import open_report
 from tests.fixtures.adyen import altered
 from tests.fixtures.api import refusal
@@ -59,7 +59,7 @@ def test_a_capture_stays_pending_until_its_webhook_and_is_never_looked_up(world)
     assert (order.operations()[-1], world.cases()) == ("capture:pending", ["unresolved_unknown"])
     assert [request["call"] for request in world.sandbox.requests()] == ["authorize", "capture"]
 
-    world.settle()
+    world.catch_up()
     assert (order.journals(), order.shipments, world.cases()) == ([captured(7200)], 1, [])
 
 
@@ -67,7 +67,7 @@ def test_a_capture_stays_pending_until_its_webhook_and_is_never_looked_up(world)
 def test_the_webhook_alone_settles_a_payment_as_it_was_asked_for(world, capture, status):
     world.sandbox.add_fault("500_after_effect", "authorize")
     order = world.create(capture=capture)
-    world.settle()
+    world.catch_up()
     assert (order.status, states(world), world.cases()) == (status, [status], [])
 
 
@@ -77,10 +77,10 @@ def test_the_webhook_alone_settles_a_payment_as_it_was_asked_for(world, capture,
 def test_a_capture_that_fails_later_and_is_recaptured_ships_once(world, capture, new_reference, newest_first):
     """B12."""
     order = world.paid() if capture == "manual" else world.create(capture=capture)
-    world.settle()
+    world.catch_up()
     world.sandbox.control("fail_capture", reference=order.reference)
     if not newest_first:
-        world.settle()
+        world.catch_up()
         assert (order.status, order["reversed_amount"], world.cases()) == ("reversed", 7200, ["reversal"])
         assert refusal(order.ask("refunds")) == (409, "invalid_state")
 
@@ -113,7 +113,7 @@ def test_a_refund_that_fails_later_stays_reserved_and_adyen_may_repair_it(world,
     """B13."""
     order = world.paid()
     order.refund()
-    world.settle()
+    world.catch_up()
     reference = order.operations("refund")[0]["provider_reference"]
     world.jump(days=3)
     world.sandbox.fail_refund(reference)
@@ -123,7 +123,7 @@ def test_a_refund_that_fails_later_stays_reserved_and_adyen_may_repair_it(world,
     assert refusal(order.ask("refunds")) == (409, "amount_exceeds_available")
 
     world.sandbox.control("repair_refund", reference=reference, new_reference=new_reference)
-    world.settle()
+    world.catch_up()
     assert order.journals() == [captured(7200), refunded(7200), captured(7200), refunded(7200)]
     assert (order.status, world.cases(), len(world.sandbox.requests("refund"))) == ("refunded", [], 1)
 
@@ -144,10 +144,10 @@ def test_idr_has_no_decimals_in_the_request_and_the_webhook_and_the_report_is_of
     assert order.journals() == [captured(1500000)]
 
     world.sandbox.make_payouts()
-    world.settle()
+    world.catch_up()
     [(account_id, url)] = offered
     gateway = accounts.get_gateway(account_id)
-    report = outbound.wait_for(lambda: gateway.adapter.download_report(Line(), gateway.account, url))
+    report = outbound.wait_for(lambda: gateway.adapter.download_report(ProviderHttp(), gateway.account, url))
     settled, _ = open_report(io.BytesIO(report)).rows()
     assert (settled.payment_amount, settled.payment_currency) == (1500000, "IDR")
     assert settled.reference == order.operations("capture")[0]["provider_reference"]
@@ -159,7 +159,7 @@ def test_an_authorization_with_no_answer_is_canceled_by_our_reference(world):
     world.work()
     world.webhooks()
     order.cancel()
-    world.settle()
+    world.catch_up()
 
     [request] = world.sandbox.requests("cancel")
     assert request["path"].endswith("/v72/cancels")
@@ -182,7 +182,7 @@ def test_a_cancel_that_overtakes_the_authorization_leaves_no_hold(world, newest_
     assert [each.type for each in deliveries] == ["TECHNICAL_CANCEL", "AUTHORISATION"]
 
     world.deliver(deliveries[::-1] if newest_first else deliveries)
-    world.settle()
+    world.catch_up()
     assert (order.status, states(world), world.cases()) == ("canceled", ["canceled"], [])
     assert "payment.authorized" not in order.told()
 
@@ -199,14 +199,14 @@ def test_a_challenge_that_adyen_will_not_cancel_ends_when_its_offer_closes(world
 @pytest.mark.parametrize(("passed", "status"), [(True, "authorized"), (False, "failed")])
 def test_a_challenge_in_the_component_is_finished_by_the_server(world, passed, status):
     order = world.create(CHALLENGED, provider_options=NATIVE)
-    world.settle()
+    world.catch_up()
     assert (order["next_action"]["type"], order["next_action"]["data"]["type"]) == ("component", "threeDS2")
 
     details = world.sandbox.control("finish_component", reference=order.reference, passed=passed)
     order.ask("authentication", details=details)
     world.work()
     assert (order.status, order["next_action"], world.cases()) == (status, None, [])
-    world.settle()
+    world.catch_up()
     assert (order["provider_reference"], world.cases()) == (world.sandbox.books()[0]["id"], [])
 
 
@@ -232,12 +232,12 @@ def test_a_dispute_is_won_when_an_event_that_may_be_its_last_says_so(world, even
 @pytest.mark.parametrize("passed", [True, False])
 def test_the_details_of_another_payment_do_not_decide_this_one(world, passed):
     other = world.create(CHALLENGED)
-    world.settle()
+    world.catch_up()
     back = world.sandbox.finish_challenge(other.reference, passed=passed)
     order = world.create(CHALLENGED)
-    world.settle()
+    world.catch_up()
     order.ask("authentication", details=dict(parse_qsl(urlsplit(back).query)))
-    world.settle()
+    world.catch_up()
     assert (order.status, order.operations()[-1]) == ("requires_action", "authenticate:failed")
     assert other.status == ("authorized" if passed else "failed")
 
@@ -274,7 +274,7 @@ def test_both_hmac_keys_work_while_a_new_one_spreads(world):
 def test_the_accounts_defaults_serve_a_payment_with_only_a_token(world):
     bare = {name: value for name, value in world.request().items() if name != "return_url"}
     payment = world.api.post("/v1/payments", bare).json
-    world.settle()
+    world.catch_up()
     assert world.api.read(f"/v1/payments/{payment['id']}")["status"] == "authorized"
 
     del world.account.options["default_shopper_reference"]
@@ -300,12 +300,12 @@ def test_every_kind_of_request_and_its_reply_follow_adyens_openapi_file(world):
     world.authorized().cancel()
     for token in ("pm_card_visa", "pm_card_visa_chargeDeclined", "pm_unknown"):
         world.create(token, capture="automatic")
-    world.settle()
+    world.catch_up()
     native = world.create(CHALLENGED, provider_options=NATIVE)
-    world.settle()
+    world.catch_up()
     challenged = native.reference
     by_redirect, dropped = world.create(CHALLENGED), world.create(CHALLENGED)
-    world.settle()
+    world.catch_up()
     native.ask("authentication", details=world.sandbox.control("finish_component", reference=challenged))
     assert (
         urllib3.request(
@@ -314,7 +314,7 @@ def test_every_kind_of_request_and_its_reply_follow_adyens_openapi_file(world):
         == 303
     )
     dropped.cancel()
-    world.settle()
+    world.catch_up()
     accounts.check_account(world.account.id)
 
     calls = set()

@@ -9,8 +9,8 @@ import pytest
 
 from payments.providers.adyen import adapter
 from payments.providers.adyen.signatures import signed_fields
-from payments.providers.base import Account, BadSignature
-from payments.providers.facts import About, Outcome
+from payments.providers.base import AccountConfig, BadSignature
+from payments.providers.facts import About, FactOutcome
 from tests.specs import load_spec, spec_path
 
 # From Adyen's guide to HMAC signatures.
@@ -26,7 +26,7 @@ GUIDE_ITEM = {
 }
 # From the tests of Adyen's Python library.
 LIBRARY_KEY = "74F490DD33F7327BAECC88B2947C011FC02D014A473AAA33A8EC93E4DC069174"
-ACCOUNT = Account(
+ACCOUNT = AccountConfig(
     id="acct_1",
     live=False,
     api_base="http://127.0.0.1:1/adyen",
@@ -154,13 +154,13 @@ def test_unsigned_fields_do_not_change_what_an_authorization_says():
 @pytest.mark.parametrize(
     ("event", "success", "about", "outcome"),
     [
-        ("AUTHORISATION", "false", About.AUTHORIZE, Outcome.FAILED),
-        ("CAPTURE", "false", About.CAPTURE, Outcome.FAILED),
-        ("CAPTURE_FAILED", "true", About.CAPTURE, Outcome.REVERSED),
-        ("REFUNDED_REVERSED", "true", About.REFUND, Outcome.REVERSED),
-        ("OFFER_CLOSED", "true", About.AUTHORIZE, Outcome.EXPIRED),
-        ("CHARGEBACK_REVERSED", "true", About.DISPUTE, Outcome.PENDING),
-        ("SECOND_CHARGEBACK", "true", About.DISPUTE, Outcome.LOST),
+        ("AUTHORISATION", "false", About.AUTHORIZE, FactOutcome.FAILED),
+        ("CAPTURE", "false", About.CAPTURE, FactOutcome.FAILED),
+        ("CAPTURE_FAILED", "true", About.CAPTURE, FactOutcome.REVERSED),
+        ("REFUNDED_REVERSED", "true", About.REFUND, FactOutcome.REVERSED),
+        ("OFFER_CLOSED", "true", About.AUTHORIZE, FactOutcome.EXPIRED),
+        ("CHARGEBACK_REVERSED", "true", About.DISPUTE, FactOutcome.PENDING),
+        ("SECOND_CHARGEBACK", "true", About.DISPUTE, FactOutcome.LOST),
     ],
 )
 def test_what_an_event_means(event, success, about, outcome):

@@ -21,7 +21,7 @@ def refundable(order):
 def refund_all(world, order):
     """Returns the provider's id of the refund."""
     order.refund()
-    world.settle()
+    world.catch_up()
     return order.operations("refund")[-1]["provider_reference"]
 
 
@@ -37,7 +37,7 @@ def test_a_buyer_whose_refund_fails_is_not_owed_what_a_chargeback_repaid(world, 
     happenings = [lambda: lose_dispute(world, order), lambda: world.sandbox.fail_refund(refund)]
     for happen in happenings if first == "loss" else reversed(happenings):
         happen()
-        world.settle()
+        world.catch_up()
     assert (order["refunded_amount"], order["pending_refund_amount"], refundable(order)) == (0, 0, 0)
     assert world.cases() == ["dispute"]
 
@@ -47,7 +47,7 @@ def test_a_failed_refund_is_still_owed_as_far_as_a_chargeback_did_not_repay_it(s
     refund = refund_all(world, order)
     lose_dispute(world, order, 2000)
     world.sandbox.fail_refund(refund)
-    world.settle()
+    world.catch_up()
     assert (refundable(order), world.cases()) == (5200, ["dispute", "reversal"])
     assert "A lost dispute has returned 20.00 EUR" in Case.objects.get(reason="reversal").summary
 
@@ -59,7 +59,7 @@ def test_a_failed_refund_is_owed_again_when_the_lost_dispute_is_won_on_appeal(st
     *_, loss = deliveries = world.webhooks()
     world.deliver(deliveries)
     world.sandbox.fail_refund(refund)
-    world.settle()
+    world.catch_up()
     assert world.cases() == ["dispute"]
     world.deliver([variant(world, loss, status="won")])
     assert (refundable(order), world.cases()) == (7200, ["reversal"])
@@ -94,7 +94,7 @@ def test_a_paypal_dispute_that_lacks_an_optional_field_still_stops_refunds(make_
     order = world.paid()
     world.sandbox.control("omit_from_disputes", fields=[field])
     lose_dispute(world, order)
-    world.settle()
+    world.catch_up()
     assert (order["dispute"]["status"], order["dispute"]["amount"]) == (status, 7200)
     assert ("refund" in order["allowed_actions"], world.cases()) == (False, ["dispute"])
 
@@ -103,7 +103,7 @@ def test_a_paypal_reversal_that_cannot_be_read_as_a_refund_is_booked_from_paypal
     world = make_world("paypal")
     order = world.paid()
     world.sandbox.control("reverse_capture", reference=order.reference, amount=900, readable=False)
-    world.settle()
+    world.catch_up()
     assert (order["reversed_amount"], order["refunded_amount"], world.cases()) == (900, 0, ["reversal"])
 
 
@@ -135,7 +135,7 @@ def test_an_adyen_chargeback_that_cannot_be_defended_leaves_the_rest_refundable(
     world = make_world("adyen")
     order = world.paid()
     world.sandbox.control("lose_chargeback", reference=order.reference, amount=3000)
-    world.settle()
+    world.catch_up()
     refund_all(world, order)
     assert (order["dispute"]["status"], world.at_provider()) == ("lost", (1, 7200, 4200))
 
@@ -143,7 +143,7 @@ def test_an_adyen_chargeback_that_cannot_be_defended_leaves_the_rest_refundable(
 def with_inquiry(world, amount=None):
     order = world.paid()
     world.sandbox.control("open_inquiry", reference=order.reference, amount=amount)
-    world.settle()
+    world.catch_up()
     return order
 
 
@@ -166,7 +166,7 @@ def test_an_inquiry_that_becomes_a_chargeback_stops_refunds_and_the_shop_hears_o
     world = make_world(provider)
     order = with_inquiry(world)
     world.sandbox.open_dispute(order.reference)
-    world.settle()
+    world.catch_up()
     assert (order["dispute"]["stage"], order.told().count("payment.disputed")) == ("chargeback", 2)
     assert refusal(order.ask("refunds")) == (409, "invalid_state")
     assert "Refunds wait" in Case.objects.get(resolved_at=None).summary
@@ -176,7 +176,7 @@ def test_a_paypal_inquiry_that_a_refund_settles_is_counted_once(make_world):
     world = make_world("paypal")
     order = with_inquiry(world, 2500)
     world.sandbox.close_dispute(order.reference, won=False)
-    world.settle()
+    world.catch_up()
     assert (order["dispute"]["status"], order["refunded_amount"], refundable(order)) == ("lost", 2500, 4700)
     assert world.cases() == []
 
@@ -187,7 +187,7 @@ def test_a_refund_that_settled_a_paypal_inquiry_and_then_fails_is_still_owed(mak
     refund = refund_all(world, order)
     world.sandbox.close_dispute(order.reference, won=False)
     world.sandbox.fail_refund(refund)
-    world.settle()
+    world.catch_up()
     assert (refundable(order), world.cases()) == (7200, ["reversal"])
 
 
@@ -198,7 +198,7 @@ def test_an_upgrade_lets_refunds_through_a_stored_stripe_inquiry_and_no_other_di
     adyen, sandbox = world.add_account("adyen")
     at_adyen = world.paid(provider_account=adyen.id)
     sandbox.open_dispute(at_adyen.reference)
-    world.settle()
+    world.catch_up()
     with connection.cursor() as cursor:
         cursor.execute(
             "UPDATE payments_payment SET disputes ="

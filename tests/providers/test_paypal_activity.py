@@ -61,7 +61,7 @@ def test_a_window_that_paypal_has_only_in_part_is_not_taken_for_whole(world):
 def test_search_report_and_bank_agree_on_forints_and_carry_our_tags(world):
     order = world.paid(amount=150000, currency="HUF")
     refund = order.refund(amount=20000)
-    world.settle()
+    world.catch_up()
     world.sandbox.make_payouts()
     world.jump(seconds=2)
     searched, reported = rows(fetch(world, ago(hours=1), ago())), rows(world.sandbox.report().encode())

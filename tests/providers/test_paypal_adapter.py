@@ -7,12 +7,12 @@ from datetime import UTC, datetime
 import pytest
 
 from core.http import outbound
-from payments.providers.base import Account, Request, Unsupported
+from payments.providers.base import AccountConfig, ProviderRequest, Unsupported
 from payments.providers.facts import About
 from payments.providers.paypal import adapter, client
 from payments.providers.paypal.amounts import from_paypal, to_paypal
 from payments.providers.paypal.resources import dispute_fact, order_facts
-from payments.providers.transport import Line, NoAnswer, NotRun
+from payments.providers.transport import NoAnswer, NotRun, ProviderHttp
 from tests.fixtures.paypal import account_at, ask, euros, scripted_server
 
 ORDER = "/v2/checkout/orders/O1"
@@ -31,7 +31,9 @@ def request(about):
     given = {"payment_method": "pm_card_visa", "payment_method_type": "card"}
     key, now = secrets.token_hex(8), datetime.now(UTC)
     known = {"attempt_reference": "O1", "attempt_alias": "A1", "capture_reference": "C1"}
-    return Request(about, key, "cuadre-own", "cuadre-attempt", 7200, "EUR", False, given, now, **known)
+    return ProviderRequest(
+        about, key, "cuadre-own", "cuadre-attempt", 7200, "EUR", False, given, now, **known
+    )
 
 
 def order(status="COMPLETED", payments=None, **fields):
@@ -46,7 +48,7 @@ def refused(issue):
 def server():
     with scripted_server() as server:
         credentials = {"client_id": "id", "client_secret": "secret"}
-        server.account = Account(secrets.token_hex(8), False, server.url, credentials, {}, ())
+        server.account = AccountConfig(secrets.token_hex(8), False, server.url, credentials, {}, ())
         yield server
 
 
@@ -95,7 +97,9 @@ def test_hundreds_of_calls_share_one_token_and_one_renewal(sandbox_controls):
     sandbox = sandbox_controls.create_account("paypal")
 
     async def burst():
-        sends = (adapter.send(Line(), account_at(sandbox), request(About.AUTHORIZE)) for _ in range(200))
+        sends = (
+            adapter.send(ProviderHttp(), account_at(sandbox), request(About.AUTHORIZE)) for _ in range(200)
+        )
         return {fact.outcome for facts in await asyncio.gather(*sends) for fact in facts}
 
     for tokens in (1, 2):
@@ -221,7 +225,7 @@ def test_an_unknown_id_blames_the_payment_method_only_when_that_is_the_id(about,
             404,
             {"name": "RESOURCE_NOT_FOUND", "details": [{"issue": "INVALID_RESOURCE_ID"}]},
         )
-        account = Account(
+        account = AccountConfig(
             secrets.token_hex(8), False, server.url, {"client_id": "a", "client_secret": "b"}, {}, ()
         )
         [fact] = ask(adapter.send, account, request(about))

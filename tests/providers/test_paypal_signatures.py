@@ -12,8 +12,8 @@ from django.db import connection
 from werkzeug.test import Client
 
 from config import wsgi
-from config.serving.api_server import BATCHING_THREADS, Programs
-from payments.providers.base import Account, BadSignature
+from config.serving.api_server import BATCHING_THREADS, ApiServer
+from payments.providers.base import AccountConfig, BadSignature
 from payments.providers.paypal import adapter, certificates, fetch_limit
 from payments.providers.transport import ProviderError
 from sandbox.providers.paypal.signing import CERTIFICATES, SUBJECT, Signer
@@ -29,7 +29,9 @@ def server(monkeypatch):
     monkeypatch.setattr(certificates, "_signers", {})
     with scripted_server() as server:
         credentials = {"client_id": "id", "client_secret": "secret"}
-        server.account = Account(secrets.token_hex(8), False, server.url, credentials, {}, ("NEW", "OLD"))
+        server.account = AccountConfig(
+            secrets.token_hex(8), False, server.url, credentials, {}, ("NEW", "OLD")
+        )
         server.replies[LISTING] = (200, {"events": []})
         yield server
 
@@ -210,7 +212,7 @@ def test_other_requests_are_answered_while_a_certificate_is_fetched(make_world, 
             # The server's threads outlive this test, and their connections must not.
             connection.close()
 
-    server = Programs(application, threads=1, per_caller=16)
+    server = ApiServer(application, threads=1, per_caller=16)
     webhook = {"headers": delivery.headers, "data": delivery.body}
     with ThreadPoolExecutor(4) as senders:
         waiting = []

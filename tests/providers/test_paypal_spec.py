@@ -8,7 +8,7 @@ import pytest
 from core.http import outbound
 from payments import accounts
 from payments.providers.paypal import fetch_limit
-from payments.providers.transport import Line
+from payments.providers.transport import ProviderHttp
 from sandbox.providers.paypal.errors import error_reply
 from tests.fixtures.paypal import CHALLENGED, ask
 from tests.specs import load_spec
@@ -37,14 +37,14 @@ def spec_for(path):
 @pytest.fixture
 def exchanges(monkeypatch):
     spec_for("/v2/checkout")
-    seen, real = [], Line.request
+    seen, real = [], ProviderHttp.request
 
     async def recorded(line, method, url, headers, body=None, **options):
         reply = await real(line, method, url, headers, body, **options)
         seen.append((method, url, body, reply))
         return reply
 
-    monkeypatch.setattr(Line, "request", recorded)
+    monkeypatch.setattr(ProviderHttp, "request", recorded)
     return seen
 
 

@@ -19,7 +19,7 @@ def world(make_world):
 
 def challenged(world, **fields):
     order = world.create(CHALLENGED, **fields)
-    world.settle()
+    world.catch_up()
     assert order.status == "requires_action"
     return order
 
@@ -38,7 +38,7 @@ def authorization_path(world, order):
 def test_an_approved_order_is_paid_though_the_browser_never_returns(world, method, capture, status):
     order = challenged(world, capture=capture, payment_method_type=method)
     order.answer_challenge(browser_returns=False)
-    world.settle()
+    world.catch_up()
     assert order.status == status
     assert len(world.sandbox.requests("authenticate")) == 1
     assert world.cases() == []
@@ -54,9 +54,9 @@ def test_a_look_up_finds_the_approval_when_browser_and_webhook_are_both_lost(wor
 def test_a_payment_needs_nothing_but_its_token(world):
     body = {"order": "M-1", "amount": 7200, "currency": "EUR", "payment_method": CHALLENGED}
     path = f"/v1/payments/{world.api.post('/v1/payments', body).json['id']}"
-    world.settle()
+    world.catch_up()
     assert world.sandbox.finish_challenge(world.api.read(path)["provider_reference"]) is None
-    world.settle()
+    world.catch_up()
     assert world.api.read(path)["status"] == "authorized"
 
 
@@ -64,7 +64,7 @@ def test_an_order_approved_with_failed_3ds_is_never_authorized(world):
     order = challenged(world)
     world.sandbox.finish_challenge(order.reference, passed=False)
     order.ask("authentication", details={"liability_shift": "POSSIBLE", "token": order.reference})
-    world.settle()
+    world.catch_up()
     assert (order.status, order["failure"]["code"]) == ("failed", "authentication_failed")
     assert world.sandbox.requests("authenticate") == []
 
@@ -72,7 +72,7 @@ def test_an_order_approved_with_failed_3ds_is_never_authorized(world):
 def test_an_approval_after_the_cancel_takes_no_money(world):
     order = challenged(world, capture="automatic")
     order.cancel()
-    world.settle()
+    world.catch_up()
     order.answer_challenge()
     world.wait(hours=7)
     assert (order.status, world.at_provider(), world.cases()) == ("canceled", (1, 0, 0), [])
@@ -95,7 +95,7 @@ def test_a_cancel_waits_while_our_authorization_of_the_order_has_no_answer(world
 @pytest.mark.parametrize("capture", ["manual", "automatic"])
 def test_a_completed_order_that_holds_a_decline_fails(world, capture):
     order = world.create("pm_card_visa_chargeDeclined", capture=capture)
-    world.settle()
+    world.catch_up()
     assert (
         direct(world.sandbox, "GET", f"/v2/checkout/orders/{order.reference}").json()["status"] == "COMPLETED"
     )
@@ -120,7 +120,7 @@ def test_a_422_that_our_own_first_try_caused_is_a_success(world, call, start, st
     world.wait(minutes=1, webhooks=False)
     assert [each["status"] for each in world.sandbox.requests(call)] == [None, 422]
     assert [each["status"] for each in order.operations(call)] == ["succeeded"]
-    world.settle()
+    world.catch_up()
     assert (order.status, world.at_provider(), world.cases()) == (status, money, [])
 
 
@@ -130,7 +130,7 @@ def test_a_422_that_the_dashboard_caused_fails_ours_and_books_theirs(world):
     order.refund()
     world.work()
     assert [(each["origin"], each["status"]) for each in order.operations("refund")] == [("api", "failed")]
-    world.settle()
+    world.catch_up()
     assert (order.status, order.journals()) == ("refunded", [captured(7200), refunded(7200)])
 
 
@@ -172,7 +172,7 @@ def test_a_pending_capture_ships_only_once_it_completes(world, capture, approved
     world.wait(days=1, steps=2)
     assert (order["processing"], order.journals(), order.shipments) == (True, [], 0)
     world.sandbox.control("finish_processing", reference=order.reference, approved=approved)
-    world.settle()
+    world.catch_up()
     declined = "authorized" if capture == "manual" else "failed"
     assert (order.status, order.shipments) == (("captured", 1) if approved else (declined, 0))
     assert (order["processing"], world.cases()) == (False, [])
@@ -181,7 +181,7 @@ def test_a_pending_capture_ships_only_once_it_completes(world, capture, approved
 def test_an_authorization_under_review_is_settled_by_look_up(world):
     world.sandbox.add_fault("pending", "authorize")
     order = world.create()
-    world.settle()
+    world.catch_up()
     assert (order.status, order["processing"]) == ("created", True)
     world.sandbox.control("finish_processing", reference=order.reference)
     world.wait(minutes=1)
@@ -191,7 +191,7 @@ def test_an_authorization_under_review_is_settled_by_look_up(world):
 def test_a_reversed_capture_is_compensated_and_is_no_refund(world):
     order = world.paid()
     world.sandbox.control("reverse_capture", reference=order.reference)
-    world.settle()
+    world.catch_up()
     assert (order.status, order["refunded_amount"], world.cases()) == ("reversed", 0, ["reversal"])
     assert order.journals() == [captured(7200), refunded(7200)]
 
@@ -200,7 +200,7 @@ def test_a_reversed_capture_is_compensated_and_is_no_refund(world):
 def test_each_partial_reversal_of_a_capture_is_booked_once(world, desk, first):
     order = world.paid()
     world.sandbox.control("reverse_capture", reference=order.reference, amount=1000)
-    world.settle()
+    world.catch_up()
     world.sandbox.control("reverse_capture", reference=order.reference, amount=1000)
     second = world.webhooks()
     if first == "report":
@@ -218,7 +218,7 @@ def test_a_lost_partial_reversal_is_not_taken_for_a_later_one_of_the_same_amount
     world.sandbox.control("reverse_capture", reference=order.reference, amount=1000)
     world.webhooks()
     world.sandbox.control("reverse_capture", reference=order.reference, amount=1000)
-    world.settle()
+    world.catch_up()
     books.take_report(world)
     desk.use_approved("import_operation", "stale_state")
     assert order.journals() == [captured(7200), refunded(1000), refunded(1000)]
@@ -231,7 +231,7 @@ def test_forints_are_whole_at_paypal_and_hundredths_in_our_books(world):
     )
     world.sandbox.add_fault("response_lost", "authorize")
     order = world.create(amount=150000, currency="HUF", capture="automatic")
-    world.settle()
+    world.catch_up()
     [sent] = world.sandbox.requests("authorize")
     assert json.loads(sent["body"])["purchase_units"][0]["amount"] == {
         "currency_code": "HUF",
@@ -331,7 +331,7 @@ def test_a_cancel_waits_for_an_order_that_lives_twelve_hours(world):
     order = challenged(world)
     world.sandbox.add_fault("request_lost", "authenticate", times=100)
     order.answer_challenge()
-    world.settle()
+    world.catch_up()
     order.cancel()
     world.wait(hours=1, steps=11)
     assert (order["processing"], order.status != "canceled") == (True, True)

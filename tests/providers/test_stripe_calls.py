@@ -4,18 +4,18 @@ import asyncio
 
 import pytest
 
-from payments.providers.base import Account, Request, Unsupported
-from payments.providers.facts import About, Code
+from payments.providers.base import AccountConfig, ProviderRequest, Unsupported
+from payments.providers.facts import About, FailureCode
 from payments.providers.stripe import adapter
 from payments.providers.transport import NoAnswer
 from tests.fixtures.canned import Canned
 
-ACCOUNT = Account("acct_1", False, "http://127.0.0.1:1", {"secret_key": "sk_test_1"}, {}, ())
+ACCOUNT = AccountConfig("acct_1", False, "http://127.0.0.1:1", {"secret_key": "sk_test_1"}, {}, ())
 GIVEN = {"payment_method": "pm_1", "payment_method_type": "card"}
 
 
 def send(about, *reply):
-    request = Request(about, "op_1", "own-tag", "attempt-tag", 1000, "EUR", False, GIVEN, None)
+    request = ProviderRequest(about, "op_1", "own-tag", "attempt-tag", 1000, "EUR", False, GIVEN, None)
     return asyncio.run(adapter.send(Canned(*reply), ACCOUNT, request))
 
 
@@ -28,10 +28,10 @@ def test_a_card_pays_up_to_twelve_digits(stripe_world):
 @pytest.mark.parametrize(
     ("about", "theirs", "ours"),
     [
-        (About.AUTHORIZE, "authentication_failure", Code.AUTHENTICATION_FAILED),
-        (About.AUTHORIZE, "expired_payment_method", Code.EXPIRED_CARD),
-        (About.AUTHORIZE, "incorrect_postal_code", Code.INCORRECT_DETAILS),
-        (About.REFUND, "charge_already_refunded", Code.NOT_REFUNDABLE),
+        (About.AUTHORIZE, "authentication_failure", FailureCode.AUTHENTICATION_FAILED),
+        (About.AUTHORIZE, "expired_payment_method", FailureCode.EXPIRED_CARD),
+        (About.AUTHORIZE, "incorrect_postal_code", FailureCode.INCORRECT_DETAILS),
+        (About.REFUND, "charge_already_refunded", FailureCode.NOT_REFUNDABLE),
     ],
 )
 def test_a_refusal_is_put_in_our_words(about, theirs, ours):

@@ -19,7 +19,7 @@ def world(stripe_world):
 def test_shillings_are_whole_in_our_books_and_hundredths_at_stripe(world):
     order = world.paid(amount=8300, currency="UGX")
     order.refund(amount=300)
-    world.settle()
+    world.catch_up()
     assert (order.journals(), world.at_provider()) == ([captured(8300), refunded(300)], (1, 830000, 30000))
 
 
@@ -90,7 +90,7 @@ def test_a_real_refund_as_large_as_the_uncaptured_rest_is_booked(world, unlike):
         world.sandbox.control("refund_released_holds")
     order = world.authorized()
     order.capture(amount=4500)
-    world.settle()
+    world.catch_up()
     if unlike == "a later one":
         world.jump(minutes=10)
     dashboard(world, "refunds", payment_intent=order.reference, amount=2700)

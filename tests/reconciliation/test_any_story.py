@@ -24,10 +24,10 @@ def wind_up(story, *repairs):
     world.paid(amount=100_000)
     for _ in range(20):
         story.take_report()
-        world.settle()
+        world.catch_up()
         if not any(story.play(story.repair, [name]) for name in repairs):
             break
-        world.settle()
+        world.catch_up()
     world.wait(days=1)
     books.pay_out(world)
     books.look_again(world)

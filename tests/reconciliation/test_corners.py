@@ -10,7 +10,7 @@ from reconciliation import posting
 from reconciliation.finance.opening_balance import set_opening_balance
 from reconciliation.models import Payout, ReportRow
 from reconciliation.repairs import importing
-from reconciliation.repairs.subject import Subject
+from reconciliation.repairs.subject import MismatchSubject
 from tests.fixtures import books
 
 
@@ -22,7 +22,7 @@ def test_a_hand_made_report_matches_by_the_payment_alone_and_shows_what_differs(
     world = stripe_world
     refunded, disagreeing = world.paid(), world.paid(amount=5000)
     refunded.refund(amount=1200)
-    world.settle()
+    world.catch_up()
     rows = [
         books.stripe_row("a", "72.00", fee="1.00", net="71.00", payment_intent_id=refunded.reference),
         books.stripe_row("b", "-12.00", category="refund", payment_intent_id=refunded.reference),
@@ -41,12 +41,12 @@ def test_a_hand_made_report_matches_by_the_payment_alone_and_shows_what_differs(
 def test_refund_rows_without_ids_explain_each_of_our_refunds_once(stripe_world, source):
     order = stripe_world.paid()
     order.refund(amount=1200)
-    stripe_world.settle()
+    stripe_world.catch_up()
     names = {"payment_intent_id": order.reference, "source_id": source}
     rows = [books.stripe_row(name, "-12.00", category="refund", **names) for name in "ab"]
     books.take(stripe_world, books.write_rows(rows))
     assert (books.open_mismatches(), books.held()) == (["external_only"], 1200)
-    assert importing.fact_to_import(Subject(books.mismatch("external_only"))) is None
+    assert importing.fact_to_import(MismatchSubject(books.mismatch("external_only"))) is None
 
 
 @pytest.mark.parametrize("order", ["together", "row first", "members first", "deposit first", "named later"])
@@ -78,9 +78,9 @@ def test_a_reversal_that_paypal_reports_as_a_chargeback_is_booked_once(make_worl
     world.paid(amount=30000)
     world.sandbox.control("reverse_capture", reference=world.paid().reference)
     if webhook_first:
-        world.settle()
+        world.catch_up()
     books.take(world, paypal_report(world, "T1201"))
-    world.settle()
+    world.catch_up()
     world.jump(days=2)
     world.sandbox.make_payouts()
     books.take(world, paypal_report(world, "T1201"))
@@ -93,20 +93,20 @@ def test_a_reversal_that_paypal_reports_as_a_chargeback_is_booked_once(make_worl
 def test_a_chargeback_does_not_pass_for_the_reversal_of_another_capture(make_world, webhook_first):
     world = make_world("paypal")
     order = world.create("pm_card_visa_chargeDeclined", capture="automatic")
-    world.settle()
+    world.catch_up()
     stray = order.reference
     world.api.post(f"{order.path}/attempts", {"payment_method": "pm_card_visa"}, key="again")
-    world.settle()
+    world.catch_up()
     world.sandbox.control("force_capture", reference=stray, amount=None)
-    world.settle()
+    world.catch_up()
     world.sandbox.open_dispute(order.reference)
     disputed = world.sandbox.report()
     world.sandbox.control("reverse_capture", reference=stray)
 
     if webhook_first:
-        world.settle()
+        world.catch_up()
     books.take(world, disputed)
-    world.settle()
+    world.catch_up()
     world.jump(days=2)
     world.paid()
     books.take(world, without_reversals(world.sandbox.report()))
@@ -124,7 +124,7 @@ def test_a_chargeback_does_not_pass_for_a_capture_that_failed_before_it_settled(
     for control in ("fail_capture", "recapture"):
         world.jump(minutes=1)
         world.sandbox.control(control, reference=order.reference)
-        world.settle()
+        world.catch_up()
     world.sandbox.open_dispute(order.reference)
     world.sandbox.make_payouts()
     rows = books.read_rows(world.sandbox.report())

@@ -31,7 +31,7 @@ def beat(world):
 
 def test_the_daily_fetch_reconciles_down_to_the_deposit_by_its_reference(listed):
     listed.paid().refund(amount=1200)
-    listed.settle()
+    listed.catch_up()
     listed.sandbox.make_payouts()
     beat(listed)
     assert not Import.objects.exists()
@@ -146,7 +146,7 @@ def test_a_report_that_the_provider_offers_is_downloaded_and_reconciled(make_wor
     world = make_world("adyen")
     world.paid()
     [payout] = world.sandbox.make_payouts()
-    world.settle()
+    world.catch_up()
     assert Import.objects.values_list("name", "status").get() == (
         "settlement_detail_report_batch_1.csv",
         "done",
@@ -166,7 +166,7 @@ def test_a_download_has_more_time_than_a_call_and_keeps_its_job_meanwhile(make_w
 
     monkeypatch.setattr(fetching, "store_download", store_and_note_the_lease)
     monkeypatch.setattr(outbound, "CALL_SECONDS", 0)
-    world.settle()
+    world.catch_up()
 
     assert Import.objects.get().status == "done"
     assert leases[0] > jobs.DOWNLOAD_TIME

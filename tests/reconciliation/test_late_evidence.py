@@ -7,7 +7,7 @@ import pytest
 from core.cases.operators import Refused
 from ledger.models import Journal
 from payments.models import Payment
-from payments.providers.facts import About, Outcome
+from payments.providers.facts import About, FactOutcome
 from reconciliation.finance import ageing
 from reconciliation.models import Match
 from tests.fixtures import books
@@ -61,7 +61,7 @@ def test_a_charge_that_may_be_an_unanswered_attempts_is_not_imported_as_another_
     with pytest.raises(Refused, match=order.id):
         desk.preview("import_operation")
 
-    world.settle()
+    world.catch_up()
     books.look_again(world)
     assert (world.balances()["merchant_payable"], world.cases()) == (7200, [])
 
@@ -71,7 +71,7 @@ def test_a_compensated_difference_is_taken_back_once_the_providers_figure_is_boo
     books.take(world, books.write_rows([with_amount(books.read_rows(world.sandbox.report())[0], "70.00")]))
     desk.use_approved("post_correction")
 
-    hear(world, order, About.CAPTURE, Outcome.SUCCEEDED, amount=7000, currency="EUR")
+    hear(world, order, About.CAPTURE, FactOutcome.SUCCEEDED, amount=7000, currency="EUR")
     desk.use_approved("accept_theirs")
     review_twice(world)
 
@@ -87,7 +87,7 @@ def test_a_write_off_is_taken_back_once_the_provider_says_that_the_capture_faile
     books.take(world, books.write_rows([first, last]))
     desk.use_approved("post_correction")
 
-    hear(world, orders[1], About.CAPTURE, Outcome.REVERSED)
+    hear(world, orders[1], About.CAPTURE, FactOutcome.REVERSED)
     world.jump(days=7)
     books.take(world, books.write_rows([last, books.stripe_row("later", "-1.00", category="fee")]))
     world.jump(days=7)
@@ -104,7 +104,7 @@ def test_a_compensated_row_stays_compensated_when_other_money_moves(stripe_world
     desk.use_approved("post_correction")
 
     order.refund(amount=500)
-    world.settle()
+    world.catch_up()
     books.pay_out(world)
 
     assert (books.unsettled(world), Journal.objects.filter(kind="correction").count()) == ((0, 0), 1)

@@ -18,7 +18,7 @@ from reconciliation import posting
 from reconciliation.matching import coverage, discrepancies, mismatches
 from reconciliation.models import Payout, Repair
 from reconciliation.payouts import deposits
-from reconciliation.repairs.subject import Subject, carry_out
+from reconciliation.repairs.subject import MismatchSubject, carry_out
 from tests.fixtures import books
 from tests.fixtures.console import url
 from tests.fixtures.stripe import dashboard
@@ -63,7 +63,7 @@ def test_a_payment_that_we_never_made_can_be_imported_and_its_refund_follows(str
 
     desk.use_approved("import_operation")
     dashboard(world, "refunds", payment_intent=reference, amount=500)
-    world.settle()
+    world.catch_up()
     books.pay_out(world)
 
     assert (Payment.objects.get().order, world.balances()["merchant_payable"]) == (
@@ -96,7 +96,7 @@ def test_a_repair_that_is_killed_and_run_again_counts_once(stripe_world, desk, m
         approvals.approve(approval.id, operator=desk.berta)
     with pytest.raises(Refused):
         approvals.approve(approval.id, operator=desk.berta)
-    assert not carry_out(Subject(case), Repair.Type.IMPORT, pytest.fail, actor="ana", reason="Again.")
+    assert not carry_out(MismatchSubject(case), Repair.Type.IMPORT, pytest.fail, actor="ana", reason="Again.")
     world.work()
 
     assert (books.journal_count(), world.balances()["merchant_payable"]) == (journals + 1, 7200)
@@ -115,7 +115,7 @@ def test_a_second_charge_for_one_order_is_imported_as_stray_and_refunded(stripe_
     desk.use_approved("import_operation")
     assert world.cases() == ["stray_money"]
     dashboard(world, "refunds", payment_intent=extra)
-    world.settle()
+    world.catch_up()
     books.pay_out(world)
 
     assert (order.status, order.shipments, world.balances()["merchant_payable"]) == ("captured", 1, 7200)
@@ -125,7 +125,7 @@ def test_a_second_charge_for_one_order_is_imported_as_stray_and_refunded(stripe_
 def test_a_reversal_that_we_never_heard_of_is_stale_until_imported(world, desk):
     order = world.paid()
     order.refund(amount=1200)
-    world.settle()
+    world.catch_up()
     world.sandbox.fail_refund(order.operations("refund")[0]["provider_reference"])
     world.webhooks()
     books.pay_out(world)
@@ -291,7 +291,7 @@ def test_equal_payouts_without_references_wait_for_a_person(stripe_world, desk):
     )
     assert (len(world.cases()), books.held(), books.unsettled(world)) == (2, 0, (0, 2 * amount))
     case = mismatches.open_cases().first()
-    line = deposits.nearest_lines(Subject(case).payout)[0]
+    line = deposits.nearest_lines(MismatchSubject(case).payout)[0]
     given = {"line": str(line.id)}
     seen = remedies.plan(case.id, "match_by_hand", given).digest
     asked = remedies.run(
@@ -325,11 +325,11 @@ def test_a_generated_month_reports_each_planted_fault_and_nothing_else(stripe_wo
     world, chance, orders, payouts = stripe_world, random.Random(4), [], []
     for day in range(0, 30, 2):
         order = world.create(amount=chance.randrange(2000, 50000), capture="automatic")
-        world.settle()
+        world.catch_up()
         orders.append(order)
         if day % 6 == 0:
             order.refund(amount=chance.randrange(100, 1900))
-            world.settle()
+            world.catch_up()
         if day % 8 == 6:
             payouts += world.sandbox.make_payouts()
         world.jump(days=2)

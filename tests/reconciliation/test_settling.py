@@ -16,7 +16,7 @@ from tests.fixtures.stripe import dashboard
 
 def sell(world, amount=7200):
     order = world.create(amount=amount, capture="automatic")
-    world.settle()
+    world.catch_up()
     assert order.status == "captured"
     return order
 
@@ -30,7 +30,7 @@ def test_a_fully_settled_period_leaves_nothing_receivable_or_in_transit(world):
     for order in (disputed, won):
         world.sandbox.open_dispute(order.reference)
     world.sandbox.close_dispute(won.reference, won=True)
-    world.settle()
+    world.catch_up()
 
     [payout] = world.sandbox.make_payouts()
     books.take_report(world)
@@ -114,7 +114,7 @@ def test_a_refund_that_timed_out_and_was_then_announced_matches_its_row(world):
     order = world.paid()
     world.sandbox.add_fault("response_lost", "refund")
     order.refund(amount=1200)
-    world.settle()
+    world.catch_up()
     [refund] = order.operations("refund")
 
     books.pay_out(world)
@@ -127,9 +127,9 @@ def test_a_refund_that_timed_out_and_was_then_announced_matches_its_row(world):
 def test_a_refund_that_fails_after_it_succeeded_settles(world):
     order = world.paid()
     order.refund(amount=1200)
-    world.settle()
+    world.catch_up()
     world.sandbox.fail_refund(order.operations("refund")[0]["provider_reference"])
-    world.settle()
+    world.catch_up()
     books.pay_out(world)
     assert (books.unsettled(world), books.open_mismatches()) == ((0, 0), [])
 
@@ -145,7 +145,7 @@ def test_a_capture_that_is_taken_back_is_booked_once(make_world, provider, contr
     for control in controls:
         world.jump(minutes=1)
         world.sandbox.control(control, reference=order.reference)
-        world.settle()
+        world.catch_up()
     books.pay_out(world)
     assert (books.unsettled(world), books.open_mismatches()) == ((0, 0), [])
     assert "chargebacks" not in world.balances()
@@ -155,9 +155,9 @@ def test_a_refund_that_failed_while_pending_is_two_rows_and_no_journal(stripe_wo
     world, order = stripe_world, stripe_world.paid()
     world.sandbox.add_fault("pending", "refund")
     order.refund(amount=1200)
-    world.settle()
+    world.catch_up()
     world.sandbox.fail_refund(order.operations("refund")[0]["provider_reference"])
-    world.settle()
+    world.catch_up()
     # Stripe takes a pending refund from the balance, which the sandbox does not.
     names = {
         "source_id": order.operations("refund")[0]["provider_reference"],
@@ -180,7 +180,7 @@ def test_a_refund_that_failed_while_pending_is_two_rows_and_no_journal(stripe_wo
 def test_an_old_style_partial_capture_is_the_sum_of_its_two_rows(stripe_world, newest_first):
     world = stripe_world
     world.authorized(amount=9000).capture(amount=4000)
-    world.settle()
+    world.catch_up()
     [row] = books.read_rows(world.sandbox.report())
     whole = row | {"gross": "90.00", "fee": "0.00", "net": "90.00", "customer_facing_amount": "90.00"}
     rest = whole | {"balance_transaction_id": "txn_rest", "reporting_category": "partial_capture_reversal"}

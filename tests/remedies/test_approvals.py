@@ -37,11 +37,11 @@ def outcome(task):
 
 def stray_charge(world):
     order = world.create("pm_card_visa")
-    world.settle()
+    world.catch_up()
     order.cancel()
-    world.settle()
+    world.catch_up()
     world.sandbox.force_capture(order.reference)
-    world.settle()
+    world.catch_up()
     return order
 
 
@@ -80,7 +80,7 @@ def test_a_request_goes_stale_when_the_payment_changes_under_it(world, desk):
     order = short_capture(world)
     request = desk.prepare("ship")().approval
     dashboard(world, "refunds", payment_intent=order.reference, amount=1000)
-    world.settle()
+    world.catch_up()
     with pytest.raises(Stale, match="facts have changed"):
         approvals.approve(request.id, operator=desk.berta)
     assert (Approval.objects.get().status, order.shipments, world.cases()) == (
@@ -173,7 +173,7 @@ def test_of_two_remedies_at_once_one_runs(world, desk):
     without_approvals(world)
     clicks = desk.prepare("refund_stray"), desk.prepare("write_off", evidence="Repaid by transfer")
     assert sorted(at_once(*map(outcome, clicks))) == ["ran", "stale"]
-    world.settle()
+    world.catch_up()
     assert (len(order.journals()), "suspense" in world.balances()) == (2, False)
 
 
@@ -197,7 +197,7 @@ def test_a_remedy_that_races_the_providers_own_news_neither_deadlocks_nor_repeat
     for delivery in world.webhooks():
         world.post_webhook(delivery)
     at_once(outcome(desk.prepare("refund_stray")), world.work)
-    world.settle()
+    world.catch_up()
     assert (world.at_provider()[2], len(order.journals()), world.cases()) == (7200, 2, [])
 
 

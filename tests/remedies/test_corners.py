@@ -16,8 +16,8 @@ from core.merchants.profile import save_merchant
 from core.models import Approval, Case, Lane
 from payments import tags
 from payments.models import Effect, Operation
-from payments.providers.facts import About, Fact, Outcome
-from payments.rules.aggregate import Source
+from payments.providers.facts import About, Fact, FactOutcome
+from payments.rules.aggregate import FactSource
 from payments.services.apply import Evidence, apply
 from tests.fixtures import books
 from tests.fixtures.cases import captured_beside_stray_money, short_capture, strangers_charge
@@ -37,7 +37,7 @@ def test_one_charge_cannot_be_linked_to_two_payments(stripe, desk):
     first, second = stripe.paid(), stripe.paid()
     reference = strangers_charge(stripe, capture_method="manual")
     dashboard(stripe, f"payment_intents/{reference}/capture")
-    stripe.settle()
+    stripe.catch_up()
     case = Case.objects.get()
     requests = []
     for order in (first, second):
@@ -54,20 +54,28 @@ def test_one_charge_cannot_be_linked_to_two_payments(stripe, desk):
 def test_a_waiting_notice_that_was_dropped_stays_dropped_when_its_receipt_is_read_again(stripe, desk):
     order = stripe.authorized()
     early = {"reference": "re_early", "amount": 100, "currency": "EUR"}
-    hear(stripe, order, About.REFUND, Outcome.SUCCEEDED, **early)
+    hear(stripe, order, About.REFUND, FactOutcome.SUCCEEDED, **early)
     stripe.wait(minutes=61)
     desk.use_approved("keep_ours")
 
-    hear(stripe, order, About.REFUND, Outcome.SUCCEEDED, **early)
+    hear(stripe, order, About.REFUND, FactOutcome.SUCCEEDED, **early)
     order.capture()
-    stripe.settle()
+    stripe.catch_up()
     assert (order.journals(), stripe.cases()) == ([captured(7200)], [])
 
 
 def test_another_notice_that_waits_for_the_same_step_gets_its_own_case(stripe, desk):
     order = stripe.authorized()
     for amount in (100, 200):
-        hear(stripe, order, About.REFUND, Outcome.SUCCEEDED, reference="re_1", amount=amount, currency="EUR")
+        hear(
+            stripe,
+            order,
+            About.REFUND,
+            FactOutcome.SUCCEEDED,
+            reference="re_1",
+            amount=amount,
+            currency="EUR",
+        )
         stripe.wait(minutes=61)
         assert desk.case().theirs["amount"] == amount
         desk.use_approved("keep_ours")
@@ -75,7 +83,7 @@ def test_another_notice_that_waits_for_the_same_step_gets_its_own_case(stripe, d
 
 def test_a_lost_dispute_over_part_of_stray_money_is_written_off_once(stripe, desk):
     order = stray_charge(stripe)
-    hear(stripe, order, About.DISPUTE, Outcome.LOST, reference="dp_1", amount=1000, currency="EUR")
+    hear(stripe, order, About.DISPUTE, FactOutcome.LOST, reference="dp_1", amount=1000, currency="EUR")
     warnings = desk.preview("write_off", "stray_money", **PROOF).warnings
     desk.use_approved("write_off", "stray_money", **PROOF)
     assert "refund 62.00 EUR" in desk.preview("refund_stray", "stray_money").will[0]
@@ -118,23 +126,23 @@ def test_a_held_order_does_not_ship_by_itself_once_its_own_refund_is_on_its_way(
     stripe.sandbox.set_outage("429")
     stray = order.operations("refund")[0]["id"]
     order.refund()
-    gone = Fact(About.REFUND, Outcome.SUCCEEDED, tags.tag_of(stray), reference="re_stray")
-    apply([Evidence(stripe.account.id, Source.WEBHOOK, gone)])
+    gone = Fact(About.REFUND, FactOutcome.SUCCEEDED, tags.tag_of(stray), reference="re_stray")
+    apply([Evidence(stripe.account.id, FactSource.WEBHOOK, gone)])
     stripe.sandbox.set_outage(None)
-    stripe.settle()
+    stripe.catch_up()
     assert (order.status, order.shipments, stripe.cases()) == ("refunded", 0, [])
 
 
 def test_a_held_order_that_was_refunded_does_not_ship_because_the_refund_comes_back(stripe, desk):
     order = paid_twice(stripe, desk)
     refund = order.refund()["id"]
-    stripe.settle()
+    stripe.catch_up()
     desk.use("refund_stray")
-    stripe.settle()
+    stripe.catch_up()
 
-    back = Fact(About.REFUND, Outcome.REVERSED, tags.tag_of(refund))
-    apply([Evidence(stripe.account.id, Source.WEBHOOK, back)])
-    stripe.settle()
+    back = Fact(About.REFUND, FactOutcome.REVERSED, tags.tag_of(refund))
+    apply([Evidence(stripe.account.id, FactSource.WEBHOOK, back)])
+    stripe.catch_up()
     assert (order.status, order.shipments) == ("captured", 0)
     assert "ship" in desk.offered("amount_conflict")
 
@@ -144,25 +152,25 @@ def test_a_held_order_does_not_ship_because_its_refund_from_the_dashboard_fails(
     case = Case.objects.get(key__startswith="stray:")
     seen = remedies.plan(case.id, "refund_stray", {}).digest
     remedies.run(case.id, "refund_stray", {}, operator=desk.ana, reason="Paid twice.", seen=seen)
-    for outcome_heard in (Outcome.PENDING, Outcome.FAILED):
+    for outcome_heard in (FactOutcome.PENDING, FactOutcome.FAILED):
         hear(stripe, order, About.REFUND, outcome_heard, reference="re_1", amount=7200, currency="EUR")
-        stripe.settle()
+        stripe.catch_up()
     assert (order.shipments, "ship" in desk.offered()) == (0, True)
 
 
 def test_a_held_order_whose_money_a_dispute_took_need_not_ship_to_close_its_case(stripe, desk):
     order = short_capture(stripe)
-    hear(stripe, order, About.DISPUTE, Outcome.LOST, reference="dp_1", amount=1000, currency="EUR")
+    hear(stripe, order, About.DISPUTE, FactOutcome.LOST, reference="dp_1", amount=1000, currency="EUR")
     assert stripe.cases() == ["amount_conflict", "dispute"]
     order.refund()
-    stripe.settle()
+    stripe.catch_up()
     assert (order.shipments, stripe.cases()) == (0, ["dispute"])
 
 
 def test_the_shop_hears_nothing_of_a_dashboards_refund_of_stray_money_that_fails(stripe):
     order = stray_charge(stripe)
     told = order.told()
-    hear(stripe, order, About.REFUND, Outcome.FAILED, reference="re_1", amount=7200, currency="EUR")
+    hear(stripe, order, About.REFUND, FactOutcome.FAILED, reference="re_1", amount=7200, currency="EUR")
     assert (order.told(), stripe.cases()) == (told, ["stray_money"])
 
 
@@ -187,7 +195,7 @@ def test_a_mail_that_a_recovery_skipped_is_sent_from_the_payments_page_once(stri
     order = stripe.create(capture="automatic", customer_email="eva@example.com")
     stripe.work(Lane.CALLS)
     call_command("recover")
-    stripe.settle()
+    stripe.catch_up()
     ana, address = staff("operator"), url("resend_delivery", Effect.objects.get(target="mail").id)
     assert (address in ana.get(url("payment", order.id)).text, mail.outbox) == (True, [])
 
@@ -215,7 +223,7 @@ def test_the_database_holds_no_usable_second_factor_and_its_key_can_be_rotated(d
 def test_a_strangers_charge_is_linked_or_booked_outside_and_never_both(stripe, desk, first):
     order = stripe.paid()
     reference = strangers_charge(stripe)
-    stripe.settle()
+    stripe.catch_up()
     amount = desk.case().amount
     books.take(
         stripe, books.write_rows([books.stripe_row("a", f"{amount / 100:.2f}", payment_intent_id=reference)])

@@ -10,7 +10,7 @@ from core.cases import approvals, steps
 from core.cases.lifecycle import close_cases
 from core.cases.operators import Stale
 from core.models import Case
-from payments.providers.facts import About, Outcome
+from payments.providers.facts import About, FactOutcome
 from payments.rules import repayments
 from tests.fixtures.console import url
 from tests.fixtures.stripe import dashboard
@@ -21,18 +21,18 @@ from tests.remedies.test_ways_out import PROOF, hear
 def fail(world, order, amount):
     """Refund the amount, and let that refund fail after it has succeeded."""
     order.refund(amount=amount)
-    world.settle()
+    world.catch_up()
     fail_last(world, order)
     return order
 
 
 def fail_last(world, order):
     world.sandbox.fail_refund(order.operations("refund")[-1]["provider_reference"])
-    world.settle()
+    world.catch_up()
 
 
 def missing(case):
-    return [step.title for step in steps.steps_of(case) if step.state is steps.State.MISSING]
+    return [step.title for step in steps.steps_of(case) if step.state is steps.StepState.MISSING]
 
 
 def test_support_repays_the_failed_amount_once_from_either_of_two_tabs(stripe_world, staff, browse):
@@ -55,7 +55,7 @@ def test_support_repays_the_failed_amount_once_from_either_of_two_tabs(stripe_wo
             tab.locator(".q-steps > li[data-state='under way']", has_text="Repay 30.00 EUR")
         ).to_be_visible()
 
-    world.settle()
+    world.catch_up()
     page.reload()
     expect(page.locator(".c-note.c-good")).to_contain_text("The buyer has been repaid")
     expect(page.locator(".c-page")).not_to_contain_text("owed")
@@ -71,7 +71,7 @@ def test_every_provider_has_one_missing_step_until_the_repayment_succeeds(world,
         desk.use_approved("release_reserve", **PROOF)
     desk.use("repay")
     assert not {"repay", "dismiss_reversal"} & set(desk.offered())
-    world.settle()
+    world.catch_up()
     assert (world.cases(), order["refunded_amount"]) == ([], 3000)
 
 
@@ -80,13 +80,13 @@ def test_refunds_by_the_shop_and_in_the_providers_dashboard_count_as_repayment(s
     order = world.paid(amount=10000)
     order.refund(amount=500)
     fail(world, order, 3000).refund(amount=1000)
-    world.settle()
+    world.catch_up()
     assert missing(desk.case()) == ["Repay 20.00 EUR"]
     assert "owed 20.00 EUR" in desk.preview("dismiss_reversal").warnings[0]
 
     click = desk.prepare("repay")
     dashboard(world, "refunds", payment_intent=order.reference, amount=2000)
-    world.settle()
+    world.catch_up()
     with pytest.raises(Stale):
         click()
     assert (world.cases(), order["refunded_amount"]) == ([], 3500)
@@ -96,7 +96,7 @@ def test_a_repayment_that_fails_too_leaves_the_amount_owed_once(stripe_world, de
     world = stripe_world
     order = fail(world, world.paid(amount=10000), 3000)
     desk.use("repay")
-    world.settle()
+    world.catch_up()
     fail_last(world, order)
     assert missing(desk.case()) == ["Repay 30.00 EUR"]
 
@@ -106,14 +106,14 @@ def test_a_repayment_closes_the_case_that_it_was_sent_from(stripe_world, desk):
     order = world.paid(amount=10000)
     for _ in range(2):
         order.refund(amount=3000)
-    world.settle()
+    world.catch_up()
     for refund in order.operations("refund"):
         world.sandbox.fail_refund(refund["provider_reference"])
-    world.settle()
+    world.catch_up()
     first, second = Case.objects.order_by("id")
     desk.case = lambda reason: first
     desk.use("repay")
-    world.settle()
+    world.catch_up()
     assert (Case.objects.get(resolved_at=None), missing(second)) == (second, ["Repay 30.00 EUR"])
 
 
@@ -130,7 +130,7 @@ def test_a_repayment_above_the_refund_limit_needs_a_second_person(stripe_world, 
     approvals.set_policy(world.merchant.id, required=True, refund_limits={"EUR": 2000}, actor="t", reason="t")
     order = fail(world, world.paid(amount=10000), 3000)
     desk.use_approved("repay")
-    world.settle()
+    world.catch_up()
     assert (world.cases(), order["refunded_amount"]) == ([], 3000)
 
 
@@ -138,9 +138,9 @@ def test_nothing_is_repaid_during_a_dispute_or_after_losing_all_of_it(stripe_wor
     world = stripe_world
     order = fail(world, world.paid(amount=10000), 3000)
     dispute = {"reference": "dp_1", "amount": 10000, "currency": "EUR"}
-    hear(world, order, About.DISPUTE, Outcome.PENDING, **dispute)
+    hear(world, order, About.DISPUTE, FactOutcome.PENDING, **dispute)
     assert "repay" not in desk.offered("reversal")
-    hear(world, order, About.DISPUTE, Outcome.LOST, **dispute)
+    hear(world, order, About.DISPUTE, FactOutcome.LOST, **dispute)
     assert world.cases() == ["dispute"]
 
 
@@ -148,12 +148,12 @@ def test_a_refund_that_came_back_as_stray_money_is_repaid_from_the_stray_case_al
     world = stripe_world
     first = world.paid()
     first.refund()
-    world.settle()
+    world.catch_up()
     world.paid(order=first["order"])
     fail_last(world, first)
     assert "repay" not in desk.offered("reversal")
     desk.use("refund_stray", "stray_money")
-    world.settle()
+    world.catch_up()
     assert world.cases() == []
 
 
@@ -162,9 +162,9 @@ def test_the_upgrade_closes_repaid_cases_and_keeps_dismissed_ones_settled(stripe
     owed, repaid, dismissed = (fail(world, world.paid(amount=10000), 3000) for _ in range(3))
     # The last release closed no case on a repayment, and noted a dismissal only on the case.
     with monkeypatch.context() as patch:
-        patch.setattr(repayments, "close_repaid", lambda dossier: None)
+        patch.setattr(repayments, "close_repaid", lambda aggregate: None)
         repaid.refund(amount=3000)
-        world.settle()
+        world.catch_up()
     close_cases([Case.objects.get(payment_id=dismissed.id).key], "Dismissed.", actor="ana")
     Case.objects.update(
         summary="A refund of 30.00 EUR failed after it had succeeded. The buyer is still owed it."

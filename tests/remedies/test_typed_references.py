@@ -23,7 +23,7 @@ def charge_settled_with_a_slip(world, desk):
 def test_a_late_webhook_corrects_the_reference_and_is_no_second_charge(world, desk):
     order, reference, lost = charge_settled_with_a_slip(world, desk)
     world.deliver([world.sandbox.sign_webhook(each.body) for each in lost])
-    world.settle()
+    world.catch_up()
     assert (order.reference, order.journals(), world.cases()) == (reference, [captured(7200)], [])
 
 
@@ -32,7 +32,7 @@ def test_a_late_webhook_corrects_the_reference_and_is_no_second_refund(world, de
     _, lost = lose_for_good(world, "refund", lambda: order.refund(amount=1000))
     settle(desk, "MISTYPED")
     world.deliver([world.sandbox.sign_webhook(each.body) for each in lost])
-    world.settle()
+    world.catch_up()
     assert (order.journals(), world.cases()) == ([captured(7200), refunded(1000)], [])
 
 
@@ -54,7 +54,7 @@ def test_a_reference_that_the_provider_does_not_know_comes_back_to_be_corrected(
     desk.use_approved("correct_reference", reference=reference, **PROOF)
     world.work()
     order.refund()
-    world.settle()
+    world.catch_up()
     assert (order.status, world.at_provider(), world.cases()) == ("refunded", (1, 7200, 7200), [])
 
 
@@ -66,5 +66,5 @@ def test_the_providers_word_corrects_the_reference_and_is_no_second_capture(worl
     settle(desk, "MISTYPED")
     world.work()
     world.deliver([world.sandbox.sign_webhook(each.body) for each in lost])
-    world.settle()
+    world.catch_up()
     assert (order.journals(), order.shipments, world.cases()) == ([captured(7200)], 1, [])

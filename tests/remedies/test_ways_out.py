@@ -13,9 +13,9 @@ from ledger.models import Hold
 from payments import tags
 from payments.models import Effect, Operation
 from payments.providers import get_adapter
-from payments.providers.facts import About, Fact, Outcome
+from payments.providers.facts import About, Fact, FactOutcome
 from payments.providers.stripe.webhooks import READERS
-from payments.rules.aggregate import Source
+from payments.rules.aggregate import FactSource
 from payments.services.apply import Evidence, apply
 from tests.fixtures.api import refusal
 from tests.fixtures.cases import charged_in_one_call, failing_mail, short_capture, strangers_charge
@@ -46,7 +46,7 @@ def hear(world, order, about, outcome, **fields):
         [
             Evidence(
                 world.account.id,
-                Source.WEBHOOK,
+                FactSource.WEBHOOK,
                 Fact(about, outcome, attempt_reference=order.reference, **fields),
             )
         ]
@@ -65,13 +65,13 @@ def test_a_short_capture_ships_once_on_an_operators_word_and_cannot_be_dismissed
     assert desk.preview("ship").warnings == ["The order ships 22.00 EUR short of its price."]
 
     desk.use_approved("ship")
-    stripe.settle()
+    stripe.catch_up()
     assert (order.shipments, order.journals(), stripe.cases()) == (1, [captured(5000)], [])
 
 
 def test_the_providers_figure_is_booked_exactly_as_previewed(unaskable, stripe, desk):
     order = stripe.paid()
-    hear(stripe, order, About.CAPTURE, Outcome.SUCCEEDED, amount=7100, currency="EUR")
+    hear(stripe, order, About.CAPTURE, FactOutcome.SUCCEEDED, amount=7100, currency="EUR")
     assert desk.offered() == ["accept_theirs", "keep_ours"]
     booking = (
         "Book a capture reversal: debit merchant_payable 1.00 EUR, credit processor_receivable 1.00 EUR."
@@ -85,7 +85,7 @@ def test_the_providers_figure_is_booked_exactly_as_previewed(unaskable, stripe, 
 
 def test_asking_the_provider_shows_its_figure_and_our_version_can_be_kept(stripe, desk):
     order = stripe.paid()
-    hear(stripe, order, About.CAPTURE, Outcome.SUCCEEDED, amount=7100, currency="EUR")
+    hear(stripe, order, About.CAPTURE, FactOutcome.SUCCEEDED, amount=7100, currency="EUR")
     desk.use("ask_provider")
     stripe.work()
     assert len(stripe.sandbox.requests("read")) == 2
@@ -97,9 +97,9 @@ def test_asking_the_provider_shows_its_figure_and_our_version_can_be_kept(stripe
 
 def test_a_conflict_that_the_look_up_has_settled_only_needs_dismissing(stripe, desk):
     order = stripe.create("pm_card_visa_chargeDeclined", capture="automatic")
-    stripe.settle()
+    stripe.catch_up()
     stripe.sandbox.force_capture(order.reference)
-    stripe.settle()
+    stripe.catch_up()
     assert desk.offered("contradiction") == ["ask_provider", "dismiss_conflict"]
     desk.use("dismiss_conflict", "contradiction")
     assert stripe.cases() == ["stray_money"]
@@ -107,7 +107,7 @@ def test_a_conflict_that_the_look_up_has_settled_only_needs_dismissing(stripe, d
 
 def test_a_decline_after_a_capture_can_be_accepted_as_its_reversal(unaskable, stripe, desk):
     order = stripe.paid()
-    hear(stripe, order, About.AUTHORIZE, Outcome.FAILED)
+    hear(stripe, order, About.AUTHORIZE, FactOutcome.FAILED)
     desk.use_approved("accept_theirs")
     assert (order.status, order.journals()) == ("reversed", [captured(7200), refunded(7200)])
     assert stripe.cases() == ["reversal"]
@@ -115,12 +115,12 @@ def test_a_decline_after_a_capture_can_be_accepted_as_its_reversal(unaskable, st
 
 def test_keeping_our_decline_lifts_the_hold_for_good(unaskable, stripe, desk):
     order = stripe.create("pm_card_visa_chargeDeclined", capture="automatic")
-    stripe.settle()
-    hear(stripe, order, About.CAPTURE, Outcome.SUCCEEDED)
+    stripe.catch_up()
+    hear(stripe, order, About.CAPTURE, FactOutcome.SUCCEEDED)
     assert stripe.payable()["held"] == 7200
 
     desk.use_approved("keep_ours")
-    hear(stripe, order, About.CAPTURE, Outcome.SUCCEEDED)
+    hear(stripe, order, About.CAPTURE, FactOutcome.SUCCEEDED)
     assert (
         stripe.cases(),
         order.journals(),
@@ -134,12 +134,12 @@ def test_keeping_our_decline_lifts_the_hold_for_good(unaskable, stripe, desk):
 
 def test_a_fact_that_waits_in_vain_can_be_dropped(stripe, desk):
     order = stripe.authorized()
-    hear(stripe, order, About.REFUND, Outcome.SUCCEEDED, reference="re_early", amount=100, currency="EUR")
+    hear(stripe, order, About.REFUND, FactOutcome.SUCCEEDED, reference="re_early", amount=100, currency="EUR")
     stripe.wait(minutes=61)
     assert desk.offered() == ["ask_provider", "keep_ours"]
     desk.use_approved("keep_ours")
     order.capture()
-    stripe.settle()
+    stripe.catch_up()
     assert (order.journals(), stripe.cases()) == ([captured(7200)], [])
 
 
@@ -163,7 +163,7 @@ def test_an_unknown_charge_that_is_settled_as_paid_ships_once(world, desk):
 
     desk.use_approved("settle_unknown", outcome="succeeded", reference=order.reference, **PROOF)
     world.deliver([world.sandbox.sign_webhook(each.body) for each in lost])
-    world.settle()
+    world.catch_up()
     assert (order.status, order.journals(), order.shipments) == ("captured", [captured(7200)], 1)
     assert (world.at_provider(), world.cases()) == ((1, 7200, 0), [])
 
@@ -200,9 +200,9 @@ def test_a_hold_that_ran_out_unannounced_is_confirmed(unaskable, stripe, desk):
 def stray_charge(world):
     order = world.authorized()
     order.cancel()
-    world.settle()
+    world.catch_up()
     world.sandbox.force_capture(order.reference)
-    world.settle()
+    world.catch_up()
     return order
 
 
@@ -212,7 +212,7 @@ def test_stray_money_goes_back_and_its_case_closes_only_then(world, desk):
     desk.use("refund_stray")
     assert (world.cases(), set(desk.offered()) - {"ask_provider"}) == (["stray_money"], set())
 
-    world.settle()
+    world.catch_up()
     assert order.journals() == [captured(7200, "suspense"), refunded(7200, "suspense")]
     assert (world.at_provider()[2], order.shipments, world.cases()) == (7200, 0, [])
 
@@ -220,7 +220,7 @@ def test_stray_money_goes_back_and_its_case_closes_only_then(world, desk):
 def test_stray_money_that_a_dispute_took_back_is_written_off(stripe, desk):
     order = stray_charge(stripe)
     stripe.sandbox.open_dispute(order.reference)
-    stripe.settle()
+    stripe.catch_up()
     assert desk.offered("stray_money") == ["ask_provider"]
 
     desk.use_approved("record_dispute", "dispute", outcome="lost", **PROOF)
@@ -235,12 +235,14 @@ def test_a_stray_hold_is_canceled_again(stripe, desk):
     stripe.sandbox.add_fault("request_lost", "cancel")
     tag = tags.tag_of(order["operations"][0]["id"])
     strangers_charge(stripe, capture_method="manual", **{"metadata[cuadre]": tag})
-    refusal_to_cancel = Fact(About.CANCEL, Outcome.FAILED, tags.tag_of(order.operations("cancel")[0]["id"]))
-    apply([Evidence(stripe.account.id, Source.RESPONSE, refusal_to_cancel)])
+    refusal_to_cancel = Fact(
+        About.CANCEL, FactOutcome.FAILED, tags.tag_of(order.operations("cancel")[0]["id"])
+    )
+    apply([Evidence(stripe.account.id, FactSource.RESPONSE, refusal_to_cancel)])
     assert "72.00 EUR may stay held" in desk.preview("dismiss_hold").warnings[0]
 
     desk.use("cancel_again")
-    stripe.settle()
+    stripe.catch_up()
     assert [charge["state"] for charge in stripe.sandbox.books()] == ["authorized", "canceled"]
     assert (order.status, stripe.cases()) == ("authorized", [])
 
@@ -248,9 +250,9 @@ def test_a_stray_hold_is_canceled_again(stripe, desk):
 def failed_refund(world):
     order = world.paid()
     order.refund()
-    world.settle()
+    world.catch_up()
     world.sandbox.fail_refund(order.operations("refund")[0]["provider_reference"])
-    world.settle()
+    world.catch_up()
     return order
 
 
@@ -259,7 +261,7 @@ def test_a_reserved_refund_cannot_be_dismissed_only_released(unaskable, stripe, 
     assert desk.offered() == ["record_restored", "release_reserve"]
     desk.use_approved("release_reserve", **PROOF)
     assert order.refund()["amount"] == 7200
-    stripe.settle()
+    stripe.catch_up()
     assert stripe.cases() == []
 
 
@@ -272,9 +274,9 @@ def test_dismissing_a_failed_refund_says_that_the_buyer_is_owed(stripe, desk):
 
 def test_a_restoration_recorded_by_hand_is_not_booked_again_when_its_notice_comes(stripe, desk):
     order = stripe.paid()
-    hear(stripe, order, About.CAPTURE, Outcome.REVERSED)
+    hear(stripe, order, About.CAPTURE, FactOutcome.REVERSED)
     desk.use_approved("record_restored", **PROOF)
-    hear(stripe, order, About.CAPTURE, Outcome.RESTORED)
+    hear(stripe, order, About.CAPTURE, FactOutcome.RESTORED)
     assert order.journals() == [captured(7200), refunded(7200), captured(7200)]
     assert (order.status, order.shipments, stripe.cases()) == ("captured", 1, [])
 
@@ -282,7 +284,7 @@ def test_a_restoration_recorded_by_hand_is_not_booked_again_when_its_notice_come
 def test_an_open_dispute_stays_until_its_outcome_is_known(stripe, desk):
     order = stripe.paid()
     stripe.sandbox.open_dispute(order.reference)
-    stripe.settle()
+    stripe.catch_up()
     assert (desk.offered(), refusal(order.ask("refunds"))[0]) == (["ask_provider", "record_dispute"], 409)
     desk.use_approved("record_dispute", outcome="won", **PROOF)
     assert (order.refund()["amount"], stripe.cases()) == (7200, [])
@@ -291,7 +293,7 @@ def test_an_open_dispute_stays_until_its_outcome_is_known(stripe, desk):
 def test_a_failed_delivery_keeps_its_case_until_the_same_event_gets_through(stripe, desk):
     stripe.shop.status = 500
     order = stripe.create(capture="automatic", order="M-9")
-    stripe.settle()
+    stripe.catch_up()
     stripe.wait(hours=27, steps=18, webhooks=False)
     assert desk.preview("dismiss_effect").warnings[0] == "Order M-9 is paid, and may never ship."
 
@@ -353,7 +355,7 @@ def test_a_charge_linked_to_a_paid_order_is_stray_and_ships_nothing_more(stripe,
         line.startswith("Open a case") for line in desk.preview("link", payment=order.id, **PROOF).will
     )
     desk.use_approved("link", payment=order.id, **PROOF)
-    stripe.settle()
+    stripe.catch_up()
     assert order.journals() == [captured(7200), captured(7200, "suspense")]
     assert (order.shipments, stripe.cases()) == (1, ["stray_money"])
 

@@ -37,7 +37,7 @@ def shop(stripe_world, console_server, tmp_path, monkeypatch):
 
 def work_until(world, page, condition):
     for _ in range(300):
-        world.settle()
+        world.catch_up()
         if condition():
             return
         page.wait_for_timeout(100)

@@ -7,7 +7,7 @@ from django.utils import timezone
 from core.models import Lane
 from payments.models import Origin
 from payments.services import commands
-from payments.services.commands import Ask
+from payments.services.commands import Caller
 from tests.fixtures.api import refusal
 from tests.fixtures.cases import charged_in_one_call
 from tests.fixtures.world import at_once, captured, refunded
@@ -23,7 +23,7 @@ def test_a_cancel_releases_the_hold(world):
     order = world.authorized()
     order.cancel()
     assert refusal(order.ask("capture")) == (409, "invalid_state")
-    world.settle()
+    world.catch_up()
 
     assert (order.status, order["released_amount"], order["allowed_actions"]) == ("canceled", 7200, [])
     assert order.operations() == ["authorize:succeeded", "cancel:succeeded"]
@@ -36,7 +36,7 @@ def test_a_cancel_before_anything_was_sent_needs_no_provider(world):
     order.cancel()
     assert (order.status, order.operations()) == ("canceled", ["authorize:failed", "cancel:succeeded"])
 
-    world.settle()
+    world.catch_up()
     assert (world.sandbox.requests(), order.told(), world.cases()) == ([], ["payment.canceled"], [])
 
 
@@ -69,7 +69,7 @@ def test_of_a_capture_and_a_cancel_at_once_one_wins(world):
         order = world.authorized()
         capture, cancel = at_once(lambda o=order: o.ask("capture"), lambda o=order: o.ask("cancel"))
         assert sorted((capture.status_code, cancel.status_code)) == [202, 409]
-        world.settle()
+        world.catch_up()
 
         won = capture.status_code == 202
         assert (order.status, order.shipments) == (("captured", 1) if won else ("canceled", 0))
@@ -80,21 +80,21 @@ def test_of_a_capture_and_a_cancel_at_once_one_wins(world):
 def test_money_taken_after_a_cancel_during_the_challenge_is_stray(world):
     """B10."""
     order = world.create("pm_card_threeDSecure2Required", capture="automatic")
-    world.settle()
+    world.catch_up()
     order.cancel()
-    world.settle()
+    world.catch_up()
     assert order.status == "canceled"
 
     world.sandbox.force_capture(order.reference)
-    world.settle()
+    world.catch_up()
     assert (order.status, order["captured_amount"], order.shipments) == ("canceled", 0, 0)
     assert order.journals() == [captured(7200, "suspense")]
     assert (world.cases(), world.payable()["held"]) == (["stray_money"], 7200)
 
     [capture] = order.operations("capture")
-    ask = Ask(world.merchant.id, "give-it-back", "operator", Origin.OPERATOR)
+    ask = Caller(world.merchant.id, "give-it-back", "operator", Origin.OPERATOR)
     commands.refund_stray(ask, order.id, capture["id"], "EUR", "The order was canceled.")
-    world.settle()
+    world.catch_up()
     assert order.journals() == [captured(7200, "suspense"), refunded(7200, "suspense")]
     assert order.told() == ["payment.requires_action", "payment.canceled"]
     assert (world.balances(), world.cases(), world.at_provider()) == ({}, [], (1, 7200, 7200))
@@ -149,7 +149,7 @@ def test_a_capture_that_meets_an_expired_hold_fails_and_the_payment_is_canceled(
     order = world.authorized()
     order.capture()
     world.sandbox.expire_hold(order.reference)
-    world.settle()
+    world.catch_up()
 
     assert (order.status, order.operations("capture")[0]["status"]) == ("canceled", "failed")
     assert order.told() == ["payment.authorized", "payment.capture_failed", "payment.canceled"]

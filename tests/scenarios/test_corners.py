@@ -11,10 +11,10 @@ from core.outbox import handlers, queue
 from core.outbox.drain import Drain
 from core.outbox.handlers import Call, Handler
 from core.outbox.queue import NewJob
-from payments.providers.facts import About, Fact, Outcome
+from payments.providers.facts import About, Fact, FactOutcome
 from payments.providers.paypal.resources import order_facts
 from payments.rules import money
-from payments.rules.aggregate import Source
+from payments.rules.aggregate import FactSource
 from payments.services.apply import Evidence, apply
 from tests.fixtures.world import captured
 from tests.payments import test_rules_without_look_up as rules
@@ -26,33 +26,33 @@ SECOND_CHARGE = [replace(fact, attempt_reference="P2", reference="M2") for fact 
 
 @pytest.mark.parametrize("order", list(permutations(SECOND_CHARGE)))
 def test_a_second_charge_that_was_reversed_leaves_no_stray_money_in_either_order(order):
-    dossier = sent()
-    hear(dossier, CAPTURED, *order)
-    assert kinds_booked(dossier) == ["capture", "capture", "capture_reversal"]
-    assert (sum(money.suspense(dossier).values()), dossier.payment.waiting) == (0, [])
+    aggregate = sent()
+    hear(aggregate, CAPTURED, *order)
+    assert kinds_booked(aggregate) == ["capture", "capture", "capture_reversal"]
+    assert (sum(money.suspense(aggregate).values()), aggregate.payment.waiting) == (0, [])
 
 
 def test_a_challenge_that_is_first_heard_of_after_a_refused_cancel_is_not_offered():
-    dossier = sent()
-    hear(dossier, rules.ACCEPTED, rules.NOT_FOUND, of=rules.cancel_by_tag(dossier))
-    hear(dossier, Fact(About.AUTHORIZE, Outcome.ACTION_REQUIRED, next_action={"type": "redirect"}))
-    assert (dossier.payment.next_action, rules.told(dossier)) == (None, ["payment.cancel_failed"])
+    aggregate = sent()
+    hear(aggregate, rules.ACCEPTED, rules.NOT_FOUND, of=rules.cancel_by_tag(aggregate))
+    hear(aggregate, Fact(About.AUTHORIZE, FactOutcome.ACTION_REQUIRED, next_action={"type": "redirect"}))
+    assert (aggregate.payment.next_action, rules.told(aggregate)) == (None, ["payment.cancel_failed"])
 
 
 def test_a_challenge_that_could_not_be_replaced_can_still_be_passed(make_world):
     world = make_world("adyen")
     order = world.create(CHALLENGED, capture="automatic")
-    world.settle()
+    world.catch_up()
     world.sandbox.add_fault("decline", "cancel")
     order.attempt("pm_card_visa")
-    world.settle()
+    world.catch_up()
     assert order.operations() == ["authorize:pending", "cancel:failed", "authorize:failed"]
     assert "authenticate" in order["allowed_actions"]
     [told] = [event for event in world.shop.events(order.id) if event["type"] == "payment.attempt_failed"]
     assert told["operation"] == order.operations("authorize")[1]
 
     order.answer_challenge()
-    world.settle()
+    world.catch_up()
     assert (order.status, order.shipments, order.journals()) == ("captured", 1, [captured(7200)])
     assert (world.at_provider(), world.cases()) == ((1, 7200, 0), [])
 
@@ -80,7 +80,7 @@ def test_the_end_of_a_paypal_hold_is_no_news_while_its_capture_is_pending(ended)
         "captures": [{"id": "C1", "status": "PENDING", "amount": amount}],
     }
     facts = order_facts({"id": "O1", "status": "COMPLETED", "purchase_units": [{"payments": payments}]})
-    assert [(fact.about, fact.outcome) for fact in facts] == [(About.CAPTURE, Outcome.PENDING)]
+    assert [(fact.about, fact.outcome) for fact in facts] == [(About.CAPTURE, FactOutcome.PENDING)]
 
 
 class Slow(Handler):
@@ -114,8 +114,10 @@ def test_the_expiry_of_a_remainder_does_not_make_its_capture_stray(stripe_world,
     order = world.authorized()
     known = {"attempt_reference": order.reference, "currency": "EUR"}
     facts = [
-        Fact(About.AUTHORIZE, Outcome.EXPIRED, amount=2200, **known),
-        Fact(About.CAPTURE, Outcome.SUCCEEDED, reference="in-the-dashboard", amount=5000, **known),
+        Fact(About.AUTHORIZE, FactOutcome.EXPIRED, amount=2200, **known),
+        Fact(About.CAPTURE, FactOutcome.SUCCEEDED, reference="in-the-dashboard", amount=5000, **known),
     ]
-    apply([Evidence(world.account.id, Source.WEBHOOK, fact) for fact in facts[:: 1 if expiry_first else -1]])
+    apply(
+        [Evidence(world.account.id, FactSource.WEBHOOK, fact) for fact in facts[:: 1 if expiry_first else -1]]
+    )
     assert (order.status, order.journals()) == ("captured", [captured(5000)])

@@ -11,7 +11,7 @@ from django.utils import timezone
 from werkzeug.test import Client
 
 from config.serving import api_server
-from config.serving.api_server import Programs
+from config.serving.api_server import ApiServer
 from config.wsgi import application
 from core import db, timeouts
 from core.models import Job, Lane, LaneState
@@ -160,7 +160,7 @@ def test_a_console_page_that_waits_too_long_for_a_lock_says_so(world, staff, mon
 @pytest.fixture
 def send(world, monkeypatch):
     """Sends a request through the web process's lines, without waiting for its answer."""
-    server, keys = Programs(application, threads=1, per_caller=100), itertools.count()
+    server, keys = ApiServer(application, threads=1, per_caller=100), itertools.count()
     others = "SELECT pid FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()"
     before = db.run(others)
 

@@ -32,7 +32,7 @@ def test_a_lost_response_is_unknown_and_then_succeeds_with_one_charge(world):
 def test_with_response_and_webhook_both_lost_a_resend_finds_out(world):
     """A4."""
     order = charged_in_one_call(world, "pm_sandbox_silent")
-    world.settle()
+    world.catch_up()
     assert order.operations() == ["authorize:unknown"]
 
     world.wait(seconds=2)
@@ -40,7 +40,7 @@ def test_with_response_and_webhook_both_lost_a_resend_finds_out(world):
     assert len({request["idempotency_key"] for request in world.sandbox.requests("authorize")}) == 1
 
     order.refund(amount=7000)
-    world.settle()
+    world.catch_up()
     assert (order.operations("refund")[0]["status"], order["pending_refund_amount"]) == ("unknown", 7000)
     assert refusal(order.ask("refunds", amount=300)) == (409, "amount_exceeds_available")
     world.wait(seconds=2)
@@ -131,7 +131,7 @@ def test_a_job_that_is_queued_twice_and_raced_by_workers_calls_once(world):
     queue.enqueue([job])
     world.sandbox.set_latency(0.05)
     at_once(*[lambda: (world.work(Lane.CALLS), queue.enqueue([job]))] * 3)
-    world.settle()
+    world.catch_up()
 
     assert len(world.sandbox.requests("authorize")) == 1
     assert (order.journals(), order.shipments, world.cases()) == ([captured(7200)], 1, [])
@@ -188,7 +188,7 @@ def test_a_buyer_who_left_hours_ago_is_not_charged_when_the_provider_returns(wor
     assert (held.shipments, recent.shipments, world.at_provider()) == (1, 1, (2, 14400, 0))
 
     left.attempt()
-    world.settle()
+    world.catch_up()
     assert (left.shipments, world.cases()) == (1, [])
 
 
@@ -229,9 +229,9 @@ def test_another_provider_is_tried_only_after_a_definite_failure(world):
     assert refusal(refused) == (409, "invalid_state")
 
     declined = world.create("pm_card_visa_chargeDeclined", capture="automatic")
-    world.settle()
+    world.catch_up()
     declined.attempt("pm_card_visa", provider_account=second.id)
-    world.settle()
+    world.catch_up()
     assert (declined.status, declined["provider_account"], declined.shipments) == ("captured", second.id, 1)
     [entry] = AuditEntry.objects.filter(action="payment.failover")
     assert (entry.subject, entry.detail["from_account"], entry.detail["to_account"]) == (

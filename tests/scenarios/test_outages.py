@@ -79,7 +79,7 @@ def test_a_confirmation_that_is_answered_500_for_ever_is_canceled_and_the_buyer_
     assert (order.told(), world.sandbox.books()[-1]["state"]) == (["payment.failed"], "canceled")
 
     order.attempt()
-    world.settle()
+    world.catch_up()
     assert (order.shipments, world.at_provider()[1]) == (1, 7200)
 
 
@@ -151,12 +151,12 @@ def test_two_people_can_fail_the_unanswered_calls_that_the_provider_does_not_hav
 
     chosen = "\n".join(order["operations"][0]["id"] for order in (retried, canceled))
     desk.use_approved("fail_unanswered", operations=chosen, evidence="The dashboard lists neither.")
-    world.settle()
+    world.catch_up()
     assert (retried.status, canceled.status, left.status) == ("failed", "canceled", "created")
     assert desk.case().summary.startswith("1 call ")
 
     retried.attempt()
-    world.settle()
+    world.catch_up()
     assert (retried.shipments, world.at_provider()[1]) == (1, 7200)
 
 

@@ -10,7 +10,7 @@ def test_an_order_is_authorized_captured_booked_and_shipped_once(world):
     order = world.create(order="M-418")
     assert (order.status, order["processing"]) == ("created", True)
 
-    world.settle()
+    world.catch_up()
     assert (order.status, order["processing"], order["allowed_actions"]) == (
         "authorized",
         False,
@@ -19,7 +19,7 @@ def test_an_order_is_authorized_captured_booked_and_shipped_once(world):
     assert order["capture_before"] and order.journals() == [] and order.shipments == 0
 
     order.capture()
-    world.settle()
+    world.catch_up()
     assert (order.status, order["captured_amount"]) == ("captured", 7200)
     assert order.operations() == ["authorize:succeeded", "capture:succeeded"]
     assert order.journals() == [captured(7200)]
@@ -30,7 +30,7 @@ def test_an_order_is_authorized_captured_booked_and_shipped_once(world):
 
 def test_automatic_capture_needs_no_second_request_and_tells_the_shop_once(world):
     order = world.create(capture="automatic")
-    world.settle()
+    world.catch_up()
 
     assert order.status == "captured"
     assert order.operations() == ["authorize:succeeded", "capture:succeeded"]
@@ -45,7 +45,7 @@ def test_a_partial_capture_releases_the_rest_and_is_the_only_one(world):
     order = world.authorized()
     assert refusal(order.ask("capture", amount=7201)) == (409, "amount_exceeds_available")
     order.capture(amount=5000)
-    world.settle()
+    world.catch_up()
 
     assert (order.status, order["captured_amount"], order["released_amount"]) == ("captured", 5000, 2200)
     assert refusal(order.ask("capture", amount=2200)) == (409, "invalid_state")
@@ -57,19 +57,19 @@ def test_a_refused_capture_leaves_the_hold_for_another_try(world):
     order = world.authorized()
     world.sandbox.add_fault("decline", "capture")
     order.capture()
-    world.settle()
+    world.catch_up()
     assert order.told() == ["payment.authorized", "payment.capture_failed"]
     assert (order.status, order.journals()) == ("authorized", [])
 
     order.capture()
-    world.settle()
+    world.catch_up()
     assert order.operations() == ["authorize:succeeded", "capture:failed", "capture:succeeded"]
     assert (order.journals(), order.shipments, world.cases()) == ([captured(7200)], 1, [])
 
 
 def test_a_decline_fails_the_payment_and_a_second_card_pays_it(world):
     order = world.create("pm_card_visa_chargeDeclined", capture="automatic")
-    world.settle()
+    world.catch_up()
     assert (order.status, order["failure"]["code"], order["allowed_actions"]) == (
         "failed",
         "card_declined",
@@ -78,7 +78,7 @@ def test_a_decline_fails_the_payment_and_a_second_card_pays_it(world):
 
     order.attempt("pm_card_visa")
     assert (order.status, order["failure"], order["processing"]) == ("created", None, True)
-    world.settle()
+    world.catch_up()
     assert order.operations() == ["authorize:failed", "authorize:succeeded", "capture:succeeded"]
     assert order.told() == ["payment.failed", "payment.captured"]
     assert (order.journals(), world.cases()) == ([captured(7200)], [])
@@ -86,7 +86,7 @@ def test_a_decline_fails_the_payment_and_a_second_card_pays_it(world):
 
 def test_a_token_that_the_provider_does_not_know_fails_the_attempt(world):
     order = world.create("pm_nobody_issued_this")
-    world.settle()
+    world.catch_up()
     assert (order.status, order.operations(), order.told()) == (
         "failed",
         ["authorize:failed"],
@@ -99,7 +99,7 @@ def test_the_same_key_replays_the_first_answer_and_refuses_another_request(world
     """A2."""
     body = world.request()
     first = world.api.post("/v1/payments", body, key="k1")
-    world.settle()
+    world.catch_up()
     again = world.api.post("/v1/payments", dict(reversed(body.items())), key="k1")
     assert (again.status_code, again.json, again.headers["Idempotent-Replayed"]) == (201, first.json, "true")
     assert "Idempotent-Replayed" not in first.headers
@@ -111,7 +111,7 @@ def test_the_same_key_replays_the_first_answer_and_refuses_another_request(world
 
     path, other = f"/v1/payments/{first.json['id']}", world.authorized()
     capture = world.api.post(f"{path}/capture", key="k2")
-    world.settle()
+    world.catch_up()
     assert world.api.post(f"{path}/capture", key="k2").json == capture.json
     for conflict in (
         world.api.post(f"{path}/capture", {"amount": 100}, key="k2"),
@@ -127,7 +127,7 @@ def test_the_same_key_replays_the_first_answer_and_refuses_another_request(world
 def test_a_refused_request_does_not_use_up_its_key(stripe_world):
     order = stripe_world.create()
     assert refusal(order.ask("capture", key="k")) == (409, "invalid_state")
-    stripe_world.settle()
+    stripe_world.catch_up()
     assert order.ask("capture", key="k").status_code == 202
 
 
@@ -143,17 +143,17 @@ def test_one_request_sent_many_times_at_once_makes_one_payment(stripe_world):
 def test_a_checkout_that_died_is_pointed_to_the_payment_it_made(world):
     """B1."""
     order = world.create(order="M-1", capture="automatic")
-    world.settle()
+    world.catch_up()
 
     again = world.api.post("/v1/payments", world.request(order="M-1", capture="automatic"))
     assert (*refusal(again), again.json["payment"]) == (409, "order_has_payment", order.id)
-    world.settle()
+    world.catch_up()
     assert (world.at_provider(), order.shipments, order.journals()) == ((1, 7200, 0), 1, [captured(7200)])
 
 
 def test_a_failed_payment_cannot_reopen_once_its_order_is_paid_by_another(stripe_world):
     failed = stripe_world.create("pm_card_visa_chargeDeclined", order="M-1")
-    stripe_world.settle()
+    stripe_world.catch_up()
     second = stripe_world.authorized(order="M-1")
 
     refused = failed.ask("attempts", payment_method="pm_card_visa")
@@ -163,7 +163,7 @@ def test_a_failed_payment_cannot_reopen_once_its_order_is_paid_by_another(stripe
 
 def test_a_challenge_that_is_passed_authorizes(world):
     order = world.create("pm_card_threeDSecure2Required")
-    world.settle()
+    world.catch_up()
     assert (order.status, order["processing"], order["next_action"]["type"]) == (
         "requires_action",
         False,
@@ -171,7 +171,7 @@ def test_a_challenge_that_is_passed_authorizes(world):
     )
 
     order.answer_challenge()
-    world.settle()
+    world.catch_up()
     assert (order.status, order["next_action"]) == ("authorized", None)
     assert order.told() == ["payment.requires_action", "payment.authorized"]
     assert world.cases() == []
@@ -187,9 +187,9 @@ def test_the_browsers_return_settles_a_challenge_when_webhooks_are_lost(world):
 
 def test_a_challenge_that_is_failed_fails_the_payment(world):
     order = world.create("pm_card_threeDSecure2Required", capture="automatic")
-    world.settle()
+    world.catch_up()
     order.answer_challenge(passed=False)
-    world.settle()
+    world.catch_up()
 
     assert (order.status, order["processing"]) == ("failed", False)
     assert order.told() == ["payment.requires_action", "payment.failed"]
@@ -200,7 +200,7 @@ def test_a_challenge_that_is_failed_fails_the_payment(world):
 def test_a_browser_that_claims_success_changes_nothing(world):
     """A16."""
     order = world.create("pm_card_threeDSecure2Required", capture="automatic")
-    world.settle()
+    world.catch_up()
 
     assert order.ask("authentication", details={"success": "true", "status": "captured"}).status_code == 202
     assert refusal(order.ask("capture", status="captured")) == (400, "invalid_request")
@@ -209,7 +209,7 @@ def test_a_browser_that_claims_success_changes_nothing(world):
         "invalid_request",
     )
     assert world.api.request("PATCH", order.path, json={"status": "captured"}).status_code == 405
-    world.settle()
+    world.catch_up()
 
     assert (order.status, order["next_action"]["type"]) == ("requires_action", "redirect")
     assert (order.journals(), order.shipments, world.cases()) == ([], 0, [])
@@ -217,10 +217,10 @@ def test_a_browser_that_claims_success_changes_nothing(world):
 
 def test_a_new_card_replaces_a_challenge_only_once_that_is_dead(world):
     order = world.create("pm_card_threeDSecure2Required", capture="automatic")
-    world.settle()
+    world.catch_up()
     world.sandbox.set_outage("429")
     order.attempt("pm_card_visa")
-    world.settle()
+    world.catch_up()
     assert (order["processing"], order["next_action"]) == (True, None)
     assert len(world.sandbox.requests("authorize")) == 1
 
@@ -239,10 +239,10 @@ def test_a_new_card_replaces_a_challenge_only_once_that_is_dead(world):
 def test_a_challenge_that_pays_while_it_is_being_replaced_is_the_only_charge(stripe_world):
     world = stripe_world
     order = world.create("pm_card_threeDSecure2Required", capture="automatic")
-    world.settle()
+    world.catch_up()
     order.attempt("pm_card_visa")
     order.answer_challenge(browser_returns=False)
-    world.settle()
+    world.catch_up()
 
     assert order.operations() == [
         "authorize:succeeded",
@@ -260,7 +260,7 @@ def test_a_challenge_that_pays_while_it_is_being_replaced_is_the_only_charge(str
 
 def test_a_new_card_that_waits_hours_for_the_challenge_to_end_is_never_charged(world):
     order = world.create("pm_card_threeDSecure2Required", capture="automatic")
-    world.settle()
+    world.catch_up()
     world.sandbox.set_outage("429")
     order.attempt("pm_card_visa")
     world.wait(hours=7)
@@ -273,7 +273,7 @@ def test_a_new_card_that_waits_hours_for_the_challenge_to_end_is_never_charged(w
 
 def test_an_abandoned_challenge_is_canceled(world):
     order = world.create("pm_card_threeDSecure2Required")
-    world.settle()
+    world.catch_up()
     world.wait(minutes=59)
     assert order.status == "requires_action"
 
@@ -285,7 +285,7 @@ def test_an_abandoned_challenge_is_canceled(world):
 def test_a_refunded_order_can_be_paid_again(stripe_world):
     first = stripe_world.paid(order="M-1")
     first.refund()
-    stripe_world.settle()
+    stripe_world.catch_up()
     second = stripe_world.paid(order="M-1")
 
     assert (first.status, first.journals()) == ("refunded", [captured(7200), refunded(7200)])

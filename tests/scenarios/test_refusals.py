@@ -39,7 +39,7 @@ def test_an_unlisted_refusal_of_a_resend_does_not_fail_money_that_has_moved(worl
 def test_an_unlisted_refusal_of_the_only_try_fails_the_attempt(world):
     world.sandbox.add_fault("400", "authorize")
     order = world.create()
-    world.settle()
+    world.catch_up()
     assert (order.status, order["failure"]["code"], world.cases()) == ("failed", "provider_refused", [])
 
 
@@ -54,11 +54,11 @@ def test_a_decline_of_a_resend_fails_the_attempt(world):
 def test_an_unknown_vault_id_fails_at_once_and_another_card_can_pay(make_world):
     world = make_world("paypal")
     order = world.create("made-up-token", capture="automatic")
-    world.settle()
+    world.catch_up()
     assert (order.status, order["failure"]["code"], world.cases()) == ("failed", "invalid_payment_method", [])
 
     order.attempt()
-    world.settle()
+    world.catch_up()
     assert order.shipments == 1
 
 

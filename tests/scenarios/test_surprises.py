@@ -5,8 +5,8 @@ import pytest
 from core.merchants.profile import save_merchant
 from core.models import Case, Job, Lane, Merchant, ProviderAccount
 from payments import accounts, tags
-from payments.providers.facts import About, Fact, Outcome
-from payments.rules.aggregate import Source
+from payments.providers.facts import About, Fact, FactOutcome
+from payments.rules.aggregate import FactSource
 from payments.services.apply import Evidence, apply
 from tests.fixtures.api import refusal
 from tests.fixtures.cases import captured_beside_stray_money
@@ -43,7 +43,7 @@ def test_late_and_repeated_news_is_history_and_the_refund_is_booked_by_its_own_r
     ]
 
     dashboard(world, "refunds", payment_intent=order.reference)
-    world.settle()
+    world.catch_up()
     assert order.operations() == ["authorize:succeeded", "capture:succeeded", "refund:succeeded"]
     assert (order.status, order.journals()) == ("refunded", [captured(7200), refunded(7200)])
     assert (order.told(), world.cases()) == (["payment.captured", "refund.succeeded"], [])
@@ -55,7 +55,7 @@ def test_a_dashboard_refund_is_never_taken_for_ours_of_the_same_amount(world):
     order.refund(amount=1000)
     world.work()
     dashboard(world, "refunds", payment_intent=order.reference, amount=1000)
-    world.settle()
+    world.catch_up()
     assert [(each["origin"], each["status"]) for each in order.operations("refund")] == [
         ("api", "unknown"),
         ("provider", "succeeded"),
@@ -73,7 +73,7 @@ def test_a_dashboard_refund_takes_the_room_of_our_pending_one(world, ours_was_se
     order.refund()
     world.work()
     dashboard(world, "refunds", payment_intent=order.reference, amount=6000)
-    world.settle()
+    world.catch_up()
     assert (order["refunded_amount"], order["pending_refund_amount"]) == (6000, 4000)
 
     world.wait(seconds=2)
@@ -89,7 +89,7 @@ def test_a_dashboard_capture_ships_in_full_and_waits_for_an_operator_when_short(
     full, short = world.authorized(), world.authorized()
     dashboard(world, f"payment_intents/{full.reference}/capture")
     dashboard(world, f"payment_intents/{short.reference}/capture", amount_to_capture=5000)
-    world.settle()
+    world.catch_up()
 
     assert (full.operations("capture")[0]["origin"], full.shipments) == ("provider", 1)
     assert (short.status, short.journals(), short.shipments) == ("captured", [captured(5000)], 0)
@@ -100,7 +100,7 @@ def test_our_capture_that_loses_to_the_dashboards_books_one(world):
     order = world.authorized()
     order.capture()
     dashboard(world, f"payment_intents/{order.reference}/capture")
-    world.settle()
+    world.catch_up()
 
     assert order.operations() == ["authorize:succeeded", "capture:failed", "capture:succeeded"]
     assert (order.told(), order.journals()) == (["payment.authorized", "payment.captured"], [captured(7200)])
@@ -124,8 +124,10 @@ def test_a_figure_that_the_provider_confirms_is_booked_as_a_new_operation(world)
     world.sandbox.add_fault("response_lost", "capture")
     capture = order.capture()
     world.work()
-    theirs = Fact(About.CAPTURE, Outcome.SUCCEEDED, tags.tag_of(capture["id"]), amount=7100, currency="EUR")
-    apply([Evidence(world.account.id, Source.LOOK_UP, theirs)] * 2)
+    theirs = Fact(
+        About.CAPTURE, FactOutcome.SUCCEEDED, tags.tag_of(capture["id"]), amount=7100, currency="EUR"
+    )
+    apply([Evidence(world.account.id, FactSource.LOOK_UP, theirs)] * 2)
 
     assert order.operations() == ["authorize:succeeded", "capture:failed", "capture:succeeded"]
     assert (order.journals(), order["captured_amount"]) == ([captured(7100)], 7100)
@@ -133,7 +135,7 @@ def test_a_figure_that_the_provider_confirms_is_booked_as_a_new_operation(world)
 
 def test_a_capture_reported_for_a_declined_payment_is_looked_up_and_then_stray(world):
     order = world.create("pm_card_visa_chargeDeclined", capture="automatic")
-    world.settle()
+    world.catch_up()
     world.sandbox.force_capture(order.reference)
     for delivery in world.webhooks():
         world.post_webhook(delivery)
@@ -157,13 +159,13 @@ def charge_again(world, order, **form):
 def test_a_second_charge_is_stray_and_its_refund_leaves_the_order_paid(world):
     """B4."""
     order = world.create(capture="automatic")
-    world.settle()
+    world.catch_up()
     extra = charge_again(world, order)
-    world.settle()
+    world.catch_up()
     assert (world.cases(), world.payable()["releasable"]) == (["stray_money"], 0)
 
     dashboard(world, "refunds", payment_intent=extra)
-    world.settle()
+    world.catch_up()
     assert (order.status, order["refunded_amount"], order.told()) == ("captured", 0, ["payment.captured"])
     assert order.journals() == [captured(7200), captured(7200, "suspense"), refunded(7200, "suspense")]
     assert (world.cases(), world.payable()["releasable"]) == ([], 7200)
@@ -172,33 +174,33 @@ def test_a_second_charge_is_stray_and_its_refund_leaves_the_order_paid(world):
 def test_a_second_hold_is_canceled(world):
     order = world.authorized()
     charge_again(world, order, capture_method="manual")
-    world.settle()
+    world.catch_up()
     assert [charge["state"] for charge in world.sandbox.books()] == ["authorized", "canceled"]
     assert (order.status, order.told(), world.cases()) == ("authorized", ["payment.authorized"], [])
 
 
 def test_a_hold_is_not_captured_while_an_earlier_attempt_holds_the_buyers_money(world):
     order = world.create("pm_card_visa_chargeDeclined")
-    world.settle()
+    world.catch_up()
     first = order.reference
     order.attempt("pm_card_visa")
-    world.settle()
+    world.catch_up()
     world.sandbox.force_capture(first)
-    world.settle()
+    world.catch_up()
     assert (order.ask("capture").status_code, order["allowed_actions"]) == (409, ["cancel"])
 
 
 def test_while_two_charges_exist_nothing_ships(world):
     order = world.create("pm_card_visa_chargeDeclined")
-    world.settle()
+    world.catch_up()
     first = order.reference
     order.attempt("pm_card_visa")
-    world.settle()
-    captured_beside_stray_money(world, order, lambda: (world.sandbox.force_capture(first), world.settle()))
+    world.catch_up()
+    captured_beside_stray_money(world, order, lambda: (world.sandbox.force_capture(first), world.catch_up()))
     assert (order.status, order.shipments, world.payable()["releasable"]) == ("captured", 0, 0)
 
     dashboard(world, "refunds", payment_intent=first)
-    world.settle()
+    world.catch_up()
     assert (order.shipments, world.payable()["releasable"], world.cases()) == (1, 7200, [])
 
 
@@ -208,14 +210,14 @@ def test_a_capture_that_fails_later_and_is_recovered_ships_once(world):
 
     def hear(outcome):
         fact = Fact(About.CAPTURE, outcome, attempt_reference=order.reference, reference=order.reference)
-        apply([Evidence(world.account.id, Source.WEBHOOK, fact)] * 2)
+        apply([Evidence(world.account.id, FactSource.WEBHOOK, fact)] * 2)
         world.work()
 
-    hear(Outcome.REVERSED)
+    hear(FactOutcome.REVERSED)
     assert (order.status, order["captured_amount"], order["reversed_amount"]) == ("reversed", 7200, 7200)
     assert (refusal(order.ask("refunds")), world.cases()) == ((409, "invalid_state"), ["reversal"])
 
-    hear(Outcome.RESTORED)
+    hear(FactOutcome.RESTORED)
     assert order.operations()[1:] == [
         "capture:succeeded",
         "capture_reversal:succeeded",
@@ -285,7 +287,7 @@ def test_a_shared_account_files_the_other_checkouts_activity(world):
     dashboard(
         world, "payment_intents", amount=900, currency="eur", payment_method="pm_card_visa", confirm="true"
     )
-    world.settle()
+    world.catch_up()
     assert (last_receipt().status, world.balances(), world.cases()) == ("filed", {}, [])
 
 

@@ -31,7 +31,7 @@ def test_a_webhook_that_beats_the_response_makes_one_transition_and_one_journal(
         return order.status, order["version"]
 
     _, early = at_once(lambda: world.work(Lane.CALLS), overtake)
-    world.settle()
+    world.catch_up()
     assert early[0] == order.status == "captured"
     assert order.operations() == ["authorize:succeeded", "capture:succeeded"]
     assert (order.journals(), order.told(), world.cases()) == ([captured(7200)], ["payment.captured"], [])
@@ -135,7 +135,7 @@ def test_the_first_cards_failure_fails_only_its_own_attempt(world, failure_comes
             world.post_webhook(delivery)
         world.work(Lane.RECEIPTS)
         assert order.status == "created"
-    world.settle()
+    world.catch_up()
     world.deliver(old_failure)
 
     assert order.operations() == ["authorize:failed", "authorize:succeeded", "capture:succeeded"]

@@ -40,17 +40,17 @@ def erase(*arguments):
 
 def test_a_customer_is_erased_everywhere_while_books_replay_and_refunds_still_work(world):
     world.create("pm_card_visa_chargeDeclined", customer_email=EMAIL.upper())
-    world.settle()
+    world.catch_up()
     request = world.request("pm_card_threeDSecure2Required", capture="automatic", **PERSONAL)
     first = world.api.post("/v1/payments", request, key="k")
     order = Order(world, first.json["id"])
-    world.settle()
+    world.catch_up()
     challenge = order["next_action"]["url"]
     order.ask("authentication", details={"who": "marker"})
     order.answer_challenge()
-    world.settle()
+    world.catch_up()
     refund = order.ask("refunds", key="r", amount=100, reason="marker Ana moved")
-    world.settle()
+    world.catch_up()
     balances, journals, events = world.balances(), order.journals(), order.told()
     traces = rf"marker|pm_card_|last4\W+\d|{challenge.split('?')[0]}"
     assert tables_holding(traces) >= {"payments_payment", "payments_operation", "payments_event"}
@@ -70,11 +70,11 @@ def test_a_customer_is_erased_everywhere_while_books_replay_and_refunds_still_wo
     assert world.api.post("/v1/payments", request, key="k").json == first.json
     assert order.ask("refunds", key="r", amount=100, reason="marker Ana moved").json == refund.json
 
-    with repository.changing([order.id]) as dossiers:
-        for operation in dossiers[order.id].operations:
-            dossiers[order.id].look_up(operation)
+    with repository.changing([order.id]) as aggregates:
+        for operation in aggregates[order.id].operations:
+            aggregates[order.id].look_up(operation)
     order.refund()
-    world.settle()
+    world.catch_up()
     assert (order.status, order["card"], world.cases(), tables_holding(traces)) == (
         "refunded",
         None,
@@ -103,12 +103,12 @@ def test_a_payment_that_is_under_way_keeps_what_it_needs_and_is_erased_afterward
     order = world.create(capture="automatic", **PERSONAL)
     assert "still under way" in erase(EMAIL)
     world.shop.status = 503
-    world.settle()
+    world.catch_up()
     world.jump(hours=2)
     erasure.erase_due()
 
     world.shop.status = 204
-    world.settle()
+    world.catch_up()
     assert world.shop.events(order.id)[-1]["payment"]["metadata"] == PERSONAL["metadata"]
     world.jump(hours=2)
     erasure.erase_due()
@@ -144,7 +144,7 @@ def test_old_data_goes_by_itself_and_newer_data_stays(stripe_world, staff, monke
 )
 def test_a_doubtful_request_erases_nothing(stripe_world, arguments):
     order = stripe_world.create("pm_card_visa_chargeDeclined", **PERSONAL)
-    stripe_world.settle()
+    stripe_world.catch_up()
     with pytest.raises(CommandError):
         erase(*arguments)
     assert order["metadata"]

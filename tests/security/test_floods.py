@@ -11,8 +11,8 @@ from werkzeug.test import Client
 from werkzeug.wsgi import ClosingIterator
 
 from config.serving import api_server
-from config.serving.api_server import Programs
-from config.serving.console_server import Browsers
+from config.serving.api_server import ApiServer
+from config.serving.console_server import ConsoleServer
 
 ROOM = 10
 STATUSES = {"greedy": "200 OK", "quiet": "200 OK", "preflight": "204 No Content"}
@@ -36,7 +36,7 @@ class Gated:
 @pytest.fixture
 def gated():
     gated = Gated()
-    server = Programs(gated, threads=1, per_caller=ROOM)
+    server = ApiServer(gated, threads=1, per_caller=ROOM)
 
     def ask(key, body=b""):
         headers = {"Authorization": f"Bearer {key}"}
@@ -101,7 +101,7 @@ def test_a_panic_is_answered_and_its_thread_serves_on(gated):
 
 def test_only_so_many_console_requests_hold_a_thread_of_the_server():
     gated = Gated()
-    server = Browsers(lambda *request: ClosingIterator(gated(*request)), at_once=1, waiting=2)
+    server = ConsoleServer(lambda *request: ClosingIterator(gated(*request)), at_once=1, waiting=2)
 
     def visit():
         return Client(server).get("/admin/", headers={"Authorization": "Bearer quiet"}, buffered=True)
@@ -119,7 +119,7 @@ def test_a_console_connection_is_lent_until_the_download_ends_or_is_given_up():
         return (connections["default"] for _ in range(2))
 
     def visit():
-        server = Browsers(export, at_once=2, waiting=0)
+        server = ConsoleServer(export, at_once=2, waiting=0)
         download = server({}, None)
         first = next(download)
         with ThreadPoolExecutor(1) as other:

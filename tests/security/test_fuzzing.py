@@ -84,7 +84,7 @@ def mangled(data, chance):
 def test_no_request_that_schemathesis_makes_up_breaks_the_api_or_its_description(stripe_world):
     world = stripe_world
     orders = [world.paid(), world.authorized(), world.create("pm_card_visa_chargeDeclined")]
-    world.settle()
+    world.catch_up()
     schema = schemathesis.openapi.from_dict(Client(application).get("/openapi.json").json)
     schema.app = application
     statuses = set()
@@ -113,7 +113,7 @@ def test_no_request_that_schemathesis_makes_up_breaks_the_api_or_its_description
             case.validate_response(response, checks=CHECKS)
 
         send()
-    world.settle()
+    world.catch_up()
     assert statuses >= {200, 202, 400, 404} and world.cases() == []
 
 
@@ -130,7 +130,7 @@ def test_a_request_with_one_odd_value_is_refused_or_goes_through_whole(world):
         body = mangled(body, chance) if n % 5 == 0 else body
         response = world.api.request("POST", "/v1/payments", {"Idempotency-Key": str(n)}, data=body)
         assert response.status_code in (201, 400, 409), (body[:500], response.text)
-    world.settle()
+    world.catch_up()
     assert world.cases() == [] and not Payment.objects.filter(processing=True).exists()
 
 

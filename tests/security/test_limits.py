@@ -122,9 +122,9 @@ def test_a_payment_takes_only_so_many_operations_of_each_kind(world, monkeypatch
     monkeypatch.setattr(requests, "MAX_REFUNDS", 3)
     monkeypatch.setattr(requests, "MAX_OF_ANOTHER_KIND", 2)
     order, declined = world.paid(), world.create("pm_card_visa_chargeDeclined")
-    world.settle()
+    world.catch_up()
     declined.attempt("pm_card_visa_chargeDeclined")
-    world.settle()
+    world.catch_up()
     assert refusal(declined.ask("attempts", payment_method="pm_card_visa")) == (409, "too_many_operations")
     assert [order.ask("authentication").status_code for _ in range(3)] == [202, 202, 409]
     assert [order.ask("refunds", amount=1, key=str(n)).status_code for n in (1, 2, 3, 4, 3)] == [

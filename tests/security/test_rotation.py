@@ -54,7 +54,7 @@ def test_everything_opens_without_the_old_key_and_payments_went_on_meanwhile(
     settings.ENCRYPTION_KEYS = [NEW]
     ttl_cache.forget()
     order.refund()
-    world.settle()
+    world.catch_up()
     assert (order.told()[-1], during.shipments, world.cases()) == ("refund.succeeded", 1, [])
     assert files.open_stored(file).read().decode() == report
     assert {key: open_body(Receipt.objects.get(id=key)) for key in bodies} == bodies

@@ -11,8 +11,8 @@ from django.db import OperationalError, ProgrammingError
 
 from config import onboarding
 from config.environment import count
-from config.management.prompts import Interview, variable
-from config.onboarding import Outcome, Plan
+from config.management.prompts import SetupPrompts, variable
+from config.onboarding import SetupPlan, SetupResult
 from core.models import Mode, ProviderAccount
 from payments.accounts import webhook_url
 from payments.providers import get_adapter, provider_names
@@ -65,9 +65,13 @@ class Command(BaseCommand):
         add("--json", action="store_true", help="Print the result as JSON, and ask nothing.")
 
     def handle(self, *args: Any, **options: Any) -> None:
-        plan = Plan(**{each.name: options[each.name] for each in fields(Plan) if options[each.name]})
+        plan = SetupPlan(
+            **{each.name: options[each.name] for each in fields(SetupPlan) if options[each.name]}
+        )
         plan.credentials, plan.options = dict(plan.credentials), dict(plan.options)
-        interview = Interview(asking=sys.stdin.isatty() and not options["no_input"] and not options["json"])
+        interview = SetupPrompts(
+            asking=sys.stdin.isatty() and not options["no_input"] and not options["json"]
+        )
         try:
             interview.complete(plan)
             outcome = onboarding.carry_out(plan)
@@ -90,7 +94,7 @@ class Command(BaseCommand):
         if outcome.account:
             self._connect_webhooks(outcome.account, interview)
 
-    def _show(self, outcome: Outcome) -> None:
+    def _show(self, outcome: SetupResult) -> None:
         if outcome.merchant:
             self.stdout.write(f"Merchant         {outcome.merchant.id}  {outcome.merchant}")
         if outcome.account:
@@ -100,7 +104,7 @@ class Command(BaseCommand):
         if outcome.endpoint_secret:
             self.stdout.write(f"Endpoint secret  {outcome.endpoint_secret}  (shown only now)")
 
-    def _connect_webhooks(self, account: ProviderAccount, interview: Interview) -> None:
+    def _connect_webhooks(self, account: ProviderAccount, interview: SetupPrompts) -> None:
         adapter = get_adapter(account.provider)
         self.stdout.write(f"\nAt {adapter.label}, send webhooks to\n  {webhook_url(account.id)}")
         self.stdout.write("\n  ".join(["for these events:", *adapter.webhook_events]))
@@ -110,7 +114,7 @@ class Command(BaseCommand):
             self.stdout.write("It asks for the secret, or takes --webhook-secret.")
         self.stdout.write(f"\nTo try the account: cuadre check_account {account.id}")
 
-    def _ask_for_webhook_secret(self, account: ProviderAccount, interview: Interview) -> bool:
+    def _ask_for_webhook_secret(self, account: ProviderAccount, interview: SetupPrompts) -> bool:
         """Whether one was added."""
         question = f"\n{get_adapter(account.provider).webhook_secret_label}, or empty to add it later"
         with suppress(EOFError, KeyboardInterrupt):
@@ -124,7 +128,7 @@ class Command(BaseCommand):
         return False
 
 
-def _summary(outcome: Outcome) -> dict[str, Any]:
+def _summary(outcome: SetupResult) -> dict[str, Any]:
     account = outcome.account
     return {
         "merchant": outcome.merchant and outcome.merchant.id,

@@ -13,7 +13,7 @@ from config.broker import refuse_cluster
 from config.celery import app
 from config.pool import Pool
 from console.monitoring import database
-from core.gc_tuning import settle_collector
+from core.gc_tuning import tune_gc
 from core.models import Lane
 from core.monitoring import logs, metrics
 from core.outbox.standby import Standby
@@ -79,7 +79,7 @@ class Command(BaseCommand):
             loglevel="WARNING",
             quiet=True,
         )
-        settle_collector()
+        tune_gc()
         os.nice(NICENESS)
         worker.start()
         sys.exit(worker.exitcode)

@@ -13,17 +13,17 @@ from console.common.forms import OnceField
 from console.common.pages import StaffRequest, action, page, show
 from console.common.queues import ACTORS, READERS, WORKERS, find_case, possible_owners, reason_text
 from console.operations.cases.versions import side_by_side
-from console.operations.payments.payment_summary import standing
+from console.operations.payments.payment_summary import summarize
 from core.cases import assignment, remedies, steps
 from core.cases.lifecycle import Reason
 from core.cases.operators import Refused
-from core.cases.steps import State
+from core.cases.steps import StepState
 from core.models import AuditEntry, Case, Job
 from core.models.approvals import WAITING
 from core.outbox import replay
 from core.outbox.queue import job_id
 from payments import repository
-from payments.remedies.preview import dossier_of, kind_of
+from payments.remedies.preview import aggregate_of, kind_of
 from payments.rules.money import refundable
 from payments.rules.permitted import why_not_refund
 
@@ -45,7 +45,7 @@ def case(request: StaffRequest, case_id: str) -> HttpResponse:
     listed = steps.steps_of(row)
     told = reason_text(row.queue, row.reason)
     context = _about_payment(row) if row.payment_id else {}
-    busy = context.get("asking") or any(step.state is State.UNDER_WAY for step in listed)
+    busy = context.get("asking") or any(step.state is StepState.UNDER_WAY for step in listed)
     technical = row.reason == Reason.TECHNICAL_ERROR and row.job and not row.resolved_at
     return show(
         request,
@@ -56,7 +56,7 @@ def case(request: StaffRequest, case_id: str) -> HttpResponse:
         meaning=told.meaning,
         versions=side_by_side(row),
         steps=[(step, _buttons(step, permitted)) for step in listed],
-        done=sum(step.state is State.DONE for step in listed),
+        done=sum(step.state is StepState.DONE for step in listed),
         ways_out=[(remedy, remedy.name in permitted) for remedy in offered],
         group_key=technical and replay.group_key(row.job_kind, row.error, row.code_version),
         approvals=row.approvals.filter(WAITING).select_related("requested_by"),
@@ -68,24 +68,24 @@ def case(request: StaffRequest, case_id: str) -> HttpResponse:
     )
 
 
-def _buttons(step: steps.Step, permitted: dict[str, remedies.Remedy]) -> list[remedies.Remedy]:
-    undone = step.state in (State.MISSING, State.UNCERTAIN)
+def _buttons(step: steps.CaseStep, permitted: dict[str, remedies.Remedy]) -> list[remedies.Remedy]:
+    undone = step.state in (StepState.MISSING, StepState.UNCERTAIN)
     return [permitted[name] for name in step.remedies if undone and name in permitted]
 
 
 def _about_payment(row: Case) -> dict[str, Any]:
-    dossier = dossier_of(row)
-    subject = next((each for each in dossier.operations if each.id == row.subject), None)
-    related = [each for each in dossier.operations if subject and each.attempt_id == subject.attempt_id]
+    aggregate = aggregate_of(row)
+    subject = next((each for each in aggregate.operations if each.id == row.subject), None)
+    related = [each for each in aggregate.operations if subject and each.attempt_id == subject.attempt_id]
     calls = [call | {"kind": each.kind} for each in related for call in each.calls]
     others = Case.objects.filter(payment_id=row.payment_id, queue=row.queue, resolved_at=None).exclude(
         id=row.id
     )
     owed_back = kind_of(row) == "withheld"
     return {
-        "refundable": refundable(dossier) if owed_back and not why_not_refund(dossier) else 0,
-        "payment": dossier.payment,
-        "standing": standing(dossier),
+        "refundable": refundable(aggregate) if owed_back and not why_not_refund(aggregate) else 0,
+        "payment": aggregate.payment,
+        "standing": summarize(aggregate),
         "calls": sorted(calls, key=lambda call: call["at"], reverse=True)[:CALLS_SHOWN],
         "asking": Job.objects.filter(id=job_id(repository.LOOK_UP, row.subject)).exists(),
         "others": [

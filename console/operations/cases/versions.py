@@ -24,7 +24,7 @@ _IN_MINOR_UNITS = {"amount", "gross", "net", "fee"}
 _IN_WORDS = {"about", "outcome", "code", "kind", "status"}
 
 
-class Line(NamedTuple):
+class DiffRow(NamedTuple):
     label: str
     ours: str
     theirs: str
@@ -34,10 +34,10 @@ class Line(NamedTuple):
         return bool(self.ours and self.theirs and self.ours != self.theirs)
 
 
-def side_by_side(case: Case) -> list[Line]:
+def side_by_side(case: Case) -> list[DiffRow]:
     names = dict.fromkeys([*_LABELS, *case.ours, *case.theirs])
     lines = [
-        Line(
+        DiffRow(
             _LABELS.get(name, words(name).capitalize()),
             _cell(case, case.ours, name),
             _cell(case, case.theirs, name),

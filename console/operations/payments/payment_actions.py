@@ -12,26 +12,26 @@ from console.common.access import Can, find
 from console.common.forms import AmountField, OnceField, ReasonField, carry_out, posted, review
 from console.common.pages import StaffRequest, action, show
 from console.operations.payments.payment_plans import AlreadySent, RepeatsRefund
-from console.operations.payments.payment_summary import standing
+from console.operations.payments.payment_summary import summarize
 from console.operations.payments.recent_refunds import recent_refunds
 from console.templatetags.console import money
 from payments import repository
 from payments.models import Payment
-from payments.rules.aggregate import Dossier
+from payments.rules.aggregate import PaymentAggregate
 from payments.rules.money import refundable
 from payments.rules.repayments import repayable
 
 PLAIN_FORM, REFUND_FORM = "console/form.html", "console/payments/refund.html"
 
 
-def _dossier(request: StaffRequest, payment_id: str) -> Dossier:
+def _dossier(request: StaffRequest, payment_id: str) -> PaymentAggregate:
     return repository.read([find(request.user, Payment, payment_id).id])[0]
 
 
 @action("payments/<payment_id>/capture/", needs=Can.CAPTURE_CANCEL)
 def capture(request: StaffRequest, payment_id: str) -> HttpResponse:
-    dossier = _dossier(request, payment_id)
-    return _ask(request, dossier, "capture", dossier.payment.authorized_amount)
+    aggregate = _dossier(request, payment_id)
+    return _ask(request, aggregate, "capture", aggregate.payment.authorized_amount)
 
 
 @action("payments/<payment_id>/cancel/", needs=Can.CAPTURE_CANCEL)
@@ -41,9 +41,9 @@ def cancel(request: StaffRequest, payment_id: str) -> HttpResponse:
 
 @action("payments/<payment_id>/refund/", needs=Can.REFUND)
 def refund(request: StaffRequest, payment_id: str) -> HttpResponse:
-    dossier = _dossier(request, payment_id)
-    payment, recent, owed = dossier.payment, recent_refunds(dossier), repayable(dossier)
-    available = refundable(dossier)
+    aggregate = _dossier(request, payment_id)
+    payment, recent, owed = aggregate.payment, recent_refunds(aggregate), repayable(aggregate)
+    available = refundable(aggregate)
     # After a recent refund, all that is left is seldom what is meant, so the operator types the amount.
     suggested = owed or (None if recent else available)
 
@@ -57,7 +57,7 @@ def refund(request: StaffRequest, payment_id: str) -> HttpResponse:
         return form
 
     form = make_form(posted(request))
-    context = _context(dossier, "refund")
+    context = _context(aggregate, "refund")
     context.update(payment=payment, recent=recent, owed=owed)
 
     def do(given: dict[str, Any]) -> HttpResponse:
@@ -78,10 +78,12 @@ def refund(request: StaffRequest, payment_id: str) -> HttpResponse:
     return carry_out(request, form, do, REFUND_FORM, **context)
 
 
-def _ask(request: StaffRequest, dossier: Dossier, verb: str, available: int | None) -> HttpResponse:
-    form, context = _form(posted(request), dossier.payment, available, available), _context(dossier, verb)
+def _ask(
+    request: StaffRequest, aggregate: PaymentAggregate, verb: str, available: int | None
+) -> HttpResponse:
+    form, context = _form(posted(request), aggregate.payment, available, available), _context(aggregate, verb)
     return carry_out(
-        request, form, lambda _: _review(request, form, dossier.payment, PLAIN_FORM, context, {}), **context
+        request, form, lambda _: _review(request, form, aggregate.payment, PLAIN_FORM, context, {}), **context
     )
 
 
@@ -96,8 +98,8 @@ def _form(
     return form
 
 
-def _context(dossier: Dossier, verb: str) -> dict[str, Any]:
-    payment = dossier.payment
+def _context(aggregate: PaymentAggregate, verb: str) -> dict[str, Any]:
+    payment = aggregate.payment
     back = reverse("admin:payment", args=[payment.id])
     return {
         "title": verb.capitalize(),
@@ -108,7 +110,7 @@ def _context(dossier: Dossier, verb: str) -> dict[str, Any]:
             ("Order", payment.order),
             ("Merchant", payment.merchant),
             ("Buyer", payment.customer_email or None),
-            ("Now", standing(dossier).headline),
+            ("Now", summarize(aggregate).headline),
         ],
         "back": back,
     }

@@ -12,7 +12,7 @@ from console.common.forms import Filters
 from console.common.pages import Menu, StaffRequest, page, show
 from console.common.paging import cut, paged
 from console.operations.payments import payment_search
-from console.operations.payments.payment_summary import standing
+from console.operations.payments.payment_summary import summarize
 from console.operations.payments.timeline import timeline, undelivered_capture
 from core.ids import first_id_at
 from core.models import Approval
@@ -41,18 +41,18 @@ def payments(request: StaffRequest) -> HttpResponse:
 
 @page("payments/<payment_id>/", needs=Can.VIEW_PAYMENTS)
 def payment(request: StaffRequest, payment_id: str) -> HttpResponse:
-    [dossier] = repository.read([find(request.user, Payment, payment_id).id])
-    items = timeline(dossier, request.user)
+    [aggregate] = repository.read([find(request.user, Payment, payment_id).id])
+    items = timeline(aggregate, request.user)
     return show(
         request,
         "console/payments/payment.html",
-        title=dossier.payment.order,
+        title=aggregate.payment.order,
         crumbs=[("Payments", reverse("admin:payments"))],
-        payment=dossier.payment,
-        attempt=dossier.attempt,
-        standing=standing(dossier),
-        allowed=allowed_actions(dossier),
-        metadata=list(dossier.payment.metadata.items()),
+        payment=aggregate.payment,
+        attempt=aggregate.attempt,
+        standing=summarize(aggregate),
+        allowed=allowed_actions(aggregate),
+        metadata=list(aggregate.payment.metadata.items()),
         items=items,
         undelivered=undelivered_capture(items),
         open_cases=[item.row for item in items if item.kind == "case" and not item.row.resolved_at],

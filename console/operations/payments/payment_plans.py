@@ -11,14 +11,14 @@ from functools import partial
 from console.models import Can
 from console.operations.payments.recent_refunds import RecentRefund, newest_equal
 from core.cases import approvals, operators
-from core.cases.approvals import Arguments, Mandate, Plan, Preview
+from core.cases.approvals import ActionContext, ActionPlan, Arguments, Preview
 from core.models import Approval
 from core.money import format_money
 from payments import accounts, repository
 from payments.models import Kind, Operation, Origin, Payment
 from payments.providers.base import Unsupported
 from payments.rules import requests
-from payments.rules.aggregate import Dossier
+from payments.rules.aggregate import PaymentAggregate
 from payments.services import commands
 
 
@@ -39,21 +39,21 @@ def _key(arguments: Arguments) -> str:
     return f"console:{arguments['once']}"
 
 
-def _try_out(arguments: Arguments, rule: Callable[[Dossier, Origin], Operation]) -> Dossier:
+def _try_out(arguments: Arguments, rule: Callable[[PaymentAggregate, Origin], Operation]) -> PaymentAggregate:
     """Lock the payment, and put a copy through the rule that the command will use. Returns it as it stands."""
     payment = Payment.objects.select_for_update(no_key=True).get(id=arguments["payment"])
-    [dossier] = repository.read([payment.id])
-    if any(each.idempotency_key == _key(arguments) for each in dossier.operations):
+    [aggregate] = repository.read([payment.id])
+    if any(each.idempotency_key == _key(arguments) for each in aggregate.operations):
         raise AlreadySent("This form was already sent, and nothing was done twice.")
     try:
-        operation = rule(deepcopy(dossier), Origin.OPERATOR)
+        operation = rule(deepcopy(aggregate), Origin.OPERATOR)
         if operation.kind != Kind.CANCEL:
             accounts.get_gateway(operation.account_id).adapter.check_amount(
                 operation.amount, operation.currency
             )
-    except (requests.Refused, Unsupported) as error:
+    except (requests.RequestRefused, Unsupported) as error:
         raise operators.Refused(str(error)) from None
-    return dossier
+    return aggregate
 
 
 def _plan(
@@ -64,16 +64,16 @@ def _plan(
     title: str,
     permission: Can,
     preview: Preview,
-    command: Callable[[commands.Ask, str], commands.Accepted],
-) -> Plan:
-    def run(mandate: Mandate) -> str:
+    command: Callable[[commands.Caller, str], commands.Accepted],
+) -> ActionPlan:
+    def run(context: ActionContext) -> str:
         # The operator's reason stays in the audit log. A provider could show it to the buyer.
         command(
-            commands.Ask(payment.merchant_id, _key(arguments), mandate.actor, Origin.OPERATOR), payment.id
+            commands.Caller(payment.merchant_id, _key(arguments), context.actor, Origin.OPERATOR), payment.id
         )
         return f"The {kind} is on its way to the provider."
 
-    return Plan(
+    return ActionPlan(
         action=f"payment.{kind}",
         title=f"{title} of order {payment.order}",
         permission=permission.value,
@@ -85,7 +85,7 @@ def _plan(
 
 
 @approvals.action("payment.capture")
-def plan_capture(arguments: Arguments) -> Plan:
+def plan_capture(arguments: Arguments) -> ActionPlan:
     amount = arguments["amount"]
     payment = _try_out(arguments, partial(requests.capture, amount=amount)).payment
     shown, rest = format_money(amount, payment.currency), payment.authorized_amount - amount
@@ -110,7 +110,7 @@ def plan_capture(arguments: Arguments) -> Plan:
 
 
 @approvals.action("payment.cancel")
-def plan_cancel(arguments: Arguments) -> Plan:
+def plan_cancel(arguments: Arguments) -> ActionPlan:
     payment = _try_out(arguments, requests.cancel).payment
     preview = Preview(
         will=[f"Release any hold of {format_money(payment.amount, payment.currency)}.", "Tell the shop."],
@@ -129,22 +129,22 @@ def plan_cancel(arguments: Arguments) -> Plan:
     )
 
 
-def _refuse_repeat(dossier: Dossier, arguments: Arguments) -> None:
+def _refuse_repeat(aggregate: PaymentAggregate, arguments: Arguments) -> None:
     # A request was checked when it was made, and any refund since then makes it stale.
     asked = Approval.objects.filter(
-        subject=dossier.payment.id, status=Approval.Status.PENDING, arguments=arguments
+        subject=aggregate.payment.id, status=Approval.Status.PENDING, arguments=arguments
     )
-    equal = newest_equal(dossier, arguments["amount"])
+    equal = newest_equal(aggregate, arguments["amount"])
     if equal and equal.id != arguments.get("repeats") and not asked.exists():
         raise RepeatsRefund(equal)
 
 
 @approvals.action("payment.refund")
-def plan_refund(arguments: Arguments) -> Plan:
+def plan_refund(arguments: Arguments) -> ActionPlan:
     amount = arguments["amount"]
-    dossier = _try_out(arguments, partial(requests.refund, amount=amount, reason=""))
-    _refuse_repeat(dossier, arguments)
-    payment = dossier.payment
+    aggregate = _try_out(arguments, partial(requests.refund, amount=amount, reason=""))
+    _refuse_repeat(aggregate, arguments)
+    payment = aggregate.payment
     repeating = ["This refund is in addition to an equal one."] if "repeats" in arguments else []
     show = partial(format_money, currency=payment.currency)
     # Read under the payment's lock, so refunds in parts add up even when they race.

@@ -8,75 +8,75 @@ from typing import NamedTuple
 from console.templatetags.console import money
 from payments.models import Kind, Operation, Payment
 from payments.rules import repayments
-from payments.rules.aggregate import Dossier
+from payments.rules.aggregate import PaymentAggregate
 from payments.rules.money import DIRECTION, disputed, lost_to_disputes, suspense, totals
 
 Status = Payment.Status
 NOT_CHARGED = "Not charged"
 
 
-class Standing(NamedTuple):
+class PaymentSummary(NamedTuple):
     tone: str
     headline: str
     details: list[str]
 
 
-def standing(dossier: Dossier) -> Standing:
-    tone, headline, detail = _paid(dossier) if dossier.capture else _unpaid(dossier.payment)
+def summarize(aggregate: PaymentAggregate) -> PaymentSummary:
+    tone, headline, detail = _paid(aggregate) if aggregate.capture else _unpaid(aggregate.payment)
     usual, details = headline, [detail]
-    for operation in dossier.operations:
+    for operation in aggregate.operations:
         if not operation.is_open or operation.kind == Kind.AUTHENTICATE:
             continue
         what = "authorization" if operation.kind == Kind.AUTHORIZE else operation.kind
         what = f"{what} of {money(operation.amount, operation.currency)}"
         takes_money = operation.kind == Kind.CAPTURE or (
-            operation.kind == Kind.AUTHORIZE and dossier.payment.status == Status.CREATED
+            operation.kind == Kind.AUTHORIZE and aggregate.payment.status == Status.CREATED
         )
-        if takes_money and not operation.unsent and not dossier.payment.captured_amount:
-            charges = operation.kind == Kind.CAPTURE or dossier.payment.automatic_capture
+        if takes_money and not operation.unsent and not aggregate.payment.captured_amount:
+            charges = operation.kind == Kind.CAPTURE or aggregate.payment.automatic_capture
             tone, headline = "warn", f"Not known yet: it may be {'charged' if charges else 'held'}"
             details[0] = "Do not ask the buyer to pay again."
         if operation.status == Operation.Status.UNKNOWN:
             tone = "bad"
             details.append(f"The {what} got no clear answer, and may have gone through.")
-        elif dossier.payment.status != Status.REQUIRES_ACTION:
+        elif aggregate.payment.status != Status.REQUIRES_ACTION:
             details.append(
                 f"The {what} {'waits to be sent' if operation.unsent else 'is with the provider'}."
             )
-    for told in _settled_strays(dossier):
+    for told in _settled_strays(aggregate):
         if usual == NOT_CHARGED:
             usual = headline = f"Charged {told}"
             tone, details[0] = "info", "That charge was stray money: it did not pay for this order."
         else:
             details.append(f"The buyer was also charged {told}.")
-    if headline == NOT_CHARGED and any(each.notes.get("contested") for each in dossier.operations):
+    if headline == NOT_CHARGED and any(each.notes.get("contested") for each in aggregate.operations):
         tone, headline = "bad", "Not known yet: it may be charged"
         details[0] = (
             "It was declined, and the provider now reports a charge. Do not ask the buyer to pay again."
         )
-    for (_, currency), amount in suspense(dossier).items():
+    for (_, currency), amount in suspense(aggregate).items():
         if amount > 0:
             tone, headline = "bad", f"Charged {money(amount, currency)} that this order does not account for"
             details[0] = f"It is stray money, and has its own case. Apart from that: {usual}."
-    if owed := sum(debt.unsent for debt in repayments.debts(dossier).values()):
+    if owed := sum(debt.unsent for debt in repayments.debts(aggregate).values()):
         tone = "bad"
-        details.append(f"A refund failed, and the buyer is owed {money(owed, dossier.payment.currency)}.")
-    for dispute in dossier.payment.disputes.values():
+        details.append(f"A refund failed, and the buyer is owed {money(owed, aggregate.payment.currency)}.")
+    for dispute in aggregate.payment.disputes.values():
         if dispute["status"] != "won":
             tone = "bad"
             details.append(
-                f"A dispute over {money(dispute['amount'], dossier.payment.currency)} is {dispute['status']}."
+                f"A dispute over {money(dispute['amount'], aggregate.payment.currency)} is {dispute['status']}."
             )
-    return Standing(tone, headline, details)
+    return PaymentSummary(tone, headline, details)
 
 
-def _paid(dossier: Dossier) -> tuple[str, str, str]:
-    payment, capture = dossier.payment, dossier.capture
+def _paid(aggregate: PaymentAggregate) -> tuple[str, str, str]:
+    payment, capture = aggregate.payment, aggregate.capture
     assert capture
     show = partial(money, currency=payment.currency)
-    charged, kept = f"Charged {show(payment.captured_amount)}", totals(dossier).kept
-    lost = disputed(dossier, capture.attempt_id, "lost")
-    if lost and kept <= lost_to_disputes(dossier, capture):
+    charged, kept = f"Charged {show(payment.captured_amount)}", totals(aggregate).kept
+    lost = disputed(aggregate, capture.attempt_id, "lost")
+    if lost and kept <= lost_to_disputes(aggregate, capture):
         detail = f"The buyer had paid {show(payment.captured_amount)}, and won a dispute. Nothing is left to refund."
         return "bad", f"Charged back: the buyer has {show(lost + payment.refunded_amount)} again", detail
     if payment.status == Status.REFUNDED:
@@ -85,13 +85,13 @@ def _paid(dossier: Dossier) -> tuple[str, str, str]:
         back = f"The provider took {show(payment.reversed_amount)} back after the capture."
         return "bad", f"{charged}, then reversed", back
     # A failed refund that the provider may repair is reserved too, but it is not on its way.
-    repairable = sum(each.booked_amount for each in dossier.operations if each.notes.get("reserved"))
+    repairable = sum(each.booked_amount for each in aggregate.operations if each.notes.get("reserved"))
     since = {
         "refunded": payment.refunded_amount,
         "being refunded": payment.pending_refund_amount - repairable,
         "charged back": lost,
         # A chargeback that the provider also announced as a reversal is told once.
-        "reversed": payment.reversed_amount - (lost - lost_to_disputes(dossier, capture)),
+        "reversed": payment.reversed_amount - (lost - lost_to_disputes(aggregate, capture)),
     }
     told = "The signal to ship was published." if payment.announced else "The shop was not told to ship."
     if payment.released_amount:
@@ -105,15 +105,15 @@ def _and_then(amounts: dict[str, int], currency: str) -> str:
     )
 
 
-def _settled_strays(dossier: Dossier) -> Iterator[str]:
+def _settled_strays(aggregate: PaymentAggregate) -> Iterator[str]:
     """Stray charges that have left suspense. They are outside the payment's totals, but on the buyer's statement."""
-    held = suspense(dossier)
-    for capture in dossier.operations:
+    held = suspense(aggregate)
+    for capture in aggregate.operations:
         if capture.kind != Kind.CAPTURE or not capture.stray_amount or held[capture.id, capture.currency] > 0:
             continue
         since: Counter[str] = Counter()
-        for each in dossier.operations:
-            if each is not capture and each.stray_amount and dossier.capture_behind(each) is capture:
+        for each in aggregate.operations:
+            if each is not capture and each.stray_amount and aggregate.capture_behind(each) is capture:
                 what = "refunded" if each.kind.startswith(Kind.REFUND) else "reversed"
                 since[what] -= DIRECTION[each.kind] * each.stray_amount
         since["charged back"] = capture.notes.get("charged_back", 0)

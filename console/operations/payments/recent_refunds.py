@@ -9,7 +9,7 @@ from core.models import Approval
 from core.models.approvals import WAITING
 from payments.models import Kind, Operation, Origin
 from payments.remedies.repaying import Repay, repayable
-from payments.rules.aggregate import Dossier
+from payments.rules.aggregate import PaymentAggregate
 
 # A refund can take weeks to show on a statement, and until then the buyer may ask for it again.
 RECENT = timedelta(days=30)
@@ -27,20 +27,20 @@ class RecentRefund(NamedTuple):
     asked_by: str
 
 
-def recent_refunds(dossier: Dossier) -> list[RecentRefund]:
+def recent_refunds(aggregate: PaymentAggregate) -> list[RecentRefund]:
     """Newest first."""
-    payment = dossier.payment
+    payment = aggregate.payment
     found = [
         RecentRefund(
             each.created_at,
             each.id,
             each.amount,
             each.currency,
-            _state(dossier, each),
+            _state(aggregate, each),
             _SENDERS.get(each.origin, each.actor),
         )
-        for each in dossier.operations
-        if each.kind == Kind.REFUND and (each.resolved_at or dossier.now) > dossier.now - RECENT
+        for each in aggregate.operations
+        if each.kind == Kind.REFUND and (each.resolved_at or aggregate.now) > aggregate.now - RECENT
     ]
     from_form = Q(subject=payment.id, action="payment.refund")
     from_case = Q(case__payment_id=payment.id, arguments__remedy=Repay.name)
@@ -60,15 +60,15 @@ def recent_refunds(dossier: Dossier) -> list[RecentRefund]:
     return sorted(found, reverse=True)
 
 
-def _state(dossier: Dossier, refund: Operation) -> str:
-    came_back = dossier.rounds(refund).standing
+def _state(aggregate: PaymentAggregate, refund: Operation) -> str:
+    came_back = aggregate.rounds(refund).standing
     if any(each.notes.get("reserved") for each in came_back):
         return "failed, and the provider may still pay it"
     return _FAILED if came_back else refund.status
 
 
-def newest_equal(dossier: Dossier, amount: int) -> RecentRefund | None:
+def newest_equal(aggregate: PaymentAggregate, amount: int) -> RecentRefund | None:
     """One that failed for good gave the buyer nothing, so to send it again repeats nothing."""
-    wanted = (amount, dossier.payment.currency)
-    alike = (each for each in recent_refunds(dossier) if (each.amount, each.currency) == wanted)
+    wanted = (amount, aggregate.payment.currency)
+    alike = (each for each in recent_refunds(aggregate) if (each.amount, each.currency) == wanted)
     return next((each for each in alike if each.state != _FAILED), None)

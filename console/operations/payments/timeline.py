@@ -11,13 +11,13 @@ from console.common.access import Can, may
 from core.models import AuditEntry, Case
 from ledger.models import Journal
 from payments.models import Effect, Endpoint, Event, EventType, Kind
-from payments.rules.aggregate import Dossier
+from payments.rules.aggregate import PaymentAggregate
 from webhooks.models import Receipt
 
 _CAUSE_BEFORE_EFFECT = ("receipt", "operation", "journal", "event", "case", "audit")
 
 
-class Item(NamedTuple):
+class TimelineItem(NamedTuple):
     at: datetime
     kind: str
     row: Any
@@ -25,19 +25,19 @@ class Item(NamedTuple):
     extra: Any = None
 
 
-def timeline(dossier: Dossier, user: User) -> list[Item]:
-    payment, operation_ids = dossier.payment, [each.id for each in dossier.operations]
-    attempts = [each.id for each in dossier.operations if each.kind == Kind.AUTHORIZE]
+def timeline(aggregate: PaymentAggregate, user: User) -> list[TimelineItem]:
+    payment, operation_ids = aggregate.payment, [each.id for each in aggregate.operations]
+    attempts = [each.id for each in aggregate.operations if each.kind == Kind.AUTHORIZE]
     items = [
-        Item(each.created_at, "operation", each, attempts.index(each.attempt_id) + 1)
-        for each in dossier.operations
+        TimelineItem(each.created_at, "operation", each, attempts.index(each.attempt_id) + 1)
+        for each in aggregate.operations
     ]
     # No query is ordered: a sort by id would tempt the planner to walk a primary key.
     receipts = Receipt.objects.filter(~Q(payment_id=""), payment_id=payment.id).defer("body")
-    items += [Item(each.received_at, "receipt", each) for each in receipts]
+    items += [TimelineItem(each.received_at, "receipt", each) for each in receipts]
     if may(user, Can.READ_LEDGER):
         journals = Journal.objects.filter(operation_id__in=operation_ids).prefetch_related("entries")
-        items += [Item(each.posted_at, "journal", each) for each in journals]
+        items += [TimelineItem(each.posted_at, "journal", each) for each in journals]
 
     events = list(Event.objects.filter(payment_id=payment.id).defer("body"))
     effects = list(Effect.objects.filter(event_id__in=[each.id for each in events]))
@@ -45,22 +45,24 @@ def timeline(dossier: Dossier, user: User) -> list[Item]:
     of_event = defaultdict(list)
     for effect in effects:
         of_event[effect.event_id].append((effect, endpoints.get(effect.target)))
-    items += [Item(each.created_at, "event", each, of_event[each.id]) for each in events]
+    items += [TimelineItem(each.created_at, "event", each, of_event[each.id]) for each in events]
 
     cases = list(Case.objects.filter(payment_id=payment.id))
-    items += [Item(each.opened_at, "case", each) for each in cases]
+    items += [TimelineItem(each.opened_at, "case", each) for each in cases]
     subjects = [payment.id, *(item.row.id for item in items), *(each.id for each in effects)]
-    items += [Item(each.at, "audit", each) for each in AuditEntry.objects.filter(subject__in=subjects)]
+    items += [
+        TimelineItem(each.at, "audit", each) for each in AuditEntry.objects.filter(subject__in=subjects)
+    ]
 
-    def place(item: Item) -> tuple[datetime, int, str]:
+    def place(item: TimelineItem) -> tuple[datetime, int, str]:
         # A journal is dated by the database's clock, so it is placed by the moment its operation succeeded.
-        booked_at = dossier.get(item.row.operation_id).resolved_at if item.kind == "journal" else None
+        booked_at = aggregate.get(item.row.operation_id).resolved_at if item.kind == "journal" else None
         return booked_at or item.at, _CAUSE_BEFORE_EFFECT.index(item.kind), str(item.row.id)
 
     return sorted(items, key=place)
 
 
-def undelivered_capture(items: list[Item]) -> Event | None:
+def undelivered_capture(items: list[TimelineItem]) -> Event | None:
     """The signal to ship, if an endpoint is still owed it."""
     for item in items:
         if item.kind == "event" and item.row.type == EventType.CAPTURED:

@@ -8,23 +8,23 @@ from payments.providers.adyen import attempts, calls, reports, webhooks
 from payments.providers.adyen.amounts import to_adyen
 from payments.providers.adyen.signatures import HMAC_KEY
 from payments.providers.base import (
-    Account,
+    AccountConfig,
     Adapter,
     Capabilities,
-    Method,
-    Notice,
-    Reading,
-    Request,
+    MethodPolicy,
+    ParsedWebhook,
+    ProviderRequest,
     Unsupported,
+    WebhookEvent,
 )
 from payments.providers.facts import About, Fact
-from payments.providers.transport import Line
+from payments.providers.transport import ProviderHttp
 
 # Adyen expires a card authorization after this long, whatever the scheme allows.
 MAX_HOLD_DAYS = 28
 
 CAPABILITIES = Capabilities(
-    methods={"card": Method(delayed_capture=True, partial_capture=True)},
+    methods={"card": MethodPolicy(delayed_capture=True, partial_capture=True)},
     look_up=False,
     key_retention=dict.fromkeys(About, timedelta(days=7)),
     # Twice the time after which Adyen closes an abandoned challenge.
@@ -77,7 +77,7 @@ class AdyenAdapter(Adapter):
         # Adyen publishes no number. These are cautious, and an account's own can be raised.
         return 100 if live else 25
 
-    def capabilities(self, account: Account) -> Capabilities:
+    def capabilities(self, account: AccountConfig) -> Capabilities:
         if "hold_days" not in account.options:
             return CAPABILITIES
         days = str(account.options["hold_days"])
@@ -85,7 +85,7 @@ class AdyenAdapter(Adapter):
             raise Unsupported("hold_days", f"Give a whole number from 1 to {MAX_HOLD_DAYS}.")
         return replace(CAPABILITIES, hold=timedelta(days=int(days)), shorter_hold=None)
 
-    def check_settings(self, account: Account) -> None:
+    def check_settings(self, account: AccountConfig) -> None:
         required = {"merchant_account", "live_url_prefix"} if account.live else {"merchant_account"}
         for name, (pattern, advice) in _SETTINGS.items():
             value = account.options.get(name)
@@ -101,30 +101,34 @@ class AdyenAdapter(Adapter):
     def check_amount(self, amount: int, currency: str) -> None:
         to_adyen(amount, currency)
 
-    def check_attempt(self, account: Account, given: Mapping[str, Any]) -> None:
+    def check_attempt(self, account: AccountConfig, given: Mapping[str, Any]) -> None:
         attempts.check(account, given)
 
-    async def send(self, line: Line, account: Account, request: Request) -> Sequence[Fact]:
-        return await calls.send(line, account, request)
+    async def send(
+        self, http: ProviderHttp, account: AccountConfig, request: ProviderRequest
+    ) -> Sequence[Fact]:
+        return await calls.send(http, account, request)
 
     def verify(
-        self, account: Account, headers: Mapping[str, str], body: bytes, now: datetime
-    ) -> Sequence[Notice]:
+        self, account: AccountConfig, headers: Mapping[str, str], body: bytes, now: datetime
+    ) -> Sequence[WebhookEvent]:
         # Adyen signs no time, so there is no window to check.
         return webhooks.verify(account, headers, body)
 
-    def read(self, account: Account, body: bytes) -> Reading:
+    def read(self, account: AccountConfig, body: bytes) -> ParsedWebhook:
         return webhooks.read(account, body)
 
-    async def download_report(self, line: Line, account: Account, url: str) -> bytes:
-        return await reports.download(line, account, url)
+    async def download_report(self, http: ProviderHttp, account: AccountConfig, url: str) -> bytes:
+        return await reports.download(http, account, url)
 
-    async def check_account(self, line: Line, account: Account, webhook_url: str) -> Sequence[str]:
+    async def check_account(
+        self, http: ProviderHttp, account: AccountConfig, webhook_url: str
+    ) -> Sequence[str]:
         problems = []
         if not all(map(HMAC_KEY.fullmatch, account.webhook_secrets)):
             problems.append("The HMAC key is not hexadecimal, so no webhook can match it.")
         body = {"merchantAccount": account.options["merchant_account"]}
-        reply = await calls.post(line, account, "paymentMethods", body)
+        reply = await calls.post(http, account, "paymentMethods", body)
         if reply.status != 200:
             problems.append(f"Adyen answers HTTP {reply.status} when asked for the payment methods.")
         elif not any(method.get("type") == "scheme" for method in reply.json().get("paymentMethods", ())):

@@ -6,7 +6,7 @@ from datetime import timedelta
 from typing import Any, NamedTuple
 
 from payments.providers.adyen.amounts import to_adyen
-from payments.providers.base import Account, Request, Unsupported
+from payments.providers.base import AccountConfig, ProviderRequest, Unsupported
 
 Json = dict[str, Any]
 
@@ -60,7 +60,7 @@ OPTIONS = {
 }
 
 
-def check(account: Account, given: Mapping[str, Any]) -> None:
+def check(account: AccountConfig, given: Mapping[str, Any]) -> None:
     if not _STORED_ID.fullmatch(given["payment_method"]):
         raise Unsupported("payment_method", f"Give Adyen's storedPaymentMethodId. {_NO_CARD_DATA}")
     options = given.get("provider_options", {})
@@ -89,11 +89,11 @@ def visa_hold(given: Mapping[str, Any], card_brand: str) -> timedelta | None:
     return timedelta(days=5) if card_brand == "electron" or (by_merchant and may_be_visa) else None
 
 
-def _return_url(account: Account, given: Mapping[str, Any]) -> str | None:
+def _return_url(account: AccountConfig, given: Mapping[str, Any]) -> str | None:
     return given.get("return_url") or account.options.get("default_return_url")
 
 
-def payment_body(account: Account, request: Request) -> Json:
+def payment_body(account: AccountConfig, request: ProviderRequest) -> Json:
     options = dict(request.given.get("provider_options", {}))
     body = {
         "merchantAccount": account.options["merchant_account"],

@@ -8,9 +8,9 @@ import orjson
 from payments.providers.adyen.amounts import from_adyen, to_adyen
 from payments.providers.adyen.attempts import Json, payment_body
 from payments.providers.adyen.refusals import failure_of
-from payments.providers.base import Account, Request
-from payments.providers.facts import About, Code, Fact, Outcome
-from payments.providers.transport import Forbidden, Line, NoAnswer, Reply
+from payments.providers.base import AccountConfig, ProviderRequest
+from payments.providers.facts import About, Fact, FactOutcome, FailureCode
+from payments.providers.transport import Forbidden, NoAnswer, ProviderHttp, Reply
 
 API_VERSION = "v72"
 # The key belongs to a request that is in progress or already done, whose outcome stands.
@@ -28,13 +28,13 @@ _REFUND_REASONS = {
 }
 
 
-async def post(line: Line, account: Account, path: str, body: Json, key: str = "") -> Reply:
+async def post(http: ProviderHttp, account: AccountConfig, path: str, body: Json, key: str = "") -> Reply:
     """Only a call that moves no money may go without a key."""
     headers = {"X-API-Key": account.credentials["api_key"], "Content-Type": "application/json"}
     if key:
         headers["Idempotency-Key"] = key
     url = f"{account.api_base}/{API_VERSION}/{path}"
-    return await line.request("POST", url, headers, orjson.dumps(body), harmless=not key, with_500=True)
+    return await http.request("POST", url, headers, orjson.dumps(body), harmless=not key, with_500=True)
 
 
 def _refusal(reply: Reply, about: About) -> list[Fact]:
@@ -49,9 +49,9 @@ def _refusal(reply: Reply, about: About) -> list[Fact]:
         or reply.headers.get("transient-error") == "true"
     ):
         raise NoAnswer(f"HTTP {reply.status} that settles nothing", status=reply.status)
-    usual = Code.INVALID_PAYMENT_METHOD if number in _NO_SUCH_TOKEN else Code.PROVIDER_REFUSED
+    usual = FailureCode.INVALID_PAYMENT_METHOD if number in _NO_SUCH_TOKEN else FailureCode.PROVIDER_REFUSED
     # Nothing in a reply shows whether it replays the first answer under its key.
-    return [Fact(about, Outcome.FAILED, only_this_try=True, **failure_of(number, usual))]
+    return [Fact(about, FactOutcome.FAILED, only_this_try=True, **failure_of(number, usual))]
 
 
 def _reference(result: Json) -> str:
@@ -70,19 +70,19 @@ def _authorization(result: Json) -> Fact:
             known["attempt_reference"] = _reference(result)
             if "amount" in result or word == "PartiallyAuthorised":
                 known.update(from_adyen(result["amount"]["value"], result["amount"]["currency"]))
-            return Fact(About.AUTHORIZE, Outcome.SUCCEEDED, **known)
+            return Fact(About.AUTHORIZE, FactOutcome.SUCCEEDED, **known)
         case "Refused" | "Cancelled" | "Error" as word:
-            usual = Code.PROCESSING_ERROR if word == "Error" else Code.CARD_DECLINED
+            usual = FailureCode.PROCESSING_ERROR if word == "Error" else FailureCode.CARD_DECLINED
             failure = failure_of(result.get("refusalReason", word), usual)
-            return Fact(About.AUTHORIZE, Outcome.FAILED, **failure, **known)
+            return Fact(About.AUTHORIZE, FactOutcome.FAILED, **failure, **known)
         case "RedirectShopper" | "IdentifyShopper" | "ChallengeShopper" | "PresentToShopper":
             # Adyen promises the payment's pspReference only with the result. One given here may be just this
             # request's, and if it were kept, the authorization would pass for a second charge.
             known["attempt_reference"] = ""
             action = _next_action(result["action"])
-            return Fact(About.AUTHORIZE, Outcome.ACTION_REQUIRED, next_action=action, **known)
+            return Fact(About.AUTHORIZE, FactOutcome.ACTION_REQUIRED, next_action=action, **known)
         case "Pending" | "Received":
-            return Fact(About.AUTHORIZE, Outcome.PENDING, **known)
+            return Fact(About.AUTHORIZE, FactOutcome.PENDING, **known)
     raise NoAnswer("a resultCode that settles nothing")
 
 
@@ -94,69 +94,75 @@ def _next_action(action: Json) -> Json:
     return {"type": "component", "url": None, "method": None, "data": action}
 
 
-async def authorize(line: Line, account: Account, request: Request) -> list[Fact]:
-    reply = await post(line, account, "payments", payment_body(account, request), request.key)
+async def authorize(http: ProviderHttp, account: AccountConfig, request: ProviderRequest) -> list[Fact]:
+    reply = await post(http, account, "payments", payment_body(account, request), request.key)
     return [_authorization(reply.json())] if reply.status == 200 else _refusal(reply, About.AUTHORIZE)
 
 
-async def authenticate(line: Line, account: Account, request: Request) -> list[Fact]:
+async def authenticate(http: ProviderHttp, account: AccountConfig, request: ProviderRequest) -> list[Fact]:
     """Whatever is wrong with the details fails only this operation. The challenge stays open."""
     brought = request.given["details"]
     details = {
         name: brought[name] for name in _DETAILS if isinstance(brought.get(name), str) and brought[name]
     }
     if not details:
-        return [Fact(About.AUTHENTICATE, Outcome.FAILED, detail=f"no {' or '.join(_DETAILS)}")]
-    reply = await post(line, account, "payments/details", {"details": details}, request.key)
+        return [Fact(About.AUTHENTICATE, FactOutcome.FAILED, detail=f"no {' or '.join(_DETAILS)}")]
+    reply = await post(http, account, "payments/details", {"details": details}, request.key)
     if reply.status != 200:
         return _refusal(reply, About.AUTHENTICATE)
     result = reply.json()
-    fact, done = _authorization(result), Fact(About.AUTHENTICATE, Outcome.SUCCEEDED)
+    fact, done = _authorization(result), Fact(About.AUTHENTICATE, FactOutcome.SUCCEEDED)
     # The details alone pick the payment, and the buyer could bring those of another one.
     if "merchantReference" in result:
         is_ours = result["merchantReference"] == request.attempt_tag
     elif fact.attempt_reference and request.attempt_reference:
         is_ours = fact.attempt_reference == request.attempt_reference
     elif fact.next_action:
-        return [Fact(About.AUTHORIZE, Outcome.ACTION_REQUIRED, next_action=fact.next_action), done]
+        return [Fact(About.AUTHORIZE, FactOutcome.ACTION_REQUIRED, next_action=fact.next_action), done]
     else:
         # Nothing says whose result this is. Its webhook will.
         return [done]
-    return [fact, done] if is_ours else [Fact(About.AUTHENTICATE, Outcome.FAILED, detail="another payment's")]
+    return (
+        [fact, done]
+        if is_ours
+        else [Fact(About.AUTHENTICATE, FactOutcome.FAILED, detail="another payment's")]
+    )
 
 
-async def capture(line: Line, account: Account, request: Request) -> list[Fact]:
+async def capture(http: ProviderHttp, account: AccountConfig, request: ProviderRequest) -> list[Fact]:
     body = {"amount": to_adyen(request.amount, request.currency)}
-    return await _modify(line, account, request, _payment_path(request, "captures"), body)
+    return await _modify(http, account, request, _payment_path(request, "captures"), body)
 
 
-async def cancel(line: Line, account: Account, request: Request) -> list[Fact]:
+async def cancel(http: ProviderHttp, account: AccountConfig, request: ProviderRequest) -> list[Fact]:
     if request.attempt_reference:
-        return await _modify(line, account, request, _payment_path(request, "cancels"), {})
-    return await _modify(line, account, request, "cancels", {"paymentReference": request.attempt_tag})
+        return await _modify(http, account, request, _payment_path(request, "cancels"), {})
+    return await _modify(http, account, request, "cancels", {"paymentReference": request.attempt_tag})
 
 
-async def refund(line: Line, account: Account, request: Request) -> list[Fact]:
+async def refund(http: ProviderHttp, account: AccountConfig, request: ProviderRequest) -> list[Fact]:
     body: Json = {"amount": to_adyen(request.amount, request.currency)}
     if reason := _REFUND_REASONS.get(request.given.get("reason", "")):
         body["merchantRefundReason"] = reason
-    return await _modify(line, account, request, _payment_path(request, "refunds"), body)
+    return await _modify(http, account, request, _payment_path(request, "refunds"), body)
 
 
-def _payment_path(request: Request, modification: str) -> str:
+def _payment_path(request: ProviderRequest, modification: str) -> str:
     return f"payments/{quote(request.attempt_reference, safe='')}/{modification}"
 
 
-async def _modify(line: Line, account: Account, request: Request, path: str, body: Json) -> list[Fact]:
+async def _modify(
+    http: ProviderHttp, account: AccountConfig, request: ProviderRequest, path: str, body: Json
+) -> list[Fact]:
     """Adyen only acknowledges a modification, even an impossible one. Its result comes by webhook."""
     body = body | {"merchantAccount": account.options["merchant_account"], "reference": request.tag}
-    reply = await post(line, account, path, body, request.key)
+    reply = await post(http, account, path, body, request.key)
     if reply.status != 201:
         return _refusal(reply, request.about)
     result = reply.json()
     if result.get("status") != "received":
         raise NoAnswer("a status that settles nothing")
-    return [Fact(request.about, Outcome.PENDING, reference=_reference(result))]
+    return [Fact(request.about, FactOutcome.PENDING, reference=_reference(result))]
 
 
 SENDERS = {
@@ -168,13 +174,19 @@ SENDERS = {
 }
 
 
-async def send(line: Line, account: Account, request: Request) -> list[Fact]:
+async def send(http: ProviderHttp, account: AccountConfig, request: ProviderRequest) -> list[Fact]:
     try:
-        return await SENDERS[request.about](line, account, request)
+        return await SENDERS[request.about](http, account, request)
     except Forbidden as error:
         # Adyen says not to repeat a request that it has answered 403.
         if not isinstance(number := error.body().get("errorCode"), str):
             raise
         return [
-            Fact(request.about, Outcome.FAILED, code=Code.PROVIDER_REFUSED, detail=number, only_this_try=True)
+            Fact(
+                request.about,
+                FactOutcome.FAILED,
+                code=FailureCode.PROVIDER_REFUSED,
+                detail=number,
+                only_this_try=True,
+            )
         ]

@@ -6,7 +6,7 @@ from base64 import b64encode
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from payments.providers.base import Account, BadSignature
+from payments.providers.base import AccountConfig, BadSignature
 
 HMAC_KEY = re.compile(r"(?:[0-9A-Fa-f]{2})+")
 
@@ -57,14 +57,14 @@ def _text(value: object) -> str:
     raise BadSignature("A signed field is neither text nor a whole number.")
 
 
-def check_sender(account: Account, headers: Mapping[str, str]) -> None:
+def check_sender(account: AccountConfig, headers: Mapping[str, str]) -> None:
     scheme, _, given = headers.get("Authorization", "").partition(" ")
     login = f"{account.credentials['webhook_username']}:{account.credentials['webhook_password']}"
     if scheme.lower() != "basic" or not _same(b64encode(login.encode()), given.strip()):
         raise BadSignature("The Basic authentication is missing, or is not this account's.")
 
 
-def check_item(account: Account, item: Mapping[str, Any]) -> Signed:
+def check_item(account: AccountConfig, item: Mapping[str, Any]) -> Signed:
     extra = item.get("additionalData")
     given = extra.get("hmacSignature") if isinstance(extra, dict) else None
     if not isinstance(given, str):

@@ -13,8 +13,8 @@ from payments.providers.adyen.attempts import Json
 from payments.providers.adyen.events import IGNORED
 from payments.providers.adyen.refusals import failure_of
 from payments.providers.adyen.signatures import Signed, check_item, check_sender, signed_fields
-from payments.providers.base import Account, BadSignature, Notice, Reading
-from payments.providers.facts import About, Code, Fact, Outcome
+from payments.providers.base import AccountConfig, BadSignature, ParsedWebhook, WebhookEvent
+from payments.providers.facts import About, Fact, FactOutcome, FailureCode
 
 _MOVEMENTS = {"CAPTURE": About.CAPTURE, "REFUND": About.REFUND}
 _REVERSALS = {
@@ -27,27 +27,27 @@ _EXPIRIES = ("EXPIRE", "OFFER_CLOSED")
 _RECAPTURED = ("Transaction Recaptured", "Transaction Auto-recaptured")
 # Each with its rank: the stage of the dispute at which it can come.
 _DISPUTES = {
-    "NOTIFICATION_OF_CHARGEBACK": (Outcome.PENDING, 1),
-    "CHARGEBACK": (Outcome.PENDING, 1),
+    "NOTIFICATION_OF_CHARGEBACK": (FactOutcome.PENDING, 1),
+    "CHARGEBACK": (FactOutcome.PENDING, 1),
     # The money is back, but the issuer may still take it again.
-    "CHARGEBACK_REVERSED": (Outcome.PENDING, 3),
-    "PREARBITRATION_OPEN": (Outcome.PENDING, 3),
-    "PREARBITRATION_ISSUER_WITHDRAWN": (Outcome.PENDING, 3),
+    "CHARGEBACK_REVERSED": (FactOutcome.PENDING, 3),
+    "PREARBITRATION_OPEN": (FactOutcome.PENDING, 3),
+    "PREARBITRATION_ISSUER_WITHDRAWN": (FactOutcome.PENDING, 3),
     # It ends the time to answer a pre-arbitration, as well as a chargeback.
-    "DISPUTE_DEFENSE_PERIOD_ENDED": (Outcome.LOST, 3),
-    "ISSUER_RESPONSE_TIMEFRAME_EXPIRED": (Outcome.WON, 4),
-    "PREARBITRATION_WON": (Outcome.WON, 4),
-    "SECOND_CHARGEBACK": (Outcome.LOST, 4),
-    "PREARBITRATION_LOST": (Outcome.LOST, 4),
-    "SCHEME_ARBITRATION_WON": (Outcome.WON, 5),
-    "SCHEME_ARBITRATION_LOST": (Outcome.LOST, 5),
+    "DISPUTE_DEFENSE_PERIOD_ENDED": (FactOutcome.LOST, 3),
+    "ISSUER_RESPONSE_TIMEFRAME_EXPIRED": (FactOutcome.WON, 4),
+    "PREARBITRATION_WON": (FactOutcome.WON, 4),
+    "SECOND_CHARGEBACK": (FactOutcome.LOST, 4),
+    "PREARBITRATION_LOST": (FactOutcome.LOST, 4),
+    "SCHEME_ARBITRATION_WON": (FactOutcome.WON, 5),
+    "SCHEME_ARBITRATION_LOST": (FactOutcome.LOST, 5),
 }
 # These events may be a dispute's last, and only their `disputeStatus` says so.
 _DECIDED_BY_STATUS = {
-    ("CHARGEBACK", "Lost"): (Outcome.LOST, 2),
-    ("CHARGEBACK", "Accepted"): (Outcome.LOST, 2),
-    ("CHARGEBACK_REVERSED", "Won"): (Outcome.WON, 4),
-    ("PREARBITRATION_ISSUER_WITHDRAWN", "Won"): (Outcome.WON, 4),
+    ("CHARGEBACK", "Lost"): (FactOutcome.LOST, 2),
+    ("CHARGEBACK", "Accepted"): (FactOutcome.LOST, 2),
+    ("CHARGEBACK_REVERSED", "Won"): (FactOutcome.WON, 4),
+    ("PREARBITRATION_ISSUER_WITHDRAWN", "Won"): (FactOutcome.WON, 4),
 }
 EVENTS = (
     "AUTHORISATION",
@@ -61,7 +61,7 @@ EVENTS = (
 )
 
 
-def verify(account: Account, headers: Mapping[str, str], body: bytes) -> list[Notice]:
+def verify(account: AccountConfig, headers: Mapping[str, str], body: bytes) -> list[WebhookEvent]:
     """One bad item refuses the delivery, since Adyen signs them all with one key."""
     check_sender(account, headers)
     try:
@@ -74,7 +74,7 @@ def verify(account: Account, headers: Mapping[str, str], body: bytes) -> list[No
     raise BadSignature("The body has no notificationItems, so it holds no signature.")
 
 
-def _notice(account: Account, mode: object, entry: object) -> Notice:
+def _notice(account: AccountConfig, mode: object, entry: object) -> WebhookEvent:
     item = entry.get("NotificationRequestItem") if isinstance(entry, dict) else None
     if not isinstance(item, dict):
         raise BadSignature("An entry has no NotificationRequestItem.")
@@ -94,7 +94,9 @@ def _notice(account: Account, mode: object, entry: object) -> Notice:
     elif signed.event == "REPORT_AVAILABLE":
         parts.append(reports.fingerprint(item.get("reason")))
     kept = orjson.dumps({"live": mode, "notificationItems": [entry]})
-    return Notice(":".join(parts), signed.event, signed.original_reference or signed.reference, live, kept)
+    return WebhookEvent(
+        ":".join(parts), signed.event, signed.original_reference or signed.reference, live, kept
+    )
 
 
 def _claimed_at(item: Json) -> datetime | None:
@@ -114,28 +116,28 @@ def _claimed_action(item: Json) -> str:
     return About.REFUND if is_refund else About.CANCEL
 
 
-def _decision(signed: Signed, item: Json) -> tuple[Outcome, int] | None:
+def _decision(signed: Signed, item: Json) -> tuple[FactOutcome, int] | None:
     """The status is unsigned, and Basic authentication vouches for it. It only decides what may be refunded."""
     return _DECIDED_BY_STATUS.get((signed.event, str(item.get("additionalData", {}).get("disputeStatus"))))
 
 
-def read(account: Account, body: bytes) -> Reading:
+def read(account: AccountConfig, body: bytes) -> ParsedWebhook:
     [entry] = orjson.loads(body)["notificationItems"]
     item = entry["NotificationRequestItem"]
     signed = signed_fields(item)
     if not (signed.merchant_account and signed.reference and signed.success in ("true", "false")):
         raise ValueError("an item lacks its merchant account, its pspReference or its `success`")
     if signed.merchant_account != account.options["merchant_account"]:
-        return Reading(irrelevant="It belongs to another merchant account at Adyen.")
+        return ParsedWebhook(irrelevant="It belongs to another merchant account at Adyen.")
     if signed.event == "REPORT_AVAILABLE":
         return reports.offered(account, item["reason"])
     if signed.event == "AUTHORISATION" and signed.value == "0":
-        return Reading(irrelevant="It only verifies a card.")
+        return ParsedWebhook(irrelevant="It only verifies a card.")
     if signed.event == "CANCEL_OR_REFUND" and signed.success == "false":
-        return Reading(irrelevant="It refuses a request that Cuadre never makes, and changes nothing.")
+        return ParsedWebhook(irrelevant="It refuses a request that Cuadre never makes, and changes nothing.")
     if fact := _fact(signed, item):
-        return Reading([replace(fact, tag=signed.merchant_reference)])
-    return Reading(irrelevant=IGNORED.get(signed.event, ""))
+        return ParsedWebhook([replace(fact, tag=signed.merchant_reference)])
+    return ParsedWebhook(irrelevant=IGNORED.get(signed.event, ""))
 
 
 def _fact(signed: Signed, item: Json) -> Fact | None:
@@ -143,47 +145,49 @@ def _fact(signed: Signed, item: Json) -> Fact | None:
     if signed.success == "false":
         return _failure(signed, item.get("reason"))
     if event == "AUTHORISATION":
-        return Fact(About.AUTHORIZE, Outcome.SUCCEEDED, attempt_reference=signed.reference, **_money(signed))
+        return Fact(
+            About.AUTHORIZE, FactOutcome.SUCCEEDED, attempt_reference=signed.reference, **_money(signed)
+        )
     if event in _EXPIRIES:
-        return Fact(About.AUTHORIZE, Outcome.EXPIRED, attempt_reference=payment, **_money(signed))
+        return Fact(About.AUTHORIZE, FactOutcome.EXPIRED, attempt_reference=payment, **_money(signed))
     if event in _DISPUTES:
         outcome, rank = _decision(signed, item) or _DISPUTES[event]
         known = {"reference": signed.reference, "attempt_reference": payment, **_money(signed)}
-        detail = failure_of(item.get("reason"), Code.PROVIDER_REFUSED)["detail"]
+        detail = failure_of(item.get("reason"), FailureCode.PROVIDER_REFUSED)["detail"]
         return Fact(About.DISPUTE, outcome, rank=rank, detail=detail, **known)
     known = {"reference": signed.reference, "attempt_reference": signed.original_reference}
     if event == "CANCEL_OR_REFUND":
         known |= {"detail": _claimed_action(item), **_money(signed)}
-        return Fact(About.CANCEL_OR_REFUND, Outcome.SUCCEEDED, **known)
+        return Fact(About.CANCEL_OR_REFUND, FactOutcome.SUCCEEDED, **known)
     if event in _CANCELS:
         if not signed.original_reference:
             # The authorization may still be on its way, and this would hide its hold.
             raise ValueError("a cancel succeeded without naming a payment")
-        return Fact(About.CANCEL, Outcome.SUCCEEDED, **known)
+        return Fact(About.CANCEL, FactOutcome.SUCCEEDED, **known)
     if event in _MOVEMENTS:
         # The reason is unsigned, and Basic authentication vouches for it. All that it can do is restore,
         # once, the very amount that a signed failure took back.
-        outcome = Outcome.RESTORED if _is_recapture(item) else Outcome.SUCCEEDED
+        outcome = FactOutcome.RESTORED if _is_recapture(item) else FactOutcome.SUCCEEDED
         return Fact(_MOVEMENTS[event], outcome, claimed_at=_claimed_at(item), **known, **_money(signed))
     if event in _REVERSALS:
         # It may bear the payment's merchantReference, and not the modification's.
         known |= {"anonymous": True, "claimed_at": _claimed_at(item), **_money(signed)}
-        return Fact(_REVERSALS[event], Outcome.REVERSED, **known)
+        return Fact(_REVERSALS[event], FactOutcome.REVERSED, **known)
     return None
 
 
 def _failure(signed: Signed, reason: object) -> Fact | None:
     if signed.event == "AUTHORISATION":
-        failure = failure_of(reason, Code.CARD_DECLINED)
-        return Fact(About.AUTHORIZE, Outcome.FAILED, attempt_reference=signed.reference, **failure)
-    known = {"reference": signed.reference, **failure_of(reason, Code.PROVIDER_REFUSED)}
+        failure = failure_of(reason, FailureCode.CARD_DECLINED)
+        return Fact(About.AUTHORIZE, FactOutcome.FAILED, attempt_reference=signed.reference, **failure)
+    known = {"reference": signed.reference, **failure_of(reason, FailureCode.PROVIDER_REFUSED)}
     if signed.event != "TECHNICAL_CANCEL":
         # One that found no payment cannot be relied on to name one.
         known["attempt_reference"] = signed.original_reference
     if signed.event in _CANCELS:
-        return Fact(About.CANCEL, Outcome.FAILED, **known)
+        return Fact(About.CANCEL, FactOutcome.FAILED, **known)
     if signed.event in _MOVEMENTS:
-        return Fact(_MOVEMENTS[signed.event], Outcome.FAILED, **known, **_money(signed))
+        return Fact(_MOVEMENTS[signed.event], FactOutcome.FAILED, **known, **_money(signed))
     return None
 
 

@@ -6,15 +6,15 @@ from urllib.parse import urlencode
 
 import orjson
 
-from payments.providers.base import Account
+from payments.providers.base import AccountConfig
 from payments.providers.paypal.client import content_of, request
-from payments.providers.transport import Line, NotRun, Reply
+from payments.providers.transport import NotRun, ProviderHttp, Reply
 
 PAGE_SIZE = 500
 
 
 async def fetch(
-    line: Line, account: Account, start: datetime, end: datetime, cursor: str
+    http: ProviderHttp, account: AccountConfig, start: datetime, end: datetime, cursor: str
 ) -> tuple[bytes, str]:
     """A search holds at most 10,000 rows, so a busier window is read in parts.
 
@@ -22,10 +22,10 @@ async def fetch(
     """
     final, asked_at = int(end.timestamp()) - 1, int(time.time())
     first, last, number = map(int, cursor.split(":")) if cursor else (int(start.timestamp()), final, 1)
-    reply = await request(line, account, "GET", search_path(first, last, number), {})
+    reply = await request(http, account, "GET", search_path(first, last, number), {})
     while _is_too_large(reply) and number == 1 and last > first:
         last = (first + last) // 2
-        reply = await request(line, account, "GET", search_path(first, last, number), {})
+        reply = await request(http, account, "GET", search_path(first, last, number), {})
     page = content_of(reply)
     # PayPal answers for as much of a window as it has, and the rest would never be asked for again.
     refreshed = page.get("last_refreshed_datetime")

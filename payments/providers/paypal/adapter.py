@@ -5,27 +5,27 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from payments.providers.base import (
-    Account,
+    AccountConfig,
     Activity,
     Adapter,
     Capabilities,
-    Method,
-    Notice,
-    Reading,
-    Request,
+    MethodPolicy,
+    ParsedWebhook,
+    ProviderRequest,
     Unsupported,
+    WebhookEvent,
 )
 from payments.providers.facts import About, Fact
 from payments.providers.paypal import activity, calls, client, webhooks
 from payments.providers.paypal.amounts import to_paypal
-from payments.providers.transport import Line, ProviderError
+from payments.providers.transport import ProviderError, ProviderHttp
 
 # By whether the account is live.
 _API_BASES = {True: "https://api-m.paypal.com", False: "https://api-m.sandbox.paypal.com"}
 _SEARCH = Activity(lag=timedelta(hours=3), longest_window=timedelta(days=31), reach=timedelta(days=3 * 365))
 
 CAPABILITIES = Capabilities(
-    methods=dict.fromkeys(("card", "paypal"), Method(delayed_capture=True, partial_capture=True)),
+    methods=dict.fromkeys(("card", "paypal"), MethodPolicy(delayed_capture=True, partial_capture=True)),
     look_up=True,
     key_retention={
         **dict.fromkeys(About, timedelta(days=45)),
@@ -62,10 +62,10 @@ class PayPalAdapter(Adapter):
         # PayPal publishes none.
         return 50 if live else 25
 
-    def capabilities(self, account: Account) -> Capabilities:
+    def capabilities(self, account: AccountConfig) -> Capabilities:
         return CAPABILITIES
 
-    def check_settings(self, account: Account) -> None:
+    def check_settings(self, account: AccountConfig) -> None:
         # Nothing in the credentials shows their mode, so the address is all that keeps a test from charging.
         if not account.live and re.match(r"https://api(-m)?\.paypal\.com\b", account.api_base, re.IGNORECASE):
             raise Unsupported("api_base", "A test merchant cannot use PayPal's live address.")
@@ -76,7 +76,7 @@ class PayPalAdapter(Adapter):
     def check_amount(self, amount: int, currency: str) -> None:
         to_paypal(amount, currency)
 
-    def check_attempt(self, account: Account, given: Mapping[str, Any]) -> None:
+    def check_attempt(self, account: AccountConfig, given: Mapping[str, Any]) -> None:
         if not _TOKEN.fullmatch(given["payment_method"]):
             raise Unsupported("payment_method", "A PayPal token has only letters, digits, _ and -.")
         allowed = _CARD_OPTIONS if given["payment_method_type"] == "card" else {}
@@ -90,34 +90,40 @@ class PayPalAdapter(Adapter):
         if "payment_type" in options and options.get("token_type") == "single_use_token":
             raise Unsupported("provider_options.payment_type", "It is only for a card in the vault.")
 
-    async def send(self, line: Line, account: Account, request: Request) -> Sequence[Fact]:
-        return await calls.send(line, account, request)
+    async def send(
+        self, http: ProviderHttp, account: AccountConfig, request: ProviderRequest
+    ) -> Sequence[Fact]:
+        return await calls.send(http, account, request)
 
-    async def look_up(self, line: Line, account: Account, request: Request) -> Sequence[Fact]:
-        return await calls.look_up(line, account, request)
+    async def look_up(
+        self, http: ProviderHttp, account: AccountConfig, request: ProviderRequest
+    ) -> Sequence[Fact]:
+        return await calls.look_up(http, account, request)
 
     def verify(
-        self, account: Account, headers: Mapping[str, str], body: bytes, now: datetime
-    ) -> Sequence[Notice]:
+        self, account: AccountConfig, headers: Mapping[str, str], body: bytes, now: datetime
+    ) -> Sequence[WebhookEvent]:
         return webhooks.verify(account, headers, body, now)
 
     def verify_may_wait(self, headers: Mapping[str, str], now: datetime) -> bool:
         return webhooks.needs_certificate(headers, now)
 
-    def read(self, account: Account, body: bytes) -> Reading:
+    def read(self, account: AccountConfig, body: bytes) -> ParsedWebhook:
         return webhooks.read(body)
 
-    async def confirm(self, line: Line, account: Account, body: bytes) -> Reading:
-        return await webhooks.confirm(line, account, body)
+    async def confirm(self, http: ProviderHttp, account: AccountConfig, body: bytes) -> ParsedWebhook:
+        return await webhooks.confirm(http, account, body)
 
     async def fetch_activity(
-        self, line: Line, account: Account, start: datetime, end: datetime, cursor: str
+        self, http: ProviderHttp, account: AccountConfig, start: datetime, end: datetime, cursor: str
     ) -> tuple[bytes, str]:
-        return await activity.fetch(line, account, start, end, cursor)
+        return await activity.fetch(http, account, start, end, cursor)
 
-    async def check_account(self, line: Line, account: Account, webhook_url: str) -> Sequence[str]:
+    async def check_account(
+        self, http: ProviderHttp, account: AccountConfig, webhook_url: str
+    ) -> Sequence[str]:
         listed = client.content_of(
-            await client.request(line, account, "GET", "/v1/notifications/webhooks", {})
+            await client.request(http, account, "GET", "/v1/notifications/webhooks", {})
         )
         ours = next((each for each in listed.get("webhooks", ()) if each["url"] == webhook_url), None)
         problems = (
@@ -129,14 +135,14 @@ class PayPalAdapter(Adapter):
             ("Customer disputes", f"{client.DISPUTES}?page_size=1"),
         ):
             try:
-                await client.request(line, account, "GET", path, {})
+                await client.request(http, account, "GET", path, {})
             except ProviderError as error:
                 if error.status != 403:
                     raise
                 problems.append(f"The app's feature “{feature}” is off.")
         return problems
 
-    def _check_webhook(self, account: Account, webhook: client.Json) -> list[str]:
+    def _check_webhook(self, account: AccountConfig, webhook: client.Json) -> list[str]:
         problems = []
         if account.webhook_secrets and webhook["id"] not in account.webhook_secrets:
             problems.append("The webhook secret is not the Webhook ID of the app's webhook at that address.")

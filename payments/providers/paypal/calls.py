@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from payments.providers.base import Account, Request
-from payments.providers.facts import About, Code, Fact, Outcome
+from payments.providers.base import AccountConfig, ProviderRequest
+from payments.providers.facts import About, Fact, FactOutcome, FailureCode
 from payments.providers.paypal.amounts import from_paypal, to_paypal, unsigned
 from payments.providers.paypal.client import (
     AUTHORIZATIONS,
@@ -24,7 +24,7 @@ from payments.providers.paypal.resources import (
     payments_in,
     refund_fact,
 )
-from payments.providers.transport import Forbidden, Line, NoAnswer, NotRun, Reply
+from payments.providers.transport import Forbidden, NoAnswer, NotRun, ProviderHttp, Reply
 
 _DONE = (200, 201)
 _REFUSALS = {400: "INVALID_REQUEST", 404: "RESOURCE_NOT_FOUND", 422: "UNPROCESSABLE_ENTITY"}
@@ -48,7 +48,7 @@ _DECLINES = frozenset(
     }
 )
 _AWAITS_PAYER = ("PAYER_ACTION_REQUIRED", "ORDER_NOT_APPROVED")
-_AUTHENTICATED = Fact(About.AUTHENTICATE, Outcome.SUCCEEDED)
+_AUTHENTICATED = Fact(About.AUTHENTICATE, FactOutcome.SUCCEEDED)
 
 
 def _issue(reply: Reply) -> str:
@@ -68,24 +68,24 @@ def _refused(about: About, issue: str) -> Fact:
     An issue in `_PERHAPS_OURS` comes here only once a read has shown who else caused it.
     """
     final = issue in _DECLINES or issue in _PERHAPS_OURS
-    return Fact(about, Outcome.FAILED, only_this_try=not final, **failure_of(issue))
+    return Fact(about, FactOutcome.FAILED, only_this_try=not final, **failure_of(issue))
 
 
 def _unexplained(issue: str) -> NoAnswer:
     return NoAnswer(f"{issue}, which may be this operation's own success", status=422)
 
 
-def _of_attempt(request: Request) -> Json:
+def _of_attempt(request: ProviderRequest) -> Json:
     return {"tag": request.attempt_tag, "attempt_reference": request.attempt_reference}
 
 
-async def _read_attempt(line: Line, account: Account, request: Request) -> list[Fact]:
+async def _read_attempt(http: ProviderHttp, account: AccountConfig, request: ProviderRequest) -> list[Fact]:
     """Empty when PayPal has forgotten the order, as it does with one that is not paid in time."""
-    if order := await find(line, account, ORDERS, request.attempt_reference):
+    if order := await find(http, account, ORDERS, request.attempt_reference):
         return order_facts(order)
     if not request.attempt_alias:
         return []
-    authorization = await get(line, account, AUTHORIZATIONS, request.attempt_alias)
+    authorization = await get(http, account, AUTHORIZATIONS, request.attempt_alias)
     return [authorization_fact(authorization, **_of_attempt(request))]
 
 
@@ -95,7 +95,7 @@ def _stored_credential(payment_type: str) -> Json:
     return {"payment_initiator": initiator, "payment_type": payment_type, "usage": "SUBSEQUENT"}
 
 
-async def authorize(line: Line, account: Account, request: Request) -> list[Fact]:
+async def authorize(http: ProviderHttp, account: AccountConfig, request: ProviderRequest) -> list[Fact]:
     given = request.given
     options = given.get("provider_options", {})
     source: Json = {options.get("token_type", "vault_id"): given["payment_method"]}
@@ -111,129 +111,137 @@ async def authorize(line: Line, account: Account, request: Request) -> list[Fact
         "purchase_units": [{"amount": to_paypal(request.amount, request.currency), "custom_id": request.tag}],
         "payment_source": {given["payment_method_type"]: source},
     }
-    reply = await post(line, account, ORDERS, request.key, body)
+    reply = await post(http, account, ORDERS, request.key, body)
     if reply.status in _DONE:
         return order_facts(reply.json())
     if (issue := _issue(reply)) in _PERHAPS_OURS:
         raise _unexplained(issue)
     refusal = _refused(About.AUTHORIZE, issue)
     # The token is the only id in this request. In any other, it is an order, an authorization or a capture.
-    return [replace(refusal, code=Code.INVALID_PAYMENT_METHOD) if issue == "INVALID_RESOURCE_ID" else refusal]
+    return [
+        replace(refusal, code=FailureCode.INVALID_PAYMENT_METHOD)
+        if issue == "INVALID_RESOURCE_ID"
+        else refusal
+    ]
 
 
 def _is_approved(facts: list[Fact]) -> bool:
-    return any(fact.outcome is Outcome.APPROVED for fact in facts)
+    return any(fact.outcome is FactOutcome.APPROVED for fact in facts)
 
 
-def _authenticated(facts: list[Fact], request: Request) -> list[Fact]:
+def _authenticated(facts: list[Fact], request: ProviderRequest) -> list[Fact]:
     # Under this operation's tag, news of the challenge counts as newer than what the buyer was shown.
     own = [replace(fact, tag=request.tag) if fact.about is About.AUTHORIZE else fact for fact in facts]
-    return [*(own or [Fact(About.AUTHORIZE, Outcome.EXPIRED)]), _AUTHENTICATED]
+    return [*(own or [Fact(About.AUTHORIZE, FactOutcome.EXPIRED)]), _AUTHENTICATED]
 
 
-async def authenticate(line: Line, account: Account, request: Request) -> list[Fact]:
+async def authenticate(http: ProviderHttp, account: AccountConfig, request: ProviderRequest) -> list[Fact]:
     """Pay an order that the payer has approved. Only PayPal's record of 3-D Secure is believed."""
-    facts = await _read_attempt(line, account, request)
+    facts = await _read_attempt(http, account, request)
     if not _is_approved(facts):
         return _authenticated(facts, request)
     verb = "capture" if request.automatic_capture else "authorize"
-    reply = await post(line, account, f"{path_of(ORDERS, request.attempt_reference)}/{verb}", request.key, {})
+    reply = await post(http, account, f"{path_of(ORDERS, request.attempt_reference)}/{verb}", request.key, {})
     if reply.status in _DONE:
         return _authenticated(order_facts(reply.json()), request)
     issue = _issue(reply)
-    facts = await _read_attempt(line, account, request)
+    facts = await _read_attempt(http, account, request)
     if not _is_approved(facts):
         return _authenticated(facts, request)
     if issue in _PERHAPS_OURS:
         raise _unexplained(issue)
     if issue in _AWAITS_PAYER:
-        return [Fact(About.AUTHENTICATE, Outcome.FAILED, code=Code.AUTHENTICATION_REQUIRED, detail=issue)]
+        return [
+            Fact(
+                About.AUTHENTICATE, FactOutcome.FAILED, code=FailureCode.AUTHENTICATION_REQUIRED, detail=issue
+            )
+        ]
     if issue == "ORDER_EXPIRED":
-        return [Fact(About.AUTHORIZE, Outcome.EXPIRED, **failure_of(issue))]
+        return [Fact(About.AUTHORIZE, FactOutcome.EXPIRED, **failure_of(issue))]
     return [_refused(About.AUTHORIZE, issue)]
 
 
-async def _authorization_id(line: Line, account: Account, request: Request) -> str:
+async def _authorization_id(http: ProviderHttp, account: AccountConfig, request: ProviderRequest) -> str:
     """A report or an operator can settle an attempt without naming its authorization."""
     if request.attempt_alias:
         return request.attempt_alias
-    return payments_in(await get(line, account, ORDERS, request.attempt_reference), "authorizations")[0]["id"]
+    return payments_in(await get(http, account, ORDERS, request.attempt_reference), "authorizations")[0]["id"]
 
 
-async def capture(line: Line, account: Account, request: Request) -> list[Fact]:
+async def capture(http: ProviderHttp, account: AccountConfig, request: ProviderRequest) -> list[Fact]:
     body = {
         "amount": to_paypal(request.amount, request.currency),
         "final_capture": True,
         "invoice_id": request.tag,
     }
-    path = path_of(AUTHORIZATIONS, await _authorization_id(line, account, request))
-    reply = await post(line, account, f"{path}/capture", request.key, body)
+    path = path_of(AUTHORIZATIONS, await _authorization_id(http, account, request))
+    reply = await post(http, account, f"{path}/capture", request.key, body)
     if reply.status in _DONE:
         # The reply is this operation's, whatever text it echoes.
         return [replace(capture_fact(reply.json()), tag=request.tag)]
     issue = _issue(reply)
-    facts = [] if reply.status == 404 else await _read_attempt(line, account, request)
+    facts = [] if reply.status == 404 else await _read_attempt(http, account, request)
     captures = [fact for fact in facts if fact.about is About.CAPTURE]
     if any(fact.tag == request.tag for fact in captures):
         return facts
-    by_another = any(fact.outcome is not Outcome.FAILED for fact in captures)
+    by_another = any(fact.outcome is not FactOutcome.FAILED for fact in captures)
     if issue == "DUPLICATE_INVOICE_ID" or (issue in _PERHAPS_OURS and not by_another):
         raise _unexplained(issue)
     if issue == "AUTHORIZATION_EXPIRED":
-        facts.append(Fact(About.AUTHORIZE, Outcome.EXPIRED))
+        facts.append(Fact(About.AUTHORIZE, FactOutcome.EXPIRED))
     return [*facts, _refused(About.CAPTURE, issue)]
 
 
-async def cancel(line: Line, account: Account, request: Request) -> list[Fact]:
+async def cancel(http: ProviderHttp, account: AccountConfig, request: ProviderRequest) -> list[Fact]:
     authorization_id = request.attempt_alias
     if not authorization_id:
-        facts = await _read_attempt(line, account, request)
+        facts = await _read_attempt(http, account, request)
         authorization_id = next((fact.alias for fact in facts if fact.alias), "")
         if not authorization_id:
             return _abandon(facts, request)
     path = path_of(AUTHORIZATIONS, authorization_id)
-    reply = await post(line, account, f"{path}/void", request.key)
+    reply = await post(http, account, f"{path}/void", request.key)
     if reply.status == 200:
         return [authorization_fact(reply.json(), **_of_attempt(request))]
     if reply.status == 204:
-        return [Fact(About.CANCEL, Outcome.SUCCEEDED, reference=authorization_id)]
+        return [Fact(About.CANCEL, FactOutcome.SUCCEEDED, reference=authorization_id)]
     issue = _issue(reply)
-    facts = [] if reply.status == 404 else await _read_attempt(line, account, request)
-    if any(fact.about is About.CANCEL or fact.outcome is Outcome.EXPIRED for fact in facts):
+    facts = [] if reply.status == 404 else await _read_attempt(http, account, request)
+    if any(fact.about is About.CANCEL or fact.outcome is FactOutcome.EXPIRED for fact in facts):
         return facts
     if issue == "PREVIOUSLY_VOIDED":
         raise _unexplained(issue)
     hold = next((fact.outcome for fact in facts if fact.about is About.AUTHORIZE), None)
-    if hold is Outcome.PENDING:
+    if hold is FactOutcome.PENDING:
         raise NoAnswer("the authorization is still under review")
-    if hold is Outcome.FAILED:
-        return [*facts, Fact(About.CANCEL, Outcome.SUCCEEDED)]
+    if hold is FactOutcome.FAILED:
+        return [*facts, Fact(About.CANCEL, FactOutcome.SUCCEEDED)]
     return [*facts, _refused(About.CANCEL, issue)]
 
 
-def _abandon(facts: list[Fact], request: Request) -> list[Fact]:
+def _abandon(facts: list[Fact], request: ProviderRequest) -> list[Fact]:
     """An order with no authorization cannot be voided, but it takes no money unless we ask."""
     outcomes = {fact.outcome for fact in facts}
-    if Outcome.SUCCEEDED in outcomes:
-        return [*facts, Fact(About.CANCEL, Outcome.FAILED, code=Code.ALREADY_CAPTURED)]
-    if Outcome.PENDING in outcomes:
+    if FactOutcome.SUCCEEDED in outcomes:
+        return [*facts, Fact(About.CANCEL, FactOutcome.FAILED, code=FailureCode.ALREADY_CAPTURED)]
+    if FactOutcome.PENDING in outcomes:
         raise NotRun("the payment is still pending, and cannot be stopped")
-    if request.authenticating and outcomes & {Outcome.APPROVED, Outcome.ACTION_REQUIRED}:
+    if request.authenticating and outcomes & {FactOutcome.APPROVED, FactOutcome.ACTION_REQUIRED}:
         # We have asked, so wait until that call has its answer or the order is gone.
         raise NotRun("the order may still be paid by a call that has no answer yet")
-    return [Fact(About.CANCEL, Outcome.SUCCEEDED)]
+    return [Fact(About.CANCEL, FactOutcome.SUCCEEDED)]
 
 
-async def refund(line: Line, account: Account, request: Request) -> list[Fact]:
+async def refund(http: ProviderHttp, account: AccountConfig, request: ProviderRequest) -> list[Fact]:
     body = {"amount": to_paypal(request.amount, request.currency), "custom_id": request.tag}
     path = path_of(CAPTURES, request.capture_reference)
-    reply = await post(line, account, f"{path}/refund", request.key, body)
+    reply = await post(http, account, f"{path}/refund", request.key, body)
     if reply.status in _DONE:
         # PayPal need not repeat the amount in this reply.
         return [replace(refund_fact({"amount": body["amount"]} | reply.json()), tag=request.tag)]
     if (issue := _issue(reply)) in _PERHAPS_OURS:
-        order = await get(line, account, ORDERS, request.attempt_reference)
-        if ours := await _own_refunds(line, account, request, order):
+        order = await get(http, account, ORDERS, request.attempt_reference)
+        if ours := await _own_refunds(http, account, request, order):
             return ours
         if request.amount <= _total(order, "captures") - _total(order, "refunds"):
             raise _unexplained(issue)
@@ -249,28 +257,30 @@ def _total(order: Json, kind: str) -> int:
     return sum(_size(each) for each in payments_in(order, kind) if each["status"] not in failed)
 
 
-async def _own_refunds(line: Line, account: Account, request: Request, order: Json) -> list[Fact]:
+async def _own_refunds(
+    http: ProviderHttp, account: AccountConfig, request: ProviderRequest, order: Json
+) -> list[Fact]:
     """The order only names the candidates. Whose each one is, its own resource says."""
     candidates = [each["id"] for each in payments_in(order, "refunds") if _size(each) == request.amount]
     for refund_id in reversed(candidates):
-        found = await get(line, account, REFUNDS, refund_id)
+        found = await get(http, account, REFUNDS, refund_id)
         if found.get("custom_id") == request.tag:
             return [refund_fact(found, **_of_attempt(request))]
     return []
 
 
-async def look_up(line: Line, account: Account, request: Request) -> list[Fact]:
+async def look_up(http: ProviderHttp, account: AccountConfig, request: ProviderRequest) -> list[Fact]:
     if request.about is About.REFUND and request.reference:
-        return [refund_fact(await get(line, account, REFUNDS, request.reference), **_of_attempt(request))]
+        return [refund_fact(await get(http, account, REFUNDS, request.reference), **_of_attempt(request))]
     if request.about is About.CAPTURE and request.reference:
-        return [capture_fact(await get(line, account, CAPTURES, request.reference), **_of_attempt(request))]
+        return [capture_fact(await get(http, account, CAPTURES, request.reference), **_of_attempt(request))]
     if not request.attempt_reference:
         # PayPal finds nothing by our tag or key. A resend, a webhook or a report must name the order.
         return []
     if request.about is About.REFUND:
-        order = await get(line, account, ORDERS, request.attempt_reference)
-        return await _own_refunds(line, account, request, order)
-    facts = await _read_attempt(line, account, request)
+        order = await get(http, account, ORDERS, request.attempt_reference)
+        return await _own_refunds(http, account, request, order)
+    facts = await _read_attempt(http, account, request)
     if request.about is About.AUTHENTICATE and not _is_approved(facts):
         return _authenticated(facts, request)
     return facts
@@ -285,9 +295,9 @@ SENDERS = {
 }
 
 
-async def send(line: Line, account: Account, request: Request) -> list[Fact]:
+async def send(http: ProviderHttp, account: AccountConfig, request: ProviderRequest) -> list[Fact]:
     try:
-        return await SENDERS[request.about](line, account, request)
+        return await SENDERS[request.about](http, account, request)
     except Forbidden as error:
         match error.body():
             case {"name": "NOT_AUTHORIZED", "details": [{"issue": str(issue)}, *_]}:
@@ -298,5 +308,5 @@ async def send(line: Line, account: Account, request: Request) -> list[Fact]:
                 raise
         # This is how PayPal answers a vault id that does not exist.
         bad_token = request.about is About.AUTHORIZE and issue == "PERMISSION_DENIED"
-        code = Code.INVALID_PAYMENT_METHOD if bad_token else Code.PROVIDER_REFUSED
-        return [Fact(request.about, Outcome.FAILED, code=code, detail=issue, only_this_try=True)]
+        code = FailureCode.INVALID_PAYMENT_METHOD if bad_token else FailureCode.PROVIDER_REFUSED
+        return [Fact(request.about, FactOutcome.FAILED, code=code, detail=issue, only_this_try=True)]

@@ -14,10 +14,10 @@ from cryptography.hazmat.primitives.asymmetric.rsa import RSAPublicKey
 from cryptography.x509.verification import PolicyBuilder, Store, VerificationError
 
 from core.http import outbound
-from payments.providers.base import Account, BadSignature
+from payments.providers.base import AccountConfig, BadSignature
 from payments.providers.paypal import fetch_limit
 from payments.providers.paypal.shared_fetch import is_under_way, shared_fetch
-from payments.providers.transport import Line, NotRun, ProviderError
+from payments.providers.transport import NotRun, ProviderError, ProviderHttp
 
 logger = logging.getLogger(__name__)
 
@@ -54,7 +54,7 @@ def is_known(url: str, now: datetime) -> bool:
     return _kept(url, now) is not None
 
 
-def signing_key(account: Account, url: str, event_id: str, now: datetime) -> RSAPublicKey:
+def signing_key(account: AccountConfig, url: str, event_id: str, now: datetime) -> RSAPublicKey:
     """Raises BadSignature for what is not PayPal's, and ProviderError for what PayPal should send again.
 
     Unless the certificate is known, this may wait for PayPal.
@@ -73,13 +73,13 @@ def _kept(url: str, now: datetime) -> _Signer | None:
     return signer if signer and now <= signer.valid_until else None
 
 
-async def _obtain(account: Account, url: str, at_paypal: bool, event_id: str, now: datetime) -> _Signer:
+async def _obtain(account: AccountConfig, url: str, at_paypal: bool, event_id: str, now: datetime) -> _Signer:
     if not (is_known(url, now) or is_under_way(url) or await fetch_limit.allows(account, event_id)):
         raise NotRun("its certificate is not known yet")
     return await shared_fetch(url, partial(_learn, account, url, at_paypal, now))
 
 
-async def _learn(account: Account, url: str, at_paypal: bool, now: datetime) -> _Signer:
+async def _learn(account: AccountConfig, url: str, at_paypal: bool, now: datetime) -> _Signer:
     try:
         # Another fetch may have ended since the web thread looked.
         return _kept(url, now) or _keep(url, await _fetch(account, url, at_paypal, now), now)
@@ -98,12 +98,12 @@ def _keep(url: str, signer: _Signer, now: datetime) -> _Signer:
     return signer
 
 
-async def _fetch(account: Account, url: str, at_paypal: bool, now: datetime) -> _Signer:
-    line = Line(FETCH_SECONDS)
+async def _fetch(account: AccountConfig, url: str, at_paypal: bool, now: datetime) -> _Signer:
+    http = ProviderHttp(FETCH_SECONDS)
     try:
-        chain = x509.load_pem_x509_certificates(await _download(line, url))
+        chain = x509.load_pem_x509_certificates(await _download(http, url))
         if len(chain) == 1:
-            issuer = await _download(line, _issuer_url(chain[0], account, at_paypal))
+            issuer = await _download(http, _issuer_url(chain[0], account, at_paypal))
             chain.append(x509.load_der_x509_certificate(issuer))
     except ValueError:
         raise NotRun("the signing certificate is unreadable") from None
@@ -112,14 +112,14 @@ async def _fetch(account: Account, url: str, at_paypal: bool, now: datetime) -> 
     return _checked(chain, roots, _SUBJECTS[account.live], now)
 
 
-async def _download(line: Line, url: str) -> bytes:
-    reply = await line.request("GET", url, {}, max_bytes=MAX_BYTES)
+async def _download(http: ProviderHttp, url: str) -> bytes:
+    reply = await http.request("GET", url, {}, max_bytes=MAX_BYTES)
     if reply.status != 200:
         raise NotRun(f"HTTP {reply.status} for a certificate")
     return reply.body
 
 
-def _issuer_url(certificate: x509.Certificate, account: Account, at_paypal: bool) -> str:
+def _issuer_url(certificate: x509.Certificate, account: AccountConfig, at_paypal: bool) -> str:
     """PayPal serves its certificate alone, and that says where its issuer's is published."""
     named = [
         str(access.access_location.value)

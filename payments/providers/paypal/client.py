@@ -8,9 +8,9 @@ from urllib.parse import quote
 
 import orjson
 
-from payments.providers.base import Account
+from payments.providers.base import AccountConfig
 from payments.providers.paypal.shared_fetch import shared_fetch
-from payments.providers.transport import Line, NoAnswer, NotRun, ProviderError, Reply
+from payments.providers.transport import NoAnswer, NotRun, ProviderError, ProviderHttp, Reply
 
 Json = dict[str, Any]
 
@@ -45,26 +45,28 @@ def path_of(collection: str, resource_id: str) -> str:
     return f"{collection}/{quote(resource_id, safe='')}"
 
 
-async def post(line: Line, account: Account, path: str, key: str, body: Json | None = None) -> Reply:
+async def post(
+    http: ProviderHttp, account: AccountConfig, path: str, key: str, body: Json | None = None
+) -> Reply:
     headers = {
         "Content-Type": "application/json",
         "PayPal-Request-Id": key,
         # The default reply has only an id and a status.
         "Prefer": "return=representation",
     }
-    return await request(line, account, "POST", path, headers, None if body is None else orjson.dumps(body))
+    return await request(http, account, "POST", path, headers, None if body is None else orjson.dumps(body))
 
 
-async def find(line: Line, account: Account, collection: str, resource_id: str) -> Json | None:
+async def find(http: ProviderHttp, account: AccountConfig, collection: str, resource_id: str) -> Json | None:
     """A resource's current state, or None when PayPal itself says that it has no such thing."""
-    reply = await request(line, account, "GET", path_of(collection, resource_id), {})
+    reply = await request(http, account, "GET", path_of(collection, resource_id), {})
     if reply.status == 404 and reply.json().get("name") in ("RESOURCE_NOT_FOUND", "INVALID_RESOURCE_ID"):
         return None
     return content_of(reply)
 
 
-async def get(line: Line, account: Account, collection: str, resource_id: str) -> Json:
-    return content_of(await request(line, account, "GET", path_of(collection, resource_id), {}))
+async def get(http: ProviderHttp, account: AccountConfig, collection: str, resource_id: str) -> Json:
+    return content_of(await request(http, account, "GET", path_of(collection, resource_id), {}))
 
 
 def content_of(reply: Reply) -> Json:
@@ -74,11 +76,16 @@ def content_of(reply: Reply) -> Json:
 
 
 async def request(
-    line: Line, account: Account, method: str, path: str, headers: dict[str, str], body: bytes | None = None
+    http: ProviderHttp,
+    account: AccountConfig,
+    method: str,
+    path: str,
+    headers: dict[str, str],
+    body: bytes | None = None,
 ) -> Reply:
     url, token = account.api_base + path, await _token(account)
     try:
-        return await line.request(method, url, {**headers, "Authorization": token.header}, body)
+        return await http.request(method, url, {**headers, "Authorization": token.header}, body)
     except ProviderError as error:
         if error.status == 403 and _tokens.get(account.id) is token:
             soon = min(token.renew_at, time.monotonic() + DENIED_TOKEN_SECONDS)
@@ -89,10 +96,10 @@ async def request(
     if (kept := _tokens.get(account.id)) and kept.header == token.header:
         del _tokens[account.id]
     token = await _token(account)
-    return await line.request(method, url, {**headers, "Authorization": token.header}, body)
+    return await http.request(method, url, {**headers, "Authorization": token.header}, body)
 
 
-async def _token(account: Account) -> _Token:
+async def _token(account: AccountConfig) -> _Token:
     wanted = (account.api_base, account.credentials["client_id"], account.credentials["client_secret"])
     token = _tokens.get(account.id)
     if token and token.issued_for == wanted and time.monotonic() < token.renew_at:
@@ -108,7 +115,7 @@ async def _fetch_token(account_id: str, wanted: tuple[str, str, str]) -> _Token:
     }
     asked_at = time.monotonic()
     try:
-        reply = await Line(TOKEN_SECONDS).request(
+        reply = await ProviderHttp(TOKEN_SECONDS).request(
             "POST", f"{api_base}/v1/oauth2/token", headers, b"grant_type=client_credentials", harmless=True
         )
         granted = reply.json()

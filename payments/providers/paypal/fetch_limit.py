@@ -9,10 +9,10 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import partial
 
-from payments.providers.base import Account
+from payments.providers.base import AccountConfig
 from payments.providers.paypal.client import EVENTS, content_of, request
 from payments.providers.paypal.shared_fetch import shared_fetch
-from payments.providers.transport import Line
+from payments.providers.transport import ProviderHttp
 
 # Between the fetches that nothing vouches for. It is longer than a fetch, so they do not pile up.
 PAUSE_SECONDS = 6.0
@@ -33,7 +33,7 @@ class _Limit:
 _limits: defaultdict[str, _Limit] = defaultdict(_Limit)
 
 
-async def allows(account: Account, event_id: str) -> bool:
+async def allows(account: AccountConfig, event_id: str) -> bool:
     limit, now = _limits[account.id], time.monotonic()
     if now >= limit.next_fetch_at:
         limit.next_fetch_at = now + PAUSE_SECONDS
@@ -47,6 +47,8 @@ async def allows(account: Account, event_id: str) -> bool:
     return is_listed
 
 
-async def _latest_event_ids(account: Account) -> set[str]:
-    reply = await request(Line(LISTING_SECONDS), account, "GET", f"{EVENTS}?page_size={LISTED_EVENTS}", {})
+async def _latest_event_ids(account: AccountConfig) -> set[str]:
+    reply = await request(
+        ProviderHttp(LISTING_SECONDS), account, "GET", f"{EVENTS}?page_size={LISTED_EVENTS}", {}
+    )
     return {event["id"] for event in content_of(reply).get("events", ())}

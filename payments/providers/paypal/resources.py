@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import Any
 from urllib.parse import urlsplit
 
-from payments.providers.facts import About, Code, Fact, Outcome
+from payments.providers.facts import About, Fact, FactOutcome, FailureCode
 from payments.providers.paypal.amounts import from_paypal, unsigned
 from payments.providers.paypal.client import CAPTURES, Json
 
@@ -14,43 +14,43 @@ _TAG_PREFIX = "cuadre-"
 _CODES = {
     name: code
     for code, names in {
-        Code.CARD_DECLINED: "INSTRUMENT_DECLINED TRANSACTION_REFUSED PAYER_CANNOT_PAY AUTHORIZATION_DENIED "
+        FailureCode.CARD_DECLINED: "INSTRUMENT_DECLINED TRANSACTION_REFUSED PAYER_CANNOT_PAY AUTHORIZATION_DENIED "
         "PAYMENT_SOURCE_DECLINED_BY_PROCESSOR PAYER_ACCOUNT_RESTRICTED PAYER_ACCOUNT_LOCKED_OR_CLOSED",
-        Code.INSUFFICIENT_FUNDS: "5120",
-        Code.EXPIRED_CARD: "CARD_EXPIRED REFERENCED_CARD_EXPIRED 5400",
-        Code.INCORRECT_DETAILS: "PAYMENT_SOURCE_INFO_CANNOT_BE_VERIFIED 00N7 5110",
-        Code.AUTHENTICATION_REQUIRED: "PAYER_ACTION_REQUIRED RETURN_URL_REQUIRED 5650",
-        Code.INVALID_PAYMENT_METHOD: "INVALID_VAULT_ID TOKEN_EXPIRED TOKEN_ID_NOT_FOUND "
+        FailureCode.INSUFFICIENT_FUNDS: "5120",
+        FailureCode.EXPIRED_CARD: "CARD_EXPIRED REFERENCED_CARD_EXPIRED 5400",
+        FailureCode.INCORRECT_DETAILS: "PAYMENT_SOURCE_INFO_CANNOT_BE_VERIFIED 00N7 5110",
+        FailureCode.AUTHENTICATION_REQUIRED: "PAYER_ACTION_REQUIRED RETURN_URL_REQUIRED 5650",
+        FailureCode.INVALID_PAYMENT_METHOD: "INVALID_VAULT_ID TOKEN_EXPIRED TOKEN_ID_NOT_FOUND "
         "MISMATCHED_VAULT_ID_TO_PAYMENT_SOURCE PAYMENT_SOURCE_CANNOT_BE_USED",
-        Code.EXPIRED: "AUTHORIZATION_EXPIRED ORDER_EXPIRED",
-        Code.CANCELED: "AUTHORIZATION_VOIDED",
-        Code.ALREADY_CAPTURED: "AUTHORIZATION_ALREADY_CAPTURED PREVIOUSLY_CAPTURED",
-        Code.NOT_REFUNDABLE: "CAPTURE_FULLY_REFUNDED REFUND_AMOUNT_EXCEEDED REFUND_TIME_LIMIT_EXCEEDED "
+        FailureCode.EXPIRED: "AUTHORIZATION_EXPIRED ORDER_EXPIRED",
+        FailureCode.CANCELED: "AUTHORIZATION_VOIDED",
+        FailureCode.ALREADY_CAPTURED: "AUTHORIZATION_ALREADY_CAPTURED PREVIOUSLY_CAPTURED",
+        FailureCode.NOT_REFUNDABLE: "CAPTURE_FULLY_REFUNDED REFUND_AMOUNT_EXCEEDED REFUND_TIME_LIMIT_EXCEEDED "
         "REFUND_NOT_ALLOWED REFUND_NOT_PERMITTED_DUE_TO_CHARGEBACK TRANSACTION_DISPUTED PENDING_CAPTURE",
     }.items()
     for name in names.split()
 }
 
 _CAPTURE_OUTCOMES = {
-    "PENDING": Outcome.PENDING,
-    **dict.fromkeys(("COMPLETED", "PARTIALLY_REFUNDED", "REFUNDED"), Outcome.SUCCEEDED),
-    **dict.fromkeys(("DECLINED", "DENIED", "FAILED"), Outcome.FAILED),
+    "PENDING": FactOutcome.PENDING,
+    **dict.fromkeys(("COMPLETED", "PARTIALLY_REFUNDED", "REFUNDED"), FactOutcome.SUCCEEDED),
+    **dict.fromkeys(("DECLINED", "DENIED", "FAILED"), FactOutcome.FAILED),
 }
 _REFUND_OUTCOMES = {
-    "PENDING": Outcome.PENDING,
-    "COMPLETED": Outcome.SUCCEEDED,
+    "PENDING": FactOutcome.PENDING,
+    "COMPLETED": FactOutcome.SUCCEEDED,
     # The resource does not say whether it had succeeded first.
-    **dict.fromkeys(("FAILED", "CANCELLED"), Outcome.REVERSED),
+    **dict.fromkeys(("FAILED", "CANCELLED"), FactOutcome.REVERSED),
 }
 _DISPUTE_OUTCOMES = {
     # NONE closes a dispute that a newer one replaces, and that one stops refunds by itself.
-    **dict.fromkeys(("RESOLVED_SELLER_FAVOUR", "CANCELED_BY_BUYER", "DENIED", "NONE"), Outcome.WON),
+    **dict.fromkeys(("RESOLVED_SELLER_FAVOUR", "CANCELED_BY_BUYER", "DENIED", "NONE"), FactOutcome.WON),
     # After a payout the buyer may have the money, whoever bore the cost, so it is not refunded again.
-    **dict.fromkeys(("RESOLVED_BUYER_FAVOUR", "ACCEPTED", "RESOLVED_WITH_PAYOUT"), Outcome.LOST),
+    **dict.fromkeys(("RESOLVED_BUYER_FAVOUR", "ACCEPTED", "RESOLVED_WITH_PAYOUT"), FactOutcome.LOST),
 }
 
 
-def failure_of(detail: str, usual: Code = Code.PROVIDER_REFUSED) -> dict[str, Any]:
+def failure_of(detail: str, usual: FailureCode = FailureCode.PROVIDER_REFUSED) -> dict[str, Any]:
     return {"code": _CODES.get(detail, usual), "detail": detail}
 
 
@@ -89,7 +89,7 @@ def _money(money: Json) -> dict[str, Any]:
 
 def _decline(resource: Json) -> dict[str, Any]:
     detail = resource.get("processor_response", {}).get("response_code") or resource["status"]
-    return failure_of(detail, Code.CARD_DECLINED)
+    return failure_of(detail, FailureCode.CARD_DECLINED)
 
 
 def order_facts(order: Json) -> list[Fact]:
@@ -108,37 +108,43 @@ def order_facts(order: Json) -> list[Fact]:
     authorizations = payments_in(order, "authorizations")
     captures = [capture_fact(capture, **known) for capture in payments_in(order, "captures")]
     outcomes = {fact.outcome for fact in captures}
-    if Outcome.SUCCEEDED in outcomes:
+    if FactOutcome.SUCCEEDED in outcomes:
         # What became of the rest of the hold is no news.
         return captures
     if authorizations:
         # A reauthorization in the dashboard adds one, and the first stays the one that can be voided.
         first = min(authorizations, key=lambda each: each.get("create_time", ""))
         hold = authorization_fact(first, **known)
-        rest_released = Outcome.PENDING in outcomes and hold.outcome is not Outcome.FAILED
+        rest_released = FactOutcome.PENDING in outcomes and hold.outcome is not FactOutcome.FAILED
         return captures if rest_released and first["status"] in ("VOIDED", "EXPIRED") else [hold, *captures]
-    if Outcome.PENDING in outcomes:
-        return [Fact(About.AUTHORIZE, Outcome.PENDING, **known)]
+    if FactOutcome.PENDING in outcomes:
+        return [Fact(About.AUTHORIZE, FactOutcome.PENDING, **known)]
     return captures or [_before_payment(order, card, known)]
 
 
 def _before_payment(order: Json, card: Json, known: dict[str, Any]) -> Fact:
     status, result = order["status"], card.get("authentication_result") or {}
     if status == "VOIDED":
-        return Fact(About.AUTHORIZE, Outcome.EXPIRED, **known)
+        return Fact(About.AUTHORIZE, FactOutcome.EXPIRED, **known)
     if status not in ("CREATED", "SAVED", "PAYER_ACTION_REQUIRED", "APPROVED"):
         raise ValueError("an order has no payment, and a status that does not explain it")
     answer = result.get("three_d_secure", {}).get("authentication_status", "")
     if _passed(result) or (status == "APPROVED" and not card):
-        return Fact(About.AUTHORIZE, Outcome.APPROVED, **known)
+        return Fact(About.AUTHORIZE, FactOutcome.APPROVED, **known)
     if status == "APPROVED" or answer in ("N", "R", "U"):
         # PayPal would let us go on at our own risk. Only our call can take money, so not making it is final.
         detail = f"liability_shift={result.get('liability_shift', '')} authentication_status={answer}"
-        return Fact(About.AUTHORIZE, Outcome.FAILED, code=Code.AUTHENTICATION_FAILED, detail=detail, **known)
+        return Fact(
+            About.AUTHORIZE,
+            FactOutcome.FAILED,
+            code=FailureCode.AUTHENTICATION_FAILED,
+            detail=detail,
+            **known,
+        )
     if url := _link(order, "payer-action", "approve"):
         action = {"type": "redirect", "url": url, "method": "GET", "data": None}
-        return Fact(About.AUTHORIZE, Outcome.ACTION_REQUIRED, next_action=action, **known)
-    return Fact(About.AUTHORIZE, Outcome.PENDING, **known)
+        return Fact(About.AUTHORIZE, FactOutcome.ACTION_REQUIRED, next_action=action, **known)
+    return Fact(About.AUTHORIZE, FactOutcome.PENDING, **known)
 
 
 def _passed(result: Json) -> bool:
@@ -161,26 +167,26 @@ def authorization_fact(authorization: Json, **known: Any) -> Fact:
     match authorization["status"]:
         case "CREATED" | "PARTIALLY_CAPTURED" | "CAPTURED":
             known |= _money(authorization["amount"])
-            return Fact(About.AUTHORIZE, Outcome.SUCCEEDED, capture_before=deadline, **known)
+            return Fact(About.AUTHORIZE, FactOutcome.SUCCEEDED, capture_before=deadline, **known)
         case "PENDING":
-            return Fact(About.AUTHORIZE, Outcome.PENDING, **known)
+            return Fact(About.AUTHORIZE, FactOutcome.PENDING, **known)
         case "DENIED":
-            return Fact(About.AUTHORIZE, Outcome.FAILED, **_decline(authorization), **known)
+            return Fact(About.AUTHORIZE, FactOutcome.FAILED, **_decline(authorization), **known)
         case "EXPIRED":
-            return Fact(About.AUTHORIZE, Outcome.EXPIRED, **known)
+            return Fact(About.AUTHORIZE, FactOutcome.EXPIRED, **known)
         case "VOIDED":
             # One status for a void and for expiry, which only the time tells apart.
             ended = _time(authorization, "update_time")
             if deadline and ended and ended >= deadline:
-                return Fact(About.AUTHORIZE, Outcome.EXPIRED, **known)
-            return Fact(About.CANCEL, Outcome.SUCCEEDED, reference=authorization["id"], **known)
+                return Fact(About.AUTHORIZE, FactOutcome.EXPIRED, **known)
+            return Fact(About.CANCEL, FactOutcome.SUCCEEDED, reference=authorization["id"], **known)
     raise ValueError("an authorization has a status that is not known")
 
 
 def capture_fact(capture: Json, **known: Any) -> Fact:
     outcome = _CAPTURE_OUTCOMES[capture["status"]]
     known = _with_own(capture, known, "invoice_id", "custom_id")
-    if outcome is Outcome.FAILED:
+    if outcome is FactOutcome.FAILED:
         known |= _decline(capture)
     else:
         known |= _money(capture["amount"])
@@ -196,7 +202,7 @@ def refund_fact(refund: Json, **known: Any) -> Fact:
         outcome,
         reference=refund["id"],
         capture_reference=capture_id_of(refund),
-        detail=refund["status"] if outcome is Outcome.REVERSED else "",
+        detail=refund["status"] if outcome is FactOutcome.REVERSED else "",
         occurred_at=_time(refund, "update_time", "create_time"),
         **_money(refund["amount"]),
         **_with_own(refund, known, "custom_id"),
@@ -207,7 +213,7 @@ def reversal_fact(reversal: Json, capture: Fact) -> Fact:
     """PayPal records a reversal as a refund that nobody asked for."""
     return Fact(
         About.CAPTURE,
-        Outcome.REVERSED,
+        FactOutcome.REVERSED,
         tag=capture.tag,
         attempt_reference=capture.attempt_reference,
         reference=capture.reference,
@@ -220,9 +226,9 @@ def reversal_fact(reversal: Json, capture: Fact) -> Fact:
 def dispute_fact(dispute: Json, **known: Any) -> Fact:
     """PayPal promises none of its fields. One that is resolved with no known outcome stays open for a person."""
     result = dispute.get("dispute_outcome", {}) if dispute.get("status") == "RESOLVED" else {}
-    outcome = _DISPUTE_OUTCOMES.get(result.get("outcome_code", ""), Outcome.PENDING)
+    outcome = _DISPUTE_OUTCOMES.get(result.get("outcome_code", ""), FactOutcome.PENDING)
     # The buyer may get back less than they disputed.
-    amount = (outcome is Outcome.LOST and result.get("amount_refunded")) or dispute.get("dispute_amount")
+    amount = (outcome is FactOutcome.LOST and result.get("amount_refunded")) or dispute.get("dispute_amount")
     updated = _time(dispute, "update_time", "create_time")
     return Fact(
         About.DISPUTE,

@@ -16,7 +16,7 @@ from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.padding import PKCS1v15
 from cryptography.hazmat.primitives.hashes import SHA256
 
-from payments.providers.base import Account, BadSignature, Notice, Reading
+from payments.providers.base import AccountConfig, BadSignature, ParsedWebhook, WebhookEvent
 from payments.providers.facts import Fact
 from payments.providers.paypal import resources
 from payments.providers.paypal.certificates import is_known, signing_key
@@ -32,7 +32,7 @@ from payments.providers.paypal.client import (
     get,
 )
 from payments.providers.paypal.events import why_ignored
-from payments.providers.transport import Line, NoAnswer
+from payments.providers.transport import NoAnswer, ProviderHttp
 
 # PayPal publishes no tolerance, and may not sign a retry or a manual resend afresh.
 MAX_AGE = timedelta(days=30)
@@ -71,7 +71,9 @@ def needs_certificate(headers: Mapping[str, str], now: datetime) -> bool:
     return _CERTIFICATE_URL in headers and not is_known(headers[_CERTIFICATE_URL], now)
 
 
-def verify(account: Account, headers: Mapping[str, str], body: bytes, now: datetime) -> list[Notice]:
+def verify(
+    account: AccountConfig, headers: Mapping[str, str], body: bytes, now: datetime
+) -> list[WebhookEvent]:
     if headers.get("Paypal-Auth-Algo") != "SHA256withRSA":
         raise BadSignature("PAYPAL-AUTH-ALGO is missing or is not SHA256withRSA.")
     try:
@@ -112,59 +114,61 @@ def _parsed(body: bytes) -> Json:
     return event if isinstance(event, dict) else {}
 
 
-def _notice(event: Json, body: bytes) -> Notice:
+def _notice(event: Json, body: bytes) -> WebhookEvent:
     # With the digest in the key, a forged body cannot pass for a real event and have that taken as a repeat.
     key = f"{_text(event.get('id'))}:{hashlib.sha256(body).hexdigest()[:32]}"
-    return Notice(key, _text(event.get("event_type"), _TYPE), _resource_id(event), None, body)
+    return WebhookEvent(key, _text(event.get("event_type"), _TYPE), _resource_id(event), None, body)
 
 
-def read(body: bytes) -> Reading:
+def read(body: bytes) -> ParsedWebhook:
     event = orjson.loads(body)
     kind = event["event_type"]
     if kind not in _COLLECTIONS:
-        return Reading(irrelevant=why_ignored(kind))
+        return ParsedWebhook(irrelevant=why_ignored(kind))
     if not _resource_id(event):
         raise ValueError("an event does not name its resource")
-    return Reading(unconfirmed=True)
+    return ParsedWebhook(unconfirmed=True)
 
 
-async def confirm(line: Line, account: Account, body: bytes) -> Reading:
+async def confirm(http: ProviderHttp, account: AccountConfig, body: bytes) -> ParsedWebhook:
     event = orjson.loads(body)
     collection, resource_id = _COLLECTIONS[event["event_type"]], _resource_id(event)
     if collection == ORDERS:
-        if order := await find(line, account, ORDERS, resource_id):
-            return Reading(resources.order_facts(order))
-        return Reading(irrelevant="PayPal has no such order. It forgets one that is not paid in time.")
+        if order := await find(http, account, ORDERS, resource_id):
+            return ParsedWebhook(resources.order_facts(order))
+        return ParsedWebhook(irrelevant="PayPal has no such order. It forgets one that is not paid in time.")
     if collection == REFUNDS:
-        return Reading(await _refund_facts(line, account, resource_id, _text(event.get("id"))))
+        return ParsedWebhook(await _refund_facts(http, account, resource_id, _text(event.get("id"))))
     # Anything else that PayPal does not show yet is an error, so the receipt is tried again.
-    resource = await get(line, account, collection, resource_id)
+    resource = await get(http, account, collection, resource_id)
     if collection == CAPTURES:
-        return Reading([resources.capture_fact(resource)])
+        return ParsedWebhook([resources.capture_fact(resource)])
     if collection == AUTHORIZATIONS:
-        return Reading(await _authorization_facts(line, account, resource))
-    return Reading(await _dispute_facts(line, account, resource))
+        return ParsedWebhook(await _authorization_facts(http, account, resource))
+    return ParsedWebhook(await _dispute_facts(http, account, resource))
 
 
-async def _authorization_facts(line: Line, account: Account, authorization: Json) -> list[Fact]:
+async def _authorization_facts(http: ProviderHttp, account: AccountConfig, authorization: Json) -> list[Fact]:
     # It may be only the rest of a partial capture that was voided, and only the order shows that.
     order_id = resources.order_id_of(authorization) if authorization["status"] == "VOIDED" else ""
-    if order_id and (order := await find(line, account, ORDERS, order_id)):
+    if order_id and (order := await find(http, account, ORDERS, order_id)):
         return resources.order_facts(order)
     return [resources.authorization_fact(authorization)]
 
 
-async def _refund_facts(line: Line, account: Account, refund_id: str, event_id: str) -> list[Fact]:
-    refund, reversal = await find(line, account, REFUNDS, refund_id), None
+async def _refund_facts(
+    http: ProviderHttp, account: AccountConfig, refund_id: str, event_id: str
+) -> list[Fact]:
+    refund, reversal = await find(http, account, REFUNDS, refund_id), None
     if refund is None:
         # A reversal has the shape of a refund, but PayPal does not promise that it can be read as one.
-        refund = reversal = await _reversal_in_event(line, account, event_id, refund_id)
+        refund = reversal = await _reversal_in_event(http, account, event_id, refund_id)
     if refund is None:
         raise NoAnswer("PayPal does not show the refund yet", status=404)
-    captured = await get(line, account, CAPTURES, resources.capture_id_of(refund))
+    captured = await get(http, account, CAPTURES, resources.capture_id_of(refund))
     capture, attempt_tag = resources.capture_fact(captured), resources.tag_in(captured, "custom_id")
     is_ours = resources.tag_in(refund, "custom_id") not in ("", attempt_tag, capture.tag)
-    if reversal or (not is_ours and await _reversal_in_event(line, account, event_id, refund_id)):
+    if reversal or (not is_ours and await _reversal_in_event(http, account, event_id, refund_id)):
         return [capture, resources.reversal_fact(refund, capture)]
     return [
         capture,
@@ -172,20 +176,22 @@ async def _refund_facts(line: Line, account: Account, refund_id: str, event_id: 
     ]
 
 
-async def _reversal_in_event(line: Line, account: Account, event_id: str, refund_id: str) -> Json | None:
+async def _reversal_in_event(
+    http: ProviderHttp, account: AccountConfig, event_id: str, refund_id: str
+) -> Json | None:
     """Only the event's type tells a reversal from a refund. A forger could choose it, so PayPal's copy is read."""
-    event = await get(line, account, EVENTS, event_id)
+    event = await get(http, account, EVENTS, event_id)
     if _resource_id(event) != refund_id:
         raise ValueError("the body is not that of PayPal's event")
     return event["resource"] if event["event_type"] == REVERSED else None
 
 
-async def _dispute_facts(line: Line, account: Account, dispute: Json) -> list[Fact]:
+async def _dispute_facts(http: ProviderHttp, account: AccountConfig, dispute: Json) -> list[Fact]:
     facts = []
     # One that names no transaction still makes a fact, which matches nothing and so goes to a person.
     for transaction in dispute.get("disputed_transactions") or [{}]:
         capture_id = transaction.get("seller_transaction_id", "")
-        captured = (await find(line, account, CAPTURES, capture_id) if capture_id else None) or {}
+        captured = (await find(http, account, CAPTURES, capture_id) if capture_id else None) or {}
         known = {
             "tag": resources.tag_in(captured, "custom_id")
             or resources.tag_in(transaction, "custom", "invoice_number"),

@@ -8,10 +8,10 @@ from datetime import datetime
 
 import orjson
 
-from payments.providers.base import Account
+from payments.providers.base import AccountConfig
 from payments.providers.stripe.calls import get
 from payments.providers.stripe.objects import Json
-from payments.providers.transport import Line, NotRun
+from payments.providers.transport import NotRun, ProviderHttp
 
 # The intent carries our tags.
 WITH_SOURCES = {"expand[]": "data.source.payment_intent"}
@@ -19,20 +19,20 @@ _TRANSACTIONS = {"limit": 100, **WITH_SOURCES}
 
 
 async def fetch(
-    line: Line, account: Account, start: datetime, end: datetime, cursor: str
+    http: ProviderHttp, account: AccountConfig, start: datetime, end: datetime, cursor: str
 ) -> tuple[bytes, str]:
     """A cursor is the stage, the last payout seen, and the last transaction seen."""
     stage, payout, last = (cursor or "payouts::").split(":")
     window = {"created[gte]": int(start.timestamp()), "created[lt]": int(end.timestamp())}
     if stage == "payouts":
-        page = await get(line, account, "payouts", {**window, "limit": 1, **_after(payout)})
+        page = await get(http, account, "payouts", {**window, "limit": 1, **_after(payout)})
         following = _after_payout(page["data"][0]) if page["data"] else "window::"
     elif stage == "members":
         query = {**_TRANSACTIONS, "payout": payout, **_after(last)}
-        page = await get(line, account, "balance_transactions", query) | {"payout": payout}
+        page = await get(http, account, "balance_transactions", query) | {"payout": payout}
         following = f"members:{payout}:{page['data'][-1]['id']}" if page["has_more"] else f"payouts:{payout}:"
     else:
-        page = await get(line, account, "balance_transactions", {**_TRANSACTIONS, **window, **_after(last)})
+        page = await get(http, account, "balance_transactions", {**_TRANSACTIONS, **window, **_after(last)})
         following = f"window::{page['data'][-1]['id']}" if page["has_more"] else ""
     return orjson.dumps(page | {"has_more": bool(following)}, option=orjson.OPT_APPEND_NEWLINE), following
 

@@ -4,24 +4,24 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from payments.providers.base import (
-    Account,
+    AccountConfig,
     Activity,
     Adapter,
     Capabilities,
-    Finding,
-    Method,
-    Notice,
-    Reading,
-    Request,
+    HistoryItem,
+    MethodPolicy,
+    ParsedWebhook,
+    ProviderRequest,
     Unsupported,
+    WebhookEvent,
 )
 from payments.providers.facts import About, Fact
 from payments.providers.stripe import activity, calls, history, permissions, webhooks
 from payments.providers.stripe.amounts import to_stripe
-from payments.providers.transport import Line, NotRun, ProviderError
+from payments.providers.transport import NotRun, ProviderError, ProviderHttp
 
-_HELD = Method(delayed_capture=True, partial_capture=True)
-_AT_ONCE = Method(delayed_capture=False, partial_capture=False)
+_HELD = MethodPolicy(delayed_capture=True, partial_capture=True)
+_AT_ONCE = MethodPolicy(delayed_capture=False, partial_capture=False)
 
 CAPABILITIES = Capabilities(
     methods={
@@ -60,10 +60,10 @@ class StripeAdapter(Adapter):
     def rate_limit(self, *, live: bool) -> int:
         return 100 if live else 25
 
-    def capabilities(self, account: Account) -> Capabilities:
+    def capabilities(self, account: AccountConfig) -> Capabilities:
         return CAPABILITIES
 
-    def check_settings(self, account: Account) -> None:
+    def check_settings(self, account: AccountConfig) -> None:
         mode = "live" if account.live else "test"
         if not re.fullmatch(rf"[sr]k_{mode}_\w+", account.credentials["secret_key"], re.ASCII):
             raise Unsupported(
@@ -73,7 +73,7 @@ class StripeAdapter(Adapter):
     def check_amount(self, amount: int, currency: str) -> None:
         to_stripe(amount, currency)
 
-    def check_attempt(self, account: Account, given: Mapping[str, Any]) -> None:
+    def check_attempt(self, account: AccountConfig, given: Mapping[str, Any]) -> None:
         for name, value in given.get("provider_options", {}).items():
             if name != "customer":
                 raise Unsupported(f"provider_options.{name}", "Stripe's only option is `customer`.")
@@ -82,46 +82,52 @@ class StripeAdapter(Adapter):
         if given["payment_method_type"] != "card" and not given.get("return_url"):
             raise Unsupported("return_url", "This method redirects the buyer, so it needs a return URL.")
 
-    async def send(self, line: Line, account: Account, request: Request) -> Sequence[Fact]:
-        return await calls.SENDERS[request.about](line, account, request)
+    async def send(
+        self, http: ProviderHttp, account: AccountConfig, request: ProviderRequest
+    ) -> Sequence[Fact]:
+        return await calls.SENDERS[request.about](http, account, request)
 
-    async def prepare(self, line: Line, account: Account, request: Request) -> str:
-        return await calls.prepare(line, account, request)
+    async def prepare(self, http: ProviderHttp, account: AccountConfig, request: ProviderRequest) -> str:
+        return await calls.prepare(http, account, request)
 
-    async def look_up(self, line: Line, account: Account, request: Request) -> Sequence[Fact]:
-        return await calls.look_up(line, account, request)
+    async def look_up(
+        self, http: ProviderHttp, account: AccountConfig, request: ProviderRequest
+    ) -> Sequence[Fact]:
+        return await calls.look_up(http, account, request)
 
     def verify(
-        self, account: Account, headers: Mapping[str, str], body: bytes, now: datetime
-    ) -> Sequence[Notice]:
+        self, account: AccountConfig, headers: Mapping[str, str], body: bytes, now: datetime
+    ) -> Sequence[WebhookEvent]:
         return webhooks.verify(account, headers, body, now)
 
-    def read(self, account: Account, body: bytes) -> Reading:
+    def read(self, account: AccountConfig, body: bytes) -> ParsedWebhook:
         return webhooks.read(body)
 
     async def fetch_activity(
-        self, line: Line, account: Account, start: datetime, end: datetime, cursor: str
+        self, http: ProviderHttp, account: AccountConfig, start: datetime, end: datetime, cursor: str
     ) -> tuple[bytes, str]:
         try:
-            return await activity.fetch(line, account, start, end, cursor)
+            return await activity.fetch(http, account, start, end, cursor)
         except ProviderError as error:
-            if error.status == 403 and (problems := await permissions.missing(line, account)):
+            if error.status == 403 and (problems := await permissions.missing(http, account)):
                 raise NotRun(f"HTTP 403. {' '.join(problems)}", status=403) from None
             raise
 
     async def list_history(
-        self, line: Line, account: Account, since: datetime, cursor: str
-    ) -> tuple[Sequence[Finding], str]:
-        return await history.fetch(line, account, since, cursor)
+        self, http: ProviderHttp, account: AccountConfig, since: datetime, cursor: str
+    ) -> tuple[Sequence[HistoryItem], str]:
+        return await history.fetch(http, account, since, cursor)
 
-    async def check_account(self, line: Line, account: Account, webhook_url: str) -> Sequence[str]:
-        await calls.get(line, account, "payment_intents", {"limit": 1})
-        problems = await permissions.missing(line, account)
-        return problems + await self._check_webhook(line, account, webhook_url)
+    async def check_account(
+        self, http: ProviderHttp, account: AccountConfig, webhook_url: str
+    ) -> Sequence[str]:
+        await calls.get(http, account, "payment_intents", {"limit": 1})
+        problems = await permissions.missing(http, account)
+        return problems + await self._check_webhook(http, account, webhook_url)
 
-    async def _check_webhook(self, line: Line, account: Account, webhook_url: str) -> list[str]:
+    async def _check_webhook(self, http: ProviderHttp, account: AccountConfig, webhook_url: str) -> list[str]:
         try:
-            endpoints = await calls.get(line, account, "webhook_endpoints", {"limit": 100})
+            endpoints = await calls.get(http, account, "webhook_endpoints", {"limit": 100})
         except ProviderError as error:
             if error.status != 403:
                 raise

@@ -5,8 +5,8 @@ from typing import Any
 from urllib.parse import quote, urlencode
 
 from core.ids import new_id
-from payments.providers.base import Account, Request
-from payments.providers.facts import About, Code, Fact, Outcome
+from payments.providers.base import AccountConfig, ProviderRequest
+from payments.providers.facts import About, Fact, FactOutcome, FailureCode
 from payments.providers.stripe.amounts import to_stripe
 from payments.providers.stripe.objects import (
     ASKED,
@@ -20,32 +20,34 @@ from payments.providers.stripe.objects import (
     intent_facts,
     refund_facts,
 )
-from payments.providers.transport import Line, NoAnswer, Reply
+from payments.providers.transport import NoAnswer, ProviderHttp, Reply
 
 API_VERSION = "2026-12-16.endive"
 _WITH_CHARGE = {"expand[]": "latest_charge"}
 _REFUND_REASONS = ("duplicate", "fraudulent", "requested_by_customer")
 
 
-def _headers(account: Account) -> dict[str, str]:
+def _headers(account: AccountConfig) -> dict[str, str]:
     return {"Authorization": f"Bearer {account.credentials['secret_key']}", "Stripe-Version": API_VERSION}
 
 
-async def get(line: Line, account: Account, path: str, query: Mapping[str, Any] | None = None) -> Json:
+async def get(
+    http: ProviderHttp, account: AccountConfig, path: str, query: Mapping[str, Any] | None = None
+) -> Json:
     url = f"{account.api_base}/v1/{path}?{urlencode(query or {}, doseq=True)}"
-    reply = await line.request("GET", url, _headers(account))
+    reply = await http.request("GET", url, _headers(account))
     if reply.status != 200:
         raise NoAnswer(f"HTTP {reply.status} to a read", status=reply.status)
     return reply.json()
 
 
-async def _post(line: Line, account: Account, path: str, form: Json, key: str = "") -> Reply:
+async def _post(http: ProviderHttp, account: AccountConfig, path: str, form: Json, key: str = "") -> Reply:
     """Only a call that cannot move money may go without a key. Of the 500s, only a replayed one is returned."""
     headers = _headers(account) | {"Content-Type": "application/x-www-form-urlencoded"}
     if key:
         headers["Idempotency-Key"] = key
     body = urlencode({name: value for name, value in form.items() if value}).encode()
-    reply = await line.request("POST", f"{account.api_base}/v1/{path}", headers, body, with_500=True)
+    reply = await http.request("POST", f"{account.api_base}/v1/{path}", headers, body, with_500=True)
     if reply.status == 500 and not _is_replay(reply):
         raise NoAnswer("HTTP 500", status=500)
     return reply
@@ -74,23 +76,23 @@ def _refusal(reply: Reply) -> Json:
     return error
 
 
-def _marks(request: Request) -> Json:
+def _marks(request: ProviderRequest) -> Json:
     marks = {TAG: request.tag, PAYMENT: request.payment_id, ASKED: request.asked_as}
     return {f"metadata[{name}]": value for name, value in marks.items()}
 
 
-def _intent_path(request: Request) -> str:
+def _intent_path(request: ProviderRequest) -> str:
     return f"payment_intents/{quote(request.attempt_reference, safe='')}"
 
 
-async def _read_intent(line: Line, account: Account, request: Request) -> list[Fact]:
+async def _read_intent(http: ProviderHttp, account: AccountConfig, request: ProviderRequest) -> list[Fact]:
     """Empty if it was never confirmed."""
-    intent = await get(line, account, _intent_path(request), _WITH_CHARGE)
+    intent = await get(http, account, _intent_path(request), _WITH_CHARGE)
     untouched = intent["status"] == "requires_payment_method" and not intent.get("last_payment_error")
     return [] if untouched else intent_facts(intent)
 
 
-def _intent_form(request: Request, *, confirmed: bool) -> Json:
+def _intent_form(request: ProviderRequest, *, confirmed: bool) -> Json:
     """Left unconfirmed, an intent has no payment method, so nobody can charge it by mistake."""
     given = request.given
     return {
@@ -108,12 +110,12 @@ def _intent_form(request: Request, *, confirmed: bool) -> Json:
     }
 
 
-async def prepare(line: Line, account: Account, request: Request) -> str:
+async def prepare(http: ProviderHttp, account: AccountConfig, request: ProviderRequest) -> str:
     if request.about is not About.AUTHORIZE or request.prepared:
-        await _read_intent(line, account, request)
+        await _read_intent(http, account, request)
         return request.attempt_reference if request.prepared else ""
     form = _intent_form(request, confirmed=False)
-    reply = await _post(line, account, "payment_intents", form, new_id("try"))
+    reply = await _post(http, account, "payment_intents", form, new_id("try"))
     if reply.status == 200:
         return reply.json()["id"]
     # Stripe works. The send will be refused likewise, and that fails the attempt.
@@ -121,10 +123,10 @@ async def prepare(line: Line, account: Account, request: Request) -> str:
     return ""
 
 
-async def authorize(line: Line, account: Account, request: Request) -> list[Fact]:
+async def authorize(http: ProviderHttp, account: AccountConfig, request: ProviderRequest) -> list[Fact]:
     if request.prepared:
-        return await _confirm(line, account, request)
-    reply = await _post(line, account, "payment_intents", _intent_form(request, confirmed=True), request.key)
+        return await _confirm(http, account, request)
+    reply = await _post(http, account, "payment_intents", _intent_form(request, confirmed=True), request.key)
     return intent_facts(reply.json()) if reply.status == 200 else [_declined(reply)]
 
 
@@ -132,70 +134,74 @@ def _declined(reply: Reply) -> Fact:
     error = _refusal(reply)
     reference = (error.get("payment_intent") or {}).get("id", "")
     known = {"attempt_reference": reference, "only_this_try": not _is_final(reply), **failure_of(error)}
-    return Fact(About.AUTHORIZE, Outcome.FAILED, **known)
+    return Fact(About.AUTHORIZE, FactOutcome.FAILED, **known)
 
 
-async def _confirm(line: Line, account: Account, request: Request) -> list[Fact]:
+async def _confirm(http: ProviderHttp, account: AccountConfig, request: ProviderRequest) -> list[Fact]:
     given = request.given
     form = {"payment_method": given["payment_method"], "return_url": given.get("return_url"), **_WITH_CHARGE}
-    reply = await _post(line, account, f"{_intent_path(request)}/confirm", form, request.key)
+    reply = await _post(http, account, f"{_intent_path(request)}/confirm", form, request.key)
     if reply.status == 200:
         return intent_facts(reply.json())
     declined = [] if reply.status == 500 else [_declined(reply)]
     if declined and not declined[0].only_this_try:
         return declined
-    return await _read_intent(line, account, request) or [*declined, Fact(About.AUTHORIZE, Outcome.STUCK)]
+    return await _read_intent(http, account, request) or [*declined, Fact(About.AUTHORIZE, FactOutcome.STUCK)]
 
 
-async def authenticate(line: Line, account: Account, request: Request) -> list[Fact]:
+async def authenticate(http: ProviderHttp, account: AccountConfig, request: ProviderRequest) -> list[Fact]:
     """Stripe finishes 3DS by itself, so the browser's return only prompts a read."""
-    return [*await _read_intent(line, account, request), Fact(About.AUTHENTICATE, Outcome.SUCCEEDED)]
+    return [*await _read_intent(http, account, request), Fact(About.AUTHENTICATE, FactOutcome.SUCCEEDED)]
 
 
-async def capture(line: Line, account: Account, request: Request) -> list[Fact]:
+async def capture(http: ProviderHttp, account: AccountConfig, request: ProviderRequest) -> list[Fact]:
     form = {
         "amount_to_capture": to_stripe(request.amount, request.currency),
         f"metadata[{CAPTURE_TAG}]": request.tag,
         f"metadata[{CAPTURE_ASKED}]": request.asked_as,
     }
-    return await _change_intent(line, account, request, "capture", form)
+    return await _change_intent(http, account, request, "capture", form)
 
 
-async def cancel(line: Line, account: Account, request: Request) -> list[Fact]:
-    return await _change_intent(line, account, request, "cancel", {})
+async def cancel(http: ProviderHttp, account: AccountConfig, request: ProviderRequest) -> list[Fact]:
+    return await _change_intent(http, account, request, "cancel", {})
 
 
-async def _change_intent(line: Line, account: Account, request: Request, verb: str, form: Json) -> list[Fact]:
+async def _change_intent(
+    http: ProviderHttp, account: AccountConfig, request: ProviderRequest, verb: str, form: Json
+) -> list[Fact]:
     path, form = f"{_intent_path(request)}/{verb}", {**form, **_WITH_CHARGE}
-    reply = await _post(line, account, path, form, request.key)
+    reply = await _post(http, account, path, form, request.key)
     if reply.status == 500 and request.about is About.CANCEL:
         # Its key only replays the error from now on. An intent can be canceled once at most, so it needs none.
-        reply = await _post(line, account, path, form)
+        reply = await _post(http, account, path, form)
     if reply.status == 200:
         intent = reply.json()
         processing = intent["status"] == "processing"
-        return [Fact(request.about, Outcome.PENDING)] if processing else intent_facts(intent)
+        return [Fact(request.about, FactOutcome.PENDING)] if processing else intent_facts(intent)
     error = _refusal(reply)
     failure = failure_of(error)
     if reply.status == 404:
-        return [Fact(request.about, Outcome.FAILED, only_this_try=not _is_final(reply), **failure)]
+        return [Fact(request.about, FactOutcome.FAILED, only_this_try=not _is_final(reply), **failure)]
     # The intent may be captured, canceled or expired already, perhaps by this very operation.
-    facts = await _read_intent(line, account, request)
+    facts = await _read_intent(http, account, request)
     if not facts:
         raise NoAnswer("the intent is still unconfirmed")
     [state] = facts
-    if request.about is About.CANCEL and (state.about is About.CANCEL or state.outcome is Outcome.EXPIRED):
+    if request.about is About.CANCEL and (
+        state.about is About.CANCEL or state.outcome is FactOutcome.EXPIRED
+    ):
         return facts
     if state.about is About.CAPTURE:
         if state.tag == request.tag:
             return facts
-        failure["code"] = Code.ALREADY_CAPTURED
-    elif state.outcome is Outcome.PENDING:
+        failure["code"] = FailureCode.ALREADY_CAPTURED
+    elif state.outcome is FactOutcome.PENDING:
         raise NoAnswer("the intent is still processing")
-    return [*facts, Fact(request.about, Outcome.FAILED, **failure)]
+    return [*facts, Fact(request.about, FactOutcome.FAILED, **failure)]
 
 
-async def refund(line: Line, account: Account, request: Request) -> list[Fact]:
+async def refund(http: ProviderHttp, account: AccountConfig, request: ProviderRequest) -> list[Fact]:
     reason = request.given.get("reason")
     form = {
         "payment_intent": request.attempt_reference,
@@ -203,35 +209,35 @@ async def refund(line: Line, account: Account, request: Request) -> list[Fact]:
         "reason": reason if reason in _REFUND_REASONS else None,
         **_marks(request),
     }
-    reply = await _post(line, account, "refunds", form, request.key)
+    reply = await _post(http, account, "refunds", form, request.key)
     if reply.status == 200:
         return refund_facts(reply.json())
-    failed = [Fact(About.REFUND, Outcome.FAILED, **failure_of(_refusal(reply)))]
-    return failed if _is_final(reply) else await _find_refund(line, account, request) or failed
+    failed = [Fact(About.REFUND, FactOutcome.FAILED, **failure_of(_refusal(reply)))]
+    return failed if _is_final(reply) else await _find_refund(http, account, request) or failed
 
 
-async def look_up(line: Line, account: Account, request: Request) -> list[Fact]:
+async def look_up(http: ProviderHttp, account: AccountConfig, request: ProviderRequest) -> list[Fact]:
     if request.about is About.REFUND:
-        return await _find_refund(line, account, request)
+        return await _find_refund(http, account, request)
     if request.about is About.AUTHENTICATE:
-        return await authenticate(line, account, request)
+        return await authenticate(http, account, request)
     if request.attempt_reference:
-        return await _read_intent(line, account, request)
+        return await _read_intent(http, account, request)
     query = {"query": f'metadata["{TAG}"]:"{request.attempt_tag}"'}
-    found = await get(line, account, "payment_intents/search", query)
+    found = await get(http, account, "payment_intents/search", query)
     # The search index lags, so it only names the intents. Their state is read afresh.
     facts = []
     for intent in found["data"]:
-        facts += await _read_intent(line, account, request._replace(attempt_reference=intent["id"]))
+        facts += await _read_intent(http, account, request._replace(attempt_reference=intent["id"]))
     return facts
 
 
-async def _find_refund(line: Line, account: Account, request: Request) -> list[Fact]:
+async def _find_refund(http: ProviderHttp, account: AccountConfig, request: ProviderRequest) -> list[Fact]:
     if request.reference:
-        return refund_facts(await get(line, account, f"refunds/{quote(request.reference, safe='')}"))
+        return refund_facts(await get(http, account, f"refunds/{quote(request.reference, safe='')}"))
     query = {"payment_intent": request.attempt_reference, "limit": 100}
     while True:
-        page = await get(line, account, "refunds", query)
+        page = await get(http, account, "refunds", query)
         if ours := [found for found in page["data"] if (found.get("metadata") or {}).get(TAG) == request.tag]:
             return [fact for found in ours for fact in refund_facts(found)]
         if not page["has_more"]:

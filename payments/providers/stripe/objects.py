@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 from typing import Any
 
-from payments.providers.facts import About, Code, Fact, Outcome
+from payments.providers.facts import About, Fact, FactOutcome, FailureCode
 from payments.providers.stripe.amounts import from_stripe
 
 Json = dict[str, Any]
@@ -21,15 +21,15 @@ CAPTURE_ASKED = "cuadre_capture_asked"
 _CODES = {
     name: code
     for code, names in {
-        Code.INSUFFICIENT_FUNDS: "insufficient_funds",
-        Code.EXPIRED_CARD: "expired_card expired_payment_method",
-        Code.INCORRECT_DETAILS: "incorrect_address incorrect_cvc incorrect_number incorrect_postal_code "
+        FailureCode.INSUFFICIENT_FUNDS: "insufficient_funds",
+        FailureCode.EXPIRED_CARD: "expired_card expired_payment_method",
+        FailureCode.INCORRECT_DETAILS: "incorrect_address incorrect_cvc incorrect_number incorrect_postal_code "
         "incorrect_zip invalid_cvc invalid_expiry_month invalid_expiry_year invalid_number",
-        Code.AUTHENTICATION_REQUIRED: "authentication_required",
-        Code.AUTHENTICATION_FAILED: "authentication_failure payment_intent_authentication_failure",
-        Code.PROCESSING_ERROR: "issuer_not_available processing_error try_again_later",
-        Code.EXPIRED: "capture_charge_authorization_expired charge_expired_for_capture",
-        Code.NOT_REFUNDABLE: "charge_already_refunded charge_disputed charge_not_refundable "
+        FailureCode.AUTHENTICATION_REQUIRED: "authentication_required",
+        FailureCode.AUTHENTICATION_FAILED: "authentication_failure payment_intent_authentication_failure",
+        FailureCode.PROCESSING_ERROR: "issuer_not_available processing_error try_again_later",
+        FailureCode.EXPIRED: "capture_charge_authorization_expired charge_expired_for_capture",
+        FailureCode.NOT_REFUNDABLE: "charge_already_refunded charge_disputed charge_not_refundable "
         "refund_disputed_payment",
     }.items()
     for name in names.split()
@@ -43,28 +43,28 @@ _PAGES = {
 }
 
 _REFUND_OUTCOMES = {
-    "pending": Outcome.PENDING,
-    "requires_action": Outcome.PENDING,
-    "succeeded": Outcome.SUCCEEDED,
+    "pending": FactOutcome.PENDING,
+    "requires_action": FactOutcome.PENDING,
+    "succeeded": FactOutcome.SUCCEEDED,
     # The bank can return a refund that had succeeded, and the object does not say whether it had.
-    "failed": Outcome.REVERSED,
-    "canceled": Outcome.REVERSED,
+    "failed": FactOutcome.REVERSED,
+    "canceled": FactOutcome.REVERSED,
 }
 
 # A win outranks a loss, since an issuer can give back a dispute that it had won.
 _DISPUTE_OUTCOMES = {
-    "warning_needs_response": (Outcome.PENDING, 1),
-    "warning_under_review": (Outcome.PENDING, 1),
-    "warning_closed": (Outcome.WON, 2),
+    "warning_needs_response": (FactOutcome.PENDING, 1),
+    "warning_under_review": (FactOutcome.PENDING, 1),
+    "warning_closed": (FactOutcome.WON, 2),
     # How API versions before 2023-08-16 close an inquiry that a refund has settled.
-    "charge_refunded": (Outcome.WON, 2),
-    "needs_response": (Outcome.PENDING, 3),
-    "under_review": (Outcome.PENDING, 3),
-    "lost": (Outcome.LOST, 4),
-    "appeal_needs_response": (Outcome.LOST, 4),
-    "appeal_under_review": (Outcome.LOST, 4),
-    "won": (Outcome.WON, 5),
-    "prevented": (Outcome.LOST, 4),
+    "charge_refunded": (FactOutcome.WON, 2),
+    "needs_response": (FactOutcome.PENDING, 3),
+    "under_review": (FactOutcome.PENDING, 3),
+    "lost": (FactOutcome.LOST, 4),
+    "appeal_needs_response": (FactOutcome.LOST, 4),
+    "appeal_under_review": (FactOutcome.LOST, 4),
+    "won": (FactOutcome.WON, 5),
+    "prevented": (FactOutcome.LOST, 4),
 }
 _LAST_INQUIRY_RANK = 2
 
@@ -72,9 +72,11 @@ _LAST_INQUIRY_RANK = 2
 def failure_of(error: Json) -> dict[str, Any]:
     detail = error.get("decline_code") or error.get("code") or error.get("type") or ""
     if error.get("param") in ("payment_method", "customer"):
-        usual = Code.INVALID_PAYMENT_METHOD
+        usual = FailureCode.INVALID_PAYMENT_METHOD
     else:
-        usual = Code.CARD_DECLINED if error.get("type") == "card_error" else Code.PROVIDER_REFUSED
+        usual = (
+            FailureCode.CARD_DECLINED if error.get("type") == "card_error" else FailureCode.PROVIDER_REFUSED
+        )
     return {"code": _CODES.get(detail) or _CODES.get(error.get("code") or "", usual), "detail": str(detail)}
 
 
@@ -102,21 +104,23 @@ def intent_facts(intent: Json, at: datetime | None = None) -> list[Fact]:
         case "requires_capture":
             known.update(amount=from_stripe(intent["amount_capturable"], currency), currency=currency)
             deadline = time_of(card.get("capture_before"))
-            return [Fact(About.AUTHORIZE, Outcome.SUCCEEDED, capture_before=deadline, **known)]
+            return [Fact(About.AUTHORIZE, FactOutcome.SUCCEEDED, capture_before=deadline, **known)]
         case "succeeded":
             known.update(amount=from_stripe(intent["amount_received"], currency), currency=currency)
             known.update(tag=metadata.get(CAPTURE_TAG) or known["tag"], alias=_id_of(charge), occurred_at=at)
-            return [Fact(About.CAPTURE, Outcome.SUCCEEDED, reference=intent["id"], **known)]
+            return [Fact(About.CAPTURE, FactOutcome.SUCCEEDED, reference=intent["id"], **known)]
         case "requires_action":
-            return [Fact(About.AUTHORIZE, Outcome.ACTION_REQUIRED, next_action=_next_action(intent), **known)]
+            return [
+                Fact(About.AUTHORIZE, FactOutcome.ACTION_REQUIRED, next_action=_next_action(intent), **known)
+            ]
         case "requires_payment_method" if error := intent.get("last_payment_error"):
-            return [Fact(About.AUTHORIZE, Outcome.FAILED, **failure_of(error), **known)]
+            return [Fact(About.AUTHORIZE, FactOutcome.FAILED, **failure_of(error), **known)]
         case "canceled" if intent.get("cancellation_reason") in ("expired", "automatic"):
-            return [Fact(About.AUTHORIZE, Outcome.EXPIRED, **known)]
+            return [Fact(About.AUTHORIZE, FactOutcome.EXPIRED, **known)]
         case "canceled":
-            return [Fact(About.CANCEL, Outcome.SUCCEEDED, reference=intent["id"], **known)]
+            return [Fact(About.CANCEL, FactOutcome.SUCCEEDED, reference=intent["id"], **known)]
         case "processing" | "requires_confirmation" | "requires_payment_method":
-            return [Fact(About.AUTHORIZE, Outcome.PENDING, **known)]
+            return [Fact(About.AUTHORIZE, FactOutcome.PENDING, **known)]
     raise ValueError("a PaymentIntent has a status that is not known")
 
 
@@ -153,7 +157,7 @@ def refund_facts(refund: Json, at: datetime | None = None) -> list[Fact]:
             tag=(refund.get("metadata") or {}).get(TAG, ""),
             detail=refund.get("failure_reason") or "",
             # Stripe takes a refund from the balance when it is created, whenever it succeeds.
-            occurred_at=at if outcome is Outcome.REVERSED else time_of(refund.get("created")),
+            occurred_at=at if outcome is FactOutcome.REVERSED else time_of(refund.get("created")),
             may_be_release=_may_be_release(refund),
             **_money_of(refund),
         )

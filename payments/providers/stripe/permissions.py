@@ -1,10 +1,10 @@
 """What a restricted key must be allowed to read, and which of those reads Stripe refuses it."""
 
-from payments.providers.base import Account
+from payments.providers.base import AccountConfig
 from payments.providers.stripe.activity import WITH_SOURCES
 from payments.providers.stripe.calls import get
 from payments.providers.stripe.objects import Json
-from payments.providers.transport import Line, ProviderError
+from payments.providers.transport import ProviderError, ProviderHttp
 
 # Each read, with the name of its permission in Stripe's dashboard, and what needs it.
 _READS: tuple[tuple[str, Json, str, str], ...] = (
@@ -17,11 +17,11 @@ _READS: tuple[tuple[str, Json, str, str], ...] = (
 )
 
 
-async def missing(line: Line, account: Account) -> list[str]:
+async def missing(http: ProviderHttp, account: AccountConfig) -> list[str]:
     problems = []
     for path, query, permission, purpose in _READS:
         try:
-            await get(line, account, path, query | {"limit": 1})
+            await get(http, account, path, query | {"limit": 1})
         except ProviderError as error:
             if error.status != 403:
                 raise

@@ -7,7 +7,7 @@ from datetime import datetime
 
 import orjson
 
-from payments.providers.base import Account, BadSignature, Notice, Reading
+from payments.providers.base import AccountConfig, BadSignature, ParsedWebhook, WebhookEvent
 from payments.providers.stripe.events import why_ignored
 from payments.providers.stripe.objects import dispute_facts, intent_facts, refund_facts, time_of
 
@@ -35,7 +35,9 @@ REPEATERS = {
 }
 
 
-def verify(account: Account, headers: Mapping[str, str], body: bytes, now: datetime) -> list[Notice]:
+def verify(
+    account: AccountConfig, headers: Mapping[str, str], body: bytes, now: datetime
+) -> list[WebhookEvent]:
     parts = [part.strip().partition("=") for part in headers.get("Stripe-Signature", "").split(",")]
     stamp = next((value for name, _, value in parts if name == "t"), "")
     if not (stamp.isascii() and stamp.isdigit() and len(stamp) < 12):
@@ -52,7 +54,7 @@ def verify(account: Account, headers: Mapping[str, str], body: bytes, now: datet
     return [_notice(body)]
 
 
-def _notice(body: bytes) -> Notice:
+def _notice(body: bytes) -> WebhookEvent:
     try:
         event = orjson.loads(body)
     except orjson.JSONDecodeError:
@@ -64,16 +66,16 @@ def _notice(body: bytes) -> Notice:
             reference = ""
         case _:
             # Authentic, so it is kept for a parser that can read it.
-            return Notice(hashlib.sha256(body).hexdigest(), "", "", None, body)
+            return WebhookEvent(hashlib.sha256(body).hexdigest(), "", "", None, body)
     live = event.get("livemode")
-    return Notice(event_id, kind, reference, live if isinstance(live, bool) else None, body)
+    return WebhookEvent(event_id, kind, reference, live if isinstance(live, bool) else None, body)
 
 
-def read(body: bytes) -> Reading:
+def read(body: bytes) -> ParsedWebhook:
     event = orjson.loads(body)
     kind = event["type"]
     if event.get("account"):
-        return Reading(irrelevant="It belongs to a connected account.")
+        return ParsedWebhook(irrelevant="It belongs to a connected account.")
     if reader := READERS.get(kind) or REPEATERS.get(kind):
-        return Reading(reader(event["data"]["object"], time_of(event.get("created"))))
-    return Reading(irrelevant=why_ignored(kind))
+        return ParsedWebhook(reader(event["data"]["object"], time_of(event.get("created"))))
+    return ParsedWebhook(irrelevant=why_ignored(kind))

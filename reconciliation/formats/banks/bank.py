@@ -7,7 +7,7 @@ from datetime import date
 
 from reconciliation.formats.controls import Controls
 from reconciliation.formats.limits import MAX_TEXT_CHARS
-from reconciliation.formats.rows import Kind, Row
+from reconciliation.formats.rows import Row, RowKind
 
 # What banks write in a reference field that they have nothing for.
 NO_REFERENCE = re.compile(r"nonref|notprovided|none|n/a|0*|-", re.IGNORECASE)
@@ -50,5 +50,7 @@ def bank_line(
     mark = reference or hashlib.sha256(letters.encode()).hexdigest()[:16]
     # Some exports of an account name it and some do not, so it stays out of the key.
     key = f"{days[0]}|{currency}|{amount}|{mark}"
-    row = Row(line, key, Kind.BANK_LINE, word, days[0], None, currency, amount, 0, amount, currency, amount)
+    row = Row(
+        line, key, RowKind.BANK_LINE, word, days[0], None, currency, amount, 0, amount, currency, amount
+    )
     return row._replace(bank_reference=reference, account=account, text=text, value_day=days[1])

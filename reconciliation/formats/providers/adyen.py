@@ -18,22 +18,22 @@ from reconciliation.formats.providers.references import our_tag, refuse_rounded
 from reconciliation.formats.reading.amounts import whole_number
 from reconciliation.formats.reading.columns import Header, folded
 from reconciliation.formats.reading.workbooks import Sheet
-from reconciliation.formats.rows import Format, Kind, Row
+from reconciliation.formats.rows import Format, Row, RowKind
 
 WORDS = {
-    Kind.CAPTURE: "Settled",
-    Kind.CAPTURE_REVERSAL: "SettledReversed CaptureFailed",
-    Kind.REFUND: "Refunded",
-    Kind.REFUND_REVERSAL: "RefundedReversed RefundFailed",
-    Kind.CHARGEBACK: "Chargeback SecondChargeback",
-    Kind.CHARGEBACK_REVERSAL: "ChargebackReversed",
-    Kind.FEE: "Fee PaymentCost MiscCosts InvoiceDeduction AuthorisationSchemeFee SettleCost",
-    Kind.ADJUSTMENT: "ManualCorrected MatchedStatement MerchantPayin EpaPaid",
-    Kind.TRANSFER: "PaidOut PaidOutReversed InternalCompanyPayout",
-    Kind.PAYOUT: "MerchantPayout",
-    Kind.PAYOUT_REVERSAL: "BankInstructionReturned MerchantPayoutReversed",
-    Kind.BALANCE_TRANSFER: "Balancetransfer",
-    Kind.HOLD: "DepositCorrection ReserveAdjustment",
+    RowKind.CAPTURE: "Settled",
+    RowKind.CAPTURE_REVERSAL: "SettledReversed CaptureFailed",
+    RowKind.REFUND: "Refunded",
+    RowKind.REFUND_REVERSAL: "RefundedReversed RefundFailed",
+    RowKind.CHARGEBACK: "Chargeback SecondChargeback",
+    RowKind.CHARGEBACK_REVERSAL: "ChargebackReversed",
+    RowKind.FEE: "Fee PaymentCost MiscCosts InvoiceDeduction AuthorisationSchemeFee SettleCost",
+    RowKind.ADJUSTMENT: "ManualCorrected MatchedStatement MerchantPayin EpaPaid",
+    RowKind.TRANSFER: "PaidOut PaidOutReversed InternalCompanyPayout",
+    RowKind.PAYOUT: "MerchantPayout",
+    RowKind.PAYOUT_REVERSAL: "BankInstructionReturned MerchantPayoutReversed",
+    RowKind.BALANCE_TRANSFER: "Balancetransfer",
+    RowKind.HOLD: "DepositCorrection ReserveAdjustment",
 }
 KINDS = {folded(word): kind for kind, words in WORDS.items() for word in words.split()}
 # The accounting records that change what Adyen owes for good. Earlier steps repeat their amounts.
@@ -45,7 +45,7 @@ OUTGOING_RECORDS = re.compile(
     r"(sentforrefund|refunded|(second)?chargeback|capturefailed|settledreversed)(?!rev)"
 )
 PAYOUT_TOKEN = re.compile(r"TX\d+XT")
-HOLD = Kind.HOLD
+HOLD = RowKind.HOLD
 
 PSP = "pspreference"
 MERCHANT = ("merchantaccount", PSP, "merchantreference", "modificationmerchantreference")
@@ -67,10 +67,10 @@ def recognise(header: Header) -> Format | None:
 
 
 @lru_cache(maxsize=256)
-def _kind_of(word: str) -> Kind:
+def _kind_of(word: str) -> RowKind:
     if not word:
         raise Unreadable("the type is missing")
-    return KINDS.get(folded(word), Kind.UNKNOWN)
+    return KINDS.get(folded(word), RowKind.UNKNOWN)
 
 
 @lru_cache(maxsize=4096)
@@ -150,7 +150,7 @@ def read_settlement(header: Header, options: Options, controls: Controls) -> Ite
         if psp and (in_workbook or not (psp + modification).isalnum()):
             _check_references(header, controls, psp, modification)
         if kind is HOLD and net > 0:
-            kind = Kind.RELEASE
+            kind = RowKind.RELEASE
         sums[account, batch, currency] += net
         payment_tag = our_tag(order)
         if psp:
@@ -229,7 +229,7 @@ def read_accounting(header: Header, options: Options, controls: Controls) -> Ite
                 controls.compare(f"line {line}: the payable", net, payment - fee, paid.currency)
         payment_tag = our_tag(order)
         return Row(
-            line, f"{folded(account)}|lifecycle|{record}|{psp}|{modification}|{day}", Kind.LIFECYCLE, word,
+            line, f"{folded(account)}|lifecycle|{record}|{psp}|{modification}|{day}", RowKind.LIFECYCLE, word,
             day, time, amounts.currency, net + fee, fee, net, paid.currency,
             -payment if OUTGOING_RECORDS.match(record) else payment, psp, modification, "",
             our_tag(modification_order) or payment_tag, payment_tag, batch, "", account,

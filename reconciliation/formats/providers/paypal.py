@@ -6,42 +6,42 @@ from datetime import UTC, date, datetime
 from reconciliation.formats.errors import Unreadable
 from reconciliation.formats.limits import MAX_TEXT_CHARS
 from reconciliation.formats.providers.references import our_tag, refuse_rounded
-from reconciliation.formats.rows import Kind, Row
+from reconciliation.formats.rows import Row, RowKind
 
 # By whole event code, or else by its group.
 CODES = {
-    Kind.CAPTURE: "T00",
-    Kind.FEE: "T01 T1108 T1109",
-    Kind.CONVERSION: "T02",
-    Kind.ADJUSTMENT: "T03 T07 T08 T09 T12 T14 T19 T99 T1103 T1104 T1117",
-    Kind.FINANCING: "T16 T18 T97 T2004",
-    Kind.TRANSFER: "T05 T06 T10 T20 T22 T30 T50 T1102 T1113 T1114 T1115 T1119",
-    Kind.TAX: "T23",
-    Kind.PAYOUT: "T04 T17",
-    Kind.PAYOUT_REVERSAL: "T1101",
-    Kind.REFUND: "T1107",
-    Kind.CAPTURE_REVERSAL: "T1106",
-    Kind.REVERSAL: "T1100 T1112 T1116 T1118",
-    Kind.CHARGEBACK: "T1201",
-    Kind.CHARGEBACK_REVERSAL: "T1202 T1205 T1207 T1208",
-    Kind.HOLD: "T15 T21 T1105 T1110 T1111",
+    RowKind.CAPTURE: "T00",
+    RowKind.FEE: "T01 T1108 T1109",
+    RowKind.CONVERSION: "T02",
+    RowKind.ADJUSTMENT: "T03 T07 T08 T09 T12 T14 T19 T99 T1103 T1104 T1117",
+    RowKind.FINANCING: "T16 T18 T97 T2004",
+    RowKind.TRANSFER: "T05 T06 T10 T20 T22 T30 T50 T1102 T1113 T1114 T1115 T1119",
+    RowKind.TAX: "T23",
+    RowKind.PAYOUT: "T04 T17",
+    RowKind.PAYOUT_REVERSAL: "T1101",
+    RowKind.REFUND: "T1107",
+    RowKind.CAPTURE_REVERSAL: "T1106",
+    RowKind.REVERSAL: "T1100 T1112 T1116 T1118",
+    RowKind.CHARGEBACK: "T1201",
+    RowKind.CHARGEBACK_REVERSAL: "T1202 T1205 T1207 T1208",
+    RowKind.HOLD: "T15 T21 T1105 T1110 T1111",
     # Authorizations, and rows that are for display only.
-    Kind.LIFECYCLE: "T13 T98",
+    RowKind.LIFECYCLE: "T13 T98",
 }
 KINDS = {code: kind for kind, codes in CODES.items() for code in codes.split()}
 # What a kind is when the money moves the other way, as for a purchase that the merchant made, or its refund.
 WHEN_INCOMING = {
-    Kind.HOLD: Kind.RELEASE,
-    Kind.PAYOUT: Kind.PAYOUT_REVERSAL,
-    Kind.CHARGEBACK: Kind.CHARGEBACK_REVERSAL,
-    Kind.REFUND: Kind.REVERSAL,
-    Kind.CAPTURE_REVERSAL: Kind.REVERSAL,
+    RowKind.HOLD: RowKind.RELEASE,
+    RowKind.PAYOUT: RowKind.PAYOUT_REVERSAL,
+    RowKind.CHARGEBACK: RowKind.CHARGEBACK_REVERSAL,
+    RowKind.REFUND: RowKind.REVERSAL,
+    RowKind.CAPTURE_REVERSAL: RowKind.REVERSAL,
 }
-WHEN_OUTGOING = {Kind.CAPTURE: Kind.TRANSFER, Kind.CHARGEBACK_REVERSAL: Kind.CHARGEBACK}
+WHEN_OUTGOING = {RowKind.CAPTURE: RowKind.TRANSFER, RowKind.CHARGEBACK_REVERSAL: RowKind.CHARGEBACK}
 
 
-def kind_of(code: str) -> Kind:
-    return KINDS.get(code.upper()) or KINDS.get(code.upper()[:3], Kind.UNKNOWN)
+def kind_of(code: str) -> RowKind:
+    return KINDS.get(code.upper()) or KINDS.get(code.upper()[:3], RowKind.UNKNOWN)
 
 
 @dataclass
@@ -56,7 +56,7 @@ class References:
 
 def row(
     line: int,
-    kind: Kind,
+    kind: RowKind,
     word: str,
     moment: tuple[date, datetime | None],
     currency: str,
@@ -72,21 +72,21 @@ def row(
     kind = (WHEN_INCOMING if gross > 0 else WHEN_OUTGOING).get(kind, kind)
     day, time = moment
     key = f"{own}|{currency}|{gross}"
-    if kind in (Kind.HOLD, Kind.RELEASE):
+    if kind in (RowKind.HOLD, RowKind.RELEASE):
         # These reuse one transaction id, and the same amount can be held again.
         key += f"|{time.astimezone(UTC).date() if time else day}"
     # An order's tag travels as the custom field and a capture's as the invoice id. A refund replaces the
     # custom field with its own and inherits the invoice id.
     invoice, custom = our_tag(references.invoice), our_tag(references.custom)
-    if kind is Kind.TRANSFER and (invoice or custom):
+    if kind is RowKind.TRANSFER and (invoice or custom):
         # It concerns a buyer's payment, whose own record may hold the same money.
-        kind = Kind.UNKNOWN
-    tag, payment_tag = (custom or invoice, invoice) if kind is Kind.REFUND else (invoice or custom, custom)
-    is_payout = kind in (Kind.PAYOUT, Kind.PAYOUT_REVERSAL)
-    payout = (references.parent or own) if kind is Kind.PAYOUT_REVERSAL else own
+        kind = RowKind.UNKNOWN
+    tag, payment_tag = (custom or invoice, invoice) if kind is RowKind.REFUND else (invoice or custom, custom)
+    is_payout = kind in (RowKind.PAYOUT, RowKind.PAYOUT_REVERSAL)
+    payout = (references.parent or own) if kind is RowKind.PAYOUT_REVERSAL else own
     return Row(
         *(line, key, kind, word, day, time, currency, gross, gross - net, net, currency, gross),
-        payment_reference="" if is_payout else own if kind is Kind.CAPTURE else references.parent,
+        payment_reference="" if is_payout else own if kind is RowKind.CAPTURE else references.parent,
         reference=own,
         tag=tag,
         payment_tag=payment_tag,

@@ -11,7 +11,7 @@ from reconciliation.formats.controls import Controls, disagreement
 from reconciliation.formats.options import Options
 from reconciliation.formats.providers import paypal
 from reconciliation.formats.reading.columns import Header, folded
-from reconciliation.formats.rows import Format, Kind, Row
+from reconciliation.formats.rows import Format, Row, RowKind
 
 DATE = "date datum fecha data"
 ZONE = "timezone zeitzone fuseauhoraire zonahoraria fusoorario tijdzone fusohorario"
@@ -47,25 +47,25 @@ COLUMNS = (
 )
 # Parts of folded type names. The first that fits decides, so "chargeback fee" is a fee and "payment refund"
 # a refund. The event code column, where there is one, is used instead.
-TYPE_WORDS: tuple[tuple[Kind | None, str], ...] = (
+TYPE_WORDS: tuple[tuple[RowKind | None, str], ...] = (
     (
-        Kind.HOLD,
+        RowKind.HOLD,
         "(?<!with)hold|release|reserv|einbehalt|freigabe|retenc|retenu|liberac|suspen|blocc|bloq|vastgeh",
     ),
     (None, "^(general|re|voidof)?authori[sz]ation$|^order$|^(invoice|request)(sent|received)$|item$"),
     (None, "^(allgemeine)?autorisierung$|^(autorisation|autorizacion|autorizzazione|algemeneautorisatie)"),
-    (Kind.FEE, "fee|gebuhr|^frais|comision|tarif|kosten"),
-    (Kind.FINANCING, "workingcapital|businessloan|buyercredit"),
-    (Kind.TAX, "taxwithh"),
-    (Kind.TRANSFER, "^(general)?(paypal)?debitcardtransaction|^masspay(ment)?re"),
-    (Kind.CONVERSION, "conver[st]|umrechnung|omrekening"),
-    (Kind.CAPTURE_REVERSAL, "paymentreversal"),
-    (Kind.CHARGEBACK, "chargeback|ruckbuchung|contracargo|retrofacturation|terugvordering"),
-    (Kind.REFUND, "refund|ruckzahlung|rembours|reembolso|rimborso|terugbetaling"),
-    (Kind.PAYOUT, "withdraw|autosweep|abbuchung|retrait|virementstandard|retirada|prelievo|opname|saque"),
-    (Kind.ADJUSTMENT, "deposit|bankgutschrift|correction|adjustment|bonus|versamento|storting"),
-    (Kind.UNKNOWN, "revers|cancel|storn|annul|anula"),
-    (Kind.CAPTURE, "payment|checkout|zahlung|paiement|pago|pagamento|betaling"),
+    (RowKind.FEE, "fee|gebuhr|^frais|comision|tarif|kosten"),
+    (RowKind.FINANCING, "workingcapital|businessloan|buyercredit"),
+    (RowKind.TAX, "taxwithh"),
+    (RowKind.TRANSFER, "^(general)?(paypal)?debitcardtransaction|^masspay(ment)?re"),
+    (RowKind.CONVERSION, "conver[st]|umrechnung|omrekening"),
+    (RowKind.CAPTURE_REVERSAL, "paymentreversal"),
+    (RowKind.CHARGEBACK, "chargeback|ruckbuchung|contracargo|retrofacturation|terugvordering"),
+    (RowKind.REFUND, "refund|ruckzahlung|rembours|reembolso|rimborso|terugbetaling"),
+    (RowKind.PAYOUT, "withdraw|autosweep|abbuchung|retrait|virementstandard|retirada|prelievo|opname|saque"),
+    (RowKind.ADJUSTMENT, "deposit|bankgutschrift|correction|adjustment|bonus|versamento|storting"),
+    (RowKind.UNKNOWN, "revers|cancel|storn|annul|anula"),
+    (RowKind.CAPTURE, "payment|checkout|zahlung|paiement|pago|pagamento|betaling"),
 )
 NO_IMPACT = re.compile("memo|nota|promemoria")
 REFUSED = re.compile("denied|cancel|failed|expired|voided|abgelehnt|storniert|refuse|annul|denegad|rifiutat")
@@ -80,9 +80,9 @@ def recognise(header: Header) -> Format | None:
 
 
 @lru_cache(maxsize=256)
-def _kind_of(word: str) -> Kind | None:
+def _kind_of(word: str) -> RowKind | None:
     """None for what moves no money."""
-    return next((kind for kind, words in TYPE_WORDS if re.search(words, folded(word))), Kind.UNKNOWN)
+    return next((kind for kind, words in TYPE_WORDS if re.search(words, folded(word))), RowKind.UNKNOWN)
 
 
 def read(header: Header, options: Options, controls: Controls) -> Iterator[Row]:
@@ -104,13 +104,17 @@ def read(header: Header, options: Options, controls: Controls) -> Iterator[Row]:
         nonlocal memos
         moment = calendar.moment(f"{day} {clock}" if day and clock and ":" not in day else day, zone)
         kind = paypal.kind_of(code) if code else _kind_of(word)
-        is_memo = kind in (None, Kind.LIFECYCLE)
+        is_memo = kind in (None, RowKind.LIFECYCLE)
         if NO_IMPACT.match(folded(impact)) if impact else is_memo:
             memos += 1
             return None
         # Pending rows do move the balance. Whether a refused one did is for a person to see.
-        if kind is None or is_memo or (kind in (Kind.CAPTURE, Kind.REFUND) and REFUSED.match(folded(status))):
-            kind = Kind.UNKNOWN
+        if (
+            kind is None
+            or is_memo
+            or (kind in (RowKind.CAPTURE, RowKind.REFUND) and REFUSED.match(folded(status)))
+        ):
+            kind = RowKind.UNKNOWN
         amounts = notation[currency]
         gross, net = amounts.required(written_gross), amounts.required(written_net)
         contradiction = (

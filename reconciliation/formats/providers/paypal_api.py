@@ -12,7 +12,7 @@ from reconciliation.formats.providers.pages import currency_at, documents, expec
 from reconciliation.formats.reading.amounts import parse_amount
 from reconciliation.formats.reading.dates import Calendar
 from reconciliation.formats.reading.source import Source
-from reconciliation.formats.rows import Kind, Row
+from reconciliation.formats.rows import Row, RowKind
 
 REFERENCES = ("transaction_id", "paypal_reference_id", "invoice_id", "custom_field", "bank_reference_id")
 DENIED = "D"
@@ -38,7 +38,7 @@ def read(source: Source, options: Options, controls: Controls) -> Iterator[Row]:
                 controls.cover(calendar.day(bound))
             for detail in [page] if "transaction_info" in page else page["transaction_details"]:
                 info = detail["transaction_info"]
-                if paypal.kind_of(text_at(info, "transaction_event_code")) is not Kind.LIFECYCLE:
+                if paypal.kind_of(text_at(info, "transaction_event_code")) is not RowKind.LIFECYCLE:
                     yield _row(line, info, account, calendar)
     for search, stated in pages_stated.items():
         controls.compare("the number of pages", stated, len(pages_seen[search]))
@@ -55,7 +55,7 @@ def _row(line: int, info: dict[str, Any], account: str, calendar: Calendar) -> R
             )
         net += parse_amount(text_at(fee, "value"), currency, ".")
     code = text_at(info, "transaction_event_code")
-    kind = Kind.UNKNOWN if info.get("transaction_status") == DENIED else paypal.kind_of(code)
+    kind = RowKind.UNKNOWN if info.get("transaction_status") == DENIED else paypal.kind_of(code)
     moment = calendar.moment(text_at(info, "transaction_initiation_date"))
     references = paypal.References(*(text_at(info, name) for name in REFERENCES))
     references.account = account

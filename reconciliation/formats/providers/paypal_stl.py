@@ -15,7 +15,7 @@ from reconciliation.formats.reading.amounts import currency_code, rescale, whole
 from reconciliation.formats.reading.columns import Header, folded, headers, skip_note
 from reconciliation.formats.reading.dates import Calendar
 from reconciliation.formats.reading.tables import Table
-from reconciliation.formats.rows import Kind, Row
+from reconciliation.formats.rows import Row, RowKind
 
 # In PayPal's own order, which the later files of a split report keep without repeating the header.
 COLUMNS = (
@@ -142,7 +142,7 @@ class _Reader:
             line, paypal.kind_of(code), code, moment, currency, gross, gross + fee - apart, references
         )
         if apart:
-            yield paypal.row(line, Kind.FEE, code, moment, fee_currency, apart, apart, references)
+            yield paypal.row(line, RowKind.FEE, code, moment, fee_currency, apart, apart, references)
 
     def _frame(self, line: int, cells: list[str]) -> None:
         record = folded(cells[0]).upper()

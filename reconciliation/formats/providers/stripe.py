@@ -10,23 +10,23 @@ from reconciliation.formats.limits import MAX_TEXT_CHARS
 from reconciliation.formats.options import Options
 from reconciliation.formats.providers.references import our_tag
 from reconciliation.formats.reading.columns import Header, folded
-from reconciliation.formats.rows import Format, Kind, Row
+from reconciliation.formats.rows import Format, Row, RowKind
 
 # Reporting categories, then the balance transaction types that the Dashboard shows in their place.
 WORDS = {
-    Kind.CAPTURE: "charge payment",
-    Kind.CAPTURE_REVERSAL: "charge_failure payment_failure_refund payment_reversal",
-    Kind.UNCAPTURED: "partial_capture_reversal",
-    Kind.REFUND: "refund payment_refund",
-    Kind.REFUND_REVERSAL: "refund_failure",
-    Kind.CHARGEBACK: "dispute",
-    Kind.CHARGEBACK_REVERSAL: "dispute_reversal",
-    Kind.FEE: "fee network_cost tax stripe_fee stripe_fx_fee tax_fee",
-    Kind.ADJUSTMENT: "other_adjustment adjustment contribution topup topup_reversal revenue_share reward "
+    RowKind.CAPTURE: "charge payment",
+    RowKind.CAPTURE_REVERSAL: "charge_failure payment_failure_refund payment_reversal",
+    RowKind.UNCAPTURED: "partial_capture_reversal",
+    RowKind.REFUND: "refund payment_refund",
+    RowKind.REFUND_REVERSAL: "refund_failure",
+    RowKind.CHARGEBACK: "dispute",
+    RowKind.CHARGEBACK_REVERSAL: "dispute_reversal",
+    RowKind.FEE: "fee network_cost tax stripe_fee stripe_fx_fee tax_fee",
+    RowKind.ADJUSTMENT: "other_adjustment adjustment contribution topup topup_reversal revenue_share reward "
     "unreconciled_customer_funds payment_unreconciled",
-    Kind.FINANCING: "financing_payout financing_payout_reversal financing_paydown financing_paydown_reversal "
+    RowKind.FINANCING: "financing_payout financing_payout_reversal financing_paydown financing_paydown_reversal "
     "advance advance_funding anticipation_repayment",
-    Kind.TRANSFER: "transfer transfer_reversal transfer_cancel transfer_failure transfer_refund "
+    RowKind.TRANSFER: "transfer transfer_reversal transfer_cancel transfer_failure transfer_refund "
     "connect_collection_transfer platform_earning platform_earning_refund platform_fee_transfer "
     "application_fee application_fee_refund inbound_transfer inbound_transfer_reversal "
     "issuing_transaction issuing_disbursement issuing_dispute issuing_dispute_fraud_liability_debit "
@@ -34,21 +34,21 @@ WORDS = {
     "climate_order_purchase climate_order_refund fee_credit_funding "
     "stripe_balance_payment_debit stripe_balance_payment_debit_reversal "
     "obligation obligation_outbound obligation_reversal_inbound",
-    Kind.TAX: "tax_withholding tax_fund",
-    Kind.CONVERSION: "currency_conversion",
-    Kind.PAYOUT: "payout",
-    Kind.PAYOUT_REVERSAL: "payout_reversal payout_failure payout_cancel",
-    Kind.HOLD: "risk_reserved_funds connect_reserved_funds reserved_funds reserve_transaction reserve_hold "
+    RowKind.TAX: "tax_withholding tax_fund",
+    RowKind.CONVERSION: "currency_conversion",
+    RowKind.PAYOUT: "payout",
+    RowKind.PAYOUT_REVERSAL: "payout_reversal payout_failure payout_cancel",
+    RowKind.HOLD: "risk_reserved_funds connect_reserved_funds reserved_funds reserve_transaction reserve_hold "
     "payout_minimum_balance_hold payment_network_reserve_hold issuing_authorization_hold",
-    Kind.RELEASE: "reserve_release payout_minimum_balance_release payment_network_reserve_release "
+    RowKind.RELEASE: "reserve_release payout_minimum_balance_release payment_network_reserve_release "
     "issuing_authorization_release",
 }
 KINDS = {folded(word): kind for kind, words in WORDS.items() for word in words.split()}
-PAYOUT_KINDS = frozenset({Kind.PAYOUT, Kind.PAYOUT_REVERSAL})
-REFUND_KINDS = frozenset({Kind.REFUND, Kind.REFUND_REVERSAL})
+PAYOUT_KINDS = frozenset({RowKind.PAYOUT, RowKind.PAYOUT_REVERSAL})
+REFUND_KINDS = frozenset({RowKind.REFUND, RowKind.REFUND_REVERSAL})
 # Any other description is the merchant's or the buyer's own text, and may be personal.
-DESCRIBED_KINDS = PAYOUT_KINDS | {Kind.FEE, Kind.ADJUSTMENT}
-SIGN_DECIDES = frozenset({Kind.ADJUSTMENT, Kind.HOLD})
+DESCRIBED_KINDS = PAYOUT_KINDS | {RowKind.FEE, RowKind.ADJUSTMENT}
+SIGN_DECIDES = frozenset({RowKind.ADJUSTMENT, RowKind.HOLD})
 CHARGE_PREFIXES = ("ch_", "py_")
 
 ID = "balancetransactionid id"
@@ -89,20 +89,20 @@ def recognise(header: Header) -> Format | None:
 
 
 @lru_cache(maxsize=256)
-def _listed_kind(word: str) -> Kind:
-    return KINDS.get(folded(word), Kind.UNKNOWN)
+def _listed_kind(word: str) -> RowKind:
+    return KINDS.get(folded(word), RowKind.UNKNOWN)
 
 
-def kind_of(word: str, source: str, gross: int) -> Kind:
+def kind_of(word: str, source: str, gross: int) -> RowKind:
     kind = _listed_kind(word)
     if kind not in SIGN_DECIDES:
         return kind
-    if kind is Kind.HOLD:
-        return Kind.RELEASE if gross > 0 else kind
+    if kind is RowKind.HOLD:
+        return RowKind.RELEASE if gross > 0 else kind
     # Without a reporting category, disputes and failed refunds are all "adjustment".
     if source.startswith(("dp_", "du_")):
-        return Kind.CHARGEBACK_REVERSAL if gross > 0 else Kind.CHARGEBACK
-    return Kind.REFUND_REVERSAL if source.startswith(("re_", "pyr_")) and gross > 0 else kind
+        return RowKind.CHARGEBACK_REVERSAL if gross > 0 else RowKind.CHARGEBACK
+    return RowKind.REFUND_REVERSAL if source.startswith(("re_", "pyr_")) and gross > 0 else kind
 
 
 def payout_row(
@@ -122,7 +122,7 @@ def payout_row(
     if not transaction:
         raise Unreadable("is a payout that names no balance transaction", value=payout)
     row = Row(
-        line, transaction, Kind.PAYOUT, "payout", *moment, currency, -amount, 0, -amount, currency, -amount
+        line, transaction, RowKind.PAYOUT, "payout", *moment, currency, -amount, 0, -amount, currency, -amount
     )
     return row._replace(payout=payout, value_day=arrival, reference=payout, bank_reference=trace_id)
 
@@ -165,8 +165,8 @@ def read(header: Header, options: Options, controls: Controls) -> Iterator[Row]:
         kind = kind_of(word, source, gross)
         if kind in PAYOUT_KINDS:
             # Money that came back is a member of the next payout, and its source is the one that failed.
-            payout = (source or payout) if kind is Kind.PAYOUT else payout
-            if lists_payouts and (gross > 0) == (kind is Kind.PAYOUT):
+            payout = (source or payout) if kind is RowKind.PAYOUT else payout
+            if lists_payouts and (gross > 0) == (kind is RowKind.PAYOUT):
                 gross, net = -gross, -net
         else:
             trace_id = ""

@@ -15,7 +15,7 @@ from reconciliation.formats.providers.pages import currency_at, documents, expec
 from reconciliation.formats.providers.references import our_tag
 from reconciliation.formats.reading.dates import YEARS
 from reconciliation.formats.reading.source import Source
-from reconciliation.formats.rows import Kind, Row
+from reconciliation.formats.rows import Row, RowKind
 
 Json = dict[str, Any]
 
@@ -128,17 +128,17 @@ def _transaction(line: int, item: Json, payout: str, controls: Controls) -> Row:
         charge_id=reference if is_charge else _id(source, "charge"),
         tag=own_tag or payment_tag,
         payment_tag=payment_tag,
-        payout=reference if kind is Kind.PAYOUT else payout,
+        payout=reference if kind is RowKind.PAYOUT else payout,
         bank_reference=_trace_id(source),
         text=text_at(item, "description")[:MAX_TEXT_CHARS] if kind in stripe.DESCRIBED_KINDS else "",
-        value_day=_arrival(source) if kind is Kind.PAYOUT else None,
+        value_day=_arrival(source) if kind is RowKind.PAYOUT else None,
         contradiction=contradiction,
     )
 
 
-def _paid(item: Json, source: Json, kind: Kind) -> tuple[str, int] | None:
+def _paid(item: Json, source: Json, kind: RowKind) -> tuple[str, int] | None:
     """What the buyer paid or got back, when that was in another currency."""
-    if text_at(source, "currency") in ("", item["currency"]) or not item["amount"] or kind is Kind.FEE:
+    if text_at(source, "currency") in ("", item["currency"]) or not item["amount"] or kind is RowKind.FEE:
         return None
     # A partly captured charge has two amounts, and which one the row stands for depends on the API version.
     # The stated rate only chooses between them.

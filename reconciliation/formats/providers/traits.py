@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from payments.providers.facts import About, Outcome
+from payments.providers.facts import About, FactOutcome
 from reconciliation.formats.reading.columns import folded
 from reconciliation.formats.rows import Format
 
@@ -28,16 +28,16 @@ STATEMENTS = [format for format in Format if format.source == "bank"]
 SETTLING = [format for format in Format if format not in (*STATEMENTS, Format.ADYEN_ACCOUNTING)]
 
 _LIFECYCLE = {
-    "authorised": (About.AUTHORIZE, Outcome.SUCCEEDED),
-    "refused": (About.AUTHORIZE, Outcome.FAILED),
-    "cancelled": (About.CANCEL, Outcome.SUCCEEDED),
-    "sentforsettle": (About.CAPTURE, Outcome.SUCCEEDED),
-    "settled": (About.CAPTURE, Outcome.SUCCEEDED),
-    "sentforrefund": (About.REFUND, Outcome.SUCCEEDED),
-    "refunded": (About.REFUND, Outcome.SUCCEEDED),
+    "authorised": (About.AUTHORIZE, FactOutcome.SUCCEEDED),
+    "refused": (About.AUTHORIZE, FactOutcome.FAILED),
+    "cancelled": (About.CANCEL, FactOutcome.SUCCEEDED),
+    "sentforsettle": (About.CAPTURE, FactOutcome.SUCCEEDED),
+    "settled": (About.CAPTURE, FactOutcome.SUCCEEDED),
+    "sentforrefund": (About.REFUND, FactOutcome.SUCCEEDED),
+    "refunded": (About.REFUND, FactOutcome.SUCCEEDED),
 }
 
 
-def lifecycle_news(record_type: str) -> tuple[About, Outcome] | None:
+def lifecycle_news(record_type: str) -> tuple[About, FactOutcome] | None:
     """What a LIFECYCLE row proves, if it ends a request."""
     return _LIFECYCLE.get(folded(record_type))

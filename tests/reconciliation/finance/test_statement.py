@@ -9,7 +9,7 @@ from ledger.posting import post
 from reconciliation import posting
 from reconciliation.finance import drilldown, figures
 from reconciliation.finance.ageing import BANDS
-from reconciliation.finance.figures import Line
+from reconciliation.finance.figures import StatementLine
 from reconciliation.finance.statement import statements
 from tests.fixtures import books
 from tests.fixtures.finance import move_to, report_all_but_one_sale, sell, table
@@ -102,7 +102,7 @@ def test_a_figure_lists_exactly_its_journals_page_by_page(shop, projected):
             seal.catch_up()
     book(shop, "april", "capture", 999, RECEIVABLE, Account.MERCHANT_PAYABLE, date(2026, 4, 1))
     days = shop.march.first, shop.march.last
-    wanted = figures.figure(shop.account, "EUR", Line.CAPTURES, *days)
+    wanted = figures.figure(shop.account, "EUR", StatementLine.CAPTURES, *days)
 
     amounts, after = [], None
     while found := drilldown.journals_of(shop.account, "EUR", wanted, *days, after=after, limit=2):

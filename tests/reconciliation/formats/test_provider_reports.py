@@ -4,7 +4,7 @@ from datetime import UTC, date, datetime
 
 import pytest
 
-from reconciliation.formats import Kind, Mapping, Unreadable
+from reconciliation.formats import Mapping, RowKind, Unreadable
 
 AUTHORIZE, CAPTURE, REFUND = (f"cuadre-1a2b3c4d-op_{letter:0>27}" for letter in "acf")
 PAYPAL = ["paypal_stl.csv", "paypal_activity.csv", "paypal_api.json"]
@@ -16,7 +16,7 @@ def money(row):
 
 def test_a_stripe_charge_keeps_both_currencies_and_every_reference(read, sample):
     (charge, *_), controls = read(sample("stripe_itemized.csv"))
-    assert money(charge) == (Kind.CAPTURE, "GBP", 124000, 120, 123880)
+    assert money(charge) == (RowKind.CAPTURE, "GBP", 124000, 120, 123880)
     assert (charge.payment_currency, charge.payment_amount) == ("USD", 155000)
     assert (charge.key, charge.payment_reference, charge.charge_id) == ("txn_1", "pi_1", "ch_1")
     assert (charge.tag, charge.payment_tag, charge.payout) == (CAPTURE, AUTHORIZE, "po_1")
@@ -33,7 +33,7 @@ def test_a_refund_made_in_the_dashboard_only_inherits_a_tag(read, sample):
 
 def test_a_row_that_contradicts_itself_keeps_its_net_and_fails_a_check(read, sample):
     rows, controls = read(sample("stripe_itemized.csv", "1238.80", "1238.00"))
-    assert money(rows[0]) == (Kind.CAPTURE, "GBP", 124000, 200, 123800)
+    assert money(rows[0]) == (RowKind.CAPTURE, "GBP", 124000, 200, 123800)
     assert controls.failed_checks == [
         "line 2: the net of txn_1 is 1238.00 GBP, but adds up to 1238.80 GBP, so the row is left out"
     ]
@@ -51,7 +51,7 @@ def test_a_stripe_export_that_names_no_payment_says_so(read):
     header = "balance_transaction_id,created_utc,currency,gross,fee,net,reporting_category\n"
     rows, controls = read(header + "txn_1,2026-03-02 09:15:00,usd,1,0,1,brand_new_category\n")
     assert (rows[0].kind, rows[0].type, controls.names_payments) == (
-        Kind.UNKNOWN,
+        RowKind.UNKNOWN,
         "brand_new_category",
         False,
     )
@@ -59,7 +59,7 @@ def test_a_stripe_export_that_names_no_payment_says_so(read):
 
 def test_the_dashboard_export_tells_disputes_from_adjustments(read, sample):
     rows, _ = read(sample("stripe_dashboard.csv"))
-    assert [row.kind for row in rows] == [Kind.CAPTURE, Kind.REFUND, Kind.CHARGEBACK, Kind.PAYOUT]
+    assert [row.kind for row in rows] == [RowKind.CAPTURE, RowKind.REFUND, RowKind.CHARGEBACK, RowKind.PAYOUT]
     assert (rows[0].charge_id, rows[1].tag, rows[1].payment_tag) == ("ch_1", REFUND, "")
     assert sum(row.net for row in rows if row.payout == "po_1") == 0
 
@@ -75,7 +75,7 @@ def test_the_dashboard_export_tells_disputes_from_adjustments(read, sample):
 )
 def test_stripes_lists_of_payouts_show_money_leaving(read, export):
     (row,), _ = read(export)
-    assert (row.key, row.kind, row.net, row.payout) == ("txn_4", Kind.PAYOUT, -3180, "po_1")
+    assert (row.key, row.kind, row.net, row.payout) == ("txn_4", RowKind.PAYOUT, -3180, "po_1")
 
 
 def test_stripes_list_of_payments_is_not_taken_for_a_bank_statement(read):
@@ -85,7 +85,7 @@ def test_stripes_list_of_payments_is_not_taken_for_a_bank_statement(read):
 
 def test_a_fetched_payout_and_its_balance_transaction_are_one_row(read, sample):
     (charge, payout), controls = read(sample("stripe_api.jsonl"))
-    assert money(charge) == (Kind.CAPTURE, "GBP", 4000, 120, 3880)
+    assert money(charge) == (RowKind.CAPTURE, "GBP", 4000, 120, 3880)
     assert (charge.payment_currency, charge.payment_amount, charge.payout) == ("USD", 5000, "po_1")
     assert (charge.payment_reference, charge.tag, charge.payment_tag) == ("pi_1", CAPTURE, AUTHORIZE)
     assert (payout.key, payout.net, payout.bank_reference) == ("txn_8", -3880, "TRACE77")
@@ -106,11 +106,11 @@ def test_a_fetch_that_stopped_early_fails_a_check(read, sample):
 
 def test_an_adyen_batch_reads_down_to_its_payout(read, sample):
     (sale, refund, fee, payout), controls = read(sample("adyen_settlement.csv"))
-    assert money(sale) == (Kind.CAPTURE, "EUR", 125000, 250, 124750)
+    assert money(sale) == (RowKind.CAPTURE, "EUR", 125000, 250, 124750)
     assert (sale.payment_currency, sale.payment_amount, sale.tag) == ("JPY", 200000, CAPTURE)
     assert (sale.day, sale.time) == (date(2026, 3, 2), datetime(2026, 3, 1, 23, 30, tzinfo=UTC))
     assert (refund.payment_amount, refund.reference, refund.tag) == (-2000, "MOD0000000000002", "")
-    assert money(fee) == (Kind.FEE, "EUR", -50, 0, -50)
+    assert money(fee) == (RowKind.FEE, "EUR", -50, 0, -50)
     assert (payout.net, payout.payout, payout.bank_reference) == (-122700, "41", "TX100200300XT")
     assert (controls.batches, controls.failed_checks) == ({("AcmeShop", 41)}, [])
 
@@ -147,7 +147,7 @@ def test_references_that_a_spreadsheet_damaged_are_not_trusted(read, sample, wor
 
 def test_adyens_accounting_report_counts_the_money_once(read, sample):
     rows, controls = read(sample("adyen_accounting.csv"))
-    assert {row.kind for row in rows} == {Kind.LIFECYCLE}
+    assert {row.kind for row in rows} == {RowKind.LIFECYCLE}
     assert [(row.net, row.payment_amount, row.tag) for row in rows] == [
         (0, 5000, AUTHORIZE),
         (0, 5000, CAPTURE),
@@ -161,9 +161,9 @@ def test_adyens_accounting_report_counts_the_money_once(read, sample):
 def test_paypals_three_reports_give_the_same_rows(read, sample, name):
     rows, controls = read(sample(name))
     assert [(row.key, row.time.astimezone(UTC).hour, *money(row)) for row in rows] == [
-        ("CAP1|JPY|5000", 16, Kind.CAPTURE, "JPY", 5000, 220, 4780),
-        ("REF1|JPY|-1000", 17, Kind.REFUND, "JPY", -1000, -36, -964),
-        ("OUT1|JPY|-3000", 18, Kind.PAYOUT, "JPY", -3000, 0, -3000),
+        ("CAP1|JPY|5000", 16, RowKind.CAPTURE, "JPY", 5000, 220, 4780),
+        ("REF1|JPY|-1000", 17, RowKind.REFUND, "JPY", -1000, -36, -964),
+        ("OUT1|JPY|-3000", 18, RowKind.PAYOUT, "JPY", -3000, 0, -3000),
     ]
     assert [(row.payment_reference, row.tag) for row in rows] == [
         ("CAP1", CAPTURE),
@@ -190,7 +190,7 @@ def test_paypals_footers_and_balances_are_checked(read, sample, name, old, new, 
 def test_a_hold_and_its_release_share_an_id_but_not_a_key(read, sample):
     edits = ("T0006", "T1111", "T1107", "T1110", "REF1", "CAP1", "DR,100000", "DR,500000")
     (release, hold, _), _ = read(sample("paypal_stl.csv", *edits))
-    assert (hold.kind, release.kind) == (Kind.HOLD, Kind.RELEASE)
+    assert (hold.kind, release.kind) == (RowKind.HOLD, RowKind.RELEASE)
     assert hold.key != release.key
 
 
@@ -201,8 +201,8 @@ def test_a_german_activity_download_is_day_first_with_decimal_commas(read):
         '03.03.2026,10:00:00,Europe/Berlin,Rückzahlung,EUR,"-5,00","0,00","-5,00",A2\n'.encode("cp1252")
     )
     assert [(row.day, row.kind, row.net) for row in rows] == [
-        (date(2026, 3, 2), Kind.CAPTURE, 119700),
-        (date(2026, 3, 3), Kind.REFUND, -500),
+        (date(2026, 3, 2), RowKind.CAPTURE, 119700),
+        (date(2026, 3, 3), RowKind.REFUND, -500),
     ]
 
 
@@ -294,7 +294,7 @@ PAYPAL_CODES = [f"T{group:02}00" for group in (*range(24), 30, 50, 97, 98, 99)] 
 def test_every_documented_category_and_event_code_has_a_kind(read, header, row, words):
     rows, _ = read("\n".join([header, *(row.format(word=w, sign=sign) for w in words for sign in "+-")]))
     assert len(rows) > len(words)
-    assert [words[(row.line - 2) // 2] for row in rows if row.kind is Kind.UNKNOWN] == []
+    assert [words[(row.line - 2) // 2] for row in rows if row.kind is RowKind.UNKNOWN] == []
 
 
 @pytest.mark.parametrize(
