@@ -5,8 +5,8 @@ from contextlib import suppress
 
 import psycopg
 
+from config.launcher.service import CUADRE
 from sandbox.drill.stage import Stage
-from sandbox.local.service import CUADRE
 
 # How long each tries for its worst moment, and how often it looks.
 AIM_SECONDS, AIM_POLL_SECONDS = 5, 0.05

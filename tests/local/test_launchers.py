@@ -11,8 +11,8 @@ import psutil
 import pytest
 import urllib3
 
-from config.launcher.ports import LOOPBACK, Ports
-from sandbox.demo.storefront import eventually
+from sandbox.local.ports import LOOPBACK, Ports
+from sandbox.local.storefront import eventually
 from tests.deployment.manual import first_cells
 
 
