@@ -2,6 +2,7 @@
 
 import base64
 import os
+import shlex
 from collections.abc import Callable
 from difflib import get_close_matches
 from pathlib import Path
@@ -36,7 +37,9 @@ def join_local_service() -> None:
             continue
         database = os.environ.get("DATABASE_URL")
         if database is None or database in file.read_text():
-            environ.Env.read_env(file)
+            # As a shell reads it, since a path may have a quote in it.
+            for assignment in shlex.split(file.read_text()):
+                os.environ.setdefault(*assignment.split("=", 1))
             return
 
 

@@ -1,6 +1,7 @@
 """`cuadre up` and `cuadre demo`, run as a user runs them."""
 
 import json
+import shlex
 import shutil
 import signal
 import socket
@@ -19,6 +20,11 @@ from tests.deployment.manual import first_cells
 def finish(process):
     output = process.communicate(timeout=300)[0]
     return process.returncode, output
+
+
+def api_key_from(setup):
+    """Its notes on standard error come before the JSON."""
+    return json.loads(finish(setup)[1].splitlines()[-1])["api_key"]
 
 
 def wait_until_up(launcher):
@@ -60,7 +66,7 @@ def test_up_restarts_a_dead_child_keeps_its_data_through_a_kill_and_stops_everyt
     setup = cuadre("setup", "--merchant", "Shop", "--endpoint", f"http://{LOOPBACK}:1/events", "--json")
     second = cuadre("up")
     assert "already running" in finish(second)[1]
-    key = json.loads(finish(setup)[1])["api_key"]
+    key = api_key_from(setup)
     for secret in ("up.env", "up/secret.key", "up/encryption.key", "up/postgres/password"):
         assert (home / secret).stat().st_mode & 0o777 == 0o600
     encryption_key = (home / "up" / "encryption.key").read_text()
@@ -71,7 +77,7 @@ def test_up_restarts_a_dead_child_keeps_its_data_through_a_kill_and_stops_everyt
 
     orphans = children(first)
     first.kill()
-    sourced = dict(line.split("=", 1) for line in (home / "up.env").read_text().splitlines())
+    sourced = dict(line.split("=", 1) for line in shlex.split((home / "up.env").read_text()))
     again = cuadre("up", "--port", spare.first, **sourced)
     wait_until_up(again)
     eventually("orphans", lambda: living(orphans), lambda left: not left)
@@ -105,7 +111,7 @@ def test_up_holds_an_older_copy_of_its_folder_and_not_its_own_restart(cuadre, ho
         return urllib3.request("POST", url, json={}, headers=headers, retries=False).json()["code"]
 
     with up():
-        key = json.loads(finish(cuadre("setup", "--merchant", "Shop", "--json"))[1])["api_key"]
+        key = api_key_from(cuadre("setup", "--merchant", "Shop", "--json"))
     shutil.copytree(home / "up", tmp_path / "backup")
     with up():
         assert cancel() == "not_found"
@@ -116,6 +122,8 @@ def test_up_holds_an_older_copy_of_its_folder_and_not_its_own_restart(cuadre, ho
         assert cancel() == "recovering"
         assert finish(cuadre("recover"))[0] == 0
         eventually("the end of the hold", cancel, lambda code: code == "not_found")
+        shown = cuadre("shell", "-v0", "-c", "from django.conf import settings; print(settings.MARK_FOLDER)")
+        assert finish(shown) == (0, f"{home / 'up.marks'}\n")
 
 
 @pytest.mark.parametrize("command", ["up", "demo"])
