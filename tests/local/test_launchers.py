@@ -12,8 +12,8 @@ import psutil
 import pytest
 import urllib3
 
-from sandbox.local.ports import LOOPBACK, Ports
-from sandbox.local.storefront import eventually
+from config.launcher.ports import LOOPBACK, Ports
+from sandbox.demo.storefront import eventually
 from tests.deployment.manual import first_cells
 
 
