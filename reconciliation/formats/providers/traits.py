@@ -16,12 +16,20 @@ class Traits(NamedTuple):
     implies_payouts: bool
     # What its webhook calls a reversed capture, its report may call a chargeback.
     mixes_reversals: bool = False
+    # A pattern that finds, in a fee row's type or reference, that a dispute caused it.
+    dispute_fees: str = ""
 
 
 TRAITS = {
-    "stripe": Traits(names_attempts=True, has_batches=True, implies_payouts=True),
+    "stripe": Traits(names_attempts=True, has_batches=True, implies_payouts=True, dispute_fees="^d[pu]_"),
     "adyen": Traits(names_attempts=True, has_batches=True, implies_payouts=False),
-    "paypal": Traits(names_attempts=False, has_batches=False, implies_payouts=False, mixes_reversals=True),
+    "paypal": Traits(
+        names_attempts=False,
+        has_batches=False,
+        implies_payouts=False,
+        mixes_reversals=True,
+        dispute_fees="^T0106$|^T0114$|chargeback|disput|ckbuchung|konflikt|contracargo|trofacturation|litige|terugvordering",
+    ),
 }
 STATEMENTS = [format for format in Format if format.source == "bank"]
 # The reports that list the money of a period. A payment missing from any other proves nothing.
