@@ -80,7 +80,7 @@ def _print_overview() -> None:
     summaries = {
         name: load_command_class(app, name).help.partition(". ")[0].removesuffix(".")
         for name, app in own_commands().items()
-    } | {"migrate": "Bring the schema up to date"}
+    }
     print("Usage: cuadre COMMAND [--help]\n")
     for name, summary in [*LAUNCHERS.items(), *sorted(summaries.items())]:
         print(f"  {name:<19}{summary}")

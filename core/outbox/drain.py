@@ -201,7 +201,6 @@ def _start(jobs: list[Claimed]) -> Sequence[Call]:
         [job] = jobs
         faults.park_crashed(job)
         return []
-    # During a rolling upgrade, an unknown kind raises here and is retried until a newer worker takes it.
     return HANDLERS[jobs[0].kind].start(jobs)
 
 

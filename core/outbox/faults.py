@@ -19,7 +19,7 @@ from core.outbox.queue import Claimed
 
 logger = logging.getLogger(__name__)
 
-# About half a minute of retries: enough for a deadlock or a rolling upgrade, and soon enough for a bug.
+# About half a minute of retries: enough for a deadlock, and soon enough for a bug.
 MAX_FAULTS = 6
 # A lease that ran out counts as a crash. One may be any worker's bad luck. After two in a row the job is
 # run alone, so that further crashes are its own.

@@ -1,0 +1,68 @@
+import time
+from contextlib import ExitStack
+from typing import Any
+
+from django.core.management.base import CommandError
+from django.core.management.commands import migrate
+from django.db import connection, transaction
+from django.db.migrations.executor import MigrationExecutor
+
+# A process that has just stopped stays in PostgreSQL's list for a moment.
+CLOSING_SECONDS = 2
+
+# The first release gives its connections no name, so any unnamed one that may write to the ledger counts.
+# Tools such as psql and pg_dump name themselves. A new database has no ledger, and so matches nobody.
+_OTHER_PROCESSES = """
+SELECT pid, usename, coalesce(host(client_addr), 'this machine') FROM pg_stat_activity
+WHERE datname = current_database() AND pid <> pg_backend_pid()
+    AND application_name IN ('', current_setting('application_name'))
+    AND has_table_privilege(usesysid, to_regclass('ledger_journal'), 'INSERT')
+ORDER BY pid
+"""
+
+
+class Command(migrate.Command):
+    help = "Bring the schema up to date. If anything has to change, Cuadre's other processes must be stopped."
+
+    def handle(self, *args: Any, **options: Any) -> None:
+        only_looks = options["plan"] or options["check_unapplied"]
+        if not only_looks and _has_pending_migrations():
+            _refuse_while_others_are_connected()
+        with ExitStack() as self._transaction:
+            super().handle(*args, **options)
+
+    def migration_progress_callback(self, action: str, migration: Any = None, fake: bool = False) -> None:
+        """Commit each migration together with the record that it ran.
+
+        Django records one that has deferred SQL, such as a new index, only after committing it. If it
+        were interrupted between the two, every later run would fail on what the first had made.
+        """
+        if action == "apply_start" and migration.atomic:
+            self._transaction.enter_context(transaction.atomic())
+        elif action == "apply_success":
+            self._transaction.close()
+        super().migration_progress_callback(action, migration, fake)
+
+
+def _has_pending_migrations() -> bool:
+    executor = MigrationExecutor(connection)
+    return bool(executor.migration_plan(executor.loader.graph.leaf_nodes()))
+
+
+def _refuse_while_others_are_connected() -> None:
+    deadline = time.monotonic() + CLOSING_SECONDS
+    while others := _other_connections():
+        if time.monotonic() > deadline:
+            raise CommandError(
+                "Nothing was migrated, because other processes are still connected to the database:\n"
+                + "".join(f"  PostgreSQL process {pid}: {role} from {host}\n" for pid, role, host in others)
+                + "Stop web, the workers and beat on every host, and run `cuadre migrate` again.\n"
+                "PgBouncer keeps their connections open after they stop: run RECONNECT in its console."
+            )
+        time.sleep(0.1)
+
+
+def _other_connections() -> list[tuple[int, str, str]]:
+    with connection.cursor() as cursor:
+        cursor.execute(_OTHER_PROCESSES)
+        return list(cursor.fetchall())

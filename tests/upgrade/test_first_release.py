@@ -1,0 +1,294 @@
+"""Today's code takes over a database of the first release, and finishes its open work.
+
+The fixtures are the stages of one upgrade. Each writes down what it saw, so the tests may run in any order.
+"""
+
+from collections import defaultdict
+from datetime import timedelta
+from io import StringIO
+from types import SimpleNamespace
+
+import psycopg
+import pytest
+from django.core.management import CommandError, call_command
+from django.db import OperationalError, connection
+
+from core.models import Approval, Case
+from tests.fixtures.api import Api, refusal
+from tests.fixtures.console import confirm, log_in, make_user, text_of, url
+from tests.fixtures.world import Order, World, captured, refunded
+
+PROVIDERS = ("stripe", "adyen", "paypal")
+CASE_KINDS = {
+    *(
+        "amount_conflict",
+        "contradiction",
+        "credentials",
+        "dispute",
+        "effect",
+        "expired",
+        "mistyped",
+        "receipt",
+        "reversal",
+        "mismatch",
+    ),
+    *("stray", "technical", "uncanceled", "unresolved", "waiting", "withheld"),
+}
+
+
+class StoredKey(Api):
+    def __init__(self, token):
+        self.token = token
+
+
+class StoredWorld(World):
+    """A merchant that the first release set up."""
+
+    def __init__(self, released, stored, sandbox):
+        self.clock, self.api = released.clock, StoredKey(stored["token"])
+        self.account, self.sandbox = SimpleNamespace(id=stored["account"]), sandbox
+        self.sandboxes = {self.account.id: sandbox}
+
+
+def cuadre(*arguments):
+    call_command(*arguments, stdout=(output := StringIO()))
+    return output.getvalue()
+
+
+def applied_migrations():
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT app, name FROM django_migrations")
+        return set(cursor.fetchall())
+
+
+def as_released(now, then):
+    """Today's answer, without the fields that have been added since."""
+    if isinstance(now, dict) and isinstance(then, dict):
+        return {name: as_released(now[name], then[name]) for name in now.keys() & then.keys()}
+    if isinstance(now, list) and isinstance(then, list) and len(now) == len(then):
+        return [as_released(*pair) for pair in zip(now, then, strict=True)]
+    return now
+
+
+@pytest.fixture(scope="module")
+def worlds(released):
+    sandboxes = {each.id: each for each in released.controls.accounts()}
+    return {
+        name: StoredWorld(released, stored, sandboxes[stored["sandbox"]])
+        for name, stored in released.merchants.items()
+    }
+
+
+@pytest.fixture(scope="module")
+def orders(released, worlds):
+    return {name: Order(worlds[merchant], key) for name, (merchant, key) in released.payments.items()}
+
+
+@pytest.fixture(scope="module")
+def migrated(released):
+    """`migrate` is refused once, and then loses its connection just before each migration is recorded."""
+    seen = SimpleNamespace(before=applied_migrations(), interrupted=set())
+    with psycopg.connect(released.url), pytest.raises(CommandError) as refused:
+        cuadre("migrate")
+    seen.refusal, seen.after_refusal = str(refused.value), applied_migrations()
+
+    def interrupt(execute, sql, params, many, context):
+        if sql.startswith('INSERT INTO "django_migrations"') and params[:2] not in seen.interrupted:
+            seen.interrupted.add(params[:2])
+            sql, params = "SELECT pg_terminate_backend(pg_backend_pid())", ()
+        return execute(sql, params, many, context)
+
+    with psycopg.connect(released.url, application_name="psql"), connection.execute_wrapper(interrupt):
+        while True:
+            count = len(seen.interrupted)
+            try:
+                cuadre("migrate", "--skip-checks")
+                break
+            except OperationalError:
+                if len(seen.interrupted) == count:
+                    raise
+                connection.close()
+    seen.after = applied_migrations()
+    return seen
+
+
+@pytest.fixture(scope="module")
+def upgraded(released, migrated, worlds):
+    """What is seen before any worker runs."""
+    admin = log_in(make_user("administrator"))
+    return SimpleNamespace(
+        audit=cuadre("audit", "--connections=1"),
+        reads={
+            (name, path): worlds[name].api.request("GET", path).json
+            for name, stored in released.merchants.items()
+            for path in stored["reads"]
+        },
+        pages={case["id"]: admin.get(url("case", case["id"])) for case in released.cases},
+        closed=set(Case.objects.exclude(resolved_at=None).values_list("id", flat=True)),
+    )
+
+
+@pytest.fixture(scope="module")
+def finished(released, upgraded, worlds, orders):
+    """The providers recover, and the workers run before the webhooks that were late arrive."""
+    log_in(make_user("finance")).post(url("approve_request", released.approval), {"note": "Agreed."})
+    any_world = worlds["finance"]
+    for world in worlds.values():
+        world.sandbox.clear_faults()
+    any_world.wait(minutes=2, steps=2, webhooks=False)
+    for provider in PROVIDERS:
+        orders[f"{provider} challenge"].answer_challenge()
+    for provider in ("stripe", "paypal"):
+        order = orders[f"{provider} accepted refund"]
+        order.world.sandbox.settle_refund(order.operations("refund")[0]["provider_reference"])
+    for name, bodies in released.late_webhooks.items():
+        for body in bodies:
+            delivery = worlds[name].sandbox.sign_webhook(body.encode())
+            assert worlds[name].post_webhook(delivery).status_code == 200
+    for _ in range(3):
+        released.clock.shift(timedelta(minutes=2))
+        for world in worlds.values():
+            world.jump()
+            for delivery in world.webhooks():
+                assert world.post_webhook(delivery).status_code == 200
+        any_world.work()
+
+
+def shipments(released, order):
+    told = [event["type"] for event in released.received if event["payment"]["id"] == order.id]
+    return told.count("payment.captured")
+
+
+def test_the_first_release_left_cases_of_many_kinds(released):
+    print(released.notes, sorted({(c["key"].split(":")[0], c["remedies"]) for c in released.cases}))
+    assert {case["key"].partition(":")[0] for case in released.cases} >= CASE_KINDS
+
+
+def test_migrate_refuses_while_another_process_is_connected(migrated):
+    assert "Stop web, the workers and beat" in migrated.refusal
+    assert migrated.after_refusal == migrated.before
+
+
+def test_every_migration_can_be_interrupted_and_run_again(migrated):
+    assert migrated.interrupted == migrated.after - migrated.before != set()
+
+
+def test_migrate_with_nothing_to_do_lets_others_stay_connected(released, migrated):
+    with psycopg.connect(released.url):
+        assert "No migrations to apply" in cuadre("migrate")
+
+
+def test_the_api_gives_the_answers_that_it_gave(released, upgraded):
+    for (name, path), now in upgraded.reads.items():
+        then = released.merchants[name]["reads"][path]
+        if then.get("id") == released.payments["beside stray money"][1]:
+            # The one change that is meant: the first release would have charged this order again.
+            then = then | {"allowed_actions": ["cancel"]}
+        assert as_released(now, then) == then, (name, path)
+
+
+def test_every_open_case_has_a_page_with_a_way_out(released, upgraded):
+    for case in released.cases:
+        page = upgraded.pages[case["id"]]
+        assert page.status_code == 200, case["key"]
+        assert case["id"] not in upgraded.closed, case["key"]
+        assert "/remedies/" in page.text, case["key"]
+
+
+def test_repeated_requests_are_replayed(released, finished, worlds):
+    for name, path, body, key, status, answer_id in released.posts:
+        again = worlds[name].api.post(path, body, key=key)
+        assert (again.status_code, again.json["id"]) == (status, answer_id), (name, path)
+
+
+def test_a_feed_cursor_goes_on_without_a_gap_or_a_repeat(released, finished, worlds):
+    then = released.merchants["stripe unsent"]["reads"]["/v1/events?limit=100"]
+    api = worlds["stripe unsent"].api
+    since = api.read("/v1/events", cursor=then["next"], limit=100)["data"]
+    assert since
+    assert then["data"] + since == api.read("/v1/events", limit=100)["data"]
+
+
+def test_a_closed_month_exports_the_same_bytes_and_its_bundle_verifies(released, finished, tmp_path):
+    for old in released.exports:
+        new = tmp_path / old.name
+        cuadre("export", old.stem, f"--period={released.month}", "--merchant=finance", f"--output={new}")
+        assert new.read_bytes() == old.read_bytes(), old.name
+    [bundle] = [each for each in released.exports if each.suffix == ".zip"]
+    assert released.month in cuadre("verify_bundle", str(bundle))
+
+
+def test_a_pending_approval_can_still_be_approved(released, finished, orders):
+    approval = Approval.objects.get(id=released.approval)
+    assert (approval.status, approval.note) == ("approved", "Agreed.")
+    assert shipments(released, orders["awaits approval"]) == 1
+
+
+@pytest.mark.parametrize("state", ["unsent", "accepted", "unknown"])
+@pytest.mark.parametrize("provider", PROVIDERS)
+def test_open_work_finishes_once(released, finished, orders, provider, state):
+    expected = {
+        "sale": ("captured", [captured(7200)], 1),
+        "authorization": ("authorized", [], 0),
+        "capture": ("captured", [captured(7200)], 1),
+        "cancel": ("canceled", [], 0),
+        "refund": ("partially_refunded", [captured(7200), refunded(1000)], 1),
+    }
+    for kind, outcome in expected.items():
+        order = orders[f"{provider} {state} {kind}"]
+        assert (order.status, order.journals(), shipments(released, order)) == outcome, kind
+    assert order.world.at_provider() == (5, 3 * 7200, 1000)
+
+
+@pytest.mark.parametrize("provider", PROVIDERS)
+def test_a_challenge_in_progress_can_be_answered(released, finished, orders, provider):
+    order = orders[f"{provider} challenge"]
+    assert (order.status, order.journals(), shipments(released, order)) == ("captured", [captured(7200)], 1)
+
+
+@pytest.mark.parametrize("provider", PROVIDERS)
+def test_an_unknown_operation_is_resent_with_its_key_and_body_and_no_new_step(
+    released, finished, worlds, provider
+):
+    calls = worlds[f"{provider} unknown"].sandbox.requests()
+    count = released.merchants[f"{provider} unknown"]["calls"]
+    before, after = defaultdict(set), defaultdict(set)
+    for position, call in enumerate(calls):
+        if call["call"] in ("authorize", "capture", "cancel", "refund"):
+            sent = before if position < count else after
+            sent[call["idempotency_key"]].add((call["call"], call["path"], call["body"]))
+    lost = {call["idempotency_key"] for call in calls if call["fault"] == "response_lost"}
+    assert len(lost) == 5
+    assert after == {key: before[key] for key in lost}
+
+
+@pytest.mark.parametrize("story", ["settled by hand", "unresolved"])
+@pytest.mark.parametrize("provider", PROVIDERS)
+def test_a_webhook_from_before_the_upgrade_books_its_money_once(released, finished, orders, provider, story):
+    order = orders[f"{provider} {story}"]
+    assert (order.journals(), shipments(released, order)) == ([captured(order["amount"])], 1)
+
+
+@pytest.mark.parametrize("provider", PROVIDERS)
+def test_an_open_dispute_can_be_won_and_the_payment_refunded(finished, orders, provider):
+    order = orders[f"{provider} open dispute"]
+    assert refusal(order.ask("refunds"))[0] == 409
+    order.world.sandbox.close_dispute(order.reference, won=True)
+    order.world.catch_up()
+    assert order.refund()["amount"] == 7200
+
+
+def test_an_order_with_stray_money_is_not_charged_again(finished, orders):
+    assert refusal(orders["beside stray money"].ask("capture")) == (409, "invalid_state")
+
+
+def test_accepting_a_figure_of_zero_leaves_nothing_booked(finished, orders):
+    order = orders["zero figure"]
+    case = Case.objects.get(payment_id=order.id, resolved_at=None)
+    text_of(confirm(log_in(make_user("operator")), url("remedy", case.id, "accept_theirs")))
+    log_in(make_user("finance")).post(url("approve_request", case.approvals.get().id))
+    assert order.journals() == [captured(7200), refunded(7200)]
+
+
+def test_the_audit_is_clean_before_and_after_the_open_work(upgraded, finished):
+    assert cuadre("audit", "--connections=1") == upgraded.audit == "Every rule of money holds.\n"
