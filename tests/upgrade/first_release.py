@@ -33,7 +33,7 @@ from payments.apply import Evidence, apply
 from payments.rules.dossier import Source
 
 from console import audit
-from core import recent, remedies
+from core import recent
 from core.models import Case, Lane
 from payments import tags
 from payments.models import Operation, Payment
@@ -123,7 +123,11 @@ def contradictions():
     """Adyen cannot be asked, so these stay open."""
     world = merchant("contradictions", "adyen")
     for name, amount in (("other figure", 7100), ("accepted figure", 7000), ("zero figure", 0)):
-        order = keep(name, world.paid())
+        order = keep(name, world.paid() if amount else world.authorized())
+        if not amount:
+            order.capture()
+            world.work()
+            world.webhooks()
         reference = order.operations("capture")[0]["provider_reference"]
         hear(
             world, order, About.CAPTURE, Outcome.SUCCEEDED, reference=reference, amount=amount, currency="EUR"
@@ -139,6 +143,28 @@ def contradictions():
     desk_at(order, "reversal:").use_approved("record_restored", **PROOF)
     early = {"reference": "EARLY", "amount": 100, "currency": "EUR"}
     hear(world, world.authorized(), About.REFUND, Outcome.SUCCEEDED, **early)
+    hear(
+        world,
+        dropped := world.authorized(),
+        About.REFUND,
+        Outcome.SUCCEEDED,
+        **early | {"reference": "WRONG"},
+    )
+    wait(minutes=61)
+    desk_at(dropped, "waiting:").use_approved("keep_ours")
+
+
+def left_to_run_out():
+    world = merchant("abandoned", "stripe")
+    world.authorized()
+    sell(world, token="pm_card_threeDSecure2Required")
+    refunded = sell(world)
+    world.sandbox.add_fault("pending", "refund")
+    refunded.refund()
+    world.settle()
+    reference = refunded.operations("refund")[0]["provider_reference"]
+    world.sandbox.fail_refund(reference)
+    hear(world, refunded, About.REFUND, Outcome.REVERSED, reference=reference)
 
 
 def notices_and_mail():
@@ -170,6 +196,10 @@ def finance():
     books.take_report(mismatched)
     books.take(mismatched, books.write_rows([books.stripe_row("stranger")]))
     sell(mismatched)
+    other = merchant("other amount", "stripe")
+    sell(other)
+    [row] = books.read_rows(other.sandbox.report())
+    books.take(other, books.write_rows([row | {"gross": "70.00", "fee": "0.00", "net": "70.00"}]))
     return f"{months.today(world.merchant):%Y-%m}"
 
 
@@ -279,7 +309,9 @@ for each in PROVIDERS:
     disputes_and_strays(each)
 contradictions()
 notices_and_mail()
+left_to_run_out()
 lose_answers_for_good()
+books.take(worlds["mismatches"], books.write_rows([books.stripe_row("latecomer")]))
 books.look_again(worlds["mismatches"])
 call_command("close_period", month, "--merchant=finance", "--yes", "--reason=Month end")
 (Path(FOLDER) / "exports").mkdir()
@@ -291,7 +323,6 @@ for each in PROVIDERS:
     challenges(each)
 open_work()
 assert list(audit.problems()) == []
-open_cases = Case.objects.filter(resolved_at=None)
 record = {
     "merchants": {name: describe(world) for name, world in worlds.items()},
     "payments": payments,
@@ -299,10 +330,7 @@ record = {
     "late_webhooks": late_webhooks,
     "month": month,
     "approval": approval,
-    "cases": [
-        {"id": case.id, "key": case.key, "payment": case.payment_id, "remedies": len(remedies.offered(case))}
-        for case in open_cases
-    ],
+    "cases": list(Case.objects.filter(resolved_at=None).values("id", "key", "reason")),
     "notes": sorted({key for notes in Operation.objects.values_list("notes", flat=True) for key in notes}),
 }
 (Path(FOLDER) / "record.json").write_text(json.dumps(record))

@@ -160,7 +160,12 @@ def shipments(released, order):
 
 
 def test_the_first_release_left_cases_of_many_kinds(released):
-    print(released.notes, sorted({(c["key"].split(":")[0], c["remedies"]) for c in released.cases}))
+    print(
+        released.notes,
+        sorted(
+            {(c["key"].split(":")[1], c["reason"]) for c in released.cases if c["key"].startswith("mism")}
+        ),
+    )
     assert {case["key"].partition(":")[0] for case in released.cases} >= CASE_KINDS
 
 
@@ -287,7 +292,7 @@ def test_accepting_a_figure_of_zero_leaves_nothing_booked(finished, orders):
     case = Case.objects.get(payment_id=order.id, resolved_at=None)
     text_of(confirm(log_in(make_user("operator")), url("remedy", case.id, "accept_theirs")))
     log_in(make_user("finance")).post(url("approve_request", case.approvals.get().id))
-    assert order.journals() == [captured(7200), refunded(7200)]
+    assert (order.operations("capture")[0]["status"], order.journals()) == ("failed", [])
 
 
 def test_the_audit_is_clean_before_and_after_the_open_work(upgraded, finished):
