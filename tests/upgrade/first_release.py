@@ -122,12 +122,8 @@ def disputes_and_strays(provider):
 def contradictions():
     """Adyen cannot be asked, so these stay open."""
     world = merchant("contradictions", "adyen")
-    for name, amount in (("other figure", 7100), ("accepted figure", 7000), ("zero figure", 0)):
-        order = keep(name, world.paid() if amount else world.authorized())
-        if not amount:
-            order.capture()
-            world.work()
-            world.webhooks()
+    for name, amount in (("other figure", 7100), ("accepted figure", 7000)):
+        order = keep(name, world.paid())
         reference = order.operations("capture")[0]["provider_reference"]
         hear(
             world, order, About.CAPTURE, Outcome.SUCCEEDED, reference=reference, amount=amount, currency="EUR"
@@ -192,14 +188,17 @@ def finance():
     banks.save_mapping(world.merchant.id, "Main account", Options(), actor="test")
     mismatched = merchant("mismatches", "stripe")
     sell(mismatched)
-    mismatched.sandbox.make_payouts()
+    [payout] = mismatched.sandbox.make_payouts()
     books.take_report(mismatched)
+    short = (months.today(world.merchant), payout["amount"] - 100, f"STRIPE {payout['id']}")
+    books.take(mismatched, books.bank_csv(short), name="bank.csv")
     books.take(mismatched, books.write_rows([books.stripe_row("stranger")]))
     sell(mismatched)
     other = merchant("other amount", "stripe")
     sell(other)
     [row] = books.read_rows(other.sandbox.report())
     books.take(other, books.write_rows([row | {"gross": "70.00", "fee": "0.00", "net": "70.00"}]))
+    print("[", row, books.open_mismatches())
     return f"{months.today(world.merchant):%Y-%m}"
 
 
@@ -226,6 +225,16 @@ def lose_answers_for_good():
         keep(f"{provider} settled by hand", settled)
         keep(f"{provider} unresolved", unresolved)
     world.work()
+
+
+def zero_figure():
+    world = merchant("zero", "adyen")
+    order = keep("zero figure", world.authorized())
+    order.capture()
+    world.work()
+    world.webhooks()
+    reference = order.operations("capture")[0]["provider_reference"]
+    hear(world, order, About.CAPTURE, Outcome.SUCCEEDED, reference=reference, amount=0, currency="EUR")
 
 
 def recent_troubles():
@@ -318,6 +327,7 @@ call_command("close_period", month, "--merchant=finance", "--yes", "--reason=Mon
 for kind in exports.KINDS:
     output = f"{FOLDER}/exports/{kind}.{exports.formats_of(kind)[0]}"
     call_command("export", kind, f"--period={month}", "--merchant=finance", f"--output={output}")
+zero_figure()
 approval = recent_troubles()
 for each in PROVIDERS:
     challenges(each)
