@@ -197,8 +197,9 @@ def finance():
     other = merchant("other amount", "stripe")
     sell(other)
     [row] = books.read_rows(other.sandbox.report())
-    books.take(other, books.write_rows([row | {"gross": "70.00", "fee": "0.00", "net": "70.00"}]))
-    print("[", row, books.open_mismatches())
+    books.take(
+        other, books.write_rows([row | {"gross": "70.00", "customer_facing_amount": "70.00", "net": "68.67"}])
+    )
     return f"{months.today(world.merchant):%Y-%m}"
 
 

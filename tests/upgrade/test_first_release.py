@@ -15,7 +15,7 @@ from django.db import OperationalError, connection
 
 from core.models import Approval, Case
 from tests.fixtures.api import Api, refusal
-from tests.fixtures.console import confirm, log_in, make_user, text_of, url
+from tests.fixtures.console import log_in, make_user, submit, url
 from tests.fixtures.world import Order, World, captured, refunded
 
 PROVIDERS = ("stripe", "adyen", "paypal")
@@ -33,6 +33,14 @@ CASE_KINDS = {
         "mismatch",
     ),
     *("stray", "technical", "uncanceled", "unresolved", "waiting", "withheld"),
+}
+
+# What the first release remembered in `Operation.notes`.
+NOTES = {
+    *("action", "by_tag", "challenged_at", "charged_back", "conflicts", "contested", "dropped", "ended"),
+    *("erased", "figure", "held", "hold_overdue", "last_look", "last_word", "lingers", "looked_for"),
+    *("of_stray", "overdue", "rank", "released", "reserved", "stray_hold", "typed", "undone", "warned"),
+    *("withheld", "written_off"),
 }
 
 
@@ -159,13 +167,10 @@ def shipments(released, order):
     return told.count("payment.captured")
 
 
-def test_the_first_release_left_cases_of_many_kinds(released):
-    print(
-        released.notes,
-        sorted(
-            {(c["key"].split(":")[1], c["reason"]) for c in released.cases if c["key"].startswith("mism")}
-        ),
-    )
+def test_the_first_release_left_cases_and_notes_of_many_kinds(released):
+    mismatches = {case["key"].split(":")[1] for case in released.cases if case["key"].startswith("mismatch:")}
+    assert mismatches >= {"operation", "payout", "row"}
+    assert set(released.notes) >= NOTES
     assert {case["key"].partition(":")[0] for case in released.cases} >= CASE_KINDS
 
 
@@ -290,7 +295,7 @@ def test_an_order_with_stray_money_is_not_charged_again(finished, orders):
 def test_accepting_a_figure_of_zero_leaves_nothing_booked(finished, orders):
     order = orders["zero figure"]
     case = Case.objects.get(payment_id=order.id, resolved_at=None)
-    text_of(confirm(log_in(make_user("operator")), url("remedy", case.id, "accept_theirs")))
+    submit(log_in(make_user("operator")), url("remedy", case.id, "accept_theirs"), reason="Checked.")
     log_in(make_user("finance")).post(url("approve_request", case.approvals.get().id))
     assert (order.operations("capture")[0]["status"], order.journals()) == ("failed", [])
 
