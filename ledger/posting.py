@@ -1,13 +1,21 @@
 """Posting only inserts. PostgreSQL checks the journals and queues them for the seal and the projection."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from datetime import datetime, time
 from functools import lru_cache
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import orjson
 
 from core import db
-from ledger.drafts import JournalDraft
+from ledger.drafts import Account, EntryDraft, JournalDraft
+from ledger.models import Direction, Journal
+
+# Ends the source key of a journal that reverses another.
+TAKEN_BACK = ":taken_back"
 
 # An id has the shape of core/ids.py: microseconds, then 28 random bits and a counter that keeps the order.
 # The colon makes PostgreSQL read a name such as CET as a zone, with its summer time, and not as an offset.
@@ -53,11 +61,53 @@ SELECT * FROM json_to_recordset($1::json) AS draft(
 )
 """
 
+_COUNTS: ContextVar[list[int] | None] = ContextVar("journal_counts", default=None)
+
+
+@contextmanager
+def counting() -> Iterator[list[int]]:
+    """Collect how many journals each posting inside the block makes, whichever code posts them."""
+    counts: list[int] = []
+    token = _COUNTS.set(counts)
+    try:
+        yield counts
+    finally:
+        _COUNTS.reset(token)
+
 
 def post(drafts: Sequence[JournalDraft]) -> None:
     """Post in the caller's transaction. A repeated source key or a broken rule raises IntegrityError."""
     if drafts:
         post_selected(_DRAFTS, orjson.dumps([_row(draft) for draft in drafts]).decode())
+
+
+def reverse(source_key: str, actor: str, memo: str) -> None:
+    """Post the opposite of a journal, on its own day. It does nothing if there is none, or it was reversed."""
+    posted = Journal.objects.in_bulk([source_key, source_key + TAKEN_BACK], field_name="source_key")
+    if set(posted) != {source_key}:
+        return
+    journal = posted[source_key]
+    lines = [
+        EntryDraft(
+            Account(each.account),
+            each.amount * (-1 if each.direction == Direction.DEBIT else 1),
+            each.currency,
+        )
+        for each in journal.entries.all()
+    ]
+    opposite = JournalDraft(
+        source_key=source_key + TAKEN_BACK,
+        kind=journal.kind,
+        merchant_id=journal.merchant_id,
+        provider_account_id=journal.provider_account_id,
+        lines=tuple(reversed(lines)),
+        actor=actor,
+        effective_at=datetime.combine(journal.effective_date, time(12), ZoneInfo(journal.merchant.time_zone)),
+        operation_id=journal.operation_id,
+        compensates=source_key,
+        memo=memo,
+    )
+    post([opposite])
 
 
 def post_selected(select: str, *params: Any, skip_existing: bool = False) -> int:
@@ -71,6 +121,8 @@ def post_selected(select: str, *params: Any, skip_existing: bool = False) -> int
     same new key at once, one still raises IntegrityError, and skips the key when it is run again.
     """
     [(posted,)] = db.run(_statement(select, skip_existing), *params)
+    if (counts := _COUNTS.get()) is not None:
+        counts.append(posted)
     return posted
 
 
