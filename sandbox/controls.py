@@ -167,6 +167,14 @@ class SandboxAccount:
         """Take the money whatever the payment's state, even canceled or declined."""
         self.control("force_capture", reference=reference, amount=amount)
 
+    def dashboard_charge(self, amount: int, currency: str, *, capture: bool = True, tag: str = "") -> str:
+        """Charge a card without Cuadre, and return the charge's id. `tag` goes where Cuadre puts its own."""
+        return self.control("dashboard_charge", amount=amount, currency=currency, capture=capture, tag=tag)
+
+    def dashboard_refund(self, reference: str, amount: int | None = None) -> str:
+        """Refund a payment without Cuadre, by default all that is left, and return the refund's id."""
+        return self.control("dashboard_refund", reference=reference, amount=amount)
+
     def settle_refund(self, reference: str) -> None:
         """Let a pending refund succeed."""
         self.control("settle_refund", reference=reference)

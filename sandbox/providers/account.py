@@ -241,6 +241,14 @@ class Account(ABC):
         raise NotImplementedError
 
     @control
+    def dashboard_charge(self, amount: int, currency: str, capture: bool, tag: str) -> str:
+        raise NotImplementedError
+
+    @control
+    def dashboard_refund(self, reference: str, amount: int | None) -> str:
+        raise NotImplementedError
+
+    @control
     def settle_refund(self, reference: str) -> None:
         raise NotImplementedError
 
@@ -268,6 +276,18 @@ class Account(ABC):
     @control
     def report(self, payout: str | None) -> str:
         raise NotImplementedError
+
+
+def amount_up_to(amount: int | None, most: float) -> int | None:
+    if amount is not None and not (isinstance(amount, int) and 0 < amount <= most):
+        raise ValueError(f"The amount must be a whole number from 1 to {most}, not {amount!r}.")
+    return amount
+
+
+def refund_amount(amount: int | None, left: int) -> int:
+    if left <= 0:
+        raise ValueError("Nothing is left to refund.")
+    return amount_up_to(amount, left) or left
 
 
 def _describe(logged: LoggedRequest) -> dict[str, Any]:

@@ -5,12 +5,12 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from urllib.parse import urlencode, urlsplit
 
-from sandbox.providers.account import Account, Sandbox, control
+from sandbox.providers.account import Account, Sandbox, amount_up_to, control, refund_amount
 from sandbox.providers.adyen.batches import Batches
-from sandbox.providers.adyen.objects import Json, Modification, Payment, Refund
+from sandbox.providers.adyen.objects import Json, Modification, Payment, Refund, new_reference
 from sandbox.providers.calls import to_json
 from sandbox.providers.clock import DAY_SECONDS, HOUR_SECONDS
-from sandbox.providers.stories import REFUND_FAILS_AFTER_SECONDS
+from sandbox.providers.stories import REFUND_FAILS_AFTER_SECONDS, STORIES
 from sandbox.providers.webhooks import Event
 
 OFFER_SECONDS = 12 * HOUR_SECONDS
@@ -120,6 +120,23 @@ class AdyenAccount(Account):
             self.clock.after(OFFER_SECONDS, self._close_offer, payment)
         else:
             self.authorize(payment)
+
+    def dashboard_charge(self, amount: int, currency: str, capture: bool, tag: str) -> str:
+        amount_up_to(amount, float("inf"))
+        reference = tag or f"manual-{secrets.token_hex(4)}"
+        payment = Payment(
+            id=new_reference(),
+            story=STORIES["pm_card_visa"],
+            amount=amount,
+            currency=currency,
+            metadata={"reference": reference},
+            reference=reference,
+            return_url="",
+            manual=not capture,
+            native=False,
+        )
+        self.start(payment, None)
+        return payment.id
 
     def decline(self, payment: Payment, refusal: tuple[str, str]) -> None:
         payment.state, payment.refusal = "declined", refusal
@@ -243,6 +260,12 @@ class AdyenAccount(Account):
             refund = self._new_refund(payment, change)
             if not pending:
                 self.settle_refund(refund.id)
+
+    def dashboard_refund(self, reference: str, amount: int | None) -> str:
+        payment = self._payment_in("captured", reference)
+        change = payment.modification(refund_amount(amount, payment.refundable - payment.charged_back))
+        self.refund(payment, change)
+        return change.id
 
     def _new_refund(self, payment: Payment, change: Modification) -> Refund:
         tagged = {"reference": change.reference}

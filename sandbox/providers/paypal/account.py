@@ -4,7 +4,7 @@ import secrets
 from urllib.parse import urlencode, urlsplit
 
 from sandbox.providers import webhooks
-from sandbox.providers.account import Account, Sandbox, control
+from sandbox.providers.account import Account, Sandbox, amount_up_to, control, refund_amount
 from sandbox.providers.calls import to_json
 from sandbox.providers.clock import DAY_SECONDS, HOUR_SECONDS
 from sandbox.providers.paypal import balance
@@ -18,7 +18,7 @@ from sandbox.providers.paypal.resources import (
     new_id,
     stamp,
 )
-from sandbox.providers.stories import REFUND_FAILS_AFTER_SECONDS
+from sandbox.providers.stories import REFUND_FAILS_AFTER_SECONDS, STORIES
 
 DEFAULT_EVENTS = frozenset(
     {
@@ -139,6 +139,25 @@ class PayPalAccount(Account):
         if fault != "pending":
             self._decide_authorization(authorization, fault != "decline")
         self._announce_authorization("CREATED", authorization)
+
+    def dashboard_charge(self, amount: int, currency: str, capture: bool, tag: str) -> str:
+        amount_up_to(amount, float("inf"))
+        order = Order(
+            id=new_id(),
+            story=STORIES["pm_card_visa"],
+            amount=amount,
+            currency=currency,
+            metadata={"custom_id": tag} if tag else {},
+            api_base=self.api_base,
+            intent="CAPTURE" if capture else "AUTHORIZE",
+            source="card",
+            return_url="",
+            cancel_url="",
+            created=self.clock.now(),
+        )
+        self.orders[order.id] = self.charges[order.id] = order
+        self.pay(order, None)
+        return order.id
 
     # Authorizations
 
@@ -296,6 +315,10 @@ class PayPalAccount(Account):
             (self.fail_refund if fault == "decline" else self.settle_refund)(refund.id)
         return refund
 
+    def dashboard_refund(self, reference: str, amount: int | None) -> str:
+        capture = self.completed_capture(reference)
+        return self.refund(capture, refund_amount(amount, capture.left - capture.charged_back), "", None).id
+
     def _book_refund(self, refund: Refund, own_id: str, code: str, amount: int) -> balance.Transaction:
         transaction = self.balance.book_on(refund.capture, own_id, code, amount, self.clock.now())
         transaction.custom_id = refund.custom_id
@@ -323,9 +346,3 @@ class PayPalAccount(Account):
             self._book_refund(refund, new_id(), balance.REFUND_RETURNED, refund.amount).parent = refund.id
         refund.state = "failed"
         self._announce_refund("PAYMENT.REFUND.FAILED", refund)
-
-
-def amount_up_to(amount: int | None, most: float) -> int | None:
-    if amount is not None and not (isinstance(amount, int) and 0 < amount <= most):
-        raise ValueError(f"The amount must be a whole number from 1 to {most}, not {amount!r}.")
-    return amount

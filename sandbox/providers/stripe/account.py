@@ -4,10 +4,10 @@ import secrets
 from urllib.parse import urlencode, urlsplit
 
 from sandbox.providers import webhooks
-from sandbox.providers.account import Account, Sandbox, control
+from sandbox.providers.account import Account, Sandbox, control, refund_amount
 from sandbox.providers.calls import Call, to_json
 from sandbox.providers.clock import DAY_SECONDS
-from sandbox.providers.stories import REFUND_FAILS_AFTER_SECONDS
+from sandbox.providers.stories import REFUND_FAILS_AFTER_SECONDS, STORIES
 from sandbox.providers.stripe.balance import Balance
 from sandbox.providers.stripe.listing import Listing
 from sandbox.providers.stripe.objects import API_VERSION, Dispute, Event, Intent, Json, Refund, new_id
@@ -123,6 +123,30 @@ class StripeAccount(Account):
         else:
             self._authorize(intent, call)
 
+    def dashboard_charge(self, amount: int, currency: str, capture: bool, tag: str) -> str:
+        intent_id = new_id("pi")
+        intent = Intent(
+            id=intent_id,
+            story=STORIES["pm_card_visa"],
+            has_method=True,
+            amount=positive(amount),
+            currency=currency,
+            metadata={},
+            created=self.now(),
+            live=self.live,
+            capture_method="automatic_async" if capture else "manual",
+            method_types=[],
+            customer=None,
+            description=None,
+            client_secret=new_id(f"{intent_id}_secret"),
+            return_url=None,
+        )
+        self.intents.add(intent)
+        self.charges[intent.id], intent.confirmed = intent, True
+        self.set_metadata(intent, {"cuadre": tag} if tag else {})
+        self._authorize(intent, None)
+        return intent.id
+
     def _challenge(self, intent: Intent, call: Call) -> None:
         url = self.challenge_url(intent)
         if intent.return_url:
@@ -236,13 +260,21 @@ class StripeAccount(Account):
 
     # Refunds
 
-    def refund(self, refund: Refund, call: Call) -> None:
-        intent = refund.intent
+    def dashboard_refund(self, reference: str, amount: int | None) -> str:
+        intent = self._intent_in("succeeded", reference)
+        amount = refund_amount(amount, 0 if intent.dispute in ("open", "lost") else intent.refundable)
+        known: Json = {"intent": intent, "amount": amount, "created": self.now()}
+        refund = Refund(id=new_id("re"), state="pending", metadata={}, reason=None, **known)
+        self.refund(refund, None)
+        return refund.id
+
+    def refund(self, refund: Refund, call: Call | None) -> None:
+        intent, fault = refund.intent, call and call.fault
         self.refunds.add(refund)
         intent.refunds.append(refund)
-        if call.fault == "decline":
+        if fault == "decline":
             refund.state, refund.failure_reason = "failed", "declined"
-        elif call.fault != "pending":
+        elif fault != "pending":
             self._pay_back(refund)
         self.announce("refund.created", refund.json(), intent, call)
         if refund.state == "failed":
