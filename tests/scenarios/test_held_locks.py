@@ -13,7 +13,8 @@ from werkzeug.test import Client
 from config.serving import api_server
 from config.serving.api_server import ApiServer
 from config.wsgi import application
-from core import db, timeouts
+from core import db
+from core.db import timeouts
 from core.models import Job, Lane, LaneState
 from core.outbox import blocked, queue
 from core.outbox.drain import Drain

@@ -5,9 +5,9 @@ from decimal import Decimal
 
 from iso4217 import Currency
 
-from sandbox.providers.account import Sandbox, control
+from sandbox.providers.account import Sandbox, amount_up_to, control
 from sandbox.providers.paypal import balance
-from sandbox.providers.paypal.account import PayPalAccount, amount_up_to
+from sandbox.providers.paypal.account import PayPalAccount
 from sandbox.providers.paypal.balance import Transaction
 from sandbox.providers.paypal.resources import Dispute, Json, decimals, new_id
 
