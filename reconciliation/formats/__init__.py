@@ -1,7 +1,7 @@
 """Readers of provider reports and bank statements. Nothing here touches the database.
 
     report = open_report(file, Options(time_zone="Europe/Madrid"))   # a seekable binary file
-    report.format, report.format.source       # Format.STRIPE_ITEMIZED, "stripe"
+    report.format, report.format.source       # "stripe-itemized", "stripe"
     for row in report.rows():                 # a stream of Row; file.tell() shows the progress
         ...
     report.controls                           # failed checks, period, batches and statements
@@ -22,9 +22,10 @@ from reconciliation.formats.controls import Controls, Statement
 from reconciliation.formats.errors import Unreadable
 from reconciliation.formats.options import Mapping, Options
 from reconciliation.formats.report import Report, open_report, preview, propose_mapping
-from reconciliation.formats.rows import Format, Row, RowKind
+from reconciliation.formats.rows import BANK_CSV, Format, Row, RowKind
 
 __all__ = [
+    "BANK_CSV",
     "Controls",
     "Format",
     "Mapping",

@@ -8,7 +8,7 @@ from core.money import format_money
 from reconciliation.formats.arguments import with_flag
 from reconciliation.formats.errors import Unreadable
 from reconciliation.formats.options import DATE_ORDERS, Options
-from reconciliation.formats.providers.adyen import FINAL_RECORDS
+from reconciliation.formats.providers.traits import FINAL_RECORDS
 from reconciliation.formats.reading.columns import folded
 from reconciliation.formats.report import open_report
 from reconciliation.formats.rows import RowKind

@@ -9,29 +9,21 @@ from reconciliation.formats.banks import bai2, bank_table, camt, mapping, mt940,
 from reconciliation.formats.controls import Controls
 from reconciliation.formats.errors import Unreadable
 from reconciliation.formats.options import Options
-from reconciliation.formats.providers import (
-    adyen,
-    paypal_activity,
-    paypal_api,
-    paypal_stl,
-    stripe,
-    stripe_api,
-)
 from reconciliation.formats.providers.other_reports import refuse_providers_table
-from reconciliation.formats.reading.columns import Header, headers
+from reconciliation.formats.providers.traits import READERS
+from reconciliation.formats.reading.columns import headers
 from reconciliation.formats.reading.source import Source
 from reconciliation.formats.reading.tables import Table, delimited_tables
 from reconciliation.formats.reading.workbooks import workbook_tables
-from reconciliation.formats.rows import Format, Row
+from reconciliation.formats.rows import BAI2, BANK_CSV, CAMT053, MT940, OFX, Format, Row
 
 # How each kind of document starts. A table's cells can hold anything, so every pattern is anchored.
 DOCUMENTS = (
-    (r"\A\s*<.*?BkToCstmrStmt", Format.CAMT053, camt.read),
-    (r"\A\s*(OFXHEADER\s*:|<.*?(?<!\w)OFX[\s>]|<OFX>)", Format.OFX, ofx.read),
-    (r'\A\s*[\[{].*?"transaction_(details|info)"', Format.PAYPAL_API, paypal_api.read),
-    (r'\A\s*[\[{].*?"object"\s*:\s*"(list|balance_transaction|payout)"', Format.STRIPE_API, stripe_api.read),
-    (r"\A\s*01,[^,\n]*,[^,\n]*, ?\d{6},", Format.BAI2, bai2.read),
-    (r"(^|@@)[ \t]*:(60[FM]?|34F):", Format.MT940, mt940.read),
+    (r"\A\s*<.*?BkToCstmrStmt", CAMT053, camt.read),
+    (r"\A\s*(OFXHEADER\s*:|<.*?(?<!\w)OFX[\s>]|<OFX>)", OFX, ofx.read),
+    *(document for reader in READERS.values() for document in reader.documents),
+    (r"\A\s*01,[^,\n]*,[^,\n]*, ?\d{6},", BAI2, bai2.read),
+    (r"(^|@@)[ \t]*:(60[FM]?|34F):", MT940, mt940.read),
 )
 REFUSED = (
     (r"\A\s*\Z", "the file is empty", ""),
@@ -48,13 +40,6 @@ REFUSED = (
     ),
     (r"\A%PDF", "this is a PDF", "Download the statement as camt.053, MT940, BAI2, OFX, CSV or XLSX"),
 )
-PROVIDER_TABLES = {
-    Format.STRIPE_ITEMIZED: stripe.read,
-    Format.STRIPE_DASHBOARD: stripe.read,
-    Format.ADYEN_SETTLEMENT: adyen.read_settlement,
-    Format.ADYEN_ACCOUNTING: adyen.read_accounting,
-    Format.PAYPAL_ACTIVITY: paypal_activity.read,
-}
 OLD_EXCEL = b"\xd0\xcf\x11\xe0"
 FLAGS = re.DOTALL | re.MULTILINE | re.IGNORECASE
 
@@ -105,17 +90,16 @@ def recognise(source: Source, options: Options) -> list[Part]:
     raise Unreadable("this is not a report or statement that Cuadre reads", fix)
 
 
-def _provider_format(header: Header) -> Format | None:
-    return adyen.recognise(header) or stripe.recognise(header) or paypal_activity.recognise(header)
-
-
 def _provider_table(readings: list[Table]) -> Part | None:
     for table in readings:
-        if paypal_stl.recognise(table):
-            return Part(Format.PAYPAL_STL, partial(paypal_stl.read, table), table.name)
+        for reader in READERS.values():
+            for fits, format, read in reader.sectioned:
+                if fits(table):
+                    return Part(format, partial(read, table), table.name)
         for header in headers(table):
-            if format := _provider_format(header):
-                return Part(format, partial(PROVIDER_TABLES[format], header), table.name)
+            for reader in READERS.values():
+                if found := reader.recognise(header):
+                    return Part(found, partial(reader.tables[found], header), table.name)
     return None
 
 
@@ -124,4 +108,4 @@ def _bank_table(readings: list[Table], options: Options) -> Part | None:
         return None
     header, columns = found
     refuse_providers_table(header)
-    return Part(Format.BANK_CSV, partial(bank_table.read, header, columns), header.table.name)
+    return Part(BANK_CSV, partial(bank_table.read, header, columns), header.table.name)

@@ -5,31 +5,18 @@ from enum import StrEnum
 from typing import NamedTuple
 
 
-class Format(StrEnum):
-    STRIPE_ITEMIZED = "stripe-itemized"
-    STRIPE_DASHBOARD = "stripe-dashboard"
-    STRIPE_API = "stripe-api"
-    ADYEN_SETTLEMENT = "adyen-settlement"
-    ADYEN_ACCOUNTING = "adyen-accounting"
-    PAYPAL_STL = "paypal-stl"
-    PAYPAL_ACTIVITY = "paypal-activity"
-    PAYPAL_API = "paypal-api"
-    CAMT053 = "camt053"
-    MT940 = "mt940"
-    BAI2 = "bai2"
-    OFX = "ofx"
-    BANK_CSV = "bank-csv"
+class Format(str):
+    """The name of a kind of file, such as "stripe-itemized" or "mt940"."""
 
     @property
     def source(self) -> str:
-        """Who writes such files: "stripe", "adyen", "paypal" or "bank"."""
-        provider = self.partition("-")[0]
-        return provider if provider in ("stripe", "adyen", "paypal") else "bank"
+        """Who writes such files: a provider's name, or "bank" for the statements listed below and no other."""
+        return "bank" if self in STATEMENTS else self.rpartition("-")[0]
 
-    @property
-    def has_row_ids(self) -> bool:
-        """Whether two rows with one key are the same row, and not two real movements."""
-        return self.source == "stripe"
+
+STATEMENTS = CAMT053, MT940, BAI2, OFX, BANK_CSV = [
+    Format(name) for name in ("camt053", "mt940", "bai2", "ofx", "bank-csv")
+]
 
 
 class RowKind(StrEnum):

@@ -4,7 +4,16 @@ from dataclasses import replace
 from typing import IO
 
 from reconciliation import bank_accounts
-from reconciliation.formats import Format, Mapping, Options, Proposal, Unreadable, preview, propose_mapping
+from reconciliation.formats import (
+    BANK_CSV,
+    Format,
+    Mapping,
+    Options,
+    Proposal,
+    Unreadable,
+    preview,
+    propose_mapping,
+)
 from reconciliation.formats.banks.mapping import is_complete
 from reconciliation.models import Import
 
@@ -23,7 +32,7 @@ def recall(file: Import, content: IO[bytes], format: Format) -> tuple[Options, s
         saved = Options.from_json(last.options if last else {})
     else:
         accounts = bank_accounts.saved_mappings(file.merchant_id)
-        if format is Format.BANK_CSV:
+        if format == BANK_CSV:
             bank_account = _account_of_table(file, content, accounts)
         saved = accounts.get(bank_account, Options())
     options = Options.from_json(saved.to_json() | given.to_json())

@@ -12,7 +12,8 @@ from django.db import connection
 from core import db
 from payments.providers import get_adapter
 from reconciliation import bank_accounts, left_out
-from reconciliation.formats import Format, Options, Report, Row, Unreadable, open_report
+from reconciliation.formats import BANK_CSV, Format, Options, Report, Row, Unreadable, open_report
+from reconciliation.formats.providers.traits import TRAITS
 from reconciliation.importing import files, saved_options
 from reconciliation.locks import merchant_lock
 from reconciliation.matching import bulk
@@ -85,7 +86,7 @@ def _format_of(content: IO[bytes], options: Options) -> Format:
     except Unreadable as fault:
         if fault.option != "mapping":
             raise
-        return Format.BANK_CSV
+        return BANK_CSV
 
 
 def _refuse_wrong_source(file: Import, format: Format) -> None:
@@ -156,7 +157,8 @@ def number(file: Import) -> None:
 
     The last step lets the file in, and from then on nothing can refuse it.
     """
-    slices = 0 if Format(file.format).has_row_ids else -(-file.rows_read // NUMBERED_PER_STEP)
+    traits = TRAITS.get(Format(file.format).source)
+    slices = 0 if traits and traits.has_row_ids else -(-file.rows_read // NUMBERED_PER_STEP)
     if file.slices_numbered < slices:
         with db.scanning(), connection.cursor() as cursor:
             cursor.execute(_NUMBER, [file.id, slices, file.slices_numbered])

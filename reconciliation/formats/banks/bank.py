@@ -5,13 +5,14 @@ import re
 import unicodedata
 from datetime import date
 
+from payments.providers import provider_names
 from reconciliation.formats.controls import Controls
 from reconciliation.formats.limits import MAX_TEXT_CHARS
 from reconciliation.formats.rows import Row, RowKind
 
 # What banks write in a reference field that they have nothing for.
 NO_REFERENCE = re.compile(r"nonref|notprovided|none|n/a|0*|-", re.IGNORECASE)
-PROVIDERS = re.compile("stripe|adyen|paypal", re.IGNORECASE)
+PROVIDERS = re.compile("|".join(provider_names()), re.IGNORECASE)
 
 
 def provider_named(party: str) -> str:

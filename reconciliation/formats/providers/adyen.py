@@ -10,16 +10,19 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 from core.money import exponent, format_money
+from payments.providers.facts import About, FactOutcome
 from reconciliation.formats.controls import Controls, disagreement
 from reconciliation.formats.errors import Unreadable
 from reconciliation.formats.limits import MAX_TEXT_CHARS
 from reconciliation.formats.options import Options
+from reconciliation.formats.providers.base import ReportReader, Traits
 from reconciliation.formats.providers.references import our_tag, refuse_rounded
 from reconciliation.formats.reading.amounts import whole_number
 from reconciliation.formats.reading.columns import Header, folded
 from reconciliation.formats.reading.workbooks import Sheet
 from reconciliation.formats.rows import Format, Row, RowKind
 
+SETTLEMENT_REPORT, ACCOUNTING_REPORT = Format("adyen-settlement"), Format("adyen-accounting")
 WORDS = {
     RowKind.CAPTURE: "Settled",
     RowKind.CAPTURE_REVERSAL: "SettledReversed CaptureFailed",
@@ -57,9 +60,9 @@ REGISTERS = ("capturedpc", "authorisedpc", "receivedpc")
 
 def recognise(header: Header) -> Format | None:
     if header.has("recordtype", f"{PSP} payablesc"):
-        return Format.ADYEN_ACCOUNTING
+        return ACCOUNTING_REPORT
     if header.has("netdebitnc netcreditnc") or header.has(PSP, "modificationreference"):
-        return Format.ADYEN_SETTLEMENT
+        return SETTLEMENT_REPORT
     if header.has(PSP, "merchantaccount merchantreference"):
         cause = "this Adyen report is neither settlement details nor payment accounting"
         raise Unreadable(cause, "Download one of those two", line=header.line)
@@ -239,3 +242,22 @@ def read_accounting(header: Header, options: Options, controls: Controls) -> Ite
     columns = (*MERCHANT, "modificationpspreference", "recordtype", "bookingdate", "timezone", "payablebatch")
     money = ("maincurrency", "mainamount", "paymentcurrency", "settlementcurrency", "payablesc")
     return header.rows((*columns, *money, *REGISTERS, *fee_columns), convert, controls)
+
+
+reader = ReportReader(
+    traits=Traits(names_attempts=True, has_batches=True, implies_payouts=False),
+    own_columns="pspreference merchantaccount companyaccount modificationreference",
+    tables={SETTLEMENT_REPORT: read_settlement, ACCOUNTING_REPORT: read_accounting},
+    recognise=recognise,
+    evidence_only=[ACCOUNTING_REPORT],
+    lifecycle={
+        "authorised": (About.AUTHORIZE, FactOutcome.SUCCEEDED),
+        "refused": (About.AUTHORIZE, FactOutcome.FAILED),
+        "cancelled": (About.CANCEL, FactOutcome.SUCCEEDED),
+        "sentforsettle": (About.CAPTURE, FactOutcome.SUCCEEDED),
+        "settled": (About.CAPTURE, FactOutcome.SUCCEEDED),
+        "sentforrefund": (About.REFUND, FactOutcome.SUCCEEDED),
+        "refunded": (About.REFUND, FactOutcome.SUCCEEDED),
+    },
+    final_records=FINAL_RECORDS,
+)

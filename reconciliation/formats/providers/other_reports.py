@@ -5,18 +5,12 @@ Both have dates and amounts. Read as a statement, a report's payout row would pa
 
 import re
 
+from payments.providers import get_adapter
 from reconciliation.formats.errors import Unreadable
-from reconciliation.formats.providers import paypal_activity
+from reconciliation.formats.providers.paypal import activity as paypal_activity
+from reconciliation.formats.providers.traits import READERS
 from reconciliation.formats.reading.columns import Header
 
-# Folded column names that no bank uses.
-COLUMNS = {
-    "Stripe": "balancetransactionid balancetransaction reportingcategory paymentintentid chargeid payoutid "
-    "automaticpayoutid customerfacingamount amountrefunded statementdescriptor",
-    "Adyen": "pspreference merchantaccount companyaccount modificationreference",
-    "PayPal": "transactioneventcode paypalreferenceid paypaltransactionid referencetxnid balanceimpact "
-    "fromemailaddress toemailaddress zugehorigertransaktionscode",
-}
 # A bank may show a payout's id as its reference, but never as a line's own id, and it knows of no charge.
 STRIPE_PAYMENT = re.compile(r"(ch|py|pi)_[A-Za-z0-9]+")
 STRIPE_OBJECT = re.compile(r"(ch|py|pi|re|dp|du|po|tr|txn)_[A-Za-z0-9]+")
@@ -33,9 +27,9 @@ def refuse_providers_table(header: Header) -> None:
 
 
 def _provider(header: Header) -> str:
-    for provider, columns in COLUMNS.items():
-        if header.has(columns):
-            return provider
+    for provider, reader in READERS.items():
+        if header.has(reader.own_columns):
+            return get_adapter(provider).label
     for cells in header.first_dated_rows():
         for name, cell in zip(header.names, cells, strict=False):
             if (STRIPE_OBJECT if name in ("id", "source") else STRIPE_PAYMENT).fullmatch(cell):

@@ -1,49 +1,28 @@
-"""How each provider's rows relate to its payments and payouts, in terms that name no provider."""
+"""Finds each provider's report reader by its name, and gathers what the readers say of their formats."""
 
-from typing import NamedTuple
+from importlib import import_module
+from importlib.util import find_spec
 
+from payments.providers import provider_names
 from payments.providers.facts import About, FactOutcome
+from reconciliation.formats.providers.base import ReportReader, Traits
 from reconciliation.formats.reading.columns import folded
-from reconciliation.formats.rows import Format
+from reconciliation.formats.rows import STATEMENTS
 
+__all__ = ["FINAL_RECORDS", "READERS", "SETTLING", "STATEMENTS", "TRAITS", "Traits", "lifecycle_news"]
 
-class Traits(NamedTuple):
-    # `Row.payment_reference` is the id of the whole attempt, and not of the capture or refund acted on.
-    names_attempts: bool
-    # Rows with one `Row.payout` add up to what was paid out for them.
-    has_batches: bool
-    # A batch is a payout, even while no row shows the payout itself.
-    implies_payouts: bool
-    # What its webhook calls a reversed capture, its report may call a chargeback.
-    mixes_reversals: bool = False
-    # A pattern that finds, in a fee row's type or reference, that a dispute caused it.
-    dispute_fees: str = ""
-
-
-TRAITS = {
-    "stripe": Traits(names_attempts=True, has_batches=True, implies_payouts=True, dispute_fees="^d[pu]_"),
-    "adyen": Traits(names_attempts=True, has_batches=True, implies_payouts=False),
-    "paypal": Traits(
-        names_attempts=False,
-        has_batches=False,
-        implies_payouts=False,
-        mixes_reversals=True,
-        dispute_fees="^T0106$|^T0114$|chargeback|disput|ckbuchung|konflikt|contracargo|trofacturation|litige|terugvordering",
-    ),
+READERS: dict[str, ReportReader] = {
+    name: import_module(module).reader
+    for name in provider_names()
+    if find_spec(module := f"{__package__}.{name}")
 }
-STATEMENTS = [format for format in Format if format.source == "bank"]
-# The reports that list the money of a period. A payment missing from any other proves nothing.
-SETTLING = [format for format in Format if format not in (*STATEMENTS, Format.ADYEN_ACCOUNTING)]
-
-_LIFECYCLE = {
-    "authorised": (About.AUTHORIZE, FactOutcome.SUCCEEDED),
-    "refused": (About.AUTHORIZE, FactOutcome.FAILED),
-    "cancelled": (About.CANCEL, FactOutcome.SUCCEEDED),
-    "sentforsettle": (About.CAPTURE, FactOutcome.SUCCEEDED),
-    "settled": (About.CAPTURE, FactOutcome.SUCCEEDED),
-    "sentforrefund": (About.REFUND, FactOutcome.SUCCEEDED),
-    "refunded": (About.REFUND, FactOutcome.SUCCEEDED),
-}
+TRAITS = {name: reader.traits for name, reader in READERS.items()}
+# The reports that list the money of a period.
+SETTLING = [
+    each for reader in READERS.values() for each in reader.formats if each not in reader.evidence_only
+]
+FINAL_RECORDS = {each for reader in READERS.values() for each in reader.final_records}
+_LIFECYCLE = {word: proof for reader in READERS.values() for word, proof in reader.lifecycle.items()}
 
 
 def lifecycle_news(record_type: str) -> tuple[About, FactOutcome] | None:

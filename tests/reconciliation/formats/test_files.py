@@ -6,6 +6,7 @@ import os
 import random
 import re
 import resource
+import shutil
 import subprocess
 import sys
 import zipfile
@@ -16,23 +17,24 @@ import pytest
 import xlsxwriter
 from django.core.management import CommandError, call_command
 
+from reconciliation import formats
 from reconciliation.formats import Format, Unreadable, limits, open_report
 
 SAMPLES = Path(__file__).with_name("samples")
 FORMATS = {
-    "stripe_itemized.csv": Format.STRIPE_ITEMIZED,
-    "stripe_dashboard.csv": Format.STRIPE_DASHBOARD,
-    "stripe_api.jsonl": Format.STRIPE_API,
-    "adyen_settlement.csv": Format.ADYEN_SETTLEMENT,
-    "adyen_accounting.csv": Format.ADYEN_ACCOUNTING,
-    "paypal_stl.csv": Format.PAYPAL_STL,
-    "paypal_activity.csv": Format.PAYPAL_ACTIVITY,
-    "paypal_api.json": Format.PAYPAL_API,
-    "camt053.xml": Format.CAMT053,
-    "mt940.sta": Format.MT940,
-    "bai2.txt": Format.BAI2,
-    "statement.ofx": Format.OFX,
-    "bank.csv": Format.BANK_CSV,
+    "stripe_itemized.csv": "stripe-itemized",
+    "stripe_dashboard.csv": "stripe-dashboard",
+    "stripe_api.jsonl": "stripe-api",
+    "adyen_settlement.csv": "adyen-settlement",
+    "adyen_accounting.csv": "adyen-accounting",
+    "paypal_stl.csv": "paypal-stl",
+    "paypal_activity.csv": "paypal-activity",
+    "paypal_api.json": "paypal-api",
+    "camt053.xml": "camt053",
+    "mt940.sta": "mt940",
+    "bai2.txt": "bai2",
+    "statement.ofx": "ofx",
+    "bank.csv": "bank-csv",
 }
 SAVED = {
     "windows": lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
@@ -67,7 +69,7 @@ def mutated(content, chance):
 
 @pytest.mark.parametrize("name", FORMATS)
 def test_the_format_is_recognised_from_the_content(name):
-    assert open_report(io.BytesIO((SAMPLES / name).read_bytes())).format is FORMATS[name]
+    assert open_report(io.BytesIO((SAMPLES / name).read_bytes())).format == FORMATS[name]
 
 
 @pytest.mark.parametrize("name", FORMATS)
@@ -320,3 +322,50 @@ def test_a_refusal_names_no_command_line_flag(read, content):
     with pytest.raises(Unreadable) as raised:
         read(content)
     assert "--" not in str(raised.value)
+
+
+def test_only_the_listed_statements_come_from_a_bank():
+    assert Format("mollie-settlement").source == "mollie"
+    assert {Format(name).source for name in ("camt053", "mt940", "bai2", "ofx", "bank-csv")} == {"bank"}
+
+
+MOLLIE = """
+from reconciliation.formats.providers.base import ReportReader, Traits
+from reconciliation.formats.rows import Format
+
+reader = ReportReader(
+    traits=Traits(names_attempts=True, has_batches=True, implies_payouts=False),
+    own_columns="mollieid",
+    tables={Format("mollie-settlement"): lambda header, options, controls: iter([])},
+    recognise=lambda header: Format("mollie-settlement") if header.has("settlementid") else None,
+)
+"""
+READ_WITH_MOLLIE = """
+import io, sys
+import payments.providers
+payments.providers.__path__.append(sys.argv[1] + "/adapters")
+from reconciliation.formats import Unreadable, open_report
+from reconciliation.formats.providers.traits import SETTLING, TRAITS
+
+rows = b",Date,Amount,Currency\\nx1,2026-03-14,-12.50,EUR\\n"
+format = open_report(io.BytesIO(b"Settlement ID" + rows)).format
+print(format.source, format in SETTLING, TRAITS[format.source].has_batches)
+try:
+    open_report(io.BytesIO(b"Mollie ID" + rows))
+except Unreadable as refusal:
+    print(refusal.cause)
+"""
+
+
+def test_a_new_providers_reader_is_found_by_its_name_alone(tmp_path):
+    shutil.copytree(Path(formats.__file__).parents[1], tmp_path / "reconciliation")
+    (tmp_path / "reconciliation/formats/providers/mollie.py").write_text(MOLLIE)
+    (tmp_path / "adapters/mollie").mkdir(parents=True)
+    (tmp_path / "adapters/mollie/__init__.py").write_text("class adapter: label = 'Mollie'")
+    done = subprocess.run(
+        [sys.executable, "-c", READ_WITH_MOLLIE, tmp_path], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert done.stdout.splitlines() == [
+        "mollie True True",
+        "this looks like a report from Mollie, and is not one that Cuadre reads",
+    ], done.stderr

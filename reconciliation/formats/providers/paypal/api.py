@@ -7,8 +7,8 @@ from typing import Any
 from reconciliation.formats.controls import Controls
 from reconciliation.formats.errors import Unreadable
 from reconciliation.formats.options import Options
-from reconciliation.formats.providers import paypal
 from reconciliation.formats.providers.pages import currency_at, documents, expecting, integer_at, text_at
+from reconciliation.formats.providers.paypal import rows as paypal
 from reconciliation.formats.reading.amounts import parse_amount
 from reconciliation.formats.reading.dates import Calendar
 from reconciliation.formats.reading.source import Source

@@ -9,10 +9,11 @@ from functools import lru_cache
 from reconciliation.formats.banks.balances import RunningBalances
 from reconciliation.formats.controls import Controls, disagreement
 from reconciliation.formats.options import Options
-from reconciliation.formats.providers import paypal
+from reconciliation.formats.providers.paypal import rows as paypal
 from reconciliation.formats.reading.columns import Header, folded
 from reconciliation.formats.rows import Format, Row, RowKind
 
+ACTIVITY_REPORT = Format("paypal-activity")
 DATE = "date datum fecha data"
 ZONE = "timezone zeitzone fuseauhoraire zonahoraria fusoorario tijdzone fusohorario"
 TYPE = "type typ tipo description beschreibung descripcion descrizione omschrijving descricao"
@@ -73,10 +74,10 @@ REFUSED = re.compile("denied|cancel|failed|expired|voided|abgelehnt|storniert|re
 
 def recognise(header: Header) -> Format | None:
     if header.has(TRANSACTION, GROSS, f"{ZONE} referencetxnid") or header.has(DATE, ZONE, GROSS, NET):
-        return Format.PAYPAL_ACTIVITY
+        return ACTIVITY_REPORT
     # The short download of personal accounts, which is recognised only to name the columns that it lacks.
     is_short = header.has(DATE, ZONE, TYPE, CURRENCY, "receiptid fromemailaddress referencetxnid")
-    return Format.PAYPAL_ACTIVITY if is_short else None
+    return ACTIVITY_REPORT if is_short else None
 
 
 @lru_cache(maxsize=256)

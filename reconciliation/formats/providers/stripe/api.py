@@ -10,9 +10,9 @@ from reconciliation.formats.controls import Controls, disagreement
 from reconciliation.formats.errors import Unreadable
 from reconciliation.formats.limits import MAX_TEXT_CHARS
 from reconciliation.formats.options import Options
-from reconciliation.formats.providers import stripe
 from reconciliation.formats.providers.pages import currency_at, documents, expecting, integer_at, text_at
 from reconciliation.formats.providers.references import our_tag
+from reconciliation.formats.providers.stripe import tables
 from reconciliation.formats.reading.dates import YEARS
 from reconciliation.formats.reading.source import Source
 from reconciliation.formats.rows import Row, RowKind
@@ -37,7 +37,7 @@ def read(source: Source, options: Options, controls: Controls) -> Iterator[Row]:
                     payouts[row.key] = _merged(payouts.get(row.key, row), row)
                     continue
                 row = _transaction(line, item, _id(item, "payout") or _id(document, "payout"), controls)
-                if row.kind in stripe.PAYOUT_KINDS:
+                if row.kind in tables.PAYOUT_KINDS:
                     payouts[row.key] = _merged(row, payouts.get(row.key, row))
                 else:
                     yield row
@@ -90,7 +90,7 @@ def _trace_id(payout: Json) -> str:
 
 
 def _payout(line: int, payout: Json) -> Row:
-    return stripe.payout_row(
+    return tables.payout_row(
         line,
         text_at(payout, "id"),
         _id(payout, "balance_transaction"),
@@ -113,11 +113,11 @@ def _transaction(line: int, item: Json, payout: str, controls: Controls) -> Row:
     contradiction = disagreement(f"the net of {key[:40]}", net, gross - _minor(item, "fee"), currency)
     word = text_at(item, "reporting_category") or text_at(item, "type")
     source, reference = _expanded(item, "source"), _id(item, "source")
-    kind = stripe.kind_of(word, reference, gross)
-    is_charge = reference.startswith(stripe.CHARGE_PREFIXES)
+    kind = tables.kind_of(word, reference, gross)
+    is_charge = reference.startswith(tables.CHARGE_PREFIXES)
     payment = (_expanded(source, "payment_intent"), source if is_charge else _expanded(source, "charge"))
     payment_tag = _tag("cuadre", *payment)
-    own_tag = _tag("cuadre", source) if kind in stripe.REFUND_KINDS else _tag("cuadre_capture", *payment)
+    own_tag = _tag("cuadre", source) if kind in tables.REFUND_KINDS else _tag("cuadre_capture", *payment)
     if item.get("exchange_rate") and not source:
         controls.warn("converted amounts lack what the buyer paid: list them with expand[]=data.source")
     return Row(
@@ -130,7 +130,7 @@ def _transaction(line: int, item: Json, payout: str, controls: Controls) -> Row:
         payment_tag=payment_tag,
         payout=reference if kind is RowKind.PAYOUT else payout,
         bank_reference=_trace_id(source),
-        text=text_at(item, "description")[:MAX_TEXT_CHARS] if kind in stripe.DESCRIBED_KINDS else "",
+        text=text_at(item, "description")[:MAX_TEXT_CHARS] if kind in tables.DESCRIBED_KINDS else "",
         value_day=_arrival(source) if kind is RowKind.PAYOUT else None,
         contradiction=contradiction,
     )

@@ -12,6 +12,7 @@ from reconciliation.formats.providers.references import our_tag
 from reconciliation.formats.reading.columns import Header, folded
 from reconciliation.formats.rows import Format, Row, RowKind
 
+ITEMIZED_REPORT, DASHBOARD_REPORT = Format("stripe-itemized"), Format("stripe-dashboard")
 # Reporting categories, then the balance transaction types that the Dashboard shows in their place.
 WORDS = {
     RowKind.CAPTURE: "charge payment",
@@ -77,15 +78,15 @@ COLUMNS = (
 
 def recognise(header: Header) -> Format | None:
     if header.has("balancetransactionid reportingcategory", "currency gross net"):
-        return Format.STRIPE_ITEMIZED
+        return ITEMIZED_REPORT
     if header.has("id", "convertedamount amountrefunded"):
         cause = "this is Stripe's list of payments, which leaves out refunds' own ids, disputes and payouts"
         raise Unreadable(
             cause, "Export the balance transactions, or an itemized balance report", line=header.line
         )
     if header.has("createdutc createddateutc availableonutc availableon arrivaldateutc", "amount net"):
-        return Format.STRIPE_DASHBOARD
-    return Format.STRIPE_DASHBOARD if header.has("id", "source", "fee", "net") else None
+        return DASHBOARD_REPORT
+    return DASHBOARD_REPORT if header.has("id", "source", "fee", "net") else None
 
 
 @lru_cache(maxsize=256)

@@ -10,7 +10,7 @@ from core.money import format_money
 from reconciliation.formats.controls import Controls, Statement
 from reconciliation.formats.errors import Unreadable
 from reconciliation.formats.options import Options
-from reconciliation.formats.providers import paypal
+from reconciliation.formats.providers.paypal import rows as paypal
 from reconciliation.formats.reading.amounts import currency_code, rescale, whole_number
 from reconciliation.formats.reading.columns import Header, folded, headers, skip_note
 from reconciliation.formats.reading.dates import Calendar

@@ -1,0 +1,57 @@
+"""The contract of a provider's report reader: the module of its name in this package exposes `reader`."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from payments.providers.facts import About, FactOutcome
+from reconciliation.formats.controls import Controls
+from reconciliation.formats.options import Options
+from reconciliation.formats.reading.columns import Header
+from reconciliation.formats.reading.source import Source
+from reconciliation.formats.reading.tables import Table
+from reconciliation.formats.rows import Format, Row
+
+
+class Traits(NamedTuple):
+    """How a provider's rows relate to its payments and payouts."""
+
+    # `Row.payment_reference` is the id of the whole attempt, and not of the capture or refund acted on.
+    names_attempts: bool
+    # Rows with one `Row.payout` add up to what was paid out for them.
+    has_batches: bool
+    # A batch is a payout, even while no row shows the payout itself.
+    implies_payouts: bool
+    # What its webhook calls a reversed capture, its report may call a chargeback.
+    mixes_reversals: bool = False
+    # A pattern that finds, in a fee row's type or reference, that a dispute caused it.
+    dispute_fees: str = ""
+    # Two rows with one key are the same row, and not two real movements.
+    has_row_ids: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReportReader:
+    """Each format's name is the provider's name, a hyphen and a word."""
+
+    traits: Traits
+    # Folded column names that no bank uses. A table that has one is never read as a bank statement.
+    own_columns: str
+    # Tables that are known by their header row, and the function that tells which one a header starts.
+    tables: Mapping[Format, Callable[[Header, Options, Controls], Iterator[Row]]]
+    recognise: Callable[[Header], Format | None]
+    # Tables that are known by more than one row, each with its test.
+    sectioned: Sequence[
+        tuple[Callable[[Table], bool], Format, Callable[[Table, Options, Controls], Iterator[Row]]]
+    ] = ()
+    # Other documents, each with a pattern that is anchored at its start.
+    documents: Sequence[tuple[str, Format, Callable[[Source, Options, Controls], Iterator[Row]]]] = ()
+    # Formats that do not list the money of a period, so a payment that is missing from one proves nothing.
+    evidence_only: Sequence[Format] = ()
+    # What a LIFECYCLE row proves, by its folded type, and the types that count as entries of the file.
+    lifecycle: Mapping[str, tuple[About, FactOutcome]] = field(default_factory=dict)
+    final_records: Collection[str] = ()
+
+    @property
+    def formats(self) -> list[Format]:
+        return [*self.tables, *(each[1] for each in (*self.sectioned, *self.documents))]
