@@ -1,18 +1,30 @@
 """What programs call. config/wsgi.py serves these without the browser's middleware."""
 
+from django.http import HttpRequest, HttpResponse
 from django.urls import path
 
-from config import health
 from console.monitoring import exposition
+from core import db
+from core.http import problems
 from payments.api.urls import urlpatterns as api
 from webhooks import views as webhooks
+
+
+def alive(request: HttpRequest) -> HttpResponse:
+    return problems.json_response({"status": "ok"})
+
+
+def ready(request: HttpRequest) -> HttpResponse:
+    """The API needs a database that it can write to. Redis and the providers only delay work."""
+    return alive(request) if db.is_writable() else problems.database_unavailable().response()
+
 
 PREFIXES = ("/v1/", "/provider/", "/healthz", "/readyz", "/metrics")
 
 urlpatterns = [
     path("provider/webhooks/<id:account_id>", webhooks.receive),
     *api,
-    path("healthz", health.alive),
-    path("readyz", health.ready),
+    path("healthz", alive),
+    path("readyz", ready),
     path("metrics", exposition.scrape),
 ]

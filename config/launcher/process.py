@@ -12,7 +12,6 @@ from typing import Any, Self
 import psutil
 
 from config.launcher.errors import CannotStart
-from config.launcher.watchdog import Watchdog
 
 # Enough for PostgreSQL to recover from a crash on a busy machine.
 START_SECONDS = 120
@@ -28,6 +27,24 @@ kill -s CONT -- "-$1"; kill -s "$2" "$1"
 n=0; while [ $((n += 1)) -le {ORPHAN_SECONDS * 10} ] && kill -0 "$1"; do sleep 0.1; done
 kill -s KILL -- "-$1"
 """
+
+
+class Watchdog:
+    """A shell that waits on a pipe from this process. However we end, the pipe closes and the script runs."""
+
+    def __init__(self, script: str, *arguments: object) -> None:
+        self._shell = subprocess.Popen(
+            ["/bin/sh", "-c", f"read _; {script}", "cuadre-watchdog", *map(str, arguments)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            cwd="/",
+            start_new_session=True,
+        )
+
+    def dismiss(self) -> None:
+        self._shell.kill()
+        self._shell.communicate()
 
 
 class Process:

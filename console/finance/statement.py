@@ -20,8 +20,8 @@ from core.money import EXPONENTS
 from ledger.models import Journal
 from payments.models import Operation, Payment
 from reconciliation.finance import ageing, drilldown, figures, outstanding
+from reconciliation.finance.exports import published_statements
 from reconciliation.finance.figures import StatementLine
-from reconciliation.finance.frozen_ageing import published_statements
 from reconciliation.finance.months import Month
 from reconciliation.finance.statement import Statement, Waterfall
 from reconciliation.models import ReportRow

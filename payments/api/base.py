@@ -4,6 +4,7 @@ import logging
 import re
 from typing import Any, ClassVar
 
+from django.conf import settings
 from django.core.exceptions import ObjectDoesNotExist, SuspiciousOperation
 from django.db import InterfaceError, OperationalError
 from django.http import HttpRequest, HttpResponse
@@ -14,9 +15,9 @@ from rest_framework.views import APIView
 from core.db.timeouts import is_lock_timeout
 from core.http import problems
 from core.http.problems import Problem
+from core.http.rate_limits import RateLimit
 from core.merchants import keys
 from core.merchants.keys import VerifiedKey
-from payments.api import limits
 from payments.api.screening import invalid
 from payments.providers.base import Unsupported
 from payments.restore_guard.hold import RECOVERING
@@ -26,6 +27,12 @@ from payments.services.commands import Caller
 logger = logging.getLogger(__name__)
 
 _IDEMPOTENCY_KEY = re.compile(r"[ -~]{1,255}")
+
+# Each merchant's share of the API. Reads and writes are apart, so a report cannot hold up a checkout.
+WRITES = RateLimit(settings.WRITES_PER_SECOND, "writes")
+READS = RateLimit(settings.READS_PER_SECOND, "reads")
+# Summing a ledger costs about as much as this many plain reads.
+BALANCES_COST = 20
 
 
 def bearer_token(request: HttpRequest | Request) -> str:
@@ -52,7 +59,7 @@ class ApiView(APIView):
         caller = keys.authenticate(bearer_token(request))
         if caller is None:
             raise unauthorized("Send a valid API key as `Authorization: Bearer <key>`.")
-        (limits.WRITES if method == "POST" else limits.READS).admit(caller.merchant_id)
+        (WRITES if method == "POST" else READS).admit(caller.merchant_id)
         if self.scopes[method] not in caller.scopes:
             raise Problem(403, "insufficient_scope", f"This key lacks the scope {self.scopes[method]}.")
         self.caller = caller
@@ -63,7 +70,7 @@ class ApiView(APIView):
 
     def charge_reads(self, reads: int) -> None:
         """Each item of a page counts as a read, since it costs about as much."""
-        limits.READS.charge(self.caller.merchant_id, reads)
+        READS.charge(self.caller.merchant_id, reads)
 
     def ask(self, request: Request) -> Caller:
         key = request.META.get("HTTP_IDEMPOTENCY_KEY", "").strip()

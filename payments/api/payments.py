@@ -9,7 +9,7 @@ from rest_framework.request import Request
 
 from core.http.problems import json_response
 from core.models import Scope
-from payments.api import inputs, limits
+from payments.api import base, inputs
 from payments.api.base import ApiView, bearer_token, unauthorized
 from payments.api.records import page_of
 from payments.api.schema import documented, page, ref
@@ -88,7 +88,7 @@ class Status(ApiView):
             raise unauthorized("The client token has expired, or is another payment's.")
         else:
             # A buyer uses up only their own payment's allowance, and none of the merchant's.
-            limits.READS.admit(id)
+            base.READS.admit(id)
         return json_response(queries.get_status(id, merchant_id))
 
 

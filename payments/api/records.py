@@ -10,7 +10,7 @@ from core.http.problems import json_response
 from core.merchants.profile import get_merchant
 from core.models import Scope
 from payments import accounts
-from payments.api import inputs, limits
+from payments.api import base, inputs
 from payments.api.base import ApiView
 from payments.api.schema import BALANCES, documented, page
 from payments.api.screening import invalid
@@ -100,5 +100,5 @@ class Balances(ApiView):
         found = queries.list_balances(
             self.caller.merchant_id, query.get("as_of"), query.get("provider_account")
         )
-        self.charge_reads(limits.BALANCES_COST)
+        self.charge_reads(base.BALANCES_COST)
         return json_response({"data": found})

@@ -1,23 +1,85 @@
 """A month's downloads: made afresh while it is open, and stored for good once it is closed."""
 
+import csv
 import hashlib
+import io
+import zipfile
 import zlib
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from decimal import Decimal
 from functools import partial
 from tempfile import TemporaryFile
 from typing import IO
 
+import orjson
 from django.utils.text import slugify
 
-from reconciliation.finance import evidence
+from core.money import to_minor
+from ledger import canonical, seal
+from reconciliation.finance import tables, verification
+from reconciliation.finance.ageing import BANDS, Band
 from reconciliation.finance.months import Month
 from reconciliation.finance.spreadsheets import also_to_xlsx, csv_pieces, write_xlsx
+from reconciliation.finance.statement import AGED, Statement, statements
 from reconciliation.finance.tables import TABLES
 from reconciliation.importing.files import CHUNK_BYTES, COMPRESSION, digest
-from reconciliation.models import FrozenFile, FrozenPiece
+from reconciliation.models import Closing, FrozenFile, FrozenPiece
 
 BUNDLE = "bundle"
 KINDS = (*TABLES, BUNDLE)
+
+
+# Writes a month's evidence bundle. verification.py reads it, and docs/finance.md describes it.
+def write_bundle(month: Month, exports: Mapping[str, Iterable[bytes]], out: IO[bytes]) -> None:
+    """`exports` are the month's CSV files by name. `out` must be empty, and open for reading too."""
+    closed = month.closed()
+    closing = Closing.objects.filter(merchant=month.merchant, month=month.first).first()
+    heads = [canonical.first_head(month.merchant.id, month.first)]
+    contents = {
+        **exports,
+        "sources.csv": csv_pieces(tables.sources(month)),
+        "actions.csv": csv_pieces(tables.actions(month)),
+        verification.CHAIN: _chain(month, heads),
+    }
+    with zipfile.ZipFile(out, "w", zipfile.ZIP_DEFLATED, compresslevel=COMPRESSION) as bundle:
+        files = {name: _add(bundle, name, pieces) for name, pieces in contents.items()}
+        manifest = {
+            "format": verification.FORMAT,
+            "merchant": month.merchant.id,
+            "merchant_name": str(month.merchant),
+            "month": str(month),
+            "time_zone": month.merchant.time_zone,
+            "closed": closed and {"at": closed.closed_at, "by": closed.closed_by},
+            "warnings": closing.warnings if closing else [],
+            "head": closed.head if closed else heads[-1],
+            "files": files,
+        }
+        _add(bundle, verification.MANIFEST, [orjson.dumps(manifest, option=orjson.OPT_INDENT_2)])
+        bundle.comment = b"0" * verification.DIGEST_CHARS
+    digest = verification.digest_before_comment(out)
+    out.seek(-len(digest), io.SEEK_END)
+    out.write(digest)
+
+
+def _chain(month: Month, heads: list[str]) -> Iterator[bytes]:
+    seal.seal_month(month.merchant.id, month.first)
+    for number, (head, journals) in enumerate(seal.links(month.merchant.id, month.first), 1):
+        heads[-1] = head
+        heading = {"seal": number, "journals": len(journals), "head": head}
+        yield orjson.dumps(heading, option=orjson.OPT_APPEND_NEWLINE) + b"".join(
+            map(canonical.line, journals)
+        )
+
+
+def _add(bundle: zipfile.ZipFile, name: str, pieces: Iterable[bytes]) -> str:
+    digest = hashlib.sha256()
+    with bundle.open(name, "w", force_zip64=True) as member:
+        for piece in pieces:
+            digest.update(piece)
+            member.write(piece)
+    return digest.hexdigest()
 
 
 def formats_of(kind: str) -> tuple[str, ...]:
@@ -91,9 +153,36 @@ def _stored(month: Month, name: str, content: IO[bytes]) -> FrozenFile:
 
 
 def _write_bundle(month: Month, out: IO[bytes]) -> None:
-    evidence.write_bundle(month, {f"{kind}.csv": export(month, kind, "csv") for kind in TABLES}, out)
+    write_bundle(month, {f"{kind}.csv": export(month, kind, "csv") for kind in TABLES}, out)
 
 
 def _pieces(file: IO[bytes]) -> Iterator[bytes]:
     file.seek(0)
     return iter(partial(file.read, CHUNK_BYTES), b"")
+
+
+# The ages of a closed month, as its download gives them. A closed month's journals never change. Its ages
+# would, since later reports confirm its movements.
+_BANDS = {band.label: band for band in BANDS}
+
+
+def published_statements(month: Month) -> list[Statement]:
+    """The statements to show a person. Once the month is closed, they equal its download."""
+    found = statements(month)
+    if not month.closed():
+        return found
+    ages: defaultdict[tuple[str, str, str], Counter[Band]] = defaultdict(Counter)
+    text = b"".join(export(month, "statement", "csv")).decode()
+    for row in csv.DictReader(io.StringIO(text, newline="")):
+        if band := _BANDS.get(row["line"]):
+            minor = to_minor(Decimal(row["amount"]), row["currency"])
+            ages[row["provider_account_id"], row["currency"], row["section"]][band] = minor
+    return [
+        replace(
+            each,
+            awaiting_payout=ages[each.account.id, each.currency, AGED["awaiting_payout"]],
+            unreported=ages[each.account.id, each.currency, AGED["unreported"]],
+            on_the_way=ages[each.account.id, each.currency, AGED["on_the_way"]],
+        )
+        for each in found
+    ]

@@ -8,11 +8,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from config.launcher.command import claim_ports
 from config.launcher.files import try_lock, write_env
 from config.launcher.ports import LOOPBACK, Ports
-from config.launcher.process import ORPHAN_SECONDS
-from config.launcher.up import claim_ports
-from config.launcher.watchdog import Watchdog
+from config.launcher.process import ORPHAN_SECONDS, Watchdog
 from sandbox.demo.playground import PORTS, Playground
 from sandbox.demo.stories import tell_all
 

@@ -8,8 +8,8 @@ import pytest
 from django.db import OperationalError, connection, connections, transaction
 from django.db.models import Model
 
-from config.serving import request_queue
-from config.serving.request_queue import RequestQueue
+from config.serving import api_server
+from config.serving.api_server import RequestQueue
 from core import db
 from core.db.batching import Batcher, shared
 from payments.models import Operation, Payment
@@ -264,7 +264,7 @@ class Clock:
 
 
 def test_a_line_gathers_steady_traffic_but_not_a_lone_or_patient_caller(monkeypatch):
-    monkeypatch.setattr(request_queue, "time", clock := Clock())
+    monkeypatch.setattr(api_server, "time", clock := Clock())
     waiting = RequestQueue(per_caller=100, batch=10)
 
     def ask():
@@ -276,4 +276,4 @@ def test_a_line_gathers_steady_traffic_but_not_a_lone_or_patient_caller(monkeypa
     assert [ask() for _ in range(5)] == [3] * 5
     clock.meanwhile, clock.slept = lambda: None, 0
     assert [ask() for _ in range(50)] == [1] * 50
-    assert clock.slept == pytest.approx(request_queue.FUTILE_TRIES * request_queue.GATHER_SECONDS)
+    assert clock.slept == pytest.approx(api_server.FUTILE_TRIES * api_server.GATHER_SECONDS)

@@ -144,7 +144,7 @@ def test_at_a_terminal_it_asks_and_takes_the_webhook_secret_after_showing_the_ur
     hidden = iter([PASSWORD, PASSWORD, "sk_test_typed", "pk_test_typed", "whsec_typed"])
     monkeypatch.setattr("sys.stdin.isatty", lambda: True)
     monkeypatch.setattr("builtins.input", lambda prompt: next(answers))
-    monkeypatch.setattr("config.management.prompts.getpass", lambda prompt: next(hidden))
+    monkeypatch.setattr("config.management.commands.setup.getpass", lambda prompt: next(hidden))
 
     output = run("setup")
 

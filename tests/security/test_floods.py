@@ -12,7 +12,7 @@ from werkzeug.wsgi import ClosingIterator
 
 from config.serving import api_server
 from config.serving.api_server import ApiServer
-from config.serving.console_server import ConsoleServer
+from config.serving.server import ConsoleServer
 
 ROOM = 10
 STATUSES = {"greedy": "200 OK", "quiet": "200 OK", "preflight": "204 No Content"}

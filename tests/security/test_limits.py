@@ -16,7 +16,7 @@ from core.http.rate_limits import RateLimit
 from core.merchants import keys
 from core.monitoring import metrics
 from payments import accounts
-from payments.api import limits, screening
+from payments.api import base, screening
 from payments.rules import requests
 from tests.fixtures.api import refusal
 
@@ -44,7 +44,7 @@ def test_a_merchant_past_its_rate_is_told_when_to_return_and_no_other_is_touched
     make_world, monkeypatch, seconds
 ):
     greedy, other = make_world("stripe"), make_world("stripe", name="Other")
-    monkeypatch.setattr(limits, "WRITES", RateLimit(1, "writes"))
+    monkeypatch.setattr(base, "WRITES", RateLimit(1, "writes"))
     bodies = [greedy.request() for _ in range(8)]
     answers = [greedy.api.post("/v1/payments", body, key=body["order"]) for body in bodies]
 
@@ -68,7 +68,7 @@ def test_a_client_token_cannot_be_moved_to_another_shops_place_in_line(world):
 def test_a_page_costs_its_items_and_a_buyer_uses_none_of_the_merchants_reads(world, monkeypatch, seconds):
     orders = [world.create() for _ in range(6)]
     buyer = {"Authorization": f"Bearer {orders[0]['client_token']}"}
-    monkeypatch.setattr(limits, "READS", RateLimit(1, "reads"))
+    monkeypatch.setattr(base, "READS", RateLimit(1, "reads"))
     polls = [world.api.request("GET", f"{orders[0].path}/status", buyer) for _ in range(7)]
     assert (polls[-1].status_code, polls[-1].headers["Access-Control-Allow-Origin"]) == (429, "*")
     assert [world.api.get("/v1/payments").status_code for _ in range(2)] == [200, 429]

@@ -3,6 +3,7 @@
 from typing import Any
 
 from django.contrib import messages
+from django.db import transaction
 from django.http import HttpResponse
 from django.shortcuts import redirect
 from django.urls import reverse
@@ -10,8 +11,10 @@ from django.urls import reverse
 from console.common.access import Can, find
 from console.common.forms import ReasonForm, carry_out, posted
 from console.common.pages import StaffRequest, action
-from console.operations.payments.resending import resend
 from console.templatetags.console import host, link
+from core.audit import audit_log
+from core.cases.operators import Refused
+from payments.events import effects
 from payments.models import Effect, Endpoint
 
 
@@ -44,3 +47,21 @@ def resend_delivery(request: StaffRequest, effect_id: str) -> HttpResponse:
         button="Resend",
         back=back,
     )
+
+
+@transaction.atomic
+def resend(effect: Effect, *, actor: str, reason: str) -> bool:
+    """Says whether it was queued, which it is not while it is under way. Raises Refused."""
+    # Mail is not idempotent. One that failed or is in doubt is sent again only through its case.
+    if effect.target == Effect.MAIL and effects.lock([effect.id])[effect.id].status != Effect.Status.SKIPPED:
+        raise Refused("Only a mail that was skipped can be sent from here.")
+    if not effects.send_again(effect.id):
+        return False
+    audit_log.record(
+        actor=actor,
+        action="delivery.resend",
+        subject=effect.id,
+        merchant_id=effect.event.merchant_id,
+        reason=reason,
+    )
+    return True

@@ -31,7 +31,6 @@ from payments.providers.paypal.client import (
     find,
     get,
 )
-from payments.providers.paypal.events import why_ignored
 from payments.providers.transport import NoAnswer, ProviderHttp
 
 # PayPal publishes no tolerance, and may not sign a retry or a manual resend afresh.
@@ -65,6 +64,26 @@ _COLLECTIONS = SUBSCRIBED | {
 _CERTIFICATE_URL = "Paypal-Cert-Url"
 _ID = re.compile(r"[A-Za-z0-9-]{1,64}")
 _TYPE = re.compile(r"[A-Z0-9._-]{1,80}")
+
+# The event types that PayPal publishes and Cuadre ignores, each with its reason. A name stands for every type
+# that starts with it. Orders, authorizations, captures, refunds and disputes are not listed as families, so
+# that a new type about one of them goes to a person.
+_BY_REASON = {
+    "It moves no money.": """
+        BILLING. CATALOG. CHECKOUT.ORDER.SAVED CUSTOMER.ACCOUNT-LIMITATION. CUSTOMER.MANAGED-ACCOUNT.
+        CUSTOMER.MERCHANT-INTEGRATION. IDENTITY. MERCHANT. PAYMENT-TOKENIZATION. VAULT.
+    """,
+    "CUSTOMER.DISPUTE.CREATED carries the same news.": "RISK.DISPUTE.CREATED",
+    "It is about a PayPal API that Cuadre does not use. Reconciliation reads its money from the report.": """
+        CHECKOUT.CHECKOUT. INVOICING. PAYMENT.ORDER. PAYMENT.PAYOUTS-ITEM. PAYMENT.PAYOUTSBATCH.
+        PAYMENT.REFERENCED-PAYOUT-ITEM. PAYMENT.SALE. PAYMENTS.PAYMENT.
+    """,
+}
+_IGNORED = {name: reason for reason, names in _BY_REASON.items() for name in names.split()}
+
+
+def why_ignored(event_type: str) -> str:
+    return next((reason for name, reason in _IGNORED.items() if event_type.startswith(name)), "")
 
 
 def needs_certificate(headers: Mapping[str, str], now: datetime) -> bool:

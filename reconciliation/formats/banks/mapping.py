@@ -1,15 +1,125 @@
 """Finding the header of a bank's own CSV or XLSX, and proposing what its columns mean."""
 
+import re
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from reconciliation.formats.banks.bank_heading import UNIT, stated_account, stated_currency
-from reconciliation.formats.banks.bank_words import COLUMN_NAMES, TEXT_COLUMN
-from reconciliation.formats.banks.directions import direction_column
+from reconciliation.formats.banks.bank_words import (
+    COLUMN_NAMES,
+    CREDIT_MARKS,
+    DEBIT_MARKS,
+    LIKELY_DEBIT_MARKS,
+    TEXT_COLUMN,
+    label_of,
+)
 from reconciliation.formats.errors import Unreadable
 from reconciliation.formats.options import Mapping
+from reconciliation.formats.reading.amounts import SYMBOLS, currency_code
 from reconciliation.formats.reading.columns import Header, folded, headers
 from reconciliation.formats.reading.dates import looks_like_date
 from reconciliation.formats.reading.tables import Table
+
+MINUS = re.compile(r"[-(\u2212\u2013]|(?<![A-Z])(?:DR|DB|D|S)(?![A-Z$])")
+PLUS = re.compile(r"\+|(?<![A-Z])(?:CR|C|H)(?![A-Z$])")
+
+_SIGNS = dict.fromkeys(DEBIT_MARKS | LIKELY_DEBIT_MARKS | {"-"}, -1) | dict.fromkeys(CREDIT_MARKS | {"+"}, 1)
+
+ACCOUNT = re.compile(
+    r"\b(?i:account(?: number| no)?|iban|konto(?:nummer)?|cuenta|compte|rekening)\W{1,4}"
+    r"([A-Z]{0,2}\d[\dA-Z -]{3,40}\d)"
+)
+# A currency after a column's name, as in "Amount (EUR)" or "Betrag in €".
+UNIT = re.compile(
+    r"(?:\s+(?:in|en))?(?:\s*[(\[\uff08]\s*([A-Za-z]{3}|[€£$])\s*[)\]\uff09]|[\s_]+([A-Z]{3}|[€£$]))\s*$"
+)
+# Currency codes that a title such as "ALL TRANSACTIONS" may hold by chance.
+WORDS_LIKE_CODES = re.compile(r"\b(ALL|AMD|BAM|BOB|CUP|GEL|MAD|MOP|PEN|PHP|SOS|TOP|TRY)\b")
+LABELLED_CURRENCY = re.compile(rf"\b(?:{'|'.join(COLUMN_NAMES['currency'])}|währung)\W{{1,4}}([a-z]{{3}})\b")
+
+
+def _titles(header: Header) -> str:
+    return "\n".join(";".join(cells) for _, cells in header.preamble())
+
+
+def _first_cells(header: Header, places: list[int]) -> list[str]:
+    return [cells[at] for cells in header.first_dated_rows() for at in places if 0 <= at < len(cells)]
+
+
+def account_in_titles(header: Header) -> str:
+    return match[1].strip() if (match := ACCOUNT.search(_titles(header))) else ""
+
+
+def stated_account(header: Header, mapping: Mapping) -> str:
+    """The first account that the file names. Empty if it names none."""
+    in_rows = _first_cells(header, [header.index(folded(mapping.account))])
+    return next(filter(None, in_rows), account_in_titles(header))
+
+
+def stated_currency(header: Header, mapping: Mapping) -> str:
+    """The one currency that the amounts, a column or the titles show. Empty if none does."""
+    money = [name for name in (mapping.amount, mapping.debit, mapping.credit) if name]
+    currency_names = (*COLUMN_NAMES["currency"], *filter(None, [folded(mapping.currency)]))
+    currency_columns = [at for at, name in enumerate(header.written) if folded(name) in currency_names]
+    titles = _titles(header)
+    for text in (
+        " ".join(unit[0].upper() for unit in map(UNIT.search, money) if unit),
+        " ".join(_first_cells(header, [header.index(folded(name)) for name in money])),
+        " ".join(LABELLED_CURRENCY.findall(titles.lower())).upper(),
+        " ".join(_first_cells(header, currency_columns)).upper(),
+        WORDS_LIKE_CODES.sub("", titles),
+    ):
+        codes = set()
+        for word in re.findall(r"(?<![A-Za-z])[A-Z]{3}(?![A-Za-z])|[€£]", text):
+            with suppress(Unreadable):
+                codes.add(currency_code(SYMBOLS.get(word, word)))
+        if len(codes) == 1:
+            return codes.pop()
+    return ""
+
+
+def mark_in(cell: str) -> str:
+    return folded(cell) or cell.replace("\u2212", "-")
+
+
+def signs_of_marks(mapping: Mapping) -> dict[str, int]:
+    """-1 for a debit and 1 for a credit. What a person said of a mark comes before its usual meaning."""
+    debits, credits = map(mark_in, mapping.debit_marks), map(mark_in, mapping.credit_marks)
+    return _SIGNS | dict.fromkeys(debits, -1) | dict.fromkeys(credits, 1)
+
+
+def direction_column(header: Header, amount_column: str, *, despite_minus: bool) -> str:
+    """The column, whatever its name, that says debit or credit where the amounts do not. Empty if none does.
+
+    `despite_minus` also finds one beside a few negative amounts, as long as no debit is among them.
+    """
+    place = header.index(folded(amount_column))
+    rows = [
+        cells
+        for cells in header.first_dated_rows()
+        if len(cells) > place and cells[place] and not any(map(label_of, cells))
+    ]
+    negative = [cells for cells in rows if MINUS.search(cells[place])]
+    if negative and not despite_minus:
+        return ""
+    known = {}
+    for column, name in enumerate(header.cells):
+        marks = [mark for mark in _marks(rows, column) if mark in _SIGNS]
+        has_debits = any(_SIGNS[mark] < 0 for mark in marks)
+        debits_are_signed = any(_SIGNS.get(mark) == -1 for mark in _marks(negative, column))
+        agrees_with_signs = negative and (debits_are_signed or not has_debits)
+        if 2 * len(marks) > len(rows) and _are_clear(set(marks)) and not agrees_with_signs:
+            known[name] = len(marks), sum(mark not in LIKELY_DEBIT_MARKS for mark in marks)
+    return max(known, key=known.__getitem__, default="")
+
+
+def _marks(rows: list[list[str]], column: int) -> list[str]:
+    return [mark_in(cells[column]) for cells in rows if column < len(cells)]
+
+
+def _are_clear(marks: set[str]) -> bool:
+    """A column that only ever says "C" may mean "cleared", and one that only says "Payment" may mean either."""
+    has_both_ways = len({_SIGNS[mark] for mark in marks}) == 2
+    return has_both_ways or any(len(mark) > 1 for mark in marks - LIKELY_DEBIT_MARKS)
 
 
 @dataclass(frozen=True)

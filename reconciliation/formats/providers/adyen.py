@@ -15,8 +15,7 @@ from reconciliation.formats.controls import Controls, disagreement
 from reconciliation.formats.errors import Unreadable
 from reconciliation.formats.limits import MAX_TEXT_CHARS
 from reconciliation.formats.options import Options
-from reconciliation.formats.providers.base import ReportReader, Traits
-from reconciliation.formats.providers.references import our_tag, refuse_rounded
+from reconciliation.formats.providers.base import ReportReader, Traits, our_tag, refuse_rounded
 from reconciliation.formats.reading.amounts import whole_number
 from reconciliation.formats.reading.columns import Header, folded
 from reconciliation.formats.reading.workbooks import Sheet

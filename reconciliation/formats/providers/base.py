@@ -1,11 +1,13 @@
 """The contract of a provider's report reader: the module of its name in this package exposes `reader`."""
 
+import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from payments.providers.facts import About, FactOutcome
 from reconciliation.formats.controls import Controls
+from reconciliation.formats.errors import Unreadable
 from reconciliation.formats.options import Options
 from reconciliation.formats.reading.columns import Header
 from reconciliation.formats.reading.source import Source
@@ -55,3 +57,17 @@ class ReportReader:
     @property
     def formats(self) -> list[Format]:
         return [*self.tables, *(each[1] for each in (*self.sectioned, *self.documents))]
+
+
+TAG_PREFIX = "cuadre-"
+SHOWN_AS_NUMBER = re.compile(r"\d[.,]\d+[eE]\+\d+|\d{1,3}([.,\s]\d{3}){4,}")
+
+
+def our_tag(text: str) -> str:
+    return text if text.startswith(TAG_PREFIX) else ""
+
+
+def refuse_rounded(reference: str) -> None:
+    """A spreadsheet saves a long number as 4.81477E+15, and the digits that it drops are gone."""
+    if SHOWN_AS_NUMBER.fullmatch(reference):
+        raise Unreadable("is a reference that a spreadsheet has turned into a number", value=reference)

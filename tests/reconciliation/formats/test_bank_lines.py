@@ -3,7 +3,7 @@
 import pytest
 
 from reconciliation.formats import Mapping, Unreadable
-from reconciliation.formats.banks import pending
+from reconciliation.formats.banks import bank_table
 
 DATE_AND_AMOUNT = Mapping(date="Date", amount="Amount")
 
@@ -141,7 +141,7 @@ def with_balances(*lines):
 def test_a_blank_balance_means_pending_only_beyond_the_newest_balance(
     read, monkeypatch, lines, booked, window, order
 ):
-    monkeypatch.setattr(pending, "LINES_AT_EACH_END", window)
+    monkeypatch.setattr(bank_table, "LINES_AT_EACH_END", window)
     rows, controls = read("Date,Amount EUR,Balance\n" + "".join(lines[::order]))
     assert [row.net for row in rows][::order] == [100 * int(line.split(",")[1]) for line in lines[:booked]]
     assert (len(controls.warnings), controls.failed_checks) == (len(lines) - booked, [])

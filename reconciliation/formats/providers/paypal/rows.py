@@ -5,7 +5,7 @@ from datetime import UTC, date, datetime
 
 from reconciliation.formats.errors import Unreadable
 from reconciliation.formats.limits import MAX_TEXT_CHARS
-from reconciliation.formats.providers.references import our_tag, refuse_rounded
+from reconciliation.formats.providers.base import our_tag, refuse_rounded
 from reconciliation.formats.rows import Row, RowKind
 
 # By whole event code, or else by its group.

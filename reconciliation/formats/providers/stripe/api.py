@@ -10,8 +10,8 @@ from reconciliation.formats.controls import Controls, disagreement
 from reconciliation.formats.errors import Unreadable
 from reconciliation.formats.limits import MAX_TEXT_CHARS
 from reconciliation.formats.options import Options
+from reconciliation.formats.providers.base import our_tag
 from reconciliation.formats.providers.pages import currency_at, documents, expecting, integer_at, text_at
-from reconciliation.formats.providers.references import our_tag
 from reconciliation.formats.providers.stripe import tables
 from reconciliation.formats.reading.dates import YEARS
 from reconciliation.formats.reading.source import Source

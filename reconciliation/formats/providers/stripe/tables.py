@@ -8,7 +8,7 @@ from reconciliation.formats.controls import Controls, disagreement
 from reconciliation.formats.errors import Unreadable
 from reconciliation.formats.limits import MAX_TEXT_CHARS
 from reconciliation.formats.options import Options
-from reconciliation.formats.providers.references import our_tag
+from reconciliation.formats.providers.base import our_tag
 from reconciliation.formats.reading.columns import Header, folded
 from reconciliation.formats.rows import Format, Row, RowKind
 
