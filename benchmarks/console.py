@@ -90,7 +90,7 @@ def pages(merchant: Merchant, user: User) -> Iterator[tuple[str, str]]:
 
 
 def load(client: Client, path: str) -> tuple[float, int]:
-    """Milliseconds and queries. They are counted in the driver, since core/db.py goes round Django's cursor."""
+    """Milliseconds and queries. They are counted in the driver, since core.db goes round Django's cursor."""
     with patch.object(
         psycopg.Cursor, "execute", autospec=True, side_effect=psycopg.Cursor.execute
     ) as execute:

@@ -66,7 +66,7 @@ async def neighbours(bench: Bench, options: Namespace) -> None:
 
 
 async def webhooks(bench: Bench, options: Namespace) -> None:
-    """A webhook that brings the news: verified, stored, read, applied, booked and published."""
+    """A webhook that reports a capture: verified, stored, read, applied, booked and published."""
     account, rate = bench.service.sandbox_account("stripe"), options.rate or 400
     count = int(rate * min(options.seconds, 10))
     account.set_latency(0)
@@ -109,13 +109,13 @@ async def lists(bench: Bench, options: Namespace) -> None:
     taken: dict[str, list[float]] = {path: [] for path in paths}
     cursors = dict.fromkeys(paths, "")
     # Round after round, so that a busy moment cannot fall on one of them alone.
-    for turn in range(1, 46):
+    for round_number in range(1, 46):
         for path in paths:
             began = time.monotonic()
             status, body = await bench.client.send(bench.get(f"/v1/{path}{cursors[path]}"))
             taken[path].append((time.monotonic() - began) * 1000)
             assert status == 200, body
-            more = "limit" in path and turn % 3
+            more = "limit" in path and round_number % 3
             cursors[path] = f"&cursor={orjson.loads(body)['next']}" if more else ""
         # Pages count against the merchant's rate limit.
         await asyncio.sleep(0.1)

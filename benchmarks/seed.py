@@ -116,7 +116,7 @@ def main() -> None:
             *(partial(project, each) for each in set(given["merchants"])),
         ]
         list(pool.map(lambda task: task(), upkeep))
-    say("vacuumed, tallied and projected")
+    say("vacuumed, counted and projected")
     if options.seal:
         seal.catch_up()
         say("sealed")

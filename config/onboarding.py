@@ -58,23 +58,21 @@ class SetupResult:
 @transaction.atomic
 def carry_out(plan: SetupPlan) -> SetupResult:
     """All of the plan or none of it. Raises ValidationError."""
-    outcome = SetupResult()
+    result = SetupResult()
     if plan.operator:
-        outcome.notes.append(_settle_operator(plan.operator, plan.operator_password))
-    outcome.merchant = merchant = _settle_merchant(plan, outcome.notes)
+        result.notes.append(_ensure_operator(plan.operator, plan.operator_password))
+    result.merchant = merchant = _ensure_merchant(plan, result.notes)
     if merchant is None:
-        return outcome
+        return result
     if plan.new_key or not merchant.keys.exists():
-        _, outcome.api_key = issue_key(merchant, name="Storefront", scopes=Scope.values, actor=ACTOR)
+        _, result.api_key = issue_key(merchant, name="Storefront", scopes=Scope.values, actor=ACTOR)
     if _concerns_an_account(plan):
-        outcome.account = _settle_account(merchant, plan, outcome.notes)
+        result.account = _ensure_account(merchant, plan, result.notes)
         if plan.webhook_secret:
-            add_webhook_secret(outcome.account, plan.webhook_secret)
+            add_webhook_secret(result.account, plan.webhook_secret)
     if plan.endpoint and not Endpoint.objects.filter(merchant=merchant, url=plan.endpoint).exists():
-        _, outcome.endpoint_secret = save_endpoint(
-            Endpoint(merchant=merchant, url=plan.endpoint), actor=ACTOR
-        )
-    return outcome
+        _, result.endpoint_secret = save_endpoint(Endpoint(merchant=merchant, url=plan.endpoint), actor=ACTOR)
+    return result
 
 
 def find_merchant(plan: SetupPlan) -> Merchant | None:
@@ -117,7 +115,7 @@ def _changes_an_account(plan: SetupPlan) -> bool:
     return bool(plan.credentials or plan.options or plan.public_key or plan.api_base or plan.rate_limit)
 
 
-def _settle_operator(name: str, password: str) -> str:
+def _ensure_operator(name: str, password: str) -> str:
     operator = User.objects.filter(username=name).first()
     if operator is None:
         _create_operator(name, password)
@@ -152,7 +150,7 @@ def _created(what: str, others: Iterable[object]) -> str:
     return f"Created the {what}, beside {listed}." if listed else f"Created the {what}."
 
 
-def _settle_merchant(plan: SetupPlan, notes: list[str]) -> Merchant | None:
+def _ensure_merchant(plan: SetupPlan, notes: list[str]) -> Merchant | None:
     if plan.operator and plan == SetupPlan(operator=plan.operator, operator_password=plan.operator_password):
         return None
     merchant = find_merchant(plan)
@@ -167,7 +165,7 @@ def _settle_merchant(plan: SetupPlan, notes: list[str]) -> Merchant | None:
     return save_merchant(merchant, actor=ACTOR)
 
 
-def _settle_account(merchant: Merchant, plan: SetupPlan, notes: list[str]) -> ProviderAccount:
+def _ensure_account(merchant: Merchant, plan: SetupPlan, notes: list[str]) -> ProviderAccount:
     account = find_account(merchant, plan)
     if account is None:
         if plan.account.startswith("acct_"):

@@ -67,7 +67,7 @@ class SentForm(models.Model):
         default_permissions = ()
 
 
-class Tally(models.Model):
+class DailyCount(models.Model):
     """How often one thing happened on one of a merchant's days. daily_counts.py keeps it."""
 
     pk = models.CompositePrimaryKey("day", "merchant_id", "account_id", "currency", "measure")
@@ -86,7 +86,7 @@ class Tally(models.Model):
 
 
 class Alert(models.Model):
-    """One spell of one trouble, however many items it touches. See console/monitoring/alerts.py."""
+    """One period of one problem, however many items it affects. See console/monitoring/alerts.py."""
 
     key = KeyField(help_text="What it groups. A key has one firing alert at most.")
     kind = KeyField()
@@ -107,8 +107,8 @@ class Alert(models.Model):
         constraints = [models.UniqueConstraint(name="one_firing_alert", fields=["key"], condition=FIRING)]
 
 
-class Mark(models.Model):
-    """How far in time a recurring task has come, or when its next turn is."""
+class TaskLease(models.Model):
+    """How far in time a recurring task has come, or when it may next run."""
 
     name = KeyField(primary_key=True)
     at = models.DateTimeField()

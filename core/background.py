@@ -54,5 +54,5 @@ class Chore:
         else:
             if self._stays_connected:
                 return
-        # So that the next turn never starts on a broken connection.
+        # So that the next run never starts on a broken connection.
         connections.close_all()

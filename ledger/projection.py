@@ -67,7 +67,7 @@ class Slice(NamedTuple):
     grain: str
 
 
-def take_turn(merchant_id: str) -> None:
+def lock_projection(merchant_id: str) -> None:
     """Until the transaction ends, nobody else writes this merchant's projection or chains. Postings go on."""
     db.run("SELECT pg_advisory_xact_lock(hashtextextended('ledger upkeep ' || $1::text, 0))", merchant_id)
 
@@ -75,7 +75,7 @@ def take_turn(merchant_id: str) -> None:
 @transaction.atomic
 def advance(merchant_id: str) -> bool:
     """Move some of the tail into the projection. True if there may be more."""
-    take_turn(merchant_id)
+    lock_projection(merchant_id)
     [(taken,)] = db.run(_ADVANCE, merchant_id, TAIL_ROWS_PER_STEP)
     return taken == TAIL_ROWS_PER_STEP
 
@@ -89,7 +89,7 @@ def rebuild() -> int:
     corrected = 0
     for piece in slices():
         with transaction.atomic():
-            take_turn(piece.merchant_id)
+            lock_projection(piece.merchant_id)
             corrected += len(db.run(f"{_adding(_differences(piece.grain))} RETURNING 1", *piece))
             db.run(
                 f"DELETE FROM ledger_total WHERE {_IN_SLICE} AND grain = $4 AND debit = 0 AND credit = 0",

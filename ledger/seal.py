@@ -90,7 +90,7 @@ def seal_month(merchant_id: str, month: date) -> str:
 @transaction.atomic
 def _seal(merchant_id: str, month: date) -> bool:
     """Add one link, if anything waits. True if there may be more."""
-    projection.take_turn(merchant_id)
+    projection.lock_projection(merchant_id)
     sealed = db.run(_SEAL, merchant_id, month, JOURNALS_PER_SEAL, canonical.first_head(merchant_id, month))
     return any(count >= JOURNALS_PER_SEAL for (count,) in sealed)
 

@@ -41,17 +41,16 @@ LARGE_BODIES = 16
 RESTED_SECONDS = 0.25
 # A request that has no answer by then gets a 503, whatever the database is doing.
 ANSWER_SECONDS = 8.0
-# A request that meets a lock gives up its thread and joins the line again, for this long.
+# A request that meets a lock gives up its thread and joins the queue again, for this long.
 LOCK_PATIENCE_SECONDS = 3.0
 LOCK_PAUSE_SECONDS = 0.05
-# In the WSGI environment: whether a lock's time-out is to be raised to the line, and not answered.
+# In the WSGI environment: whether a lock's time-out is to be raised to the queue, and not answered.
 WILL_RETRY = "cuadre.will_retry"
 _RETRY = timeouts.REQUEST._replace(lock_seconds=timeouts.AT_ONCE_SECONDS)
 
-# Requests waiting for a thread. Callers take turns, so a flood from one delays only its own.
 T = TypeVar("T")
 
-# A busy line starts a batch this often, since a commit costs about as much as two requests.
+# A busy queue starts a batch this often, since a commit costs about as much as two requests.
 GATHER_SECONDS = 0.02
 # Callers that each wait for their last answer send nothing more meanwhile, and gathering only slows them.
 FUTILE_TRIES = 3
@@ -59,6 +58,8 @@ REST_SECONDS = 1.0
 
 
 class RequestQueue(Generic[T]):
+    """Requests that wait for a thread. Callers are served round-robin, so a flood delays only its sender."""
+
     def __init__(self, *, per_caller: int, batch: int = 1) -> None:
         self._per_caller, self._batch = per_caller, batch
         self._waiting: OrderedDict[Hashable, deque[T]] = OrderedDict()
@@ -69,7 +70,7 @@ class RequestQueue(Generic[T]):
         self._futile = 0
 
     def join(self, caller: Hashable, item: T) -> bool:
-        """Says no to a caller who has its fill waiting already."""
+        """Returns False if the caller already has as many waiting as it may."""
         with self._arrived:
             own = self._waiting.setdefault(caller, deque())
             if len(own) >= self._per_caller:
@@ -80,7 +81,7 @@ class RequestQueue(Generic[T]):
         return True
 
     def take(self) -> list[T]:
-        """Wait for the next batch: one from each caller, round and round."""
+        """Wait for the next batch: one request from each caller in rotation."""
         with self._taking:
             with self._arrived:
                 self._arrived.wait_for(lambda: self._length)
@@ -136,10 +137,10 @@ class _Request:
 class ApiServer:
     def __init__(self, application: Application, *, threads: int, per_caller: int) -> None:
         self._application = application
-        self._lines = {kind: _staffed(BATCHING_THREADS, per_caller, BATCH) for kind in _BATCHED}
-        self._lines[_THE_REST] = _staffed(threads, per_caller, 1)
+        self._queues = {kind: _queue_with_threads(BATCHING_THREADS, per_caller, BATCH) for kind in _BATCHED}
+        self._queues[_THE_REST] = _queue_with_threads(threads, per_caller, 1)
         # A webhook whose signing certificate must be fetched first would hold up its whole batch.
-        self._slow_webhooks = _staffed(SLOW_WEBHOOK_THREADS, max(1, per_caller // 4), 1)
+        self._slow_webhooks = _queue_with_threads(SLOW_WEBHOOK_THREADS, max(1, per_caller // 4), 1)
         # By whether the caller is known, so that strangers cannot use up the room of the others.
         self._large_bodies = {known: threading.Semaphore(LARGE_BODIES) for known in (True, False)}
         # Only real keys and accounts get here, so it stays small.
@@ -154,28 +155,28 @@ class ApiServer:
         )
         body = read(SMALL_BODY_BYTES) if wanted else b""
         if len(body) < SMALL_BODY_BYTES:
-            return self._wait_in_line(environ, body, start_response)
+            return self._queue_and_wait(environ, body, start_response)
         room = self._large_bodies[_caller_of(environ) in self._known]
         if not room.acquire(blocking=False):
-            return _turn_away(environ, start_response)
+            return _refuse_as_busy(environ, start_response)
         try:
-            return self._wait_in_line(environ, body + read(MAX_BODY_BYTES + 1 - len(body)), start_response)
+            return self._queue_and_wait(environ, body + read(MAX_BODY_BYTES + 1 - len(body)), start_response)
         finally:
             room.release()
 
-    def _wait_in_line(self, environ: dict[str, Any], body: bytes, start_response: Any) -> Iterable[bytes]:
+    def _queue_and_wait(self, environ: dict[str, Any], body: bytes, start_response: Any) -> Iterable[bytes]:
         method, path, caller = environ["REQUEST_METHOD"], environ["PATH_INFO"], _caller_of(environ)
-        line = next(line for kind, line in self._lines.items() if kind.fullmatch(f"{method} {path}"))
+        queue = next(queue for kind, queue in self._queues.items() if kind.fullmatch(f"{method} {path}"))
         if path.startswith("/provider/webhooks/") and inbox.may_wait_for_provider(HttpHeaders(environ)):
-            line = self._slow_webhooks
+            queue = self._slow_webhooks
         began, pause = time.monotonic(), 0.0
         while True:
             waited = time.monotonic() - began
             own = environ | {"wsgi.input": io.BytesIO(body), WILL_RETRY: waited < LOCK_PATIENCE_SECONDS}
             request = _Request(self._application, own, is_retry=pause > 0)
             # Anyone can make up a name, so until one has been accepted it waits among all other strangers.
-            if not line.join(caller if caller in self._known else None, request):
-                return _turn_away(environ, start_response)
+            if not queue.join(caller if caller in self._known else None, request):
+                return _refuse_as_busy(environ, start_response)
             if not request.unanswered.acquire(timeout=max(0, ANSWER_SECONDS - waited)):
                 # If it has begun it may still be stored, and its repeat then gets that answer.
                 request.abandoned = True
@@ -199,18 +200,18 @@ def _caller_of(environ: dict[str, Any]) -> Hashable:
     return client_tokens.shop_of(token) if token.startswith("ct_") else hash(token)
 
 
-def _staffed(threads: int, per_caller: int, batch: int) -> RequestQueue[_Request]:
-    line = RequestQueue[_Request](per_caller=per_caller, batch=batch)
+def _queue_with_threads(threads: int, per_caller: int, batch: int) -> RequestQueue[_Request]:
+    queue = RequestQueue[_Request](per_caller=per_caller, batch=batch)
     for _ in range(threads):
-        threading.Thread(target=_work, args=[line], name="api", daemon=True).start()
-    return line
+        threading.Thread(target=_work, args=[queue], name="api", daemon=True).start()
+    return queue
 
 
-def _work(line: RequestQueue[_Request]) -> None:
+def _work(queue: RequestQueue[_Request]) -> None:
     batcher = Batcher()
     while True:
         rested_from = time.monotonic()
-        requests = line.take()
+        requests = queue.take()
         try:
             if time.monotonic() - rested_from > RESTED_SECONDS:
                 db.drop_unresponsive_connection(timeouts.REQUEST)
@@ -227,7 +228,7 @@ def _work(line: RequestQueue[_Request]) -> None:
 
 
 @observed
-def _turn_away(environ: dict[str, Any], start_response: Any) -> Iterable[bytes]:
+def _refuse_as_busy(environ: dict[str, Any], start_response: Any) -> Iterable[bytes]:
     detail = "Too many of your requests are waiting. Send the same request again."
     return _send(
         Problem(429, "rate_limited", detail, headers={"Retry-After": "1"}).response(), start_response

@@ -12,7 +12,7 @@ from core.monitoring import logs, metrics
 
 Application = Callable[[dict[str, Any], Any], Iterable[bytes]]
 
-# In the WSGI environment: when a request arrived that then waited in line.
+# In the WSGI environment: when a request arrived that then waited in a queue.
 ARRIVED = "cuadre.arrived"
 
 _ROUTES = {re.sub("<.*?>", "{id}", f"/{each.pattern}") for each in machine_urls.urlpatterns}

@@ -66,9 +66,9 @@ def _busy(start_response: Any) -> Iterable[bytes]:
 
 
 def build(*, threads: int, backpressure: int) -> Application:
-    # Even a caller who fills its share of all three lines leaves room for the others.
-    programs = ApiServer(wsgi.application, threads=threads, per_caller=max(1, backpressure // 4))
-    browsers = ConsoleServer(wsgi.application, at_once=threads, waiting=max(1, backpressure // 8))
+    # Even a caller who fills its share of all three queues leaves room for the others.
+    api = ApiServer(wsgi.application, threads=threads, per_caller=max(1, backpressure // 4))
+    console = ConsoleServer(wsgi.application, at_once=threads, waiting=max(1, backpressure // 8))
 
     def serve(environ: dict[str, Any], start_response: Any) -> Iterable[bytes]:
         path = environ["PATH_INFO"]
@@ -81,7 +81,7 @@ def build(*, threads: int, backpressure: int) -> Application:
             environ["wsgi.input"] = bodies.TimedBody(environ)
         # The server allows any number of zeros in front, and `int` does not.
         environ["CONTENT_LENGTH"] = environ.get("CONTENT_LENGTH", "").lstrip("0")
-        return (programs if path.startswith(machine_urls.PREFIXES) else browsers)(environ, start_response)
+        return (api if path.startswith(machine_urls.PREFIXES) else console)(environ, start_response)
 
     alerts.watch_from_this_process()
     bodies.watch_from_this_process()

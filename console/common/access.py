@@ -1,6 +1,6 @@
 """Who may do what, and to which merchants.
 
-Pages declare their permission with console.pages.page or action, and pass every queryset through `scoped`.
+Pages declare their permission with pages.page or action, and pass every queryset through `scoped`.
 """
 
 from typing import Any, TypeVar

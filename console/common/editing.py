@@ -51,7 +51,7 @@ class Edit(Generic[M]):
         template: str = "console/form.html",
         **context: Any,
     ) -> HttpResponse:
-        """As console.forms.carry_out, but `do` runs under the lock, and only if nobody has saved a change since."""
+        """As forms.carry_out, but `do` runs under the lock, and only if nobody has saved a change since."""
         if self.opened is None:
             return carry_out(request, form, do, template, **context)
         form.fields["opened"] = _OpenedField(self.opened)

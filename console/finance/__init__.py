@@ -1,1 +1,1 @@
-"""The screens of reconciliation and month end. The mismatch queue is in console/queue/."""
+"""The screens of reconciliation and month end. The mismatch queue is in console/operations/cases/."""

@@ -29,7 +29,7 @@ class PayoutProgress(NamedTuple):
     tone: str
 
 
-def _standing(payout: Payout, case: Case | None) -> PayoutProgress:
+def _progress(payout: Payout, case: Case | None) -> PayoutProgress:
     other = payout.returns or getattr(payout, "returned_by", None)
     if case:
         return PayoutProgress("Mismatch", "bad")
@@ -67,7 +67,7 @@ def payouts(request: StaffRequest) -> HttpResponse:
         lead="What each provider sent, and the line of the bank's statement that shows it arriving.",
         filters=filters,
         page=found,
-        rows=[(each, _standing(each, cases.get(each.id))) for each in found],
+        rows=[(each, _progress(each, cases.get(each.id))) for each in found],
     )
 
 
@@ -83,7 +83,7 @@ def payout(request: StaffRequest, payout_id: str) -> HttpResponse:
         crumbs=[("Payouts", reverse("admin:payouts", query={"merchant": found.merchant_id}))],
         payout=found,
         case=case,
-        standing=_standing(found, case),
+        progress=_progress(found, case),
         journals=Journal.objects.filter(source_key__startswith=f"{found.id}:").order_by("id"),
         **listed_rows(request, members),
     )

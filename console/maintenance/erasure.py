@@ -1,4 +1,4 @@
-"""Erases personal data, when it is old and when a customer asks. What is still under way goes once it settles."""
+"""Erases personal data, when it is old and when a customer asks. An unfinished payment waits until it ends."""
 
 import time
 from collections.abc import Sequence
@@ -86,7 +86,7 @@ def _erase_waiting(cutoff: datetime) -> bool:
 
 
 def _erase_old_payments(cutoff: datetime) -> bool:
-    """It walks the operations, so the reason of a refund that came after an erasure gets its turn too."""
+    """It walks the operations, so the reason of a refund that came after an erasure is erased too."""
     start = task_leases.get(_ERASED_TO) or datetime.fromtimestamp(0, UTC)
     old = Operation.objects.filter(id__gte=first_id_at("op", start), id__lt=first_id_at("op", cutoff))
     rows = list(old.order_by("id").values_list("id", "payment_id")[: BATCH + 1])

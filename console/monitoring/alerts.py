@@ -1,6 +1,6 @@
-"""Turns what is wrong into alerts: one when a trouble begins, and one word when it is over.
+"""Raises an alert when a problem begins, and announces its end.
 
-Beat's task and a thread in every web process take turns at this, so either notices that the other has died.
+Beat's task and a thread in every web process share this work, so that either can report the death of the other.
 It uses neither Redis nor the outbox, which may be what is broken.
 """
 
@@ -22,22 +22,22 @@ from core.outbox import lanes
 EVERY = timedelta(seconds=10)
 # Longer than a slow mail server and a slow webhook together.
 LEASE = timedelta(minutes=2)
-# A trouble must stay away this long, so that one that flickers is one alert.
+# A problem must be absent this long before its alert ends, so that one that comes and goes is one alert.
 QUIET = timedelta(minutes=1)
-# A trouble that has grown is announced again after this, so an old alert cannot hide new items for good.
+# A problem that has grown is announced again after this, so an old alert cannot hide new items for good.
 GROWTH_NEWS = timedelta(hours=4)
 KEPT = timedelta(days=90)
-_TURN = "alerts"
+_TASK = "alerts"
 
 
 def watch() -> None:
-    if not task_leases.take_turn(_TURN, LEASE):
+    if not task_leases.acquire(_TASK, LEASE):
         return
     try:
         _record(conditions.troubles())
         notifications.send_due()
     finally:
-        task_leases.put(_TURN, timezone.now() + EVERY)
+        task_leases.put(_TASK, timezone.now() + EVERY)
 
 
 def watch_from_this_process() -> None:

@@ -1,4 +1,4 @@
-"""Sends alerts by mail and by webhook. All the news of one turn goes in one message."""
+"""Sends alerts by mail and by webhook. Everything that is due at one time goes in one message."""
 
 import asyncio
 import hashlib
@@ -21,7 +21,7 @@ from core.text import one_line
 logger = logging.getLogger(__name__)
 
 WEBHOOK_SECONDS = 10
-# The rest go in the next turn's message.
+# The rest go in the next message.
 MOST_IN_A_MESSAGE = 50
 
 
@@ -30,7 +30,7 @@ def status_of(alert: Alert) -> str:
 
 
 def send_due() -> None:
-    """A message that fails is sent again in the next turn, since a repeat is better than silence."""
+    """A message that fails is sent again on the next run, since a repeat is better than silence."""
     for due in _channels():
         alerts = list(Alert.objects.filter(**{due: True}).order_by("id")[:MOST_IN_A_MESSAGE])
         if alerts and _sent(due, alerts):
@@ -65,11 +65,11 @@ def _headline(alert: Alert) -> str:
 
 
 def _text(alerts: Sequence[Alert]) -> str:
-    news = [
+    parts = [
         f"{_headline(alert)}\n{'It was: ' if alert.resolved_at else ''}{one_line(alert.summary)}"
         for alert in alerts
     ]
-    return "\n\n".join([*news, f"{settings.PUBLIC_URL}/admin/alerts/"])
+    return "\n\n".join([*parts, f"{settings.PUBLIC_URL}/admin/alerts/"])
 
 
 def _mail(alerts: Sequence[Alert]) -> None:
@@ -86,8 +86,8 @@ def _post(alerts: Sequence[Alert]) -> None:
     # Chat tools read these three in `text` as mark-up, and an account's name may hold them.
     text = html.escape(_text(alerts), quote=False)
     body = orjson.dumps({"text": text, "alerts": listed}, option=orjson.OPT_UTC_Z)
-    news = repr([(alert.id, alert.announced_at) for alert in alerts])
-    message_id, now = f"alerts_{hashlib.sha256(news.encode()).hexdigest()[:24]}", timezone.now()
+    parts = repr([(alert.id, alert.announced_at) for alert in alerts])
+    message_id, now = f"alerts_{hashlib.sha256(parts.encode()).hexdigest()[:24]}", timezone.now()
     headers = {
         "Content-Type": "application/json",
         "webhook-id": message_id,

@@ -12,14 +12,14 @@ from payments.models import Payment
 
 NAME = "cuadre_payments"
 COUNTED = "census_counted"
-_TURN = "census"
+_TASK = "census"
 # After a count it rests a second for so many payments, which keeps its share of a core the same at any size.
 PAYMENTS_PER_SECOND = 50_000
 LEASE = timedelta(minutes=10)
 
 
 def take() -> None:
-    if not task_leases.take_turn(_TURN, LEASE):
+    if not task_leases.acquire(_TASK, LEASE):
         return
     now = timezone.now()
     with db.scanning():
@@ -36,4 +36,4 @@ def take() -> None:
         unique_fields=["name", "labels", "part"],
     )
     task_leases.put(COUNTED, now)
-    task_leases.put(_TURN, now + timedelta(seconds=sum(counts.values()) / PAYMENTS_PER_SECOND))
+    task_leases.put(_TASK, now + timedelta(seconds=sum(counts.values()) / PAYMENTS_PER_SECOND))

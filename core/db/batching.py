@@ -45,7 +45,7 @@ def shared(step: Callable[[Sequence[A]], Sequence[R]]) -> Callable[[A], R]:
 
     def call(item: A) -> R:
         member = getcurrent()
-        # The members share a connection, so one with a transaction open must keep its turn.
+        # The members share a connection, so one with a transaction open must not be suspended.
         if isinstance(member, _Member) and member.parent and not connections["default"].in_atomic_block:
             return member.parent.switch(step, item)
         return step([item])[0]

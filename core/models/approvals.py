@@ -89,7 +89,7 @@ class Approval(models.Model):
         return self.id
 
     @property
-    def standing(self) -> str:
+    def current_status(self) -> str:
         """Its status, which is stale as soon as its case has changed."""
         overtaken = self.status == Status.PENDING and self.case and self.case.version != self.case_version
         return Status.STALE if overtaken else self.status

@@ -101,14 +101,14 @@ PROVIDER_CALL_SECONDS = Histogram(
 )
 WEBHOOKS = Counter(
     "cuadre_webhooks",
-    "Notices that were stored, were duplicates or had a bad signature.",
+    "Webhooks that were stored, were duplicates or had a bad signature.",
     "provider",
     "account",
     "outcome",
 )
 WEBHOOK_LAG_SECONDS = Histogram(
     "cuadre_webhook_lag_seconds",
-    "Time from a notice's arrival to its first reading.",
+    "Time from a webhook's arrival to its first reading.",
     bounds=(0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60, 300, _HOUR),
 )
 CAPTURE_DELAY_SECONDS = Histogram(

@@ -15,7 +15,7 @@ LOCKED = "waiting for a lock that another transaction holds"
 # Most locks are held for a moment, by another lane's batch.
 FIRST_RETRY_SECONDS = 0.1
 RETRY_SECONDS = 1.0
-# However many jobs are blocked, they get this much of each turn.
+# However many jobs are blocked, they get this much of each pass of the drain.
 TURN_SECONDS = 0.1
 RENEW_SECONDS = 1.0
 

@@ -1,6 +1,6 @@
 """Ends the back-off of a provider account's jobs once the account answers again.
 
-During a long outage each job waits up to half an hour between tries. So the few whose turn is nearest are
+During a long outage each job waits up to half an hour between tries. So the few that are due soonest are
 sent early, as probes. When one of them gets through, all the others become ready, and the account's pace
 spreads them out.
 """

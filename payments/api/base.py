@@ -72,7 +72,7 @@ class ApiView(APIView):
         """Each item of a page counts as a read, since it costs about as much."""
         READS.charge(self.caller.merchant_id, reads)
 
-    def ask(self, request: Request) -> Caller:
+    def command_caller(self, request: Request) -> Caller:
         key = request.META.get("HTTP_IDEMPOTENCY_KEY", "").strip()
         if not key:
             raise Problem(

@@ -35,7 +35,9 @@ class Payments(ApiView):
     @documented("create_payment", ref("Payment"), inputs.NewPayment, status=201)
     def post(self, request: Request) -> HttpResponse:
         """Start a payment. The provider is called in the background, and an event tells the result."""
-        return _answer(commands.create_payment(self.ask(request), _body(inputs.NewPayment, request)), 201)
+        return _answer(
+            commands.create_payment(self.command_caller(request), _body(inputs.NewPayment, request)), 201
+        )
 
     @documented("list_payments", page("Payment"), inputs.PaymentFilter)
     def get(self, request: Request) -> HttpResponse:
@@ -98,7 +100,9 @@ class Attempts(ApiView):
     @documented("create_attempt", ref("Operation"), inputs.NewAttempt, status=202)
     def post(self, request: Request, id: str) -> HttpResponse:
         """Try another payment method, after a failure or in place of an unfinished challenge."""
-        return _answer(commands.new_attempt(self.ask(request), id, _body(inputs.NewAttempt, request)))
+        return _answer(
+            commands.new_attempt(self.command_caller(request), id, _body(inputs.NewAttempt, request))
+        )
 
 
 class Authentication(ApiView):
@@ -107,7 +111,9 @@ class Authentication(ApiView):
     @documented("complete_authentication", ref("Operation"), inputs.Authentication, status=202)
     def post(self, request: Request, id: str) -> HttpResponse:
         """Pass on what the browser brought back from a challenge. Safe at every provider, at any time."""
-        return _answer(commands.authenticate(self.ask(request), id, **_body(inputs.Authentication, request)))
+        return _answer(
+            commands.authenticate(self.command_caller(request), id, **_body(inputs.Authentication, request))
+        )
 
 
 class Capture(ApiView):
@@ -116,7 +122,7 @@ class Capture(ApiView):
     @documented("capture", ref("Operation"), inputs.Capture, status=202)
     def post(self, request: Request, id: str) -> HttpResponse:
         """Take the authorized money, or a part of it. A payment is captured once."""
-        return _answer(commands.capture(self.ask(request), id, **_body(inputs.Capture, request)))
+        return _answer(commands.capture(self.command_caller(request), id, **_body(inputs.Capture, request)))
 
 
 class Cancel(ApiView):
@@ -125,7 +131,7 @@ class Cancel(ApiView):
     @documented("cancel", ref("Operation"), inputs.Cancel, status=202)
     def post(self, request: Request, id: str) -> HttpResponse:
         """Give up a payment that is not captured. From now on, `payment.captured` cannot happen."""
-        return _answer(commands.cancel(self.ask(request), id, **_body(inputs.Cancel, request)))
+        return _answer(commands.cancel(self.command_caller(request), id, **_body(inputs.Cancel, request)))
 
 
 class Refunds(ApiView):
@@ -134,7 +140,7 @@ class Refunds(ApiView):
     @documented("refund", ref("Operation"), inputs.Refund, status=202)
     def post(self, request: Request, id: str) -> HttpResponse:
         """Give back all or part of what was captured."""
-        return _answer(commands.refund(self.ask(request), id, **_body(inputs.Refund, request)))
+        return _answer(commands.refund(self.command_caller(request), id, **_body(inputs.Refund, request)))
 
 
 class OneOperation(ApiView):

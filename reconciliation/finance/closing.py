@@ -59,7 +59,7 @@ def close(month: Month, *, actor: str, reason: str = "", confirmed: Sequence[str
 
 
 class Freeze(Handler):
-    """Freezes one export at a time, so that imports get their turns."""
+    """Freezes one export at a time, and frees the merchant's lock for imports in between."""
 
     kind, lane, atomic = "freeze_month", Lane.IMPORTS, False
 

@@ -11,7 +11,7 @@ from reconciliation.matching.mismatches import QUEUE
 
 CASES_PER_READ = 1_000
 
-# A mismatch is usually found after the month that it concerns, so it is dated by its subject (findings.py).
+# A mismatch is usually found after the month that it concerns, so it is dated by its subject.
 _DATED = f"""
 SELECT id, day FROM (
     SELECT id, coalesce(

@@ -8,7 +8,7 @@ from zipfile import ZipFile
 import time_machine
 from django.utils import timezone
 
-from console.models import Mark, Tally
+from console.models import DailyCount, TaskLease
 from console.operations.dashboard import daily_counts
 from payments.models import Operation
 from tests.fixtures.console import text_of, url
@@ -41,8 +41,8 @@ def test_every_page_and_export_is_the_same_before_and_after_another_merchant_arr
 
     def everything():
         with time_machine.travel(later, tick=False):
-            Tally.objects.all().delete()
-            Mark.objects.all().delete()
+            DailyCount.objects.all().delete()
+            TaskLease.objects.all().delete()
             daily_counts.catch_up()
             responses = {each: client.get(each) for each in addresses}
             assert [each for each, response in responses.items() if response.status_code >= 400] == []

@@ -163,12 +163,10 @@ class Command(BaseCommand):
             **{each.name: options[each.name] for each in fields(SetupPlan) if options[each.name]}
         )
         plan.credentials, plan.options = dict(plan.credentials), dict(plan.options)
-        interview = SetupPrompts(
-            asking=sys.stdin.isatty() and not options["no_input"] and not options["json"]
-        )
+        prompts = SetupPrompts(asking=sys.stdin.isatty() and not options["no_input"] and not options["json"])
         try:
-            interview.complete(plan)
-            outcome = onboarding.carry_out(plan)
+            prompts.complete(plan)
+            result = onboarding.carry_out(plan)
         except ValidationError as error:
             raise CommandError(f"Nothing was changed.\n{_explain(error)}") from None
         except (EOFError, KeyboardInterrupt):
@@ -176,43 +174,43 @@ class Command(BaseCommand):
         except (OperationalError, ProgrammingError) as error:
             problem = "The database is not ready. Is `cuadre up` running, or has `cuadre migrate` run?"
             raise CommandError(f"{problem}\n{error}") from None
-        for note in outcome.notes:
+        for note in result.notes:
             # Standard output may be JSON that a script reads.
             self.stderr.write(note, style_func=str)
         if options["json"]:
-            self.stdout.write(orjson.dumps(_summary(outcome)).decode())
+            self.stdout.write(orjson.dumps(_summary(result)).decode())
             return
         if plan.operator:
             self.stdout.write(f"Operator         {plan.operator}")
-        self._show(outcome)
-        if outcome.account:
-            self._connect_webhooks(outcome.account, interview)
+        self._show(result)
+        if result.account:
+            self._connect_webhooks(result.account, prompts)
 
-    def _show(self, outcome: SetupResult) -> None:
-        if outcome.merchant:
-            self.stdout.write(f"Merchant         {outcome.merchant.id}  {outcome.merchant}")
-        if outcome.account:
-            self.stdout.write(f"Account          {outcome.account.id}  {outcome.account}")
-        if outcome.api_key:
-            self.stdout.write(f"API key          {outcome.api_key}  (shown only now)")
-        if outcome.endpoint_secret:
-            self.stdout.write(f"Endpoint secret  {outcome.endpoint_secret}  (shown only now)")
+    def _show(self, result: SetupResult) -> None:
+        if result.merchant:
+            self.stdout.write(f"Merchant         {result.merchant.id}  {result.merchant}")
+        if result.account:
+            self.stdout.write(f"Account          {result.account.id}  {result.account}")
+        if result.api_key:
+            self.stdout.write(f"API key          {result.api_key}  (shown only now)")
+        if result.endpoint_secret:
+            self.stdout.write(f"Endpoint secret  {result.endpoint_secret}  (shown only now)")
 
-    def _connect_webhooks(self, account: ProviderAccount, interview: SetupPrompts) -> None:
+    def _connect_webhooks(self, account: ProviderAccount, prompts: SetupPrompts) -> None:
         adapter = get_adapter(account.provider)
         self.stdout.write(f"\nAt {adapter.label}, send webhooks to\n  {webhook_url(account.id)}")
         self.stdout.write("\n  ".join(["for these events:", *adapter.webhook_events]))
-        if not account.webhook_secrets.exists() and not self._ask_for_webhook_secret(account, interview):
+        if not account.webhook_secrets.exists() and not self._ask_for_webhook_secret(account, prompts):
             self.stdout.write(f"\nWebhooks are refused until you add the {adapter.webhook_secret_label}:")
             self.stdout.write(f"  cuadre setup --account {account.id}")
             self.stdout.write("It asks for the secret, or takes --webhook-secret.")
         self.stdout.write(f"\nTo try the account: cuadre check_account {account.id}")
 
-    def _ask_for_webhook_secret(self, account: ProviderAccount, interview: SetupPrompts) -> bool:
+    def _ask_for_webhook_secret(self, account: ProviderAccount, prompts: SetupPrompts) -> bool:
         """Whether one was added."""
         question = f"\n{get_adapter(account.provider).webhook_secret_label}, or empty to add it later"
         with suppress(EOFError, KeyboardInterrupt):
-            while secret := interview.hidden(question).strip():
+            while secret := prompts.hidden(question).strip():
                 try:
                     onboarding.add_webhook_secret(account, secret)
                 except ValidationError as error:
@@ -222,15 +220,15 @@ class Command(BaseCommand):
         return False
 
 
-def _summary(outcome: SetupResult) -> dict[str, Any]:
-    account = outcome.account
+def _summary(result: SetupResult) -> dict[str, Any]:
+    account = result.account
     return {
-        "merchant": outcome.merchant and outcome.merchant.id,
-        "api_key": outcome.api_key,
+        "merchant": result.merchant and result.merchant.id,
+        "api_key": result.api_key,
         "account": account and account.id,
         "webhook_url": account and webhook_url(account.id),
         "webhook_events": account and list(get_adapter(account.provider).webhook_events),
-        "endpoint_secret": outcome.endpoint_secret,
+        "endpoint_secret": result.endpoint_secret,
     }
 
 

@@ -11,9 +11,7 @@ from webhooks import refiling
 
 
 class Command(BaseCommand):
-    help = (
-        "Run again one group of failed steps, or read again one group of notices that an older version filed."
-    )
+    help = "Run again one group of failed steps, or read again one group of webhooks that an older version filed."
     requires_system_checks = []
 
     def add_arguments(self, parser: ArgumentParser) -> None:
@@ -41,11 +39,9 @@ class Command(BaseCommand):
             self._show(
                 f"{group.key}  {group.error}, under version {group.code_version}", replay.preview(group)
             )
-        for notices in filed:
-            heading = (
-                f"{notices.key}  {notices.type}, filed by version {notices.code_version}: {notices.reason}"
-            )
-            self._show(heading, refiling.preview(notices))
+        for webhooks in filed:
+            heading = f"{webhooks.key}  {webhooks.type}, filed by version {webhooks.code_version}: {webhooks.reason}"
+            self._show(heading, refiling.preview(webhooks))
         if options["dry_run"]:
             self.stdout.write("Nothing was changed." if failed or filed else "There is nothing to replay.")
             return

@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 from django.db.models import Sum
 from django.utils import timezone
 
-from console.models import Tally
+from console.models import DailyCount
 from core.models import Merchant
 from ledger.drafts import Account
 from ledger.models import Tail, Total
@@ -88,8 +88,8 @@ def charts(merchants: list[Merchant], currency: str, *, by_money: bool) -> Chart
     amounts: defaultdict[str, Counter[tuple[str, date]]] = defaultdict(Counter)
     counts: defaultdict[str, Counter[tuple[str, date]]] = defaultdict(Counter)
 
-    tallies = Tally.objects.filter(merchant_id__in=ids, day__gte=days[0], measure__in=STAGES)
-    for code, stage, day, count, amount in tallies.values_list("currency", "measure", "day").annotate(
+    daily_counts = DailyCount.objects.filter(merchant_id__in=ids, day__gte=days[0], measure__in=STAGES)
+    for code, stage, day, count, amount in daily_counts.values_list("currency", "measure", "day").annotate(
         Sum("count"), Sum("amount")
     ):
         counts[code][stage, day] += count

@@ -9,7 +9,7 @@ from datetime import datetime, timedelta
 from django.db import connection, transaction
 from django.utils import timezone
 
-from console.models import Mark, Tally
+from console.models import DailyCount, TaskLease
 from core.ids import first_id_at
 
 # Ids do not commit in order. A row is counted once its transaction has long ended.
@@ -17,7 +17,7 @@ LAG = timedelta(minutes=1)
 # At the peak of 500 payments a second, this is 150,000 payments in a transaction.
 STRETCH = timedelta(minutes=5)
 KEPT = timedelta(days=31)
-# The mark before which everything is in the tallies.
+# Everything before this time has been counted.
 COUNTED_TO = "tallied_to"
 
 _ADD = """
@@ -57,11 +57,11 @@ counted (at, merchant_id, account_id, currency, measure, count, amount) AS (
         SELECT coalesce((call ->> 'http')::int, 0) AS http FROM jsonb_array_elements(calls) call) made
     WHERE id >= %(op_from)s AND id < %(op_to)s
 )
-INSERT INTO console_tally AS tally (day, merchant_id, account_id, currency, measure, count, amount)
+INSERT INTO console_dailycount AS counted_so_far (day, merchant_id, account_id, currency, measure, count, amount)
 SELECT (at AT TIME ZONE (':' || time_zone))::date, merchant_id, account_id, currency, measure, sum(count), sum(amount)
 FROM counted JOIN core_merchant ON core_merchant.id = merchant_id GROUP BY 1, 2, 3, 4, 5
 ON CONFLICT (day, merchant_id, account_id, currency, measure)
-DO UPDATE SET count = tally.count + excluded.count, amount = tally.amount + excluded.amount
+DO UPDATE SET count = counted_so_far.count + excluded.count, amount = counted_so_far.amount + excluded.amount
 """
 
 # When the next thing to count was made, so that quiet weeks cost one step.
@@ -74,10 +74,10 @@ SELECT least(
 
 def catch_up(*, seconds: float = float("inf")) -> None:
     deadline, now = time.monotonic() + seconds, timezone.now()
-    Mark.objects.get_or_create(name=COUNTED_TO, defaults={"at": now - KEPT})
+    TaskLease.objects.get_or_create(name=COUNTED_TO, defaults={"at": now - KEPT})
     while _count_a_stretch(now - LAG) and time.monotonic() < deadline:
         pass
-    Tally.objects.filter(day__lt=(now - KEPT).date()).delete()
+    DailyCount.objects.filter(day__lt=(now - KEPT).date()).delete()
 
 
 def _ids(edge: str, moment: datetime) -> dict[str, str | datetime]:
@@ -86,15 +86,15 @@ def _ids(edge: str, moment: datetime) -> dict[str, str | datetime]:
 
 @transaction.atomic
 def _count_a_stretch(limit: datetime) -> bool:
-    """The mark moves with the counts, under its lock, so a rival or a crash counts nothing twice."""
-    mark = Mark.objects.select_for_update().get(name=COUNTED_TO)
-    start = mark.at
+    """The position is locked and saved with the counts, so a second worker or a crash counts nothing twice."""
+    position = TaskLease.objects.select_for_update().get(name=COUNTED_TO)
+    start = position.at
     if start >= limit:
         return False
     with connection.cursor() as cursor:
         cursor.execute(_NEXT, _ids("from", start))
         [upcoming] = cursor.fetchone()
-        mark.at = min(max(upcoming or limit, start) + STRETCH, limit)
-        cursor.execute(_ADD, _ids("from", start) | _ids("to", mark.at))
-    mark.save()
+        position.at = min(max(upcoming or limit, start) + STRETCH, limit)
+        cursor.execute(_ADD, _ids("from", start) | _ids("to", position.at))
+    position.save()
     return True

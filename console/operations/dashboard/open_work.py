@@ -11,7 +11,7 @@ from django.utils import timezone
 
 from console.common.access import may, reach, scoped
 from console.common.queues import QUEUES
-from console.models import Tally
+from console.models import DailyCount
 from console.monitoring import backlog
 from core import db
 from core.cases.lifecycle import AgeLimit
@@ -126,7 +126,7 @@ def provider_health(user: User, since: date, jobs: list[backlog.Jobs]) -> list[d
         each.id: {"account": each, "failed_calls": 0, "answered_calls": 0, "retrying": 0, "error": ""}
         for each in accounts.order_by("merchant__name", "name")
     }
-    calls = Tally.objects.filter(account_id__in=health, day__gte=since, measure__endswith="_calls")
+    calls = DailyCount.objects.filter(account_id__in=health, day__gte=since, measure__endswith="_calls")
     for account_id, measure, count in calls.values_list("account_id", "measure").annotate(Sum("count")):
         health[account_id][measure] = count
     errors = Counter[tuple[str, str]]()

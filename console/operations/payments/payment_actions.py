@@ -24,24 +24,24 @@ from payments.rules.repayments import repayable
 PLAIN_FORM, REFUND_FORM = "console/form.html", "console/payments/refund.html"
 
 
-def _dossier(request: StaffRequest, payment_id: str) -> PaymentAggregate:
+def _load_payment(request: StaffRequest, payment_id: str) -> PaymentAggregate:
     return repository.read([find(request.user, Payment, payment_id).id])[0]
 
 
 @action("payments/<payment_id>/capture/", needs=Can.CAPTURE_CANCEL)
 def capture(request: StaffRequest, payment_id: str) -> HttpResponse:
-    aggregate = _dossier(request, payment_id)
+    aggregate = _load_payment(request, payment_id)
     return _ask(request, aggregate, "capture", aggregate.payment.authorized_amount)
 
 
 @action("payments/<payment_id>/cancel/", needs=Can.CAPTURE_CANCEL)
 def cancel(request: StaffRequest, payment_id: str) -> HttpResponse:
-    return _ask(request, _dossier(request, payment_id), "cancel", None)
+    return _ask(request, _load_payment(request, payment_id), "cancel", None)
 
 
 @action("payments/<payment_id>/refund/", needs=Can.REFUND)
 def refund(request: StaffRequest, payment_id: str) -> HttpResponse:
-    aggregate = _dossier(request, payment_id)
+    aggregate = _load_payment(request, payment_id)
     payment, recent, owed = aggregate.payment, recent_refunds(aggregate), repayable(aggregate)
     available = refundable(aggregate)
     # After a recent refund, all that is left is seldom what is meant, so the operator types the amount.
@@ -69,7 +69,7 @@ def refund(request: StaffRequest, payment_id: str) -> HttpResponse:
             data = request.POST.copy()
             data["repeats"], data["again"] = refusal.equal.id, ""
             # It may have been made after this page was read.
-            recent[:] = recent_refunds(_dossier(request, payment_id))
+            recent[:] = recent_refunds(_load_payment(request, payment_id))
             asking = make_form(data)
             changed = "The facts have changed since the preview. " if "seen" in data else ""
             asking.add_error(None, f"{changed}{refusal}")

@@ -73,7 +73,7 @@ _BY_REASON = {
         BILLING. CATALOG. CHECKOUT.ORDER.SAVED CUSTOMER.ACCOUNT-LIMITATION. CUSTOMER.MANAGED-ACCOUNT.
         CUSTOMER.MERCHANT-INTEGRATION. IDENTITY. MERCHANT. PAYMENT-TOKENIZATION. VAULT.
     """,
-    "CUSTOMER.DISPUTE.CREATED carries the same news.": "RISK.DISPUTE.CREATED",
+    "CUSTOMER.DISPUTE.CREATED carries the same information.": "RISK.DISPUTE.CREATED",
     "It is about a PayPal API that Cuadre does not use. Reconciliation reads its money from the report.": """
         CHECKOUT.CHECKOUT. INVOICING. PAYMENT.ORDER. PAYMENT.PAYOUTS-ITEM. PAYMENT.PAYOUTSBATCH.
         PAYMENT.REFERENCED-PAYOUT-ITEM. PAYMENT.SALE. PAYMENTS.PAYMENT.
@@ -110,7 +110,7 @@ def verify(
             key.verify(signature, f"{transmission}|{stamp}|{webhook_id}|{crc}".encode(), PKCS1v15(), SHA256())
         except InvalidSignature:
             continue
-        return [_notice(event, body)]
+        return [_webhook_event(event, body)]
     raise BadSignature("The signature matches none of this account's webhook ids.")
 
 
@@ -133,7 +133,7 @@ def _parsed(body: bytes) -> Json:
     return event if isinstance(event, dict) else {}
 
 
-def _notice(event: Json, body: bytes) -> WebhookEvent:
+def _webhook_event(event: Json, body: bytes) -> WebhookEvent:
     # With the digest in the key, a forged body cannot pass for a real event and have that taken as a repeat.
     key = f"{_text(event.get('id'))}:{hashlib.sha256(body).hexdigest()[:32]}"
     return WebhookEvent(key, _text(event.get("event_type"), _TYPE), _resource_id(event), None, body)

@@ -46,7 +46,7 @@ _BY_REASON = {
     "It is a warning of fraud, and moves no money. Any refund or dispute has events of its own.": """
         radar review
     """,
-    "The payment's own events carry the same news.": """
+    "The payment's own events carry the same information.": """
         charge.captured charge.expired charge.failed charge.pending charge.refunded charge.succeeded
         charge.updated checkout credit_note invoice invoice_payment invoiceitem order source
     """,
@@ -81,10 +81,10 @@ def verify(
         raise BadSignature("The signature matches none of this account's secrets.")
     if abs(now.timestamp() - int(stamp)) > TOLERANCE_SECONDS:
         raise BadSignature(f"The timestamp is more than {TOLERANCE_SECONDS} seconds from now.")
-    return [_notice(body)]
+    return [_webhook_event(body)]
 
 
-def _notice(body: bytes) -> WebhookEvent:
+def _webhook_event(body: bytes) -> WebhookEvent:
     try:
         event = orjson.loads(body)
     except orjson.JSONDecodeError:

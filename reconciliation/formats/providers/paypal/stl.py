@@ -42,7 +42,7 @@ def recognise(table: Table) -> bool:
 
 
 @dataclass
-class _Tally:
+class _Totals:
     """What the body rows of a section or a report add up to, per currency."""
 
     rows: int = 0
@@ -84,7 +84,7 @@ class _Reader:
         self.width = 0
         self.check_repeats: Callable[[list[str]], None] = lambda cells: None
         self.period = Statement()
-        self.section, self.report = _Tally(), _Tally()
+        self.section, self.report = _Totals(), _Totals()
         self.file_rows = 0
         # False in the later files of a split report, whose footers also count the files before them.
         self.from_start = True
@@ -132,8 +132,8 @@ class _Reader:
             _signed(direction, amount, currency),
             _signed(fee_direction, fee_amount or "0", fee_currency),
         )
-        for tally in (self.section, self.report):
-            tally.add(currency, gross, fee_currency, fee)
+        for running in (self.section, self.report):
+            running.add(currency, gross, fee_currency, fee)
         self.file_rows += 1
         moment = self.calendar.moment(done or begun)
         references = paypal.References(own, parent, invoice, custom, bank, self.period.account)
@@ -150,7 +150,7 @@ class _Reader:
             cells = [_footer_figure(cell) for cell in cells]
         match record:
             case "RH":
-                self.report = _Tally()
+                self.report = _Totals()
             case "FH":
                 self.file_rows = 0
                 self.from_start = whole_number(cells[1] or "1") <= 1
@@ -159,7 +159,7 @@ class _Reader:
                         "this file continues a split report, so only its own row count is checked"
                     )
             case "SH":
-                self.section, self.period = _Tally(), Statement(cells[3])
+                self.section, self.period = _Totals(), Statement(cells[3])
                 for bound in filter(None, cells[1:3]):
                     self.period.cover(self.calendar.day(bound))
                     self.controls.cover(self.calendar.day(bound))
@@ -193,17 +193,17 @@ class _Reader:
             case _ if not skip_note(line, cells, self.controls):
                 raise Unreadable("is not a row type of the settlement report", value=cells[0])
 
-    def _check_totals(self, cells: list[str], tally: _Tally) -> Statement:
+    def _check_totals(self, cells: list[str], running: _Totals) -> Statement:
         self.has_footer = True
         currency = currency_code(cells[1])
-        stated, found = [_hundredths(cell or "0", currency) for cell in cells[2:6]], tally.totals[currency]
+        stated, found = [_hundredths(cell or "0", currency) for cell in cells[2:6]], running.totals[currency]
         if stated != found:
             said, given = (
                 ", ".join(format_money(total, currency) for total in each) for each in (stated, found)
             )
             self.controls.fail(f"the {cells[0]} gross and fee totals are {said}, but add up to {given}")
         net = found[0] - found[1] + found[2] - found[3]
-        return replace(self.period, currency=currency, entries=tally.entries[currency], net=net)
+        return replace(self.period, currency=currency, entries=running.entries[currency], net=net)
 
     def _check_balances(self, statement: Statement, cells: list[str]) -> None:
         # The available and the total balance differ by what is held, and the rows explain one of the two.
