@@ -9,7 +9,7 @@ from urllib.parse import quote
 import orjson
 
 from payments.providers.base import AccountConfig
-from payments.providers.paypal.certificates import shared_fetch
+from payments.providers.paypal.shared_fetch import shared_fetch
 from payments.providers.transport import NoAnswer, NotRun, ProviderError, ProviderHttp, Reply
 
 Json = dict[str, Any]
