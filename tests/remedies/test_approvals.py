@@ -9,13 +9,7 @@ from core.cases.operators import NotPermitted, Refused, Stale
 from core.models import Approval, AuditEntry, Case
 from tests.fixtures.cases import short_capture, strangers_charge
 from tests.fixtures.console import make_user
-from tests.fixtures.stripe import dashboard
-from tests.fixtures.world import at_once
-
-
-@pytest.fixture
-def world(stripe_world):
-    return stripe_world
+from tests.fixtures.world import at_once, where
 
 
 def without_approvals(world, **limits):
@@ -79,7 +73,7 @@ def test_the_database_refuses_an_approval_by_the_requester(world, desk):
 def test_a_request_goes_stale_when_the_payment_changes_under_it(world, desk):
     order = short_capture(world)
     request = desk.prepare("ship")().approval
-    dashboard(world, "refunds", payment_intent=order.reference, amount=1000)
+    world.sandbox.dashboard_refund(order.reference, amount=1000)
     world.catch_up()
     with pytest.raises(Stale, match="facts have changed"):
         approvals.approve(request.id, operator=desk.berta)
@@ -160,6 +154,7 @@ def test_a_remedy_needs_a_permission_a_reason_and_the_inputs_that_were_previewed
 
 
 @pytest.mark.parametrize("remedy", ["refund_stray", "ask_provider"])
+@where(look_up=True)
 def test_of_four_clicks_at_once_one_runs(world, desk, remedy):
     order = stray_charge(world)
     clicks = [desk.prepare(remedy, operator=make_user("operator")) for _ in range(4)]
@@ -193,7 +188,7 @@ def test_of_two_approvers_and_a_rejection_at_once_one_decides(world, desk):
 
 def test_a_remedy_that_races_the_providers_own_news_neither_deadlocks_nor_repeats_it(world, desk):
     order = stray_charge(world)
-    dashboard(world, "refunds", payment_intent=order.reference)
+    world.sandbox.dashboard_refund(order.reference)
     for delivery in world.webhooks():
         world.post_webhook(delivery)
     at_once(outcome(desk.prepare("refund_stray")), world.work)

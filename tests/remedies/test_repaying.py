@@ -13,8 +13,7 @@ from core.models import Case
 from payments.providers.facts import About, FactOutcome
 from payments.rules import repayments
 from tests.fixtures.console import url
-from tests.fixtures.stripe import dashboard
-from tests.fixtures.world import captured, refunded
+from tests.fixtures.world import captured, refunded, where
 from tests.remedies.test_ways_out import PROOF, hear
 
 
@@ -35,8 +34,8 @@ def missing(case):
     return [step.title for step in steps.steps_of(case) if step.state is steps.StepState.MISSING]
 
 
-def test_support_repays_the_failed_amount_once_from_either_of_two_tabs(stripe_world, staff, browse):
-    world = stripe_world
+@where(repairs_refunds=False)
+def test_support_repays_the_failed_amount_once_from_either_of_two_tabs(world, staff, browse):
     order, support = fail(world, world.paid(amount=10000), 3000), staff("support")
     page, other = browse(support), browse(support)
     other.goto(url("refund", order.id))
@@ -75,8 +74,8 @@ def test_every_provider_has_one_missing_step_until_the_repayment_succeeds(world,
     assert (world.cases(), order["refunded_amount"]) == ([], 3000)
 
 
-def test_refunds_by_the_shop_and_in_the_providers_dashboard_count_as_repayment(stripe_world, desk):
-    world = stripe_world
+@where(repairs_refunds=False)
+def test_refunds_by_the_shop_and_in_the_providers_dashboard_count_as_repayment(world, desk):
     order = world.paid(amount=10000)
     order.refund(amount=500)
     fail(world, order, 3000).refund(amount=1000)
@@ -85,15 +84,15 @@ def test_refunds_by_the_shop_and_in_the_providers_dashboard_count_as_repayment(s
     assert "owed 20.00 EUR" in desk.preview("dismiss_reversal").warnings[0]
 
     click = desk.prepare("repay")
-    dashboard(world, "refunds", payment_intent=order.reference, amount=2000)
+    world.sandbox.dashboard_refund(order.reference, amount=2000)
     world.catch_up()
     with pytest.raises(Stale):
         click()
     assert (world.cases(), order["refunded_amount"]) == ([], 3500)
 
 
-def test_a_repayment_that_fails_too_leaves_the_amount_owed_once(stripe_world, desk):
-    world = stripe_world
+@where(repairs_refunds=False)
+def test_a_repayment_that_fails_too_leaves_the_amount_owed_once(world, desk):
     order = fail(world, world.paid(amount=10000), 3000)
     desk.use("repay")
     world.catch_up()
@@ -101,8 +100,8 @@ def test_a_repayment_that_fails_too_leaves_the_amount_owed_once(stripe_world, de
     assert missing(desk.case()) == ["Repay 30.00 EUR"]
 
 
-def test_a_repayment_closes_the_case_that_it_was_sent_from(stripe_world, desk):
-    world = stripe_world
+@where(repairs_refunds=False)
+def test_a_repayment_closes_the_case_that_it_was_sent_from(world, desk):
     order = world.paid(amount=10000)
     for _ in range(2):
         order.refund(amount=3000)
@@ -117,16 +116,16 @@ def test_a_repayment_closes_the_case_that_it_was_sent_from(stripe_world, desk):
     assert (Case.objects.get(resolved_at=None), missing(second)) == (second, ["Repay 30.00 EUR"])
 
 
-def test_a_refund_that_was_repaid_another_way_is_no_longer_owed(stripe_world, desk, staff):
-    world = stripe_world
+@where(repairs_refunds=False)
+def test_a_refund_that_was_repaid_another_way_is_no_longer_owed(world, desk, staff):
     order = fail(world, world.paid(amount=10000), 3000)
     assert "owed 30.00" in staff("support").get(url("payment", order.id)).text
     desk.use("dismiss_reversal")
     assert "owed 30.00" not in staff("support").get(url("payment", order.id)).text
 
 
-def test_a_repayment_above_the_refund_limit_needs_a_second_person(stripe_world, desk):
-    world = stripe_world
+@where(repairs_refunds=False)
+def test_a_repayment_above_the_refund_limit_needs_a_second_person(world, desk):
     approvals.set_policy(world.merchant.id, required=True, refund_limits={"EUR": 2000}, actor="t", reason="t")
     order = fail(world, world.paid(amount=10000), 3000)
     desk.use_approved("repay")
@@ -134,8 +133,7 @@ def test_a_repayment_above_the_refund_limit_needs_a_second_person(stripe_world, 
     assert (world.cases(), order["refunded_amount"]) == ([], 3000)
 
 
-def test_nothing_is_repaid_during_a_dispute_or_after_losing_all_of_it(stripe_world, desk):
-    world = stripe_world
+def test_nothing_is_repaid_during_a_dispute_or_after_losing_all_of_it(world, desk):
     order = fail(world, world.paid(amount=10000), 3000)
     dispute = {"reference": "dp_1", "amount": 10000, "currency": "EUR"}
     hear(world, order, About.DISPUTE, FactOutcome.PENDING, **dispute)
@@ -144,8 +142,8 @@ def test_nothing_is_repaid_during_a_dispute_or_after_losing_all_of_it(stripe_wor
     assert world.cases() == ["dispute"]
 
 
-def test_a_refund_that_came_back_as_stray_money_is_repaid_from_the_stray_case_alone(stripe_world, desk):
-    world = stripe_world
+@where(repairs_refunds=False)
+def test_a_refund_that_came_back_as_stray_money_is_repaid_from_the_stray_case_alone(world, desk):
     first = world.paid()
     first.refund()
     world.catch_up()
@@ -157,8 +155,8 @@ def test_a_refund_that_came_back_as_stray_money_is_repaid_from_the_stray_case_al
     assert world.cases() == []
 
 
-def test_the_upgrade_closes_repaid_cases_and_keeps_dismissed_ones_settled(stripe_world, staff, monkeypatch):
-    world = stripe_world
+@where(repairs_refunds=False)
+def test_the_upgrade_closes_repaid_cases_and_keeps_dismissed_ones_settled(world, staff, monkeypatch):
     owed, repaid, dismissed = (fail(world, world.paid(amount=10000), 3000) for _ in range(3))
     # The last release closed no case on a repayment, and noted a dismissal only on the case.
     with monkeypatch.context() as patch:

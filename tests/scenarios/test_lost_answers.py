@@ -12,7 +12,7 @@ from core.outbox.handlers import HANDLERS
 from payments import accounts
 from tests.fixtures.api import refusal
 from tests.fixtures.cases import charged_in_one_call
-from tests.fixtures.world import at_once, captured, refunded
+from tests.fixtures.world import at_once, captured, refunded, where
 
 
 def test_a_lost_response_is_unknown_and_then_succeeds_with_one_charge(world):
@@ -71,8 +71,8 @@ def test_any_fault_on_any_call_moves_the_money_once(world, call, fault):
 
 
 @pytest.mark.parametrize("call", ["authorize", "capture", "refund"])
-def test_an_error_that_is_replayed_for_ever_is_settled_by_look_up(stripe_world, call):
-    world = stripe_world
+@where(look_up=True)
+def test_an_error_that_is_replayed_for_ever_is_settled_by_look_up(world, call):
     world.sandbox.add_fault("500_after_effect", call)
     order = world.create()
     for step in (lambda: None, order.capture, lambda: order.refund(amount=200)):
@@ -192,9 +192,9 @@ def test_a_buyer_who_left_hours_ago_is_not_charged_when_the_provider_returns(wor
     assert (left.shipments, world.cases()) == (1, [])
 
 
-def test_what_never_reached_the_provider_does_not_use_up_the_keys_life(stripe_world, settings):
+def test_what_never_reached_the_provider_does_not_use_up_the_keys_life(world, settings):
     settings.UNSENT_LIMIT = timedelta(days=3)
-    world, row = stripe_world, stripe_world.account
+    row = world.account
     reachable, row.api_base = row.api_base, "http://127.0.0.1:1"
     accounts.save_account(row, actor="test")
     order = world.create()
@@ -221,7 +221,7 @@ def test_refused_credentials_open_one_case_and_fail_no_payment(world):
 
 def test_another_provider_is_tried_only_after_a_definite_failure(world):
     """A22."""
-    second, second_sandbox = world.add_account("stripe")
+    second, second_sandbox = world.add_account(world.provider)
     world.sandbox.add_fault("request_lost", "authorize")
     timed_out = world.create(capture="automatic")
     world.work()

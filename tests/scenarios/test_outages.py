@@ -5,7 +5,7 @@ import pytest
 from core.models import Case
 from core.outbox import lanes
 from payments.models import Operation, Outage
-from tests.fixtures.world import captured, refunded
+from tests.fixtures.world import captured, only_at, refunded, where
 
 
 def begin_outage(world, call=None):
@@ -20,8 +20,8 @@ def keys_of(world, call, path):
     return {each["idempotency_key"] for each in world.sandbox.requests(call) if each["path"].endswith(path)}
 
 
-def test_orders_that_are_placed_during_an_outage_are_paid_once_it_ends(stripe_world):
-    world = stripe_world
+@where(replays_errors=True)
+def test_orders_that_are_placed_during_an_outage_are_paid_once_it_ends(world):
     in_flight, orders = begin_outage(world), []
     for _ in range(4):
         orders.append(world.create(capture="automatic"))
@@ -35,8 +35,8 @@ def test_orders_that_are_placed_during_an_outage_are_paid_once_it_ends(stripe_wo
     assert keys_of(world, "authorize", "/confirm") == {order["operations"][0]["id"] for order in orders}
 
 
-def test_a_cancel_during_an_outage_frees_the_order_at_once(stripe_world):
-    world = stripe_world
+@where(replays_errors=True)
+def test_a_cancel_during_an_outage_frees_the_order_at_once(world):
     begin_outage(world)
     order = world.create(capture="automatic")
     world.work()
@@ -45,8 +45,8 @@ def test_a_cancel_during_an_outage_frees_the_order_at_once(stripe_world):
     world.create(order=order["order"])
 
 
-def test_captures_and_refunds_wait_out_an_outage_and_spend_no_key_on_it(stripe_world):
-    world = stripe_world
+@where(replays_errors=True)
+def test_captures_and_refunds_wait_out_an_outage_and_spend_no_key_on_it(world):
     held, paid = world.authorized(), world.paid()
     begin_outage(world)
     held.capture()
@@ -70,8 +70,8 @@ def confirm_fails(world, fault):
     return order
 
 
-def test_a_confirmation_that_is_answered_500_for_ever_is_canceled_and_the_buyer_can_try_again(stripe_world):
-    world = stripe_world
+@where(replays_errors=True)
+def test_a_confirmation_that_is_answered_500_for_ever_is_canceled_and_the_buyer_can_try_again(world):
     order = confirm_fails(world, "500")
     world.sandbox.add_fault("500", "cancel")
     world.wait(seconds=10, steps=5)
@@ -83,16 +83,16 @@ def test_a_confirmation_that_is_answered_500_for_ever_is_canceled_and_the_buyer_
     assert (order.shipments, world.at_provider()[1]) == (1, 7200)
 
 
-def test_a_confirmation_that_charged_behind_its_500_is_found_by_its_id(stripe_world):
-    world = stripe_world
+@where(replays_errors=True)
+def test_a_confirmation_that_charged_behind_its_500_is_found_by_its_id(world):
     world.sandbox.control("set_search_lag", seconds=3600)
     order = confirm_fails(world, "500_after_effect")
     world.wait(seconds=10, steps=2, webhooks=False)
     assert (order.told(), world.at_provider()[1]) == (["payment.captured"], 7200)
 
 
-def test_an_intent_whose_creation_was_not_heard_of_never_charges(stripe_world):
-    world = stripe_world
+@where(replays_errors=True)
+def test_an_intent_whose_creation_was_not_heard_of_never_charges(world):
     begin_outage(world)
     world.sandbox.clear_faults()
     world.sandbox.add_fault("response_lost", "authorize")
@@ -103,8 +103,8 @@ def test_an_intent_whose_creation_was_not_heard_of_never_charges(stripe_world):
     assert (order.shipments, [each["captured"] for each in world.sandbox.books()]) == (1, [0, 7200])
 
 
-def test_an_attempt_that_was_sent_in_one_call_is_resent_in_one_call_during_an_outage(stripe_world):
-    world = stripe_world
+@where(replays_errors=True)
+def test_an_attempt_that_was_sent_in_one_call_is_resent_in_one_call_during_an_outage(world):
     world.sandbox.add_fault("503", "authorize")
     order = world.create(capture="automatic")
     world.work()
@@ -113,8 +113,8 @@ def test_an_attempt_that_was_sent_in_one_call_is_resent_in_one_call_during_an_ou
     assert (order.shipments, keys_of(world, "authorize", "/confirm")) == (1, set())
 
 
-def test_an_outage_is_over_once_calls_have_worked_for_a_while(stripe_world):
-    world = stripe_world
+@where(replays_errors=True)
+def test_an_outage_is_over_once_calls_have_worked_for_a_while(world):
     begin_outage(world)
     world.sandbox.clear_faults()
     world.jump(hours=1)
@@ -140,8 +140,8 @@ def test_calls_that_stay_unanswered_share_one_case_that_closes_with_the_last(wor
     assert lanes.statuses()["calls"]["depth"] == 0
 
 
-def test_two_people_can_fail_the_unanswered_calls_that_the_provider_does_not_have(stripe_world, desk):
-    world = stripe_world
+@only_at("stripe", "adyen")
+def test_two_people_can_fail_the_unanswered_calls_that_the_provider_does_not_have(world, desk):
     world.sandbox.add_fault("500", "authorize", times=3)
     retried, canceled, left = (world.create(capture="automatic") for _ in range(3))
     world.work()

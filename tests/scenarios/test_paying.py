@@ -3,7 +3,7 @@
 from payments.models import Payment
 from tests.fixtures.api import refusal
 from tests.fixtures.cases import charged_in_one_call
-from tests.fixtures.world import at_once, captured, refunded
+from tests.fixtures.world import at_once, captured, only_at, refunded
 
 
 def test_an_order_is_authorized_captured_booked_and_shipped_once(world):
@@ -124,16 +124,16 @@ def test_the_same_key_replays_the_first_answer_and_refuses_another_request(world
     assert (world.balances(), world.cases()) == ({"processor_receivable": 7200, "merchant_payable": 7200}, [])
 
 
-def test_a_refused_request_does_not_use_up_its_key(stripe_world):
-    order = stripe_world.create()
+def test_a_refused_request_does_not_use_up_its_key(world):
+    order = world.create()
     assert refusal(order.ask("capture", key="k")) == (409, "invalid_state")
-    stripe_world.catch_up()
+    world.catch_up()
     assert order.ask("capture", key="k").status_code == 202
 
 
-def test_one_request_sent_many_times_at_once_makes_one_payment(stripe_world):
-    body = stripe_world.request()
-    answers = at_once(*[lambda: stripe_world.api.post("/v1/payments", body, key="k")] * 8)
+def test_one_request_sent_many_times_at_once_makes_one_payment(world):
+    body = world.request()
+    answers = at_once(*[lambda: world.api.post("/v1/payments", body, key="k")] * 8)
     assert {(answer.status_code, answer.text) for answer in answers} == {(201, answers[0].text)}
     assert (
         sum("Idempotent-Replayed" not in answer.headers for answer in answers) == Payment.objects.count() == 1
@@ -151,10 +151,10 @@ def test_a_checkout_that_died_is_pointed_to_the_payment_it_made(world):
     assert (world.at_provider(), order.shipments, order.journals()) == ((1, 7200, 0), 1, [captured(7200)])
 
 
-def test_a_failed_payment_cannot_reopen_once_its_order_is_paid_by_another(stripe_world):
-    failed = stripe_world.create("pm_card_visa_chargeDeclined", order="M-1")
-    stripe_world.catch_up()
-    second = stripe_world.authorized(order="M-1")
+def test_a_failed_payment_cannot_reopen_once_its_order_is_paid_by_another(world):
+    failed = world.create("pm_card_visa_chargeDeclined", order="M-1")
+    world.catch_up()
+    second = world.authorized(order="M-1")
 
     refused = failed.ask("attempts", payment_method="pm_card_visa")
     assert (*refusal(refused), refused.json["payment"]) == (409, "order_has_payment", second.id)
@@ -236,8 +236,8 @@ def test_a_new_card_replaces_a_challenge_only_once_that_is_dead(world):
     assert (world.at_provider(), world.cases()) == ((2, 7200, 0), [])
 
 
-def test_a_challenge_that_pays_while_it_is_being_replaced_is_the_only_charge(stripe_world):
-    world = stripe_world
+@only_at("stripe")
+def test_a_challenge_that_pays_while_it_is_being_replaced_is_the_only_charge(world):
     order = world.create("pm_card_threeDSecure2Required", capture="automatic")
     world.catch_up()
     order.attempt("pm_card_visa")
@@ -282,14 +282,14 @@ def test_an_abandoned_challenge_is_canceled(world):
     assert (order.told(), world.cases()) == (["payment.requires_action", "payment.canceled"], [])
 
 
-def test_a_refunded_order_can_be_paid_again(stripe_world):
-    first = stripe_world.paid(order="M-1")
+def test_a_refunded_order_can_be_paid_again(world):
+    first = world.paid(order="M-1")
     first.refund()
-    stripe_world.catch_up()
-    second = stripe_world.paid(order="M-1")
+    world.catch_up()
+    second = world.paid(order="M-1")
 
     assert (first.status, first.journals()) == ("refunded", [captured(7200), refunded(7200)])
-    assert [each["id"] for each in stripe_world.api.read("/v1/payments", order="M-1")["data"]] == [
+    assert [each["id"] for each in world.api.read("/v1/payments", order="M-1")["data"]] == [
         second.id,
         first.id,
     ]

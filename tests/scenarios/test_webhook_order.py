@@ -10,8 +10,7 @@ from django.db import connection
 from core.models import Lane
 from payments.models import Effect
 from tests.fixtures.cases import charged_in_one_call
-from tests.fixtures.stripe import dashboard
-from tests.fixtures.world import at_once, captured, refunded
+from tests.fixtures.world import at_once, captured, only_at, refunded
 from webhooks.models import Receipt
 
 
@@ -56,14 +55,13 @@ def test_duplicated_and_reordered_webhooks_move_nothing_back(world, seed):
     assert (Receipt.objects.count(), world.cases()) == (len(seen), [])
 
 
-def test_webhooks_alone_give_the_same_end_in_every_order(stripe_world):
+def test_webhooks_alone_give_the_same_end_in_every_order(world):
     """A6: the capture may be heard of before the authorization, and the refund before both."""
-    world = stripe_world
     for order_of_arrival in itertools.permutations(range(3)):
         order = world.create("pm_sandbox_lost_response", amount=1000)
         world.work()
         world.sandbox.force_capture(order.reference)
-        dashboard(world, "refunds", payment_intent=order.reference, amount=300)
+        world.sandbox.dashboard_refund(order.reference, amount=300)
         deliveries = [each for each in world.webhooks() if each.type != "refund.updated"]
         assert len(deliveries) == 3
 
@@ -104,9 +102,9 @@ def test_one_event_fifty_times_at_once_is_one_receipt_and_one_effect(world):
     )
 
 
-def test_events_for_200_payments_shuffled_over_8_workers_add_up(stripe_world, monkeypatch, caplog):
+@only_at("stripe")
+def test_events_for_200_payments_shuffled_over_8_workers_add_up(world, monkeypatch, caplog):
     """B6."""
-    world = stripe_world
     monkeypatch.setattr("core.outbox.drain.BATCH", 20)
     orders = [world.create("pm_sandbox_lost_response", amount=1000) for _ in range(200)]
     world.work(Lane.CALLS)
