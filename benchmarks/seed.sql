@@ -54,14 +54,14 @@ payments AS (
 ),
 operations AS (
     INSERT INTO payments_operation (id, payment_id, merchant_id, account_id, attempt_id, parent_id, kind, amount,
-        currency, given, created_at, origin, actor, idempotency_key, request_digest, status, queued, tries,
-        first_sent_at, resolved_at, provider_reference, alias, stray_amount, failure_code, failure_detail, notes, calls)
+        currency, params, created_at, origin, actor, idempotency_key, request_digest, status, queued, tries,
+        first_sent_at, resolved_at, provider_reference, alias, stray_amount, failure_code, failure_detail, method, calls)
     SELECT 'op_' || suffix, payment_id, merchant_id, account_id, attempt_id, parent_id, kind, amount, currency,
         CASE number WHEN 1 THEN '{"payment_method": "pm_card_visa", "payment_method_type": "card"}'::jsonb ELSE '{}' END,
         at, 'api', 'seed', (4 * n + number + 100000000)::text, '',
         CASE WHEN failed THEN 'failed' ELSE 'succeeded' END, false, 1, at, at,
         CASE kind WHEN 'cancel' THEN '' ELSE reference END, '', 0, CASE WHEN failed THEN 'card_declined' ELSE '' END,
-        '', '{}',
+        '', CASE number WHEN 1 THEN 'card' ELSE '' END,
         jsonb_build_array(jsonb_build_object('at', at, 'step', 'send', 'http', CASE WHEN failed THEN 402 ELSE 200 END,
             'ms', 380, 'result', kind || CASE WHEN failed THEN ' failed' ELSE ' succeeded' END, 'release', 'seed'))
     FROM step

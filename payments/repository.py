@@ -25,6 +25,7 @@ from ledger.posting import post
 from payments import accounts, metrics, outages
 from payments.events.publish import publish
 from payments.models import Kind, Operation, Payment
+from payments.models.operation import OPERATION_TYPES
 from payments.orders import closed_beside, has_order, holder_of, lock_holder, rivals_of
 from payments.rules import money, schedule
 from payments.rules.aggregate import PaymentAggregate, ProviderInfo
@@ -54,10 +55,11 @@ OPERATIONS = db.Table(
         "kind",
         "amount",
         "currency",
-        "given",
+        "params",
         "revision",
         "created_at",
     ),
+    proxies=OPERATION_TYPES,
 )
 
 # The kinds of job that payments/services/calls.py handles.

@@ -20,9 +20,9 @@ from payments import accounts, tags
 from payments.accounts import Gateway
 from payments.metrics import count_call
 from payments.providers.base import ParsedWebhook
-from payments.providers.facts import Fact
+from payments.providers.facts import Fact, FactSource
 from payments.providers.transport import ProviderError, ProviderHttp
-from payments.rules.aggregate import FactResult, FactSource
+from payments.rules.aggregate import FactResult
 from payments.services.apply import (
     ApplyResult,
     Evidence,

@@ -16,11 +16,11 @@ from core.outbox import queue
 from payments import repository, tags
 from payments.models import Kind, Payment
 from payments.models.payment import of_order
-from payments.providers.facts import Fact
+from payments.providers.facts import Fact, FactSource
 from payments.remedies.preview import difference, lock_payment
 from payments.remedies.unknowns import evidence_field, require_unclaimed
 from payments.rules import repairs
-from payments.rules.aggregate import FactResult, FactSource, PaymentAggregate
+from payments.rules.aggregate import FactResult, PaymentAggregate
 from payments.rules.evidence import decide
 from payments.services.apply import references_of
 from webhooks import inbox, receipts, unmatched

@@ -32,8 +32,8 @@ SELECT id AS subject, * FROM (SELECT * FROM payments_payment WHERE id >= $1 AND 
         sum(own) FILTER (WHERE moved AND kind = 'capture') AS captured,
         sum(-sign * own) FILTER (WHERE moved AND kind ^@ 'refund') AS refunded,
         sum(-sign * own) FILTER (WHERE moved AND kind ^@ 'capture_') AS reversed,
-        sum(own) FILTER (WHERE notes @> '{{"reserved": true}}' OR (
-            kind = 'refund' AND status IN ('pending', 'unknown') AND NOT notes ? 'of_stray'
+        sum(own) FILTER (WHERE reserved OR (
+            kind = 'refund' AND status IN ('pending', 'unknown') AND NOT of_stray
             AND (SELECT stray_amount < amount FROM payments_operation WHERE id = operation.parent_id)
         )) AS needed
     FROM (

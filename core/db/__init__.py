@@ -1,7 +1,7 @@
 """Prepared statements and batch writes for the paths that every payment takes. Elsewhere, use the ORM."""
 
 import select
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -14,6 +14,7 @@ from django.db.models.base import ModelState
 from psycopg.types.json import set_json_loads
 
 from core.db import timeouts
+from core.db.fields import TypedJSONField
 
 M = TypeVar("M", bound=models.Model)
 
@@ -134,9 +135,16 @@ def _joined(*statements: str) -> str:
 class Table(Generic[M]):
     """Moves model instances to and from their table in batches, without the ORM's query compiler."""
 
-    def __init__(self, model: type[M], *, fixed: Iterable[str] = ()) -> None:
-        """`fixed` names the columns that an update leaves alone."""
-        self.model = model
+    def __init__(
+        self, model: type[M], *, fixed: Iterable[str] = (), proxies: Mapping[str, type[M]] | None = None
+    ) -> None:
+        """`fixed` names the columns that an update leaves alone. `proxies` are the classes to load, by `kind`."""
+        self.model, self._proxies = model, proxies
+        self._typed = [
+            (field.attname, field, field.get_default())
+            for field in model._meta.concrete_fields
+            if isinstance(field, TypedJSONField)
+        ]
         self.name = model._meta.db_table
         self._names = [field.attname for field in model._meta.concrete_fields]
         self._changing = [name for name in self._names if name not in fixed]
@@ -155,19 +163,32 @@ class Table(Generic[M]):
         return [self.load(row) for row in run(f"SELECT {self.columns} FROM {self.name} {condition}", *params)]
 
     def load(self, row: Sequence[Any]) -> M:
-        instance = object.__new__(self.model)
         state = ModelState()
         state.adding, state.db = False, "default"
-        instance.__dict__.update(zip(self._names, row, strict=False), _state=state)
+        values: dict[str, Any] = dict(zip(self._names, row, strict=False), _state=state)
+        for name, field, empty in self._typed:
+            values[name] = field.parse(values[name]) if values[name] else empty
+        instance = object.__new__(
+            self._proxies.get(values["kind"], self.model) if self._proxies else self.model
+        )
+        instance.__dict__ = values
         return instance
 
     def inserting(self, instances: Iterable[M]) -> Write:
-        return Write(self._insert, _values(instances, self._names))
+        return Write(self._insert, self._rows(instances, self._names))
 
     def update(self, instances: Iterable[M]) -> None:
-        if rows := _values(instances, self._changing):
+        if rows := self._rows(instances, self._changing):
             run(self._update, orjson.dumps(rows).decode(), [row["id"] for row in rows])
 
-
-def _values(instances: Iterable[models.Model], names: list[str]) -> list[dict[str, Any]]:
-    return [{name: values[name] for name in names} for values in map(vars, instances)]
+    def _rows(self, instances: Iterable[M], names: list[str]) -> list[dict[str, Any]]:
+        # PostgreSQL reads a missing key as NULL.
+        rows = [
+            {name: value for name in names if (value := values[name]) is not None}
+            for values in map(vars, instances)
+        ]
+        for row in rows:
+            for name, field, _ in self._typed:
+                if name in row:
+                    row[name] = field.to_stored(row[name])
+        return rows

@@ -1,13 +1,20 @@
 """Column types that every app shares."""
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from django.db import models
 
+T = TypeVar("T")
+
 if TYPE_CHECKING:
     _CharField = models.CharField[str, str]
+    _JSONField = models.JSONField[T, T]
 else:
     _CharField = models.CharField
+
+    class _JSONField(models.JSONField, Generic[T]):
+        pass
 
 
 class KeyField(_CharField):
@@ -21,6 +28,49 @@ class KeyField(_CharField):
         # For a column that it knows as varchar or text, Django adds a second index for LIKE,
         # which this collation does not need.
         return "character varying"
+
+
+def text(help_text: str = "", **options: Any) -> KeyField:
+    """A KeyField that is empty until it is set."""
+    return KeyField(blank=True, default="", db_default="", help_text=help_text, **options)
+
+
+def flag(help_text: str) -> "models.BooleanField[bool, bool]":
+    """A BooleanField that is false until it is set."""
+    return models.BooleanField(default=False, db_default=False, help_text=help_text)
+
+
+class TypedJSONField(_JSONField[T]):
+    """JSON in the database, and a typed value in Python that is replaced and never changed in place.
+
+    A `sparse` field stores an empty value as NULL, which takes no room, and reads NULL as its default.
+    """
+
+    def __init__(
+        self,
+        *,
+        parse: Callable[[Any], Any] = lambda stored: stored,
+        dump: Callable[[Any], Any] = lambda value: value,
+        sparse: bool = False,
+        **options: Any,
+    ) -> None:
+        self.parse, self.dump = parse, dump
+        options.setdefault("null", sparse)
+        super().__init__(**options)
+
+    def deconstruct(self) -> Any:
+        name, _, args, options = super().deconstruct()
+        return name, "django.db.models.JSONField", args, options
+
+    def from_db_value(self, value: Any, expression: Any, connection: Any) -> Any:
+        stored = super().from_db_value(value, expression, connection)
+        return self.get_default() if stored is None else self.parse(stored)
+
+    def pre_save(self, model_instance: models.Model, add: bool) -> Any:
+        return self.to_stored(getattr(model_instance, self.attname))
+
+    def to_stored(self, value: Any) -> Any:
+        return self.dump(value) if value or not self.null else None
 
 
 def unchecked(**options: Any) -> dict[str, Any]:

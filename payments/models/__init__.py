@@ -1,10 +1,12 @@
 from payments.models.events import Effect, Endpoint, Event, EventType, OldEndpointSecret
-from payments.models.operation import Kind, Operation, Origin
+from payments.models.operation import Attempt, Capture, Kind, Operation, Origin
 from payments.models.outage import Outage
 from payments.models.payment import Payment
 from payments.models.recovery import HighWaterMark, Recovery
 
 __all__ = [
+    "Attempt",
+    "Capture",
     "Effect",
     "Endpoint",
     "Event",

@@ -1,15 +1,18 @@
+from collections.abc import Mapping, Sequence
 from datetime import datetime
-from typing import Any
+from typing import TypedDict
 
 from django.db import models
 from django.db.models import F, Q
 from django_fsm import FSMField, transition
 
-from core.db.fields import KeyField, unchecked
+from core.db.fields import KeyField, TypedJSONField, flag, unchecked
 from core.db.triggers import fixed, never_deleted
 from core.models import Merchant, ProviderAccount
 from core.models.fast_init import FastInitModel
+from payments.models.operation_fields import AttemptFields, Expiry, MovementFields, Shipment
 from payments.models.payment import Payment
+from payments.providers.base import Params
 
 
 class Kind(models.TextChoices):
@@ -40,14 +43,27 @@ class Status(models.TextChoices):
     FAILED = "failed"
 
 
+_SEQUELS = [Kind.CAPTURE_REVERSAL, Kind.CAPTURE_RECOVERY, Kind.REFUND_REVERSAL, Kind.REFUND_RECOVERY]
 _OPEN = [Status.PENDING, Status.UNKNOWN]
 OPEN = Q(status__in=_OPEN)
 # Raise it whenever the body or the steps of a request change, and keep the old ones for older operations.
 REVISION = 2
 
 
-class Operation(FastInitModel):
-    """One request to a provider, whose idempotency key is this id. An authorization is also its attempt."""
+class CallRecord(TypedDict):
+    """One call in an operation's log."""
+
+    at: str
+    step: str
+    http: int
+    ms: int
+    result: str
+    digest: str
+    release: str
+
+
+class Operation(AttemptFields, MovementFields, FastInitModel):
+    """One request to a provider, whose idempotency key is this id, or one thing that the provider did itself."""
 
     Status = Status
 
@@ -56,11 +72,10 @@ class Operation(FastInitModel):
     merchant = models.ForeignKey(Merchant, related_name="+", **unchecked())
     account = models.ForeignKey(ProviderAccount, related_name="+", **unchecked())
     attempt_id = KeyField()
-    parent_id = KeyField(blank=True, help_text="What a refund, reversal or recovery acts on.")
     kind = KeyField(choices=Kind)
     amount = models.BigIntegerField()
     currency = KeyField()
-    given = models.JSONField(default=dict, help_text="What the caller sent.")
+    params: "TypedJSONField[Params]" = TypedJSONField(default=dict, help_text="What the caller sent.")
     created_at = models.DateTimeField()
     revision = models.SmallIntegerField(
         default=REVISION, db_default=1, help_text="Fixes its request's body and steps across upgrades."
@@ -72,39 +87,44 @@ class Operation(FastInitModel):
     request_digest = KeyField(blank=True)
 
     status = FSMField(choices=Status, default=Status.PENDING.value, protected=True)
-    queued = models.BooleanField(default=False, help_text="An attempt that waits for the last one to end.")
     tries = models.IntegerField(default=0)
+    calls: "TypedJSONField[Sequence[CallRecord]]" = TypedJSONField(
+        default=list, help_text="The log of its provider calls."
+    )
     checked_at = models.DateTimeField(null=True, help_text="When a harmless call cleared its first send.")
-    prepared = models.BooleanField(
-        default=False,
-        db_default=False,
-        help_text="An attempt that was created first, and is confirmed second.",
-    )
     first_sent_at = models.DateTimeField(null=True, help_text="Empty proves that nothing was ever sent.")
+    sent_by_tag = flag("A cancel that was first sent before the attempt's reference was known.")
     accepted_at = models.DateTimeField(null=True, help_text="The provider has it, and a result will follow.")
+    long_unknown = flag("It is listed in its account's case of unanswered calls.")
+    overdue = flag("Its result has not come in time, so it has a case of its own.")
     resolved_at = models.DateTimeField(null=True)
-    long_unknown = models.BooleanField(
-        default=False, db_default=False, help_text="It is listed in its account's case of unanswered calls."
-    )
-    given_up_as = KeyField(
-        blank=True,
-        default="",
-        db_default="",
-        help_text="Of an attempt that we cancel because it cannot pay: the payment's failure code afterwards.",
-    )
-    provider_reference = KeyField(blank=True)
-    alias = KeyField(blank=True, help_text="The provider's second id for it.")
-    stray_amount = models.BigIntegerField(default=0, help_text="The part that is booked to suspense.")
     failure_code = KeyField(blank=True)
     failure_detail = models.CharField(blank=True)
-    notes = models.JSONField(default=dict, help_text="What the rules remember about it.")
-    calls = models.JSONField(default=list, help_text="The log of its provider calls.")
+
+    provider_reference = KeyField(blank=True)
+    reference_is_typed = flag("An operator typed the reference, and the provider has not confirmed it.")
+    alias = KeyField(blank=True, help_text="The provider's second id for it.")
+    conflicts: "TypedJSONField[tuple[str, ...]]" = TypedJSONField(
+        sparse=True,
+        default=tuple,
+        parse=tuple,
+        help_text="The keys of the cases that disagreeing facts opened.",
+    )
+    held: "TypedJSONField[Mapping[str, int]]" = TypedJSONField(
+        sparse=True, default=dict, help_text="How much of the merchant's balance it holds, by currency."
+    )
 
     class Meta:
         constraints = [
             models.CheckConstraint(
                 name="operation_amount_is_positive",
                 condition=Q(amount__gt=0, stray_amount__range=(0, F("amount"))),
+            ),
+            models.CheckConstraint(
+                name="operation_fields_suit_its_kind",
+                condition=(Q(kind=Kind.AUTHORIZE) | Q(method="", contested=False, hold_expires_at=None))
+                & (Q(kind__in=_SEQUELS, rank__isnull=False) | ~Q(kind__in=_SEQUELS) & Q(rank=None))
+                & (Q(kind__in=[Kind.REFUND, *_SEQUELS]) ^ Q(parent_id="")),
             ),
             models.UniqueConstraint(
                 name="one_request_per_key",
@@ -160,10 +180,6 @@ class Operation(FastInitModel):
         """The part that counts in the payment's totals."""
         return self.amount - self.stray_amount if self.succeeded else 0
 
-    def note(self, **notes: Any) -> None:
-        # A new dictionary, since a change is found by comparing with the one that was loaded.
-        self.notes = self.notes | notes
-
     @transition(status, source=Status.PENDING, target=Status.UNKNOWN)
     def lose_track(self) -> None: ...
 
@@ -174,3 +190,38 @@ class Operation(FastInitModel):
     @transition(status, source=_OPEN, target=Status.FAILED)
     def fail(self, now: datetime, code: str, detail: str = "") -> None:
         self.resolved_at, self.failure_code, self.failure_detail = now, code, detail
+
+
+class Attempt(Operation):
+    """One try at paying, with one method at one account. Its authorization is the operation itself.
+
+    A payment's attempts follow one another, and each starts only once the previous one can take no money.
+    """
+
+    class Meta:
+        proxy = True
+
+    @property
+    def was_challenged(self) -> bool:
+        return self.challenged_at is not None
+
+    def set_hold(self, expires_at: datetime, *, is_guess: bool) -> None:
+        if self.expiry == Expiry.ASKED and expires_at != self.hold_expires_at:
+            # The provider is asked again when the new deadline comes.
+            self.expiry = Expiry.WARNED
+        self.hold_expires_at, self.hold_is_guess = expires_at, is_guess
+
+
+class Capture(Operation):
+    """Money that was taken. Each refund and reversal belongs to one capture, through its `parent_id`."""
+
+    class Meta:
+        proxy = True
+
+    @property
+    def is_withheld(self) -> bool:
+        """Whether the signal to ship waits for a person."""
+        return self.shipment == Shipment.WITHHELD
+
+
+OPERATION_TYPES: dict[str, type[Operation]] = {Kind.AUTHORIZE: Attempt, Kind.CAPTURE: Capture}

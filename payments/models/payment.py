@@ -1,12 +1,16 @@
+from datetime import datetime
+from typing import Any, NamedTuple
+
 from django.db import models
 from django.db.models import F, Q
 from django.db.models.functions import Lower
 from django_fsm import FSMField, transition
 
-from core.db.fields import KeyField, unchecked
+from core.db.fields import KeyField, TypedJSONField, unchecked
 from core.db.triggers import fixed, never_deleted
 from core.models import Merchant, ProviderAccount
 from core.models.fast_init import FastInitModel
+from payments.providers.facts import Fact, FactSource
 
 
 class Status(models.TextChoices):
@@ -28,6 +32,24 @@ CLOSED = (Status.FAILED, Status.CANCELED, Status.REVERSED, Status.REFUNDED)
 LIVE = ~Q(status__in=CLOSED)
 # An order has one such payment at most.
 HAS_ORDER = LIVE | Q(keeps_order=True)
+
+
+class WaitingFact(NamedTuple):
+    """A fact that came before the step that it follows. It is tried again whenever its payment changes."""
+
+    fact: Fact
+    source: FactSource
+    since: datetime
+    # The key of its case, once it has waited too long.
+    case: str = ""
+
+    def to_json(self) -> dict[str, Any]:
+        return self._asdict() | {"fact": self.fact.to_json(), "since": self.since.isoformat()}
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "WaitingFact":
+        fact, since = Fact.from_json(stored["fact"]), datetime.fromisoformat(stored["since"])
+        return cls(fact, FactSource(stored["source"]), since, stored.get("case", ""))
 
 
 class Payment(FastInitModel):
@@ -64,9 +86,13 @@ class Payment(FastInitModel):
         help_text="An earlier payment of its order may hold the buyer's money, so this one takes none.",
     )
     disputes = models.JSONField(default=dict, help_text="By the provider's reference.")
-    waiting = models.JSONField(default=list, help_text="Facts that came too early.")
+    waiting: "TypedJSONField[tuple[WaitingFact, ...]]" = TypedJSONField(
+        default=tuple,
+        parse=lambda stored: tuple(map(WaitingFact.from_json, stored)),
+        dump=lambda waiting: [each.to_json() for each in waiting],
+    )
 
-    # Of the current attempt.
+    # Copied from the current attempt, for lists and searches.
     attempt_id = KeyField()
     account = models.ForeignKey(ProviderAccount, related_name="+", **unchecked())
     next_action = models.JSONField(null=True)

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, TypedDict
 
 from payments.providers.facts import About, Fact
 from payments.providers.transport import ProviderHttp
@@ -21,9 +21,41 @@ class AccountConfig:
     webhook_secrets: tuple[str, ...] = field(repr=False)
 
 
-class MethodPolicy(NamedTuple):
-    delayed_capture: bool
-    partial_capture: bool
+class Params(TypedDict, total=False):
+    """What the caller sent with an operation."""
+
+    # Of an attempt.
+    payment_method: str
+    payment_method_type: str
+    provider_options: Mapping[str, Any]
+    return_url: str
+    # Of an authentication: what the browser brought back. Empty if the provider's approval caused it.
+    details: Mapping[str, Any]
+    # Of a refund.
+    reason: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class MethodPolicy:
+    """What one payment method can do at one provider."""
+
+    # How long an authorization holds, if the provider names no deadline. None if it is captured at once.
+    hold: timedelta | None
+    # The hold of an attempt that has a shorter one, from its parameters and the card's brand, if known.
+    shorter_hold: Callable[[Params, str], timedelta | None] | None = None
+    partial_capture: bool = True
+    # How long an accepted attempt may wait for its result before a person is asked.
+    result_deadline: timedelta = timedelta(hours=24)
+    refundable: bool = True
+    # How long after the capture the provider documents that it takes refunds. None if it sets no limit.
+    refund_window: timedelta | None = None
+
+    @property
+    def delayed_capture(self) -> bool:
+        return self.hold is not None
+
+    def hold_for(self, params: Params, card_brand: str) -> timedelta:
+        return (self.shorter_hold and self.shorter_hold(params, card_brand)) or self.hold or timedelta(0)
 
 
 class Activity(NamedTuple):
@@ -43,11 +75,8 @@ class Capabilities:
     # How long the provider remembers an idempotency key, per kind of operation.
     key_retention: Mapping[About, timedelta]
     # How long "accepted, result to follow" may last before a person is asked, per kind of operation.
+    # For an attempt, its method's policy says.
     result_deadline: Mapping[About, timedelta]
-    # How long an authorization holds, when the provider names no deadline itself.
-    hold: timedelta
-    # The hold of an attempt that has a shorter one, from what the caller gave and the card's brand, if known.
-    shorter_hold: Callable[[Mapping[str, Any], str], timedelta | None] | None = None
     # An attempt can be canceled by our tag, before the provider's reference is known.
     cancel_by_tag: bool = False
     # A declined attempt can be confirmed again by whoever saw its challenge, so it is canceled.
@@ -65,9 +94,6 @@ class Capabilities:
     # How far back `Adapter.list_history` reaches, where the provider can list what we asked of it.
     history: timedelta | None = None
 
-    def hold_for(self, given: Mapping[str, Any], card_brand: str) -> timedelta:
-        return (self.shorter_hold and self.shorter_hold(given, card_brand)) or self.hold
-
 
 class ProviderRequest(NamedTuple):
     """One operation, as a provider needs it. Every send of an operation must have the same body."""
@@ -81,9 +107,7 @@ class ProviderRequest(NamedTuple):
     currency: str
     # The provider is asked to take the money with the authorization.
     automatic_capture: bool
-    # What the caller sent. Authorize: `payment_method`, `payment_method_type`, `provider_options` and
-    # `return_url`. Authenticate: `details`, which is empty when an APPROVED fact caused it. Refund: `reason`.
-    given: Mapping[str, Any]
+    params: Params
     created_at: datetime
     # The provider's ids, each empty until it is known.
     reference: str = ""
@@ -198,7 +222,7 @@ class Adapter(ABC):
         """Raise Unsupported unless the provider can express this amount exactly."""
 
     @abstractmethod
-    def check_attempt(self, account: AccountConfig, given: Mapping[str, Any]) -> None:
+    def check_attempt(self, account: AccountConfig, params: Params) -> None:
         """Raise Unsupported for a token or `provider_options` that the provider cannot take."""
 
     @abstractmethod

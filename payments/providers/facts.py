@@ -69,6 +69,19 @@ class FailureCode(StrEnum):
     CANCELED = "canceled"
 
 
+class FactSource(StrEnum):
+    RESPONSE = "response"
+    WEBHOOK = "webhook"
+    LOOK_UP = "look_up"
+    REPORT = "report"
+    OPERATOR = "operator"
+
+    @property
+    def confirms(self) -> bool:
+        """Whether it decides a conflict: it is the provider's present word, or a person's."""
+        return self in (FactSource.LOOK_UP, FactSource.OPERATOR)
+
+
 @dataclass(frozen=True, slots=True)
 class Fact:
     about: About

@@ -16,10 +16,10 @@ from payments.models import Payment
 from payments.models.payment import LIVE
 from payments.orders import holder_of
 from payments.providers.base import HistoryItem, RequestTrace
-from payments.providers.facts import About, Fact, FactOutcome
+from payments.providers.facts import About, Fact, FactOutcome, FactSource
 from payments.restore_guard.hold import ACTOR
 from payments.rules import restore
-from payments.rules.aggregate import FactSource, PaymentAggregate
+from payments.rules.aggregate import PaymentAggregate
 from payments.rules.requests import RequestRefused
 from payments.services.apply import Evidence, apply
 

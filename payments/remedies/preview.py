@@ -122,7 +122,7 @@ def _operations(before: PaymentAggregate, after: PaymentAggregate) -> Iterator[s
             yield f"Record that the {named(now)} {now.status}."
         if now.provider_reference != was.provider_reference:
             yield f"Know the {named(now)} by the provider's reference {now.provider_reference}."
-        if was.notes.get("reserved") and not now.notes.get("reserved"):
+        if was.reserved and not now.reserved:
             yield f"Stop reserving {format_money(now.amount, now.currency)} for the failed refund."
 
 

@@ -58,7 +58,7 @@ class ReleaseReserve(Repair):
     reasons = (Reason.REVERSAL,)
 
     def applies(self, case: Case) -> bool:
-        return bool(subject_of(case).notes.get("reserved"))
+        return subject_of(case).reserved
 
     def fields(self, case: Case) -> dict[str, forms.Field]:
         return {"evidence": evidence_field()}

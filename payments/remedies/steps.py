@@ -74,7 +74,7 @@ def _call(case: Case, operation: Operation) -> CaseStep:
         )
     if operation.id == case.subject and is_parked(case, repository.SEND):
         return step(state=StepState.MISSING, detail=case.error, remedies=("run_again",))
-    if operation.notes.get("overdue") or operation.status == Operation.Status.UNKNOWN:
+    if operation.overdue or operation.status == Operation.Status.UNKNOWN:
         detail = "It was sent, and no result has come. Its amount stays reserved."
         remedies = ("ask_provider", "settle_unknown") if operation.id == case.subject else ()
         return step(state=StepState.UNCERTAIN, detail=detail, at=operation.first_sent_at, remedies=remedies)

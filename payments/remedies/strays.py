@@ -10,7 +10,7 @@ from core.cases.remedies import Dismiss, Inputs, per_case
 from core.models import Case
 from core.money import format_money
 from payments import accounts
-from payments.models import Kind, Operation, Origin
+from payments.models import Attempt, Kind, Origin
 from payments.orders import rivals_of
 from payments.providers.base import Unsupported
 from payments.remedies.preview import OnPayment, Repair, aggregate_of, kind_of, subject_of
@@ -72,7 +72,7 @@ class RefundStray(OnPayment):
             will=[
                 f"Ask the provider to refund {format_money(amount, case.currency)} to the buyer.",
                 "Once the provider confirms it: book it out of suspense, lift the hold and close this case.",
-                *([ships] if paid and paid.notes.get("withheld") else []),
+                *([ships] if paid and paid.is_withheld else []),
             ],
             will_not=[
                 "Touch what the buyer paid for the order.",
@@ -115,8 +115,8 @@ class WriteOff(Repair):
         return []
 
 
-def _attempt(case: Case) -> Operation:
-    return aggregate_of(case).get(subject_of(case).attempt_id)
+def _attempt(case: Case) -> Attempt:
+    return aggregate_of(case).attempt_of(subject_of(case))
 
 
 def may_be_held(case: Case) -> bool:
@@ -140,7 +140,7 @@ class CancelAgain(Repair):
         )
 
     def repair(self, aggregate: PaymentAggregate, case: Case, inputs: Inputs) -> None:
-        repairs.cancel_again(aggregate, aggregate.get(subject_of(case).attempt_id))
+        repairs.cancel_again(aggregate, aggregate.attempt_of(subject_of(case)))
 
 
 class DismissHold(OnPayment, Dismiss):

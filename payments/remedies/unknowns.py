@@ -183,7 +183,7 @@ def waits_for_release(case: Case) -> bool:
     if kind_of(case) != "uncanceled":
         return False
     aggregate = aggregate_of(case)
-    attempt = aggregate.get(subject_of(case).attempt_id)
+    attempt = aggregate.attempt_of(subject_of(case))
     return attempt is aggregate.attempt and aggregate.holds_first(attempt) and aggregate.payment.processing
 
 

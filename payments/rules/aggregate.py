@@ -4,26 +4,14 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from core.cases.lifecycle import CaseDraft
 from core.ids import new_id
 from ledger.drafts import HoldDraft, JournalDraft
-from payments.models import EventType, Kind, Operation, Origin, Payment
-from payments.providers.base import Capabilities
-
-
-class FactSource(StrEnum):
-    RESPONSE = "response"
-    WEBHOOK = "webhook"
-    LOOK_UP = "look_up"
-    REPORT = "report"
-    OPERATOR = "operator"
-
-    @property
-    def confirms(self) -> bool:
-        """Whether it settles a conflict: it is the provider's present word, or a person's."""
-        return self in (FactSource.LOOK_UP, FactSource.OPERATOR)
+from payments.models import Attempt, Capture, EventType, Kind, Operation, Origin, Payment
+from payments.models.operation import OPERATION_TYPES
+from payments.providers.base import Capabilities, MethodPolicy
 
 
 class FactResult(StrEnum):
@@ -66,8 +54,8 @@ class Rounds(NamedTuple):
     @property
     def standing(self) -> list[Operation]:
         """The reversals that have not been made good."""
-        recovered = {each.notes["rank"] for each in self.recoveries}
-        return [each for each in self.reversals if each.notes["rank"] not in recovered]
+        recovered = {each.rank for each in self.recoveries}
+        return [each for each in self.reversals if each.rank not in recovered]
 
 
 REVERSAL_OF: dict[str, Kind] = {Kind.CAPTURE: Kind.CAPTURE_REVERSAL, Kind.REFUND: Kind.REFUND_REVERSAL}
@@ -86,7 +74,7 @@ class PaymentAggregate:
     order_held: bool = False
     actor: str = "system"
 
-    # What the decisions add. The store commits it all with the payment.
+    # What the decisions add. The repository commits it all with the payment.
     journals: list[JournalDraft] = field(default_factory=list)
     holds: dict[str, HoldDraft] = field(default_factory=dict)
     cases: dict[str, CaseDraft] = field(default_factory=dict)
@@ -95,45 +83,53 @@ class PaymentAggregate:
     past_cases: list[CaseDraft] = field(default_factory=list)
     events: list[EventDraft] = field(default_factory=list)
     look_ups: list[Operation] = field(default_factory=list)
-    # Events that wait for the payment to be settled, since they show it as it then stands.
+    # Events that wait for the payment to be recomputed, since they show it as it then stands.
     pending_events: list[PendingEvent] = field(default_factory=list)
 
     def get(self, operation_id: str) -> Operation:
         return next(operation for operation in self.operations if operation.id == operation_id)
 
-    def on(self, attempt: Operation, *kinds: str) -> list[Operation]:
+    def on(self, attempt: Attempt, *kinds: str) -> list[Operation]:
         return [each for each in self.operations if each.attempt_id == attempt.id and each.kind in kinds]
 
-    def open_on(self, attempt: Operation, *kinds: str) -> Operation | None:
+    def open_on(self, attempt: Attempt, *kinds: str) -> Operation | None:
         return next((each for each in self.on(attempt, *kinds) if each.is_open), None)
 
     @property
-    def attempt(self) -> Operation:
-        return self.get(self.payment.attempt_id)
+    def attempt(self) -> Attempt:
+        """The current one."""
+        return cast(Attempt, self.get(self.payment.attempt_id))
 
     @property
-    def queued_attempt(self) -> Operation | None:
-        return next((each for each in self.operations if each.queued and each.is_open), None)
+    def attempts(self) -> list[Attempt]:
+        return [each for each in self.operations if isinstance(each, Attempt)]
+
+    def attempt_of(self, operation: Operation) -> Attempt:
+        return cast(Attempt, self.get(operation.attempt_id))
 
     @property
-    def capture(self) -> Operation | None:
+    def queued_attempt(self) -> Attempt | None:
+        return next((each for each in self.attempts if each.queued and each.is_open), None)
+
+    @property
+    def capture(self) -> Capture | None:
         """The one capture that pays the order."""
         return next(
-            (each for each in self.operations if each.kind == Kind.CAPTURE and each.booked_amount), None
+            (each for each in self.operations if isinstance(each, Capture) and each.booked_amount), None
         )
 
-    def captures_on(self, attempt: Operation) -> list[Operation]:
-        return [each for each in self.on(attempt, Kind.CAPTURE) if each.succeeded]
+    def captures_on(self, attempt: Attempt) -> list[Capture]:
+        return [cast(Capture, each) for each in self.on(attempt, Kind.CAPTURE) if each.succeeded]
 
-    def cancel_wanted(self, attempt: Operation) -> bool:
+    def cancel_wanted(self, attempt: Attempt) -> bool:
         """The merchant asked to cancel. Whatever the provider then says, this attempt pays for nothing."""
         return any(each.origin in (Origin.API, Origin.OPERATOR) for each in self.on(attempt, Kind.CANCEL))
 
-    def is_given_up(self, attempt: Operation) -> bool:
+    def is_given_up(self, attempt: Attempt) -> bool:
         """Nothing more is sent to make it pay. Our own cancel, once refused, leaves its challenge open."""
         return self.cancel_wanted(attempt) or any(not each.failed for each in self.on(attempt, Kind.CANCEL))
 
-    def is_canceled(self, attempt: Operation) -> bool:
+    def is_canceled(self, attempt: Attempt) -> bool:
         return any(each.succeeded for each in self.on(attempt, Kind.CANCEL))
 
     def children(self, parent: Operation, kind: str) -> Iterator[Operation]:
@@ -141,36 +137,42 @@ class PaymentAggregate:
 
     def rounds(self, movement: Operation) -> Rounds:
         reversals, recoveries = (
-            [each for each in self.children(movement, kinds[movement.kind]) if each.notes["rank"]]
+            [each for each in self.children(movement, kinds[movement.kind]) if each.rank]
             for kinds in (REVERSAL_OF, RECOVERY_OF)
         )
         return Rounds(reversals, recoveries)
 
-    def capture_behind(self, operation: Operation) -> Operation:
-        return self.capture_behind(self.get(operation.parent_id)) if operation.parent_id else operation
+    def capture_behind(self, operation: Operation) -> Capture:
+        """Of a movement of money: the capture that it belongs to, which may be itself."""
+        return (
+            self.capture_behind(self.get(operation.parent_id))
+            if operation.parent_id
+            else cast(Capture, operation)
+        )
 
     def capabilities(self, operation: Operation) -> Capabilities:
         return self.provider_of(operation.account_id).capabilities
 
-    def holds_first(self, attempt: Operation) -> bool:
+    def policy(self, attempt: Attempt) -> MethodPolicy:
+        """A charge that was made outside Cuadre has no known method, and counts as a card's."""
+        return self.capabilities(attempt).methods[attempt.method or "card"]
+
+    def holds_first(self, attempt: Attempt) -> bool:
         """Whether an automatic payment is held and then captured by us, to get the provider's word on it."""
         if not self.payment.automatic_capture or attempt.origin == Origin.PROVIDER or attempt.revision < 2:
             return False
-        capabilities = self.capabilities(attempt)
-        method = capabilities.methods.get(attempt.given.get("payment_method_type", ""))
-        return capabilities.captures_unannounced and method is not None and method.delayed_capture
+        return self.capabilities(attempt).captures_unannounced and self.policy(attempt).delayed_capture
 
-    def charges_at_once(self, attempt: Operation) -> bool:
+    def charges_at_once(self, attempt: Attempt) -> bool:
         """Whether the provider is asked to take the money with the authorization."""
         return self.payment.automatic_capture and not self.holds_first(attempt)
 
-    def add(self, kind: Kind, origin: Origin, attempt: Operation | None, **fields: Any) -> Operation:
-        """A new operation on an attempt or, with none, a new attempt."""
+    def add(self, kind: Kind, origin: Origin, attempt: Attempt | None, **fields: Any) -> Operation:
         payment, operation_id = self.payment, fields.pop("id", None) or new_id("op")
         usual = {"amount": payment.amount, "currency": payment.currency}
         if attempt:
             usual["account_id"] = attempt.account_id
-        operation = Operation(
+        operation = OPERATION_TYPES.get(kind, Operation)(
             id=operation_id,
             payment_id=payment.id,
             merchant_id=payment.merchant_id,
@@ -183,6 +185,10 @@ class PaymentAggregate:
         )
         self.operations.append(operation)
         return operation
+
+    def add_attempt(self, origin: Origin, **fields: Any) -> Attempt:
+        method = fields.get("params", {}).get("payment_method_type", "")
+        return cast(Attempt, self.add(Kind.AUTHORIZE, origin, None, method=method, **fields))
 
     def emit(self, event_type: EventType, operation: Operation | None = None) -> None:
         self.pending_events.append(PendingEvent(event_type, operation))

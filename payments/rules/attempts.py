@@ -1,10 +1,11 @@
 """Facts about an attempt: its authorization, its challenge, and its cancel or expiry."""
 
 from core.cases.lifecycle import Reason
-from payments.models import EventType, Kind, Operation, Origin
-from payments.providers.facts import Fact, FactOutcome, FailureCode
+from payments.models import Attempt, EventType, Kind, Operation, Origin
+from payments.models.operation_fields import Leftover
+from payments.providers.facts import Fact, FactOutcome, FactSource, FailureCode
 from payments.rules import conflicts, outcomes
-from payments.rules.aggregate import FactResult, FactSource, PaymentAggregate
+from payments.rules.aggregate import FactResult, PaymentAggregate
 
 # A provider that answers each completion with "approved" again must not keep us calling for ever.
 MAX_AUTHENTICATIONS = 5
@@ -22,7 +23,7 @@ def accept(aggregate: PaymentAggregate, operation: Operation, reference: str = "
 
 
 def authorization(
-    aggregate: PaymentAggregate, attempt: Operation, own: Operation | None, fact: Fact, source: FactSource
+    aggregate: PaymentAggregate, attempt: Attempt, own: Operation | None, fact: Fact, source: FactSource
 ) -> FactResult:
     match fact.outcome:
         case FactOutcome.SUCCEEDED:
@@ -39,20 +40,19 @@ def authorization(
     verdict = accept(aggregate, attempt)
     # Only a reply or a read is sure to be newer than the challenge that we already show.
     fresh = source is FactSource.LOOK_UP or (own is not None and own.kind == Kind.AUTHENTICATE)
-    if fact.outcome is FactOutcome.ACTION_REQUIRED and (fresh or "challenged_at" not in attempt.notes):
-        if "challenged_at" not in attempt.notes:
-            attempt.note(challenged_at=aggregate.now.isoformat())
-        attempt.note(action=fact.next_action)
+    if fact.outcome is FactOutcome.ACTION_REQUIRED and (fresh or not attempt.was_challenged):
+        attempt.challenged_at = attempt.challenged_at or aggregate.now
+        attempt.next_action = fact.next_action
         return FactResult.APPLIED
     if fact.outcome is FactOutcome.APPROVED:
         return _approved(aggregate, attempt)
-    if fact.outcome is FactOutcome.PENDING and fresh and attempt.notes.get("action"):
-        attempt.note(action=None)
+    if fact.outcome is FactOutcome.PENDING and fresh and attempt.next_action:
+        attempt.next_action = None
         return FactResult.APPLIED
     return verdict
 
 
-def _approved(aggregate: PaymentAggregate, attempt: Operation) -> FactResult:
+def _approved(aggregate: PaymentAggregate, attempt: Attempt) -> FactResult:
     """The browser may never return, so we complete the authentication ourselves."""
     if (
         aggregate.is_given_up(attempt)
@@ -60,15 +60,12 @@ def _approved(aggregate: PaymentAggregate, attempt: Operation) -> FactResult:
         or len(aggregate.on(attempt, Kind.AUTHENTICATE)) >= MAX_AUTHENTICATIONS
     ):
         return FactResult.OLD_NEWS
-    attempt.note(challenged_at=attempt.notes.get("challenged_at", aggregate.now.isoformat()))
-    aggregate.add(Kind.AUTHENTICATE, Origin.SYSTEM, attempt, given={"details": {}})
+    attempt.challenged_at = attempt.challenged_at or aggregate.now
+    aggregate.add(Kind.AUTHENTICATE, Origin.SYSTEM, attempt, params={"details": {}})
     return FactResult.APPLIED
 
 
-def _authorized(
-    aggregate: PaymentAggregate, attempt: Operation, fact: Fact, source: FactSource
-) -> FactResult:
-    payment = aggregate.payment
+def _authorized(aggregate: PaymentAggregate, attempt: Attempt, fact: Fact, source: FactSource) -> FactResult:
     if aggregate.is_canceled(attempt) or aggregate.captures_on(attempt):
         return FactResult.OLD_NEWS
     if attempt.failed or attempt.origin == Origin.PROVIDER:
@@ -80,9 +77,11 @@ def _authorized(
         # A hold for another amount cannot pay this order.
         attempt.fail(aggregate.now, FailureCode.AMOUNT_MISMATCH)
         return _cancel_stray_hold(aggregate, attempt)
-    if (fact.capture_before or not payment.capture_before) and not aggregate.holds_first(attempt):
-        hold = aggregate.capabilities(attempt).hold_for(attempt.given, payment.card_brand)
-        payment.capture_before = fact.capture_before or aggregate.now + hold
+    if fact.capture_before:
+        attempt.set_hold(fact.capture_before, is_guess=False)
+    elif not attempt.hold_expires_at:
+        hold = aggregate.policy(attempt).hold_for(attempt.params, attempt.card_brand)
+        attempt.set_hold(aggregate.now + hold, is_guess=True)
     if attempt.succeeded:
         return FactResult.OLD_NEWS
     attempt.succeed(aggregate.now)
@@ -91,16 +90,16 @@ def _authorized(
     return FactResult.APPLIED
 
 
-def _cancel_stray_hold(aggregate: PaymentAggregate, attempt: Operation) -> FactResult:
-    if attempt.notes.get("stray_hold"):
+def _cancel_stray_hold(aggregate: PaymentAggregate, attempt: Attempt) -> FactResult:
+    if attempt.leftover == Leftover.HOLD:
         return FactResult.OLD_NEWS
-    attempt.note(stray_hold=True)
+    attempt.leftover = Leftover.HOLD
     if not aggregate.open_on(attempt, Kind.CANCEL):
         aggregate.add(Kind.CANCEL, Origin.SYSTEM, attempt)
     return FactResult.APPLIED
 
 
-def declined(aggregate: PaymentAggregate, attempt: Operation, fact: Fact, source: FactSource) -> FactResult:
+def declined(aggregate: PaymentAggregate, attempt: Attempt, fact: Fact, source: FactSource) -> FactResult:
     if attempt.failed or aggregate.is_canceled(attempt) or attempt.origin == Origin.PROVIDER:
         return FactResult.OLD_NEWS
     if attempt.succeeded:
@@ -109,14 +108,14 @@ def declined(aggregate: PaymentAggregate, attempt: Operation, fact: Fact, source
             return _ended(aggregate, attempt, fact, source, FailureCode.CANCELED)
         return verdict
     attempt.fail(aggregate.now, fact.code or FailureCode.CARD_DECLINED, fact.detail)
-    if "challenged_at" in attempt.notes and aggregate.capabilities(attempt).declines_linger:
-        attempt.note(lingers=True)
+    if attempt.was_challenged and aggregate.capabilities(attempt).declines_linger:
+        attempt.leftover = attempt.leftover or Leftover.CHALLENGE
         if not aggregate.open_on(attempt, Kind.CANCEL):
             aggregate.add(Kind.CANCEL, Origin.SYSTEM, attempt)
     return FactResult.APPLIED
 
 
-def fail_unsent(aggregate: PaymentAggregate, attempt: Operation, code: FailureCode, detail: str = "") -> None:
+def fail_unsent(aggregate: PaymentAggregate, attempt: Attempt, code: FailureCode, detail: str = "") -> None:
     attempt.fail(aggregate.now, code, detail)
     if attempt.queued:
         # It never became the payment's attempt, so the payment's status does not tell of it.
@@ -124,7 +123,7 @@ def fail_unsent(aggregate: PaymentAggregate, attempt: Operation, code: FailureCo
 
 
 def authentication(
-    aggregate: PaymentAggregate, attempt: Operation, own: Operation | None, fact: Fact, source: FactSource
+    aggregate: PaymentAggregate, attempt: Attempt, own: Operation | None, fact: Fact, source: FactSource
 ) -> FactResult:
     """Only whether our call went through. What became of the attempt is a fact of its own."""
     if own is None or own.kind != Kind.AUTHENTICATE or not own.is_open:
@@ -139,7 +138,7 @@ def authentication(
 
 
 def cancellation(
-    aggregate: PaymentAggregate, attempt: Operation, own: Operation | None, fact: Fact, source: FactSource
+    aggregate: PaymentAggregate, attempt: Attempt, own: Operation | None, fact: Fact, source: FactSource
 ) -> FactResult:
     if fact.outcome is FactOutcome.SUCCEEDED:
         return _ended(aggregate, attempt, fact, source, FailureCode.CANCELED)
@@ -160,8 +159,8 @@ def cancellation(
         # A refusal to cancel what is already canceled, or was never there, contradicts nothing.
         return FactResult.OLD_NEWS
     cancel.fail(aggregate.now, fact.code or FailureCode.PROVIDER_REFUSED, fact.detail)
-    by_tag = cancel.notes.get("by_tag")
-    if by_tag and (attempt.succeeded or attempt.notes.get("stray_hold")):
+    by_tag = cancel.sent_by_tag
+    if by_tag and (attempt.succeeded or attempt.leftover == Leftover.HOLD):
         # It may have overtaken the authorization, whose reference is known by now.
         aggregate.add(Kind.CANCEL, Origin.SYSTEM, attempt)
     elif cancel.origin != Origin.SYSTEM and not attempt.failed:
@@ -169,7 +168,7 @@ def cancellation(
     elif by_tag:
         # Nothing is known to be held. The attempt's own result, or its deadline, comes next.
         pass
-    elif attempt.notes.get("stray_hold") or not attempt.failed:
+    elif attempt.leftover == Leftover.HOLD or not attempt.failed:
         summary = (
             "The provider refused to cancel an attempt that must not be paid, so it may still hold money."
         )
@@ -184,7 +183,7 @@ def cancellation(
 
 
 def _ended(
-    aggregate: PaymentAggregate, attempt: Operation, fact: Fact, source: FactSource, code: FailureCode
+    aggregate: PaymentAggregate, attempt: Attempt, fact: Fact, source: FactSource, code: FailureCode
 ) -> FactResult:
     """The provider says that the attempt is over: canceled, by us or in its dashboard, or expired."""
     if aggregate.is_canceled(attempt):
@@ -210,18 +209,16 @@ def _ended(
     return FactResult.APPLIED
 
 
-def _may_have_taken_money(capture: Operation, attempt: Operation, source: FactSource) -> bool:
+def _may_have_taken_money(capture: Operation, attempt: Attempt, source: FactSource) -> bool:
     """Despite news that the hold has ended. After a partial capture, that may be only the remainder."""
     # A read would have shown a full capture in place of the hold, unless its result is still to follow.
     ruled_out = source is FactSource.LOOK_UP and capture.amount == attempt.amount and not capture.accepted_at
     return not (capture.unsent or ruled_out)
 
 
-def end_attempt(
-    aggregate: PaymentAggregate, attempt: Operation, cancel: Operation, code: FailureCode
-) -> None:
+def end_attempt(aggregate: PaymentAggregate, attempt: Attempt, cancel: Operation, code: FailureCode) -> None:
     cancel.succeed(aggregate.now)
     if not attempt.failed:
-        attempt.note(ended=code)
+        attempt.ended_as = code
     if attempt.is_open:
         attempt.fail(aggregate.now, attempt.given_up_as or code)

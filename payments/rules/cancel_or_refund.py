@@ -5,14 +5,14 @@ The fact's `detail` has the provider's claim, which is not signed. It matters on
 
 from dataclasses import replace
 
-from payments.models import Kind, Operation
-from payments.providers.facts import About, Fact
+from payments.models import Attempt, Kind, Operation
+from payments.providers.facts import About, Fact, FactSource
 from payments.rules import attempts, movements
-from payments.rules.aggregate import FactResult, FactSource, PaymentAggregate
+from payments.rules.aggregate import FactResult, PaymentAggregate
 
 
 def cancel_or_refund(
-    aggregate: PaymentAggregate, attempt: Operation, own: Operation | None, fact: Fact, source: FactSource
+    aggregate: PaymentAggregate, attempt: Attempt, own: Operation | None, fact: Fact, source: FactSource
 ) -> FactResult:
     claims_refund = fact.detail == About.REFUND
     was_cancel = any(each.provider_reference == fact.reference for each in aggregate.on(attempt, Kind.CANCEL))
@@ -24,11 +24,11 @@ def cancel_or_refund(
     # A cancel waits by itself for a capture of ours that has no answer yet.
     verdict = attempts.cancellation(aggregate, attempt, None, replace(fact, about=About.CANCEL), source)
     if claims_refund and verdict is not FactResult.WAITING:
-        attempt.note(claimed_refund=fact.to_json())
+        attempt.claimed_refund = fact
     return verdict
 
 
-def reconsider_after_capture(aggregate: PaymentAggregate, attempt: Operation, source: FactSource) -> None:
+def reconsider_after_capture(aggregate: PaymentAggregate, attempt: Attempt, source: FactSource) -> None:
     """What passed for a cancel was the refund of a dashboard's capture, whose own news came late."""
-    if (claimed := attempt.notes.get("claimed_refund")) and aggregate.captures_on(attempt):
-        cancel_or_refund(aggregate, attempt, None, Fact.from_json(claimed), source)
+    if (claimed := attempt.claimed_refund) and aggregate.captures_on(attempt):
+        cancel_or_refund(aggregate, attempt, None, claimed, source)

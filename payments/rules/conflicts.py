@@ -56,14 +56,15 @@ def further_round(aggregate: PaymentAggregate, operation: Operation, fact: Fact)
         f"By its date, the provider's latest notice has this {operation.kind} {fact.outcome}. "
         "It may only repeat an earlier one, so nothing was booked. Check it at the provider."
     )
-    operation.note(doubt=_key(operation, fact, Reason.CONTRADICTION))
+    operation.doubted_round = _key(operation, fact, Reason.CONTRADICTION)
     return _park(aggregate, operation, fact, Reason.CONTRADICTION, summary)
 
 
 def no_further_round(aggregate: PaymentAggregate, operation: Operation) -> None:
     """Left open, the case would offer to book a notice that is no longer the latest."""
-    if key := operation.notes.get("doubt"):
-        operation.note(doubt="", conflicts=[each for each in operation.notes["conflicts"] if each != key])
+    if key := operation.doubted_round:
+        operation.doubted_round = ""
+        operation.conflicts = tuple(each for each in operation.conflicts if each != key)
         aggregate.close_case(key, "A later notice agrees with the books.")
 
 
@@ -76,8 +77,8 @@ def _park(
     aggregate: PaymentAggregate, operation: Operation, fact: Fact, reason: Reason, summary: str
 ) -> FactResult:
     key = _key(operation, fact, reason)
-    if key not in operation.notes.get("conflicts", []):
-        operation.note(conflicts=[*operation.notes.get("conflicts", []), key])
+    if key not in operation.conflicts:
+        operation.conflicts += (key,)
         aggregate.look_up(operation)
         aggregate.open_case(
             key,

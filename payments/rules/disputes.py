@@ -2,10 +2,10 @@
 
 from core.cases.lifecycle import AgeLimit, Reason
 from core.money import format_money
-from payments.models import EventType, Operation
-from payments.providers.facts import Fact, FactOutcome
+from payments.models import Attempt, EventType, Operation
+from payments.providers.facts import Fact, FactOutcome, FactSource
 from payments.rules import conflicts, reversals
-from payments.rules.aggregate import FactResult, FactSource, PaymentAggregate
+from payments.rules.aggregate import FactResult, PaymentAggregate
 
 _STATUS = {FactOutcome.PENDING: "open", FactOutcome.WON: "won", FactOutcome.LOST: "lost"}
 # At equal rank, the outcome that leaves less to refund stands.
@@ -13,7 +13,7 @@ _WEIGHT = {"open": 0, "won": 1, "lost": 2}
 
 
 def dispute(
-    aggregate: PaymentAggregate, attempt: Operation, own: Operation | None, fact: Fact, source: FactSource
+    aggregate: PaymentAggregate, attempt: Attempt, own: Operation | None, fact: Fact, source: FactSource
 ) -> FactResult:
     payment, status = aggregate.payment, _STATUS[fact.outcome]
     reference = fact.reference or attempt.id

@@ -2,15 +2,15 @@
 
 import hashlib
 from dataclasses import replace
-from typing import Any
 
 import orjson
 
 from payments import tags
-from payments.models import Kind, Operation, Origin
-from payments.providers.facts import About, Fact, FactOutcome
+from payments.models import Attempt, Operation, Origin
+from payments.models.payment import WaitingFact
+from payments.providers.facts import About, Fact, FactOutcome, FactSource
 from payments.rules import attempts, cancel_or_refund, disputes, movements, references
-from payments.rules.aggregate import FactResult, FactSource, PaymentAggregate
+from payments.rules.aggregate import FactResult, PaymentAggregate
 from payments.rules.recompute import recomputing
 
 _RULES = {
@@ -26,45 +26,36 @@ _RULES = {
 
 def decide(aggregate: PaymentAggregate, fact: Fact, source: FactSource) -> FactResult:
     """Apply one fact, and then any that were waiting for it."""
-    dropped = [digest for each in aggregate.operations for digest in each.notes.get("dropped", ())]
-    if dropped and not source.confirms and _digest(fact.to_json()) in dropped:
+    dropped = [digest for each in aggregate.operations for digest in each.dropped_facts]
+    if dropped and not source.confirms and _digest(fact) in dropped:
         return FactResult.PARKED
     verdict = _decide(aggregate, fact, source)
     payment = aggregate.payment
-    if verdict is FactResult.WAITING:
-        stored = fact.to_json()
-        if all(entry["fact"] != stored for entry in payment.waiting):
-            payment.waiting = [
-                *payment.waiting,
-                {"fact": stored, "source": source, "since": aggregate.now.isoformat()},
-            ]
+    if verdict is FactResult.WAITING and all(entry.fact != fact for entry in payment.waiting):
+        payment.waiting += (WaitingFact(fact, source, aggregate.now),)
     elif verdict is FactResult.APPLIED:
         retry_waiting(aggregate)
     return verdict
 
 
-def drop_waiting(aggregate: PaymentAggregate, operation: Operation, case_key: str) -> None:
-    """A waiting notice is read again for days, so its fact is remembered as one that a person turned down."""
+def drop_waiting(aggregate: PaymentAggregate, attempt: Attempt, case_key: str) -> None:
+    """A waiting webhook is read again for days, so its fact is remembered as one that a person turned down."""
     payment = aggregate.payment
-    if digests := [_digest(entry["fact"]) for entry in payment.waiting if entry.get("case") == case_key]:
-        operation.note(dropped=[*operation.notes.get("dropped", ()), *digests])
-        payment.waiting = [entry for entry in payment.waiting if entry.get("case") != case_key]
+    attempt.dropped_facts += tuple(_digest(entry.fact) for entry in payment.waiting if entry.case == case_key)
+    payment.waiting = tuple(entry for entry in payment.waiting if entry.case != case_key)
 
 
-def _digest(stored: dict[str, Any]) -> str:
-    return hashlib.sha256(orjson.dumps(stored, option=orjson.OPT_SORT_KEYS)).hexdigest()[:32]
+def _digest(fact: Fact) -> str:
+    return hashlib.sha256(orjson.dumps(fact.to_json(), option=orjson.OPT_SORT_KEYS)).hexdigest()[:32]
 
 
 def retry_waiting(aggregate: PaymentAggregate) -> None:
     payment = aggregate.payment
     for entry in payment.waiting:
-        if (
-            _decide(aggregate, Fact.from_json(entry["fact"]), FactSource(entry["source"]))
-            is not FactResult.WAITING
-        ):
-            payment.waiting = [other for other in payment.waiting if other is not entry]
-            if "case" in entry:
-                aggregate.close_case(entry["case"], "What it waited for has happened, and it was applied.")
+        if _decide(aggregate, entry.fact, entry.source) is not FactResult.WAITING:
+            payment.waiting = tuple(other for other in payment.waiting if other is not entry)
+            if entry.case:
+                aggregate.close_case(entry.case, "What it waited for has happened, and it was applied.")
             retry_waiting(aggregate)
             return
 
@@ -80,20 +71,20 @@ def _decide(aggregate: PaymentAggregate, fact: Fact, source: FactSource) -> Fact
             undoes = fact.outcome in (FactOutcome.REVERSED, FactOutcome.RESTORED)
             follows_a_charge = undoes or fact.about in (About.REFUND, About.CANCEL_OR_REFUND, About.DISPUTE)
             return FactResult.WAITING if follows_a_charge else FactResult.OLD_NEWS
-        if source.confirms and attempt.notes.get("contested"):
-            attempt.note(contested=False)
+        if source.confirms:
+            attempt.contested = False
         fact = _as_capture_if_implied(aggregate, attempt, fact)
         if fact.about is About.AUTHORIZE:
             attempt.alias = attempt.alias or fact.alias
-        if fact.card_last4 and attempt is aggregate.attempt and not attempt.notes.get("erased"):
-            aggregate.payment.card_brand, aggregate.payment.card_last4 = fact.card_brand, fact.card_last4
+        if fact.card_last4 and not attempt.erased:
+            attempt.card_brand, attempt.card_last4 = fact.card_brand, fact.card_last4
         verdict = _RULES[fact.about](aggregate, attempt, own, fact, source)
         if fact.about is About.CAPTURE:
             cancel_or_refund.reconsider_after_capture(aggregate, attempt, source)
         return FactResult.APPLIED if corrected and verdict is FactResult.OLD_NEWS else verdict
 
 
-def _as_capture_if_implied(aggregate: PaymentAggregate, attempt: Operation, fact: Fact) -> Fact:
+def _as_capture_if_implied(aggregate: PaymentAggregate, attempt: Attempt, fact: Fact) -> Fact:
     """Our own record says whether we asked for the money at once, so no word of the provider's has to."""
     authorized = fact.about is About.AUTHORIZE and fact.outcome is FactOutcome.SUCCEEDED
     if (
@@ -105,29 +96,25 @@ def _as_capture_if_implied(aggregate: PaymentAggregate, attempt: Operation, fact
     return fact
 
 
-def _attempt_meant(aggregate: PaymentAggregate, own: Operation | None, fact: Fact) -> Operation | None:
+def _attempt_meant(aggregate: PaymentAggregate, own: Operation | None, fact: Fact) -> Attempt | None:
     wanted = fact.attempt_reference
-    for operation in aggregate.operations:
-        if (
-            wanted
-            and operation.kind == Kind.AUTHORIZE
-            and wanted in (operation.provider_reference, operation.alias)
-        ):
-            return operation
+    for attempt in aggregate.attempts:
+        if wanted and wanted in (attempt.provider_reference, attempt.alias):
+            return attempt
     names = {fact.reference, fact.alias, fact.capture_reference} - {""}
     named = own or next(
         (each for each in aggregate.operations if names & {each.provider_reference, each.alias}), None
     )
     if named is None:
         return None
-    attempt = aggregate.get(named.attempt_id)
+    attempt = aggregate.attempt_of(named)
     if wanted and attempt.provider_reference:
         return None
     attempt.provider_reference = attempt.provider_reference or wanted
     return attempt
 
 
-def _second_charge(aggregate: PaymentAggregate, own: Operation | None, fact: Fact) -> Operation | None:
+def _second_charge(aggregate: PaymentAggregate, own: Operation | None, fact: Fact) -> Attempt | None:
     """Our tag on another of the provider's payments: it ran one request twice. Only money makes that matter."""
     if (
         own is None
@@ -135,12 +122,8 @@ def _second_charge(aggregate: PaymentAggregate, own: Operation | None, fact: Fac
         or fact.about not in (About.AUTHORIZE, About.CAPTURE)
     ):
         return None
-    attempt = aggregate.add(
-        Kind.AUTHORIZE,
-        Origin.PROVIDER,
-        None,
-        account_id=own.account_id,
-        provider_reference=fact.attempt_reference,
+    attempt = aggregate.add_attempt(
+        Origin.PROVIDER, account_id=own.account_id, provider_reference=fact.attempt_reference
     )
     attempt.succeed(aggregate.now)
     return attempt

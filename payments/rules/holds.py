@@ -4,6 +4,7 @@ from core.cases.lifecycle import Reason
 from core.money import format_money
 from ledger.drafts import HoldDraft
 from payments.models import EventType, Kind, Operation, Origin
+from payments.models.operation_fields import Shipment
 from payments.rules import money
 from payments.rules.aggregate import PaymentAggregate
 
@@ -21,7 +22,7 @@ def _hold_stray_money(aggregate: PaymentAggregate) -> None:
     for (capture_id, currency), amount in money.suspense(aggregate).items():
         capture = aggregate.get(capture_id)
         key = f"stray:{capture_id}:{currency}"
-        if not amount and (key in aggregate.cases or currency not in capture.notes.get("held", {})):
+        if not amount and (key in aggregate.cases or currency not in capture.held):
             _record_passing(aggregate, capture, key, currency)
         if not _hold(aggregate, capture, key, currency, abs(amount), "Stray money"):
             continue
@@ -35,9 +36,9 @@ def _hold_stray_money(aggregate: PaymentAggregate) -> None:
             )
             fields = {"amount": abs(amount), "currency": currency, "summary": summary, "recurs": True}
             aggregate.open_case(key, capture, reason=Reason.STRAY_MONEY, **fields)
-    for attempt in aggregate.operations:
-        if "contested" in attempt.notes:
-            amount = attempt.amount if attempt.notes["contested"] else 0
+    for attempt in aggregate.attempts:
+        if attempt.contested or attempt.held:
+            amount = attempt.amount if attempt.contested else 0
             _hold(
                 aggregate,
                 attempt,
@@ -51,7 +52,7 @@ def _hold_stray_money(aggregate: PaymentAggregate) -> None:
 def _record_passing(aggregate: PaymentAggregate, capture: Operation, key: str, currency: str) -> None:
     """Stray money that came and went in one transaction leaves a closed case, as it would have in two."""
     if key not in aggregate.cases:
-        capture.note(held=capture.notes.get("held", {}) | {currency: 0})
+        capture.held = {**capture.held, currency: 0}
         summary = "Stray money had gone back by the time that we heard of it."
         aggregate.open_case(key, capture, reason=Reason.STRAY_MONEY, summary=summary)
     aggregate.past_cases.append(aggregate.cases[key])
@@ -61,10 +62,9 @@ def _record_passing(aggregate: PaymentAggregate, capture: Operation, key: str, c
 def _hold(
     aggregate: PaymentAggregate, operation: Operation, key: str, currency: str, amount: int, reason: str
 ) -> bool:
-    held = operation.notes.get("held", {})
-    if held.get(currency, 0) == amount:
+    if operation.held.get(currency, 0) == amount:
         return False
-    operation.note(held=held | {currency: amount})
+    operation.held = {**operation.held, currency: amount}
     aggregate.holds[key] = HoldDraft(
         key, operation.merchant_id, operation.account_id, currency, amount, reason
     )
@@ -76,8 +76,7 @@ def _was_given_up(aggregate: PaymentAggregate, capture: Operation) -> bool:
     # A dashboard's refund takes from the charge's stray money first, so it may have meant only that.
     has_stray = any(key[0] == capture.id for key in money.suspense(aggregate))
     return any(
-        each.booked_amount
-        or not (each.notes.get("of_stray") or (has_stray and each.origin == Origin.PROVIDER))
+        each.booked_amount or not (each.of_stray or (has_stray and each.origin == Origin.PROVIDER))
         for each in aggregate.children(capture, Kind.REFUND)
     )
 
@@ -90,7 +89,7 @@ def _announce(aggregate: PaymentAggregate, *, frozen: bool) -> None:
     key = f"withheld:{payment.id}"
     short = capture.origin == Origin.PROVIDER and capture.booked_amount < payment.amount
     # While it was held back, the shop may have given the order up, or the buyer taken the money back.
-    touched = "withheld" in capture.notes and (
+    touched = bool(capture.shipment) and (
         _was_given_up(aggregate, capture)
         or money.refundable(aggregate) < payment.captured_amount
         or money.disputed(aggregate, payment.attempt_id, "open", with_inquiries=True)
@@ -99,17 +98,17 @@ def _announce(aggregate: PaymentAggregate, *, frozen: bool) -> None:
     # What a lost dispute took cannot be refunded, so such a payment never closes.
     lost = in_doubt and money.totals(aggregate).kept <= money.lost_to_disputes(aggregate, capture)
     if payment.is_closed or lost:
-        if capture.notes.get("withheld"):
-            capture.note(withheld=False)
+        if capture.is_withheld:
+            capture.shipment = Shipment.WAS_WITHHELD
             aggregate.close_case(key, "The money has gone back, so there is nothing to ship.")
-    elif capture.notes.get("released") or not in_doubt:
+    elif capture.cleared_to_ship or not in_doubt:
         payment.announced = True
         aggregate.emit(EventType.CAPTURED, capture)
-        if capture.notes.get("withheld"):
-            capture.note(withheld=False)
+        if capture.is_withheld:
+            capture.shipment = Shipment.WAS_WITHHELD
             aggregate.close_case(key, "The shop was told to ship.")
-    elif not capture.notes.get("withheld"):
-        capture.note(withheld=True)
+    elif not capture.is_withheld:
+        capture.shipment = Shipment.WITHHELD
         kept = format_money(payment.captured_amount - payment.reversed_amount, payment.currency)
         if frozen:
             why = "The buyer may have paid twice"

@@ -2,7 +2,7 @@
 
 from datetime import timedelta
 
-from payments.models import Operation
+from payments.models import Attempt, Operation
 from payments.providers.facts import About, Fact, FactOutcome
 from payments.rules import conflicts
 from payments.rules.aggregate import PaymentAggregate
@@ -12,7 +12,7 @@ CLOCK_TOLERANCE = timedelta(minutes=1)
 
 
 def operation_meant(
-    aggregate: PaymentAggregate, attempt: Operation, own: Operation | None, fact: Fact
+    aggregate: PaymentAggregate, attempt: Attempt, own: Operation | None, fact: Fact
 ) -> Operation | None:
     """By our tag or the provider's reference. An equal amount never makes a dashboard's refund ours."""
     candidates = aggregate.on(attempt, fact.about)
@@ -35,7 +35,7 @@ def operation_meant(
 
 
 def only_one_reversed(
-    aggregate: PaymentAggregate, attempt: Operation, own: Operation | None, fact: Fact
+    aggregate: PaymentAggregate, attempt: Attempt, own: Operation | None, fact: Fact
 ) -> Operation | None:
     """What a restoration under a new reference makes good, if nothing else could be meant."""
     candidates = aggregate.on(attempt, fact.about)
@@ -49,12 +49,12 @@ def only_one_reversed(
     return fitting[0] if len(fitting) == 1 else None
 
 
-def is_release(aggregate: PaymentAggregate, attempt: Operation, fact: Fact) -> bool:
+def is_release(aggregate: PaymentAggregate, attempt: Attempt, fact: Fact) -> bool:
     """Whether a refund that we do not know is the provider's record of releasing the rest of the hold.
 
     A real refund can look the same. But a hold is released once, for all that was left, as it is captured or canceled.
     """
-    if known := attempt.notes.get("release"):
+    if known := attempt.release_reference:
         return fact.reference == known
     if not fact.may_be_release:
         return False

@@ -56,8 +56,8 @@ def reserved(aggregate: PaymentAggregate, *, besides: Operation | None = None) -
     refunds = [
         each for each in aggregate.children(capture, Kind.REFUND) if each.is_open and each is not besides
     ]
-    return sum(each.amount for each in refunds if not each.notes.get("of_stray")) + sum(
-        each.booked_amount for each in aggregate.operations if each.notes.get("reserved")
+    return sum(each.amount for each in refunds if not each.of_stray) + sum(
+        each.booked_amount for each in aggregate.operations if each.reserved
     )
 
 
@@ -96,14 +96,14 @@ def suspense(aggregate: PaymentAggregate) -> Counter[tuple[str, str]]:
         if operation.stray_amount:
             key = aggregate.capture_behind(operation).id, operation.currency
             found[key] += DIRECTION[operation.kind] * operation.stray_amount
-        for currency, amount in operation.notes.get("written_off", ()):
+        for currency, amount in operation.write_offs:
             found[operation.id, currency] -= amount
     return found
 
 
 def may_owe_buyer(aggregate: PaymentAggregate) -> bool:
     """The provider has, or says that it has, money of the buyer's that does not pay for the order."""
-    return any(each.notes.get("contested") for each in aggregate.operations) or any(
+    return any(each.contested for each in aggregate.operations) or any(
         amount > 0 for amount in suspense(aggregate).values()
     )
 
@@ -139,7 +139,7 @@ def _part_in_bounds(aggregate: PaymentAggregate, operation: Operation) -> int:
     if operation.currency != aggregate.payment.currency:
         return 0
     if operation.kind == Kind.CAPTURE:
-        attempt = aggregate.get(operation.attempt_id)
+        attempt = aggregate.attempt_of(operation)
         pays_the_order = (
             attempt is aggregate.attempt
             and attempt.succeeded
@@ -162,7 +162,7 @@ def _part_in_bounds(aggregate: PaymentAggregate, operation: Operation) -> int:
     else:
         owed = capture.stray_amount + max(restored, 0) - given_back
         refund = operation if operation.kind == Kind.REFUND else aggregate.get(operation.parent_id)
-        if refund.notes.get("of_stray"):
+        if refund.of_stray:
             return 0
         if operation.kind == Kind.REFUND_REVERSAL:
             first, room = -owed, now.refunded
@@ -186,7 +186,7 @@ def _stray_by_kind(aggregate: PaymentAggregate, capture: Operation) -> Counter[s
 
 def lost_from_suspense(aggregate: PaymentAggregate, capture: Operation) -> int:
     """What lost disputes took of this capture's stray money, and is not yet written off."""
-    return max(0, lost_to_disputes(aggregate, capture) - capture.notes.get("charged_back", 0))
+    return max(0, lost_to_disputes(aggregate, capture) - capture.written_off_as_chargeback)
 
 
 def stray_refundable(
@@ -196,13 +196,13 @@ def stray_refundable(
     on_its_way = sum(
         each.amount
         for each in refunds
-        if each.is_open and (each.notes.get("of_stray") or capture is not aggregate.capture)
+        if each.is_open and (each.of_stray or capture is not aggregate.capture)
     )
     may_be_repaired = sum(
         each.stray_amount
         for refund in refunds
         for each in aggregate.children(refund, Kind.REFUND_REVERSAL)
-        if each.notes.get("reserved")
+        if each.reserved
     )
     lost = lost_from_suspense(aggregate, capture)
     return max(0, suspense(aggregate)[capture.id, currency] - on_its_way - may_be_repaired - lost)

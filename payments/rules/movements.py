@@ -2,14 +2,14 @@
 
 from dataclasses import replace
 
-from payments.models import Kind, Operation, Origin
-from payments.providers.facts import About, Fact, FactOutcome, FailureCode
+from payments.models import Attempt, Kind, Operation, Origin
+from payments.providers.facts import About, Fact, FactOutcome, FactSource, FailureCode
 from payments.rules import attempts, conflicts, matcher, outcomes, reversals
-from payments.rules.aggregate import FactResult, FactSource, PaymentAggregate
+from payments.rules.aggregate import FactResult, PaymentAggregate
 
 
 def movement(
-    aggregate: PaymentAggregate, attempt: Operation, own: Operation | None, fact: Fact, source: FactSource
+    aggregate: PaymentAggregate, attempt: Attempt, own: Operation | None, fact: Fact, source: FactSource
 ) -> FactResult:
     operation = matcher.operation_meant(aggregate, attempt, own, fact)
     if fact.outcome is FactOutcome.RESTORED:
@@ -23,7 +23,7 @@ def movement(
     if fact.amount == 0 and (operation is None or fact.outcome is FactOutcome.REVERSED):
         return _nothing_moved(aggregate, attempt, operation, fact, source)
     if operation is None and fact.about is About.REFUND and matcher.is_release(aggregate, attempt, fact):
-        attempt.note(release=fact.reference)
+        attempt.release_reference = fact.reference
         return FactResult.OLD_NEWS
     if operation is None:
         if fact.about is About.CAPTURE:
@@ -54,7 +54,7 @@ def movement(
 
 def _nothing_moved(
     aggregate: PaymentAggregate,
-    attempt: Operation,
+    attempt: Attempt,
     operation: Operation | None,
     fact: Fact,
     source: FactSource,
@@ -71,7 +71,7 @@ def _nothing_moved(
 
 
 def _unknown_capture(
-    aggregate: PaymentAggregate, attempt: Operation, fact: Fact, source: FactSource
+    aggregate: PaymentAggregate, attempt: Attempt, fact: Fact, source: FactSource
 ) -> Operation | FactResult:
     """A capture that we did not send by itself: an automatic one, or one made in the dashboard."""
     automatic = aggregate.payment.automatic_capture and attempt.origin != Origin.PROVIDER
@@ -82,12 +82,12 @@ def _unknown_capture(
         declined = automatic and aggregate.charges_at_once(attempt)
         return attempts.declined(aggregate, attempt, fact, source) if declined else FactResult.OLD_NEWS
     if attempt is aggregate.attempt and aggregate.payment.status == aggregate.payment.Status.FAILED:
-        known = attempt.notes.get("conflicts")
+        known = attempt.conflicts
         verdict = conflicts.contradiction(aggregate, attempt, fact)
         if not source.confirms:
             # A repeat gets no second case or look-up, so nothing would ever lift a hold that it placed.
-            if attempt.notes["conflicts"] != known:
-                attempt.note(contested=True)
+            if attempt.conflicts != known:
+                attempt.contested = True
             return verdict
     as_asked = automatic and not conflicts.differs(fact, attempt)
     if automatic and not as_asked and fact.outcome is FactOutcome.SUCCEEDED:
@@ -106,7 +106,7 @@ def _unknown_capture(
     return capture
 
 
-def _unknown_refund(aggregate: PaymentAggregate, attempt: Operation, fact: Fact) -> Operation | FactResult:
+def _unknown_refund(aggregate: PaymentAggregate, attempt: Attempt, fact: Fact) -> Operation | FactResult:
     """A refund made in the provider's dashboard."""
     if not fact.reference or not fact.amount:
         raise ValueError("a refund that is not ours needs a reference and an amount")
@@ -135,7 +135,7 @@ def _succeeded(
 ) -> FactResult:
     if operation.succeeded:
         return reversals.check_figure(aggregate, operation, fact, source)
-    if operation.notes.get("undone"):
+    if operation.undone:
         return FactResult.OLD_NEWS
     if operation.is_open and not conflicts.differs(fact, operation):
         outcomes.take_effect(aggregate, operation, fact)
@@ -155,14 +155,14 @@ def _succeeded(
     confirmed = aggregate.add(
         Kind(operation.kind),
         Origin.PROVIDER,
-        aggregate.get(operation.attempt_id),
+        aggregate.attempt_of(operation),
         parent_id=operation.parent_id,
         amount=amount,
         currency=currency,
         provider_reference=fact.reference or operation.provider_reference or operation.id,
         alias=fact.alias,
     )
-    operation.note(undone=True)
+    operation.undone = True
     outcomes.take_effect(aggregate, confirmed, fact)
     return FactResult.APPLIED
 

@@ -1,13 +1,13 @@
 """The two ends of an open capture or refund, with what follows from each."""
 
-from payments.models import EventType, Kind, Operation, Origin
+from payments.models import Attempt, EventType, Kind, Operation, Origin
 from payments.providers.facts import Fact, FailureCode
 from payments.rules import money
 from payments.rules.aggregate import PaymentAggregate
 
 
 def take_effect(aggregate: PaymentAggregate, operation: Operation, fact: Fact) -> None:
-    attempt = aggregate.get(operation.attempt_id)
+    attempt = aggregate.attempt_of(operation)
     if operation.kind == Kind.CAPTURE:
         if attempt.is_open:
             attempt.succeed(aggregate.now)
@@ -25,16 +25,16 @@ def take_effect(aggregate: PaymentAggregate, operation: Operation, fact: Fact) -
 def refuse(aggregate: PaymentAggregate, operation: Operation, code: FailureCode, detail: str = "") -> None:
     operation.fail(aggregate.now, code, detail)
     if operation.kind == Kind.CAPTURE:
-        attempt = aggregate.get(operation.attempt_id)
+        attempt = aggregate.attempt_of(operation)
         if aggregate.capture is None and aggregate.holds_first(attempt):
             give_up(aggregate, attempt, code)
         elif aggregate.capture is None:
             aggregate.emit(EventType.CAPTURE_FAILED, operation)
-    elif aggregate.capture_behind(operation) is aggregate.capture and not operation.notes.get("of_stray"):
+    elif aggregate.capture_behind(operation) is aggregate.capture and not operation.of_stray:
         aggregate.emit(EventType.REFUND_FAILED, operation)
 
 
-def give_up(aggregate: PaymentAggregate, attempt: Operation, code: FailureCode) -> None:
+def give_up(aggregate: PaymentAggregate, attempt: Attempt, code: FailureCode) -> None:
     """Cancel an attempt that cannot pay. The payment fails only once the provider has confirmed that.
 
     Until then the attempt may have taken the money in some other way, and a second one must not start.

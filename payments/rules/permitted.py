@@ -31,7 +31,12 @@ def why_not_capture(aggregate: PaymentAggregate) -> str:
         return "This payment was asked to be canceled."
     if rival := aggregate.open_on(aggregate.attempt, Kind.CAPTURE, Kind.CANCEL):
         return f"A {rival.kind} is already under way."
-    if payment.capture_before and payment.capture_before <= aggregate.now:
+    # Only the provider knows whether a guessed deadline was right, so past one the capture is still sent.
+    if (
+        payment.capture_before
+        and payment.capture_before <= aggregate.now
+        and not aggregate.attempt.hold_is_guess
+    ):
         return "The authorization has run out."
     return MAY_HAVE_PAID if may_have_paid(aggregate) else ""
 
@@ -51,9 +56,21 @@ def why_not_refund(aggregate: PaymentAggregate) -> str:
     payment = aggregate.payment
     if payment.status not in (Status.CAPTURED, Status.PARTIALLY_REFUNDED, Status.REFUNDED):
         return f"Only a captured payment can be refunded, and this one is {payment.status}."
+    if not aggregate.policy(aggregate.attempt).refundable:
+        return f"The provider cannot refund a payment by {aggregate.attempt.method}. Repay the buyer another way."
     if money.disputed(aggregate, payment.attempt_id, "open"):
         return "The payment is disputed. Refunds wait until the dispute is won."
     return ""
+
+
+def refund_warnings(aggregate: PaymentAggregate) -> list[str]:
+    """An account's own terms may allow later refunds than the provider documents, so this never refuses."""
+    window, capture = aggregate.policy(aggregate.attempt).refund_window, aggregate.capture
+    if window and capture and capture.resolved_at and aggregate.now > capture.resolved_at + window:
+        return [
+            f"The provider usually takes refunds of this method for {window.days} days, so it may refuse this one."
+        ]
+    return []
 
 
 def allowed_actions(aggregate: PaymentAggregate) -> list[str]:

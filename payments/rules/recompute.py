@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from payments.models import EventType, Kind, Operation, Origin, Payment
+from payments.models import Attempt, EventType, Kind, Operation, Origin, Payment
+from payments.models.operation_fields import Expiry
 from payments.models.payment import CLOSED, Status
 from payments.providers.facts import FailureCode
 from payments.rules import attempts, holds, money, outcomes, permitted, render, repayments
@@ -55,16 +56,14 @@ def _finish_what_needs_no_call(aggregate: PaymentAggregate) -> None:
     for operation in aggregate.operations:
         if not operation.is_open or operation.kind not in (Kind.CANCEL, Kind.AUTHENTICATE):
             continue
-        attempt = aggregate.get(operation.attempt_id)
+        attempt = aggregate.attempt_of(operation)
         if operation.kind == Kind.CANCEL:
-            nothing_held = attempt.failed and not (
-                attempt.notes.get("lingers") or attempt.notes.get("stray_hold")
-            )
+            nothing_held = attempt.failed and not attempt.leftover
             if operation.unsent and (attempt.unsent or nothing_held):
                 attempts.end_attempt(aggregate, attempt, operation, FailureCode.CANCELED)
         elif attempt.failed:
             operation.fail(aggregate.now, attempt.failure_code, attempt.failure_detail)
-        elif attempt.succeeded or "challenged_at" not in attempt.notes:
+        elif attempt.succeeded or not attempt.was_challenged:
             operation.succeed(aggregate.now)
         elif operation.unsent and aggregate.is_given_up(attempt):
             operation.fail(aggregate.now, FailureCode.CANCELED)
@@ -85,7 +84,6 @@ def _replace_attempt(aggregate: PaymentAggregate) -> None:
     elif dead:
         queued.queued = False
         payment.attempt_id, payment.account_id = queued.id, queued.account_id
-        payment.capture_before, payment.card_brand, payment.card_last4 = None, "", ""
         payment.start_attempt()
     elif not aggregate.open_on(last, Kind.CANCEL):
         attempts.fail_unsent(aggregate, queued, FailureCode.PROVIDER_REFUSED)
@@ -97,7 +95,7 @@ def _advance_attempt(aggregate: PaymentAggregate) -> None:
     if attempt.is_open:
         if attempt.unsent and permitted.may_have_paid(aggregate):
             attempts.fail_unsent(aggregate, attempt, FailureCode.ALREADY_CAPTURED)
-        elif "challenged_at" in attempt.notes and permitted.may_have_paid(aggregate):
+        elif attempt.was_challenged and permitted.may_have_paid(aggregate):
             # Passing the challenge can charge the buyer with no further call of ours.
             outcomes.give_up(aggregate, attempt, FailureCode.ALREADY_CAPTURED)
     elif (
@@ -119,9 +117,11 @@ def _derive(aggregate: PaymentAggregate) -> None:
     payment.pending_refund_amount = min(money.reserved(aggregate), totals.captured - totals.refunded)
     hold_is_over = totals.captured or status in (Status.CANCELED, Status.FAILED)
     payment.released_amount = payment.authorized_amount - totals.captured if hold_is_over else 0
-    if hold_is_over:
-        payment.capture_before = None
-    expired = attempt.notes.get("ended") == FailureCode.EXPIRED
+    payment.capture_before = (
+        None if hold_is_over or aggregate.holds_first(attempt) else attempt.hold_expires_at
+    )
+    payment.card_brand, payment.card_last4 = attempt.card_brand, attempt.card_last4
+    expired = attempt.ended_as == FailureCode.EXPIRED
     failure_code = attempt.failure_code or attempt.given_up_as
     payment.failure_code = failure_code if status is Status.FAILED else FailureCode.EXPIRED if expired else ""
     if status is Status.AUTHORIZED:
@@ -131,7 +131,7 @@ def _derive(aggregate: PaymentAggregate) -> None:
 
     under_way = [each for each in aggregate.operations if each.is_open and not _is_tidying(aggregate, each)]
     waits_on_buyer = under_way == [attempt] and not aggregate.is_given_up(attempt)
-    action = attempt.notes.get("action") if waits_on_buyer else None
+    action = attempt.next_action if waits_on_buyer else None
     if action and action != payment.next_action:
         aggregate.emit(EventType.REQUIRES_ACTION, attempt)
     payment.next_action = action
@@ -148,23 +148,23 @@ def _derive(aggregate: PaymentAggregate) -> None:
 
 def _is_tidying(aggregate: PaymentAggregate, operation: Operation) -> bool:
     """Work on a dead attempt or on stray money is nothing that the shop waits for."""
-    attempt = aggregate.get(operation.attempt_id)
-    return bool(attempt.failed or attempt.origin == Origin.PROVIDER or operation.notes.get("of_stray"))
+    attempt = aggregate.attempt_of(operation)
+    return bool(attempt.failed or attempt.origin == Origin.PROVIDER or operation.of_stray)
 
 
-def _status(aggregate: PaymentAggregate, attempt: Operation, totals: money.Totals) -> Status:
+def _status(aggregate: PaymentAggregate, attempt: Attempt, totals: money.Totals) -> Status:
     if totals.captured:
         if totals.kept <= 0:
             return Status.REVERSED if totals.reversed else Status.REFUNDED
         return Status.PARTIALLY_REFUNDED if totals.refunded else Status.CAPTURED
-    could_not_pay = attempt.given_up_as if "ended" in attempt.notes else attempt.failed
+    could_not_pay = attempt.given_up_as if attempt.ended_as else attempt.failed
     if could_not_pay and not aggregate.cancel_wanted(attempt):
         return Status.FAILED
-    if attempt.failed or "ended" in attempt.notes or aggregate.captures_on(attempt):
+    if attempt.failed or attempt.ended_as or aggregate.captures_on(attempt):
         return Status.CANCELED
     if attempt.succeeded and not (aggregate.open_on(attempt, Kind.CANCEL) or aggregate.holds_first(attempt)):
         return Status.AUTHORIZED
-    if attempt.is_open and attempt.notes.get("action"):
+    if attempt.is_open and attempt.next_action:
         return Status.REQUIRES_ACTION
     return Status(aggregate.payment.status)
 
@@ -173,11 +173,11 @@ def _close_answered_cases(aggregate: PaymentAggregate) -> None:
     for operation in aggregate.operations:
         if operation.long_unknown and (operation.resolved_at or operation.accepted_at):
             operation.long_unknown = False
-        if operation.notes.get("overdue") and not operation.is_open:
-            operation.note(overdue=False)
+        if operation.overdue and not operation.is_open:
+            operation.overdue = False
             aggregate.close_case(
                 f"unresolved:{operation.id}", f"The {operation.kind} has {operation.status}."
             )
-        if operation.notes.get("hold_overdue") and aggregate.payment.status != Status.AUTHORIZED:
-            operation.note(hold_overdue=False)
+        if operation.expiry == Expiry.OVERDUE and aggregate.payment.status != Status.AUTHORIZED:
+            operation.expiry = Expiry.WARNED
             aggregate.close_case(f"expired:{operation.id}", f"The payment is now {aggregate.payment.status}.")

@@ -5,9 +5,9 @@ Were it trusted, one slip would turn the provider's notice of this very movement
 
 from core.cases.lifecycle import Reason
 from payments.models import Kind, Operation
-from payments.providers.facts import Fact, FactOutcome
+from payments.providers.facts import Fact, FactOutcome, FactSource
 from payments.rules import conflicts
-from payments.rules.aggregate import FactSource, PaymentAggregate
+from payments.rules.aggregate import PaymentAggregate
 
 
 def take_typed(aggregate: PaymentAggregate, operation: Operation, reference: str) -> None:
@@ -22,7 +22,7 @@ def correct(aggregate: PaymentAggregate, own: Operation | None, fact: Fact, sour
     """
     replaced = False
     for operation in aggregate.operations:
-        if not operation.notes.get("typed"):
+        if not operation.reference_is_typed:
             continue
         # A provider may accept or refuse a request under any reference, so only a movement proves one.
         moved = fact.outcome in (FactOutcome.SUCCEEDED, FactOutcome.REVERSED)
@@ -68,10 +68,10 @@ def _is_new(aggregate: PaymentAggregate, operation: Operation, reference: str) -
 
 
 def _replace(aggregate: PaymentAggregate, operation: Operation, reference: str, *, typed: bool) -> None:
-    if operation.notes.get("typed"):
+    if operation.reference_is_typed:
         aggregate.close_case(_case_key(operation), f"The reference is {reference}.")
     operation.provider_reference = reference
-    operation.note(typed=typed)
+    operation.reference_is_typed = typed
 
 
 def _case_key(operation: Operation) -> str:

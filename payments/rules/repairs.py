@@ -4,17 +4,18 @@ from dataclasses import replace
 
 from core.cases.lifecycle import Reason
 from ledger.drafts import Account, EntryDraft, JournalDraft
-from payments.models import Kind, Operation, Origin
-from payments.providers.facts import About, Fact, FactOutcome, FailureCode
+from payments.models import Attempt, Kind, Operation, Origin
+from payments.models.operation_fields import WriteOff
+from payments.providers.facts import About, Fact, FactOutcome, FactSource, FailureCode
 from payments.rules import money, references
-from payments.rules.aggregate import FactResult, FactSource, PaymentAggregate
+from payments.rules.aggregate import FactResult, PaymentAggregate
 from payments.rules.evidence import decide, drop_waiting
 from payments.rules.recompute import recomputing
 
 
 def accept(aggregate: PaymentAggregate, operation: Operation, fact: Fact) -> FactResult:
     """Take as true the fact that was parked against this operation."""
-    captures = aggregate.captures_on(aggregate.get(operation.attempt_id))
+    captures = aggregate.captures_on(aggregate.attempt_of(operation))
     if captures and (fact.about, fact.outcome) in (
         (About.AUTHORIZE, FactOutcome.FAILED),
         (About.CANCEL, FactOutcome.SUCCEEDED),
@@ -33,9 +34,8 @@ def accept(aggregate: PaymentAggregate, operation: Operation, fact: Fact) -> Fac
 
 def keep_ours(aggregate: PaymentAggregate, operation: Operation, case_key: str) -> None:
     with recomputing(aggregate):
-        attempt = aggregate.get(operation.attempt_id)
-        if attempt.notes.get("contested"):
-            attempt.note(contested=False)
+        attempt = aggregate.attempt_of(operation)
+        attempt.contested = False
         drop_waiting(aggregate, attempt, case_key)
 
 
@@ -56,7 +56,7 @@ def settle(
         fact = Fact(
             fact.about, FactOutcome.SUCCEEDED, tag, amount=operation.amount, currency=operation.currency
         )
-        if operation.kind != Kind.AUTHORIZE:
+        if not isinstance(operation, Attempt):
             fact = replace(fact, reference=reference)
         else:
             about = About.CAPTURE if aggregate.charges_at_once(operation) else About.AUTHORIZE
@@ -75,19 +75,19 @@ def confirm_expired(aggregate: PaymentAggregate, tag: str) -> FactResult:
     return decide(aggregate, Fact(About.AUTHORIZE, FactOutcome.EXPIRED, tag), FactSource.OPERATOR)
 
 
-def cancel_again(aggregate: PaymentAggregate, attempt: Operation) -> None:
+def cancel_again(aggregate: PaymentAggregate, attempt: Attempt) -> None:
     with recomputing(aggregate):
         aggregate.add(Kind.CANCEL, Origin.SYSTEM, attempt)
 
 
 def ship(aggregate: PaymentAggregate, capture: Operation) -> None:
     with recomputing(aggregate):
-        capture.note(released=True)
+        capture.cleared_to_ship = True
 
 
 def release_reserve(aggregate: PaymentAggregate, reversal: Operation) -> None:
     with recomputing(aggregate):
-        reversal.note(reserved=False)
+        reversal.reserved = False
 
 
 def restore(aggregate: PaymentAggregate, reversal: Operation, original_tag: str) -> FactResult:
@@ -98,7 +98,7 @@ def restore(aggregate: PaymentAggregate, reversal: Operation, original_tag: str)
         FactOutcome.RESTORED,
         original_tag,
         reference=original.provider_reference,
-        rank=reversal.notes["rank"],
+        rank=reversal.rank or 0,
     )
     return decide(aggregate, fact, FactSource.OPERATOR)
 
@@ -119,24 +119,24 @@ def may_write_off(aggregate: PaymentAggregate, capture: Operation) -> bool:
     """Not while a refund, a repair of one or a dispute may still move the same money."""
     return not (
         any(each.is_open for each in aggregate.children(capture, Kind.REFUND))
-        or any(each.notes.get("reserved") and each.stray_amount for each in aggregate.operations)
+        or any(each.reserved and each.stray_amount for each in aggregate.operations)
         or money.disputed(aggregate, capture.attempt_id, "open", with_inquiries=True)
     )
 
 
 def write_off(aggregate: PaymentAggregate, capture: Operation, currency: str) -> None:
     """Take out of suspense the stray money that no refund of ours will settle."""
-    amount, earlier = money.suspense(aggregate)[capture.id, currency], capture.notes.get("written_off", [])
+    amount, earlier = money.suspense(aggregate)[capture.id, currency], capture.write_offs
     if amount < 0:
         account = Account.PROVIDER_ADJUSTMENTS
     elif lost := money.lost_from_suspense(aggregate, capture):
         account, amount = Account.CHARGEBACKS, min(amount, lost)
-        capture.note(charged_back=capture.notes.get("charged_back", 0) + amount)
+        capture.written_off_as_chargeback += amount
     else:
         account = Account.OUTSIDE_ACTIVITY
     lines = EntryDraft(Account.SUSPENSE, amount, currency), EntryDraft(account, -amount, currency)
     with recomputing(aggregate):
-        capture.note(written_off=[*earlier, [currency, amount]])
+        capture.write_offs += (WriteOff(currency, amount),)
         aggregate.journals.append(
             JournalDraft(
                 source_key=f"write_off:{capture.id}:{len(earlier) + 1}",

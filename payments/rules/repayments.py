@@ -31,11 +31,11 @@ class Debt:
     @property
     def may_be_repaired(self) -> bool:
         """The provider may yet pay the refund by itself, so its amount stays reserved."""
-        return bool(self.reversal.notes.get("reserved"))
+        return self.reversal.reserved
 
     def was_dismissed_by(self, moment: datetime) -> bool:
-        dismissed_at = self.reversal.notes.get("dismissed_at")
-        return dismissed_at is not None and datetime.fromisoformat(dismissed_at) <= moment
+        dismissed_at = self.reversal.dismissed_at
+        return dismissed_at is not None and dismissed_at <= moment
 
 
 def debts(aggregate: PaymentAggregate) -> dict[str, Debt]:
@@ -58,16 +58,16 @@ def debts(aggregate: PaymentAggregate) -> dict[str, Debt]:
         debt.stray = max(
             0, min(reversal.stray_amount, money.suspense(aggregate)[capture.id, reversal.currency])
         )
-    return {debt.reversal.id: debt for debt in found if "dismissed_at" not in debt.reversal.notes}
+    return {debt.reversal.id: debt for debt in found if not debt.reversal.dismissed_at}
 
 
 def _count(refund: Operation, earlier: list[Debt]) -> None:
     """It repays the debt that it was sent for, or else one of its own amount, or else the newest."""
-    if refund.notes.get("of_stray"):
+    if refund.of_stray:
         return
     rest = refund.amount if refund.is_open else refund.booked_amount
     standing = [debt for debt in reversed(earlier) if not debt.was_dismissed_by(refund.created_at)]
-    standing.sort(key=lambda debt: (debt.reversal.id != refund.notes.get("repays"), debt.unsent != rest))
+    standing.sort(key=lambda debt: (debt.reversal.id != refund.repays_id, debt.unsent != rest))
     for debt in standing:
         if part := min(rest, debt.unsent):
             rest -= part
@@ -94,4 +94,4 @@ def close_repaid(aggregate: PaymentAggregate) -> None:
 
 def dismiss(aggregate: PaymentAggregate, reversal: Operation) -> None:
     """The buyer was dealt with outside Cuadre, so later refunds no longer count towards this one."""
-    reversal.note(dismissed_at=aggregate.now.isoformat())
+    reversal.dismissed_at = aggregate.now

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from core.money import format_money
-from payments.models import Kind, Operation, Origin, Payment
-from payments.providers.base import Unsupported
+from payments.models import Attempt, Kind, Operation, Origin, Payment
+from payments.providers.base import Params, Unsupported
 from payments.rules import money, permitted
 from payments.rules.aggregate import PaymentAggregate
 
@@ -45,33 +45,30 @@ def check_count(aggregate: PaymentAggregate, asked: Operation) -> None:
         )
 
 
-def attempt(
-    aggregate: PaymentAggregate, origin: Origin, *, account_id: str, given: Mapping[str, Any]
-) -> Operation:
+def attempt(aggregate: PaymentAggregate, origin: Origin, *, account_id: str, params: Params) -> Attempt:
     _require(permitted.why_not_attempt(aggregate))
     last = aggregate.attempt
     if aggregate.payment.status == Payment.Status.REQUIRES_ACTION:
         if account_id != last.account_id:
             _require("Another account may be tried only after the last attempt has failed for good.")
         aggregate.add(Kind.CANCEL, Origin.SYSTEM, last)
-    return aggregate.add(Kind.AUTHORIZE, origin, None, account_id=account_id, given=dict(given), queued=True)
+    return aggregate.add_attempt(origin, account_id=account_id, params=params, queued=True)
 
 
 def authenticate(aggregate: PaymentAggregate, origin: Origin, *, details: Mapping[str, Any]) -> Operation:
     """Always accepted, since the browser's return may lose the race with a webhook."""
     attempt = aggregate.attempt
     # The details are kept only if there is a challenge for them to answer.
-    given = {"details": dict(details) if attempt.is_open else {}}
-    return aggregate.add(Kind.AUTHENTICATE, origin, attempt, given=given)
+    params = {"details": dict(details) if attempt.is_open else {}}
+    return aggregate.add(Kind.AUTHENTICATE, origin, attempt, params=params)
 
 
 def capture(aggregate: PaymentAggregate, origin: Origin, *, amount: int | None) -> Operation:
     _require(permitted.why_not_capture(aggregate))
     attempt = aggregate.attempt
     amount = _within(amount, attempt.amount, attempt.currency)
-    method = attempt.given["payment_method_type"]
-    if amount < attempt.amount and not aggregate.capabilities(attempt).methods[method].partial_capture:
-        raise Unsupported("amount", f"A payment by {method} can only be captured in full.")
+    if amount < attempt.amount and not aggregate.policy(attempt).partial_capture:
+        raise Unsupported("amount", f"A payment by {attempt.method} can only be captured in full.")
     return aggregate.add(Kind.CAPTURE, origin, attempt, amount=amount)
 
 
@@ -90,14 +87,14 @@ def refund(aggregate: PaymentAggregate, origin: Origin, *, amount: int | None, r
     assert capture
     amount = _within(amount, money.refundable(aggregate), capture.currency)
     return aggregate.add(
-        Kind.REFUND, origin, aggregate.attempt, parent_id=capture.id, amount=amount, given={"reason": reason}
+        Kind.REFUND, origin, aggregate.attempt, parent_id=capture.id, amount=amount, params={"reason": reason}
     )
 
 
 def repay(aggregate: PaymentAggregate, origin: Origin, *, amount: int, reversal_id: str) -> Operation:
     """A refund in place of one that failed."""
     repayment = refund(aggregate, origin, amount=amount, reason="")
-    repayment.note(repays=reversal_id)
+    repayment.repays_id = reversal_id
     return repayment
 
 
@@ -111,10 +108,10 @@ def refund_stray(
     return aggregate.add(
         Kind.REFUND,
         origin,
-        aggregate.get(capture.attempt_id),
+        aggregate.attempt_of(capture),
         parent_id=capture.id,
         amount=amount,
         currency=currency,
-        given={"reason": reason},
-        notes={"of_stray": True},
+        params={"reason": reason},
+        of_stray=True,
     )

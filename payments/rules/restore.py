@@ -3,7 +3,7 @@
 from typing import Any
 
 from core.ids import made_at
-from payments.models import Kind, Operation, Origin, Payment
+from payments.models import Attempt, Kind, Operation, Origin, Payment
 from payments.providers.base import RequestTrace
 from payments.providers.facts import FailureCode
 from payments.rules.aggregate import PaymentAggregate
@@ -50,7 +50,7 @@ def _add(
     aggregate: PaymentAggregate,
     operation_id: str,
     trace: RequestTrace,
-    attempt: Operation | None,
+    attempt: Attempt | None,
     **fields: Any,
 ) -> Operation:
     origin, digest, key = trace.asked_as.split(":", 2)
@@ -70,15 +70,14 @@ def _add(
     return operation
 
 
-def add_attempt(aggregate: PaymentAggregate, operation_id: str, trace: RequestTrace) -> Operation:
-    given = {"payment_method_type": "card"}
-    attempt = _add(aggregate, operation_id, trace, None, account_id=trace.account_id, given=given)
+def add_attempt(aggregate: PaymentAggregate, operation_id: str, trace: RequestTrace) -> Attempt:
+    attempt = aggregate.attempt_of(_add(aggregate, operation_id, trace, None, account_id=trace.account_id))
     # Its token is lost, so it is never sent again. It waits for the provider's word.
     attempt.accepted_at = attempt.created_at
     return attempt
 
 
-def _replace_attempt(aggregate: PaymentAggregate, attempt: Operation) -> None:
+def _replace_attempt(aggregate: PaymentAggregate, attempt: Attempt) -> None:
     """An attempt starts only once the earlier ones are dead. Money that they take after all is stray."""
     payment, last = aggregate.payment, aggregate.attempt
     if attempt.id < last.id or last.succeeded:
@@ -91,11 +90,7 @@ def _replace_attempt(aggregate: PaymentAggregate, attempt: Operation) -> None:
 
 
 def _add_follow_up(aggregate: PaymentAggregate, operation_id: str, trace: RequestTrace) -> None:
-    named = (
-        each
-        for each in aggregate.operations
-        if each.kind == Kind.AUTHORIZE and each.provider_reference == trace.attempt_reference
-    )
+    named = (each for each in aggregate.attempts if each.provider_reference == trace.attempt_reference)
     attempt = next(named, aggregate.attempt)
     if trace.about != Kind.CANCEL and not attempt.provider_reference:
         raise RequestRefused(

@@ -9,9 +9,9 @@ from typing import Any
 from core.cases.lifecycle import Reason
 from core.money import format_money
 from payments.models import EventType, Kind, Operation, Origin
-from payments.providers.facts import Fact, FactOutcome, FailureCode
+from payments.providers.facts import Fact, FactOutcome, FactSource, FailureCode
 from payments.rules import conflicts, money, outcomes
-from payments.rules.aggregate import RECOVERY_OF, REVERSAL_OF, FactResult, FactSource, PaymentAggregate
+from payments.rules.aggregate import RECOVERY_OF, REVERSAL_OF, FactResult, PaymentAggregate
 
 _NEWS: dict[str, EventType] = {
     Kind.CAPTURE_REVERSAL: EventType.CAPTURE_REVERSED,
@@ -27,8 +27,8 @@ def reverse(aggregate: PaymentAggregate, operation: Operation, fact: Fact) -> Fa
         outcomes.refuse(aggregate, operation, fact.code or FailureCode.PROVIDER_REFUSED, fact.detail)
     if operation.failed:
         # It ended with no money moved, so a success that we hear of later is older than this.
-        verdict = FactResult.OLD_NEWS if operation.notes.get("undone") else FactResult.APPLIED
-        operation.note(undone=True)
+        verdict = FactResult.OLD_NEWS if operation.undone else FactResult.APPLIED
+        operation.undone = True
         return verdict
     standing, currency = _standing_figure(operation)
     if (fact.amount or 0) > standing or fact.currency not in ("", currency):
@@ -52,7 +52,7 @@ def reverse(aggregate: PaymentAggregate, operation: Operation, fact: Fact) -> Fa
     )
     reversal.alias = fact.part
     if operation.kind == Kind.REFUND and may_return:
-        reversal.note(reserved=True)
+        reversal.reserved = True
     _open_case(aggregate, reversal, theirs=fact.to_json())
     review_failed_refunds(aggregate)
     return FactResult.APPLIED
@@ -91,10 +91,13 @@ def review_failed_refunds(aggregate: PaymentAggregate) -> None:
         # After another refund, a person has dealt with this one.
         dealt_with = any(each.created_at > reversal.created_at for each in refunds)
         if repaid and reversal.booked_amount and not dealt_with:
-            reversal.note(repaid_by_dispute=True, reserved=False)
+            reversal.repaid_by_dispute, reversal.reserved = True, False
             aggregate.close_case(f"reversal:{reversal.id}", "A lost dispute has repaid the buyer.")
-        elif not repaid and reversal.notes.get("repaid_by_dispute"):
-            reversal.note(repaid_by_dispute=False, reserved=aggregate.capabilities(reversal).repairs_refunds)
+        elif not repaid and reversal.repaid_by_dispute:
+            reversal.repaid_by_dispute, reversal.reserved = (
+                False,
+                aggregate.capabilities(reversal).repairs_refunds,
+            )
             _open_case(aggregate, reversal, recurs=True)
 
 
@@ -102,12 +105,12 @@ def restore(aggregate: PaymentAggregate, operation: Operation, fact: Fact) -> Fa
     if operation.failed:
         return conflicts.contradiction(aggregate, operation, fact)
     rounds = aggregate.rounds(operation)
-    reversal = next((each for each in rounds.standing if each.notes["rank"] == fact.rank), None)
+    reversal = next((each for each in rounds.standing if each.rank == fact.rank), None)
     if reversal is None:
         return FactResult.WAITING if fact.rank > len(rounds.reversals) else FactResult.OLD_NEWS
     if conflicts.differs(fact, reversal):
         return conflicts.amount_conflict(aggregate, reversal, fact)
-    reversal.note(reserved=False)
+    reversal.reserved = False
     if fact.reference != operation.provider_reference:
         # Later news, a report's above all, uses the new reference and must not pass for a second movement.
         operation.alias = operation.alias or fact.reference
@@ -126,12 +129,12 @@ def check_last_word(
     reversals, recoveries = aggregate.rounds(operation)
     if not reversals:
         return verdict
-    last = Fact.from_json(operation.notes["last_word"]) if "last_word" in operation.notes else fact
+    last = operation.latest_webhook or fact
     assert last.claimed_at
     is_later = fact.claimed_at > last.claimed_at
     if is_later or (fact.claimed_at == last.claimed_at and verdict is FactResult.APPLIED):
         last = fact
-    operation.note(last_word=last.to_json())
+    operation.latest_webhook = last
     stands_reversed = len(reversals) > len(recoveries)
     if stands_reversed == (last.outcome is FactOutcome.REVERSED):
         if is_later:
@@ -169,13 +172,14 @@ def check_figure(
         )
     if theirs > common:
         _follow(aggregate, operation, RECOVERY_OF, replace(fact, amount=theirs - common, rank=0))
-    operation.note(figure=[theirs, their_currency])
+    operation.confirmed_amount, operation.confirmed_currency = theirs, their_currency
     return FactResult.APPLIED
 
 
 def _standing_figure(operation: Operation) -> tuple[int, str]:
-    amount, currency = operation.notes.get("figure", (operation.amount, operation.currency))
-    return amount, currency
+    if operation.confirmed_amount is None:
+        return operation.amount, operation.currency
+    return operation.confirmed_amount, operation.confirmed_currency
 
 
 def _follow(
@@ -190,12 +194,12 @@ def _follow(
     operation = aggregate.add(
         kinds[original.kind],
         Origin.PROVIDER,
-        aggregate.get(original.attempt_id),
+        aggregate.attempt_of(original),
         parent_id=original.id,
         amount=amount,
         currency=currency,
         provider_reference=original.provider_reference,
-        notes={"rank": fact.rank},
+        rank=fact.rank,
     )
     money.book(aggregate, operation, fact.occurred_at, compensates=(compensates or original).id)
     if operation.booked_amount or (operation.kind == Kind.REFUND_REVERSAL and original.booked_amount):

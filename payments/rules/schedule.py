@@ -8,7 +8,9 @@ from enum import StrEnum
 
 from core.cases.lifecycle import Reason
 from core.outbox.handlers import back_off
-from payments.models import EventType, Kind, Operation, Origin, Payment
+from payments.models import Attempt, EventType, Kind, Operation, Origin, Payment
+from payments.models.operation_fields import Expiry
+from payments.models.payment import WaitingFact
 from payments.providers.facts import About, FailureCode
 from payments.rules import attempts, conflicts, money, outcomes, permitted
 from payments.rules.aggregate import PaymentAggregate
@@ -47,7 +49,7 @@ def is_blocked(aggregate: PaymentAggregate, operation: Operation) -> bool:
     """Whether an unsent operation must wait for something else."""
     if operation.kind == Kind.AUTHORIZE:
         return operation.queued
-    attempt = aggregate.get(operation.attempt_id)
+    attempt = aggregate.attempt_of(operation)
     if operation.kind == Kind.CANCEL:
         return not (attempt.provider_reference or aggregate.capabilities(operation).cancel_by_tag)
     if operation.kind in (Kind.AUTHENTICATE, Kind.CAPTURE) and permitted.may_have_paid(aggregate):
@@ -76,7 +78,7 @@ def begin(
 def _first_step(
     aggregate: PaymentAggregate, operation: Operation, unsent_limit: timedelta
 ) -> CallType | None:
-    if operation.kind == Kind.AUTHORIZE and aggregate.now >= operation.created_at + unsent_limit:
+    if isinstance(operation, Attempt) and aggregate.now >= operation.created_at + unsent_limit:
         # The buyer has long gone, and nothing can have been charged.
         with recomputing(aggregate):
             attempts.fail_unsent(aggregate, operation, FailureCode.PROCESSING_ERROR, "never_sent")
@@ -91,7 +93,7 @@ def _first_step(
         return check
     if operation.kind == Kind.CANCEL:
         # A resend must repeat the first request, even if the reference has become known meanwhile.
-        operation.note(by_tag=not aggregate.get(operation.attempt_id).provider_reference)
+        operation.sent_by_tag = not aggregate.attempt_of(operation).provider_reference
     operation.first_sent_at = aggregate.now
     return CallType.SEND
 
@@ -115,7 +117,7 @@ def checked(aggregate: PaymentAggregate, operation: Operation, reference: str) -
 
 def _still_fits(aggregate: PaymentAggregate, refund: Operation) -> bool:
     """A dashboard's refund, a reversal or a lost dispute may have taken the money while this one queued."""
-    if refund.notes.get("of_stray"):
+    if refund.of_stray:
         capture = aggregate.get(refund.parent_id)
         return refund.amount <= money.stray_refundable(aggregate, capture, refund.currency, besides=refund)
     return refund.amount <= money.refundable(aggregate, besides=refund)
@@ -138,10 +140,10 @@ def _later_step(
     abandoned_at = _abandoned_at(aggregate, operation, challenge_limit)
     if abandoned_at and now >= abandoned_at:
         # The buyer may have passed the challenge unheard, so look once more first.
-        if not can_look or operation.notes.get("last_look"):
-            aggregate.add(Kind.CANCEL, Origin.SYSTEM, operation)
+        if not can_look or operation.checked_before_cancel:
+            aggregate.add(Kind.CANCEL, Origin.SYSTEM, aggregate.attempt_of(operation))
             return None
-        operation.note(last_look=True)
+        operation.checked_before_cancel = True
     return CallType.LOOK_UP if can_look and now < operation.created_at + LOOK_UP_FOR else None
 
 
@@ -155,7 +157,7 @@ def resends_next(aggregate: PaymentAggregate, operation: Operation) -> bool:
 def _may_resend(aggregate: PaymentAggregate, operation: Operation) -> bool:
     if operation.accepted_at or operation.queued:
         return False
-    attempt = aggregate.get(operation.attempt_id)
+    attempt = aggregate.attempt_of(operation)
     if operation.kind not in (Kind.CANCEL, Kind.REFUND) and permitted.may_have_paid(aggregate):
         return False
     if operation.kind in (Kind.AUTHORIZE, Kind.AUTHENTICATE):
@@ -165,6 +167,8 @@ def _may_resend(aggregate: PaymentAggregate, operation: Operation) -> bool:
 
 def _deadline(aggregate: PaymentAggregate, operation: Operation) -> datetime:
     capabilities, about = aggregate.capabilities(operation), About(operation.kind)
+    if operation.accepted_at and isinstance(operation, Attempt):
+        return operation.accepted_at + aggregate.policy(operation).result_deadline
     if operation.accepted_at:
         return operation.accepted_at + capabilities.result_deadline[about]
     assert operation.first_sent_at
@@ -177,15 +181,17 @@ def _long_unknown_at(operation: Operation) -> datetime:
 
 
 def _abandoned_at(aggregate: PaymentAggregate, attempt: Operation, limit: timedelta) -> datetime | None:
-    if not attempt.notes.get("action") or aggregate.on(attempt, Kind.CANCEL):
+    if not isinstance(attempt, Attempt):
         return None
-    return datetime.fromisoformat(attempt.notes["challenged_at"]) + limit
+    if not (attempt.next_action and attempt.challenged_at) or aggregate.on(attempt, Kind.CANCEL):
+        return None
+    return attempt.challenged_at + limit
 
 
 def _escalate(aggregate: PaymentAggregate, operation: Operation) -> None:
-    if operation.notes.get("overdue"):
+    if operation.overdue:
         return
-    operation.note(overdue=True)
+    operation.overdue = True
     summary = (
         f"The provider accepted this {operation.kind}, and its result has not come."
         if operation.accepted_at
@@ -233,7 +239,7 @@ def next_check(
         return now + (BLOCKED_RECHECK if blocked else back_off(operation.tries, longest=LONGEST_UNSENT_RETRY))
     can_look = aggregate.capabilities(operation).look_up and now < operation.created_at + LOOK_UP_FOR
     times = [_abandoned_at(aggregate, operation, challenge_limit)]
-    if operation.notes.get("overdue"):
+    if operation.overdue:
         times.append(now + LONGEST_LOOK_UP if can_look else None)
     elif operation.accepted_at:
         wait = min(max(now - operation.accepted_at, FIRST_LOOK_UP), LONGEST_LOOK_UP)
@@ -250,7 +256,9 @@ def watch(aggregate: PaymentAggregate) -> None:
         due = _hold_check(aggregate)
         if due and due <= aggregate.now:
             _check_hold(aggregate)
-        aggregate.payment.waiting = [_check_waiting(aggregate, entry) for entry in aggregate.payment.waiting]
+        aggregate.payment.waiting = tuple(
+            _check_waiting(aggregate, entry) for entry in aggregate.payment.waiting
+        )
 
 
 def next_watch(aggregate: PaymentAggregate) -> datetime | None:
@@ -263,25 +271,24 @@ def _hold_check(aggregate: PaymentAggregate) -> datetime | None:
     if deadline is None or aggregate.payment.status != Payment.Status.AUTHORIZED:
         return None
     attempt = aggregate.attempt
-    if not attempt.notes.get("warned"):
+    if not attempt.expiry:
         return deadline - min(EXPIRY_WARNING, (deadline - attempt.created_at) / 2)
-    if attempt.notes.get("hold_overdue"):
+    if attempt.expiry == Expiry.OVERDUE:
         return None
-    return deadline + EXPIRY_GRACE if attempt.notes.get("looked_for") == deadline.isoformat() else deadline
+    return deadline + EXPIRY_GRACE if attempt.expiry == Expiry.ASKED else deadline
 
 
 def _check_hold(aggregate: PaymentAggregate) -> None:
-    attempt, deadline = aggregate.attempt, aggregate.payment.capture_before
-    assert deadline
+    attempt = aggregate.attempt
     # Even with the warning: the deadline may be our guess, and the provider knows the real one.
     aggregate.look_up(attempt)
-    if not attempt.notes.get("warned"):
-        attempt.note(warned=True)
+    if not attempt.expiry:
+        attempt.expiry = Expiry.WARNED
         aggregate.emit(EventType.EXPIRING, attempt)
-    elif aggregate.capabilities(attempt).look_up and attempt.notes.get("looked_for") != deadline.isoformat():
-        attempt.note(looked_for=deadline.isoformat())
+    elif aggregate.capabilities(attempt).look_up and attempt.expiry != Expiry.ASKED:
+        attempt.expiry = Expiry.ASKED
     else:
-        attempt.note(hold_overdue=True)
+        attempt.expiry = Expiry.OVERDUE
         aggregate.open_case(
             f"expired:{attempt.id}",
             attempt,
@@ -291,23 +298,23 @@ def _check_hold(aggregate: PaymentAggregate) -> None:
         )
 
 
-def _waiting_limit(entry: dict) -> datetime | None:
-    return None if "case" in entry else datetime.fromisoformat(entry["since"]) + WAITING_LIMIT
+def _waiting_limit(entry: WaitingFact) -> datetime | None:
+    return None if entry.case else entry.since + WAITING_LIMIT
 
 
-def _check_waiting(aggregate: PaymentAggregate, entry: dict) -> dict:
-    limit, fact = _waiting_limit(entry), entry["fact"]
+def _check_waiting(aggregate: PaymentAggregate, entry: WaitingFact) -> WaitingFact:
+    limit, fact = _waiting_limit(entry), entry.fact
     if limit is None or aggregate.now < limit:
         return entry
-    key = f"waiting:{aggregate.payment.id}:{fact['about']}:{fact['outcome']}:{fact.get('reference', '')}"
+    key = f"waiting:{aggregate.payment.id}:{fact.about}:{fact.outcome}:{fact.reference}"
     aggregate.look_up(aggregate.attempt)
     aggregate.open_case(
         key,
         aggregate.attempt,
         reason=Reason.CONTRADICTION,
-        summary=f"The provider reported “{fact['about']} {fact['outcome']}”, and what must come before it has not.",
+        summary=f"The provider reported “{fact.about} {fact.outcome}”, and what must come before it has not.",
         ours=conflicts.version_of(aggregate.attempt),
-        theirs=fact,
+        theirs=fact.to_json(),
         recurs=True,
     )
-    return entry | {"case": key}
+    return entry._replace(case=key)

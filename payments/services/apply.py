@@ -11,8 +11,8 @@ from core import db
 from payments import accounts, repository, tags
 from payments.models import Kind, Operation
 from payments.models.operation import OPEN
-from payments.providers.facts import Fact
-from payments.rules.aggregate import FactResult, FactSource
+from payments.providers.facts import Fact, FactSource
+from payments.rules.aggregate import FactResult
 from payments.rules.evidence import decide
 
 

@@ -24,11 +24,12 @@ from core.outbox.queue import Claimed, NewJob
 from payments import accounts, metrics, outages, repository, tags
 from payments.accounts import Gateway
 from payments.models import Kind, Operation
+from payments.models.operation import CallRecord
 from payments.providers.base import ProviderRequest
-from payments.providers.facts import About, Fact, FailureCode
+from payments.providers.facts import About, Fact, FactSource, FailureCode
 from payments.providers.transport import NoAnswer, NotRun, ProviderError, ProviderHttp
 from payments.rules import conflicts, references, restore, schedule
-from payments.rules.aggregate import FactSource, PaymentAggregate
+from payments.rules.aggregate import PaymentAggregate
 from payments.rules.evidence import decide, retry_waiting
 from payments.rules.recompute import recomputing
 from payments.rules.schedule import CallType
@@ -56,8 +57,8 @@ class Answer(NamedTuple):
 
 
 def request_for(aggregate: PaymentAggregate, operation: Operation) -> ProviderRequest:
-    attempt = aggregate.get(operation.attempt_id)
-    by_tag = operation.notes.get("by_tag")
+    attempt = aggregate.attempt_of(operation)
+    by_tag = operation.sent_by_tag
     authentication = aggregate.open_on(attempt, Kind.AUTHENTICATE)
     return ProviderRequest(
         about=About(operation.kind),
@@ -67,7 +68,7 @@ def request_for(aggregate: PaymentAggregate, operation: Operation) -> ProviderRe
         amount=operation.amount,
         currency=operation.currency,
         automatic_capture=aggregate.charges_at_once(attempt),
-        given=operation.given,
+        params=operation.params,
         created_at=operation.created_at,
         revision=operation.revision,
         reference=operation.provider_reference,
@@ -145,7 +146,7 @@ def _without_inconclusive_refusals(operation: Operation, answer: Answer) -> Answ
 def _take(aggregate: PaymentAggregate, operation: Operation, answer: Answer) -> None:
     nothing = "ready to send" if answer.step is CallType.PREPARE else "nothing found"
     result = str(answer.error or ", ".join(map(_in_words, answer.facts)) or nothing)
-    entry = {
+    entry: CallRecord = {
         "at": aggregate.now.isoformat(),
         "step": answer.step,
         "http": answer.http_status,
@@ -157,7 +158,7 @@ def _take(aggregate: PaymentAggregate, operation: Operation, answer: Answer) -> 
     kept = (
         operation.calls
         if len(operation.calls) < 2 * CALLS_KEPT
-        else operation.calls[:CALLS_KEPT] + operation.calls[-CALLS_KEPT:]
+        else [*operation.calls[:CALLS_KEPT], *operation.calls[-CALLS_KEPT:]]
     )
     operation.calls = [*kept, entry]
     for fact in answer.facts:
@@ -312,7 +313,7 @@ class LookUp(_OperationHandler):
     def conclude(
         self, job: Claimed, aggregate: PaymentAggregate, operation: Operation, answer: Answer
     ) -> None:
-        if operation.notes.get("typed") and (answer.error is None or answer.error.status == 404):
+        if operation.reference_is_typed and (answer.error is None or answer.error.status == 404):
             references.doubt(aggregate, operation)
         elif answer.error and aggregate.now < job.since + RETRY_LOOK_UP_FOR:
             wait = back_off(job.claims, longest=timedelta(minutes=15))

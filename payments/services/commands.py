@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import orjson
 from django.db import IntegrityError, transaction
@@ -19,7 +19,7 @@ from payments import accounts, repository
 from payments.accounts import Gateway
 from payments.models import Kind, Operation, Origin, Payment
 from payments.orders import holder_of
-from payments.providers.base import Unsupported
+from payments.providers.base import Params, Unsupported
 from payments.restore_guard.hold import refuse_while_recovering
 from payments.rules import permitted, render, requests
 from payments.rules.aggregate import PaymentAggregate
@@ -56,7 +56,7 @@ def create_payment(caller: Caller, request: Mapping[str, Any]) -> Accepted:
         )
         aggregate = _new_payment(caller, request, new_id("pay"), new_id("op"), gateway.row.id, timezone.now())
         attempt = aggregate.attempt
-        _check_attempt(gateway, aggregate.payment, attempt.given)
+        _check_attempt(gateway, aggregate.payment, attempt.params)
         attempt.idempotency_key, attempt.request_digest = caller.key, digest
         repository.insert(aggregate)
     except (Unsupported, IntegrityError) as error:
@@ -95,29 +95,27 @@ def _new_payment(
         created_at=now,
     )
     aggregate = PaymentAggregate(payment, [], now, repository.provider_of, actor=caller.actor)
-    aggregate.add(
-        Kind.AUTHORIZE,
+    aggregate.add_attempt(
         caller.origin,
-        None,
         id=attempt_id,
         account_id=account_id,
-        given=_given(payment, request),
+        params=_params(payment, request),
     )
     return aggregate
 
 
-def _given(payment: Payment, request: Mapping[str, Any]) -> dict[str, Any]:
-    given = {name: request[name] for name in _ATTEMPT_FIELDS if name in request}
-    if "return_url" in given:
-        address, hash_sign, fragment = given["return_url"].partition("#")
-        given["return_url"] = (
+def _params(payment: Payment, request: Mapping[str, Any]) -> Params:
+    params = cast(Params, {name: request[name] for name in _ATTEMPT_FIELDS if name in request})
+    if "return_url" in params:
+        address, hash_sign, fragment = params["return_url"].partition("#")
+        params["return_url"] = (
             f"{address}{'&' if '?' in address else '?'}payment={payment.id}{hash_sign}{fragment}"
         )
-    return given
+    return params
 
 
-def _check_attempt(gateway: Gateway, payment: Payment, given: Mapping[str, Any]) -> None:
-    name, methods = given["payment_method_type"], gateway.capabilities.methods
+def _check_attempt(gateway: Gateway, payment: Payment, params: Params) -> None:
+    name, methods = params["payment_method_type"], gateway.capabilities.methods
     if name not in methods:
         raise Unsupported("payment_method_type", f"{gateway.adapter.label} takes {', '.join(methods)}.")
     if not (payment.automatic_capture or methods[name].delayed_capture):
@@ -125,7 +123,7 @@ def _check_attempt(gateway: Gateway, payment: Payment, given: Mapping[str, Any])
             "capture", f"A payment by {name} is taken at once, so `capture` must be `automatic`."
         )
     gateway.adapter.check_amount(payment.amount, payment.currency)
-    gateway.adapter.check_attempt(gateway.account, given)
+    gateway.adapter.check_attempt(gateway.account, params)
 
 
 def new_attempt(caller: Caller, payment_id: str, request: Mapping[str, Any]) -> Accepted:
@@ -133,13 +131,14 @@ def new_attempt(caller: Caller, payment_id: str, request: Mapping[str, Any]) -> 
         payment, last = aggregate.payment, aggregate.attempt
         named = request.get("provider_account", last.account_id)
         gateway = accounts.choose_gateway(payment.merchant_id, payment.currency, named)
-        inherited = {
-            name: last.given[name] for name in ("payment_method_type", "return_url") if name in last.given
-        }
-        given = inherited | _given(payment, request)
-        attempt = requests.attempt(aggregate, origin, account_id=named, given=given)
-        _check_attempt(gateway, payment, given)
+        inherited: Params = {"payment_method_type": last.method or "card"}
+        if "return_url" in last.params:
+            inherited["return_url"] = last.params["return_url"]
+        params = inherited | _params(payment, request)
+        attempt = requests.attempt(aggregate, origin, account_id=named, params=params)
+        _check_attempt(gateway, payment, params)
         if named != last.account_id:
+            policy = aggregate.policy(attempt)
             audit_log.record(
                 actor=caller.actor,
                 action="payment.failover",
@@ -152,7 +151,10 @@ def new_attempt(caller: Caller, payment_id: str, request: Mapping[str, Any]) -> 
                 amount=payment.amount,
                 currency=payment.currency,
                 provider=gateway.adapter.name,
-                capabilities=gateway.capabilities.methods[given["payment_method_type"]]._asdict(),
+                capabilities={
+                    "delayed_capture": policy.delayed_capture,
+                    "partial_capture": policy.partial_capture,
+                },
             )
         return attempt
 

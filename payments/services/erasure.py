@@ -20,7 +20,6 @@ WHERE id = ANY($1) AND status NOT IN ('created', 'requires_action', 'authorized'
 """
 
 _CARD_DETAILS = "'{card_brand,card_last4,next_action}'::text[]"
-# The rules read the method's type, and `erased` keeps a late notice from bringing the card back.
 _ERASE = (
     """
     UPDATE payments_payment SET customer_email = '', metadata = '{}', card_brand = '', card_last4 = '',
@@ -28,10 +27,8 @@ _ERASE = (
     WHERE id = ANY($1)
     """,
     f"""
-    UPDATE payments_operation SET
-        given = jsonb_strip_nulls(jsonb_build_object('payment_method_type', given -> 'payment_method_type')),
-        notes = (notes - 'action') || '{{"erased": true}}' || jsonb_strip_nulls(
-            jsonb_build_object('last_word', (notes -> 'last_word') - {_CARD_DETAILS}))
+    UPDATE payments_operation SET params = '{{}}', card_brand = '', card_last4 = '', next_action = NULL,
+        erased = true, latest_webhook = latest_webhook - {_CARD_DETAILS}
     WHERE payment_id = ANY($1)
     """,
     """

@@ -61,7 +61,7 @@ SELECT u.operation_id, u.account_id, net.currency, j.effective_date, net.amount 
     WHERE account_id = ANY(ARRAY(SELECT id FROM core_provideraccount WHERE merchant_id = $1))
         AND coalesce((
             SELECT EXISTS (SELECT FROM reconciliation_unreported WHERE operation_id = o.parent_id OFFSET 0)
-            FROM payments_operation o WHERE o.id = listed.operation_id AND o.notes @> '{{"rank": 0}}'), true)
+            FROM payments_operation o WHERE o.id = listed.operation_id AND o.rank = 0), true)
     ORDER BY operation_id LIMIT {MOST_UNREPORTED}
 ) u, LATERAL (SELECT * FROM ledger_journal WHERE source_key = u.operation_id OFFSET 0) j,
     LATERAL ({_net("processor_receivable", "j")}) net

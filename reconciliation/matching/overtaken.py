@@ -156,11 +156,11 @@ def _with_confirmed_figure(matches: list[Match]) -> Iterator[int]:
 def _undone(operation_ids: list[str]) -> Iterator[str]:
     """The movements that no report shows, and that the provider has since undone in full."""
     for operation in Operation.objects.filter(id__in=operation_ids):
-        original = operation.parent_id if "rank" in operation.notes else operation.id
+        original = operation.parent_id if operation.rank is not None else operation.id
         later = Operation.objects.filter(
             payment=operation.payment_id, parent_id=original, id__gt=operation.id
         )
-        last = later.filter(notes__rank__gt=0).order_by("id").last()
+        last = later.filter(rank__gt=0).order_by("id").last()
         amount, currency = figure_of(operation)
         if last and figure_of(last) == (-amount, currency) and last.id not in operation_ids:
             reported = Match.objects.filter(operation_id__in=(operation.id, last.id)).exclude(operation_id="")

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from core import db
 from core.models import ProviderAccount
 from payments import repository
-from payments.rules.aggregate import FactSource
+from payments.providers.facts import FactSource
 from payments.services.apply import Evidence, apply
 from reconciliation import posting
 from reconciliation.formats.providers.traits import TRAITS

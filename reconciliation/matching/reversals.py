@@ -16,7 +16,7 @@ _TWICE = f"""
 SELECT operation.id, line.id, line.gross, line.currency, line.effective_date FROM reconciliation_unreported listed,
     LATERAL (
         SELECT * FROM payments_operation WHERE id = listed.operation_id AND kind = 'capture_reversal'
-            AND notes -> 'rank' <> '0' LIMIT 1) operation,
+            AND rank <> 0 LIMIT 1) operation,
     LATERAL (
         SELECT * FROM reconciliation_reportrow
         WHERE account_id = $1 AND effective_date >= operation.created_at::date - {LATE_BY_DAYS}

@@ -9,7 +9,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from payments import tags
-from payments.models import Kind, Operation
+from payments.models import Attempt, Kind, Operation
 from payments.providers.facts import About, Fact, FactOutcome
 from payments.rules.aggregate import PaymentAggregate
 from payments.rules.money import DIRECTION
@@ -45,7 +45,7 @@ def figure_of(operation: Operation) -> Figure:
 
 def has_confirmed_figure(operation: Operation, figure: Figure) -> bool:
     """The provider's figure was confirmed, and the difference is an operation of its own."""
-    return bool(operation.notes.get("figure") == [abs(figure[0]), figure[1]])
+    return (operation.confirmed_amount, operation.confirmed_currency) == (abs(figure[0]), figure[1])
 
 
 def _open(mismatch: Mismatch, operation: Operation | None = None) -> RowMatch:
@@ -125,7 +125,7 @@ class RowMatcher:
             rest = [each for each in same if each.kind == RowKind.UNCAPTURED]
             whole = [each for each in same if each.kind == RowKind.CAPTURE][:1]
             return whole + rest if row in whole + rest else [row]
-        undone = [each for each in self.meant(row) if each.failed and each.notes.get("undone")]
+        undone = [each for each in self.meant(row) if each.failed and each.undone]
         if undone:
             # A refund that failed while pending took the money and put it back. We booked neither.
             for other in self.rows:
@@ -167,7 +167,7 @@ class RowMatcher:
         """The payment's reversals and recoveries. A row that names one capture is about no other's."""
         operations, named = self.aggregate.operations, self._named([row.payment_reference], Kind.CAPTURE)
         others = {each.id for each in operations if named and each.kind == Kind.CAPTURE and each not in named}
-        return [each for each in operations if each.notes.get("rank") and each.parent_id not in others]
+        return [each for each in operations if each.rank and each.parent_id not in others]
 
     def _movement(self, row: ReportRow, operation: Operation, figure: Figure) -> RowMatch:
         if operation.failed:
@@ -229,7 +229,7 @@ class RowMatcher:
         return [
             each
             for each in self.aggregate.operations
-            if each.parent_id == operation.id and "rank" in each.notes
+            if each.parent_id == operation.id and each.rank is not None
         ]
 
     def _tagged(self, row: ReportRow) -> Operation | None:
@@ -244,13 +244,13 @@ class RowMatcher:
             and any(name and name in (each.provider_reference, each.alias) for name in names)
         ]
 
-    def _attempt(self, row: ReportRow) -> Operation | None:
+    def _attempt(self, row: ReportRow) -> Attempt | None:
         """None if our tag is on another of the provider's payments than the one that we know."""
         named = self._named((row.payment_reference, row.charge_id, row.reference))
         if operation := next(iter(named), None):
-            return self.aggregate.get(operation.attempt_id)
+            return self.aggregate.attempt_of(operation)
         tagged = self._tagged(row)
-        attempt = self.aggregate.get(tagged.attempt_id) if tagged else None
+        attempt = self.aggregate.attempt_of(tagged) if tagged else None
         elsewhere = (
             self.traits.names_attempts and row.payment_reference and attempt and attempt.provider_reference
         )

@@ -56,7 +56,7 @@ SELECT DISTINCT ON (family) * FROM (
             CASE WHEN kind IN ('capture', 'capture_recovery', 'refund_reversal') THEN amount ELSE -amount END AS signed
         FROM reconciliation_unreported listed,
             LATERAL (SELECT * FROM payments_operation WHERE id = listed.operation_id LIMIT 1) operation
-        WHERE listed.account_id = $1 AND status = 'succeeded' AND NOT notes @> '{{"rank": 0}}'
+        WHERE listed.account_id = $1 AND status = 'succeeded' AND rank IS DISTINCT FROM 0
             AND NOT {_named("listed.operation_id")}
     ) movement) summed
 WHERE sign(signed) = sign(left_over) ORDER BY family, id DESC

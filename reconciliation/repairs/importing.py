@@ -13,9 +13,9 @@ from core.models import Case, ProviderAccount
 from payments import repository, tags
 from payments.models import Kind, Operation, Origin, Payment
 from payments.models.operation import OPEN
-from payments.providers.facts import Fact, FactOutcome
+from payments.providers.facts import Fact, FactOutcome, FactSource
 from payments.remedies.unknowns import require_unclaimed
-from payments.rules.aggregate import FactSource, PaymentAggregate
+from payments.rules.aggregate import PaymentAggregate
 from payments.services.apply import Evidence, apply
 from reconciliation import posting
 from reconciliation.formats import RowKind
@@ -128,7 +128,7 @@ def _new_payment(account: ProviderAccount, row: ReportRow, fact: Fact, actor: st
     )
     aggregate = PaymentAggregate(payment, [], now, repository.provider_of, actor=actor)
     known = {"id": attempt_id, "account_id": account.id, "provider_reference": fact.attempt_reference}
-    attempt = aggregate.add(Kind.AUTHORIZE, Origin.PROVIDER, None, **known)
+    attempt = aggregate.add_attempt(Origin.PROVIDER, **known)
     attempt.succeed(now)
     db.write(repository.PAYMENTS.inserting([payment]), repository.OPERATIONS.inserting([attempt]))
     return attempt_id

@@ -6,7 +6,7 @@ from core.cases.operators import Refused
 from ledger.posting import post
 from payments import tags
 from payments.models import Operation
-from payments.rules.aggregate import FactSource
+from payments.providers.facts import FactSource
 from payments.rules.money import DIRECTION
 from payments.services.apply import Evidence, apply
 from reconciliation import posting

@@ -24,8 +24,8 @@ UPDATE core_job SET due = now() WHERE id IN (
 """
 _ABANDON_CHALLENGES = """
 UPDATE payments_operation
-SET notes = jsonb_set(notes, '{challenged_at}', to_jsonb((notes ->> 'challenged_at')::timestamptz - interval '2 hours'))
-WHERE resolved_at IS NULL AND notes ? 'challenged_at'
+SET challenged_at = challenged_at - interval '2 hours'
+WHERE resolved_at IS NULL AND challenged_at IS NOT NULL
 """
 # Longer than any provider keeps a key or takes over a result.
 _PASS_DEADLINES = """

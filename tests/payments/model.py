@@ -14,9 +14,8 @@ from core import db
 from ledger.models import Entry
 from payments import repository, tags
 from payments.models import Origin
-from payments.providers.facts import About, Fact, FactOutcome, FailureCode
+from payments.providers.facts import About, Fact, FactOutcome, FactSource, FailureCode
 from payments.rules import schedule
-from payments.rules.aggregate import FactSource
 from payments.rules.requests import RequestRefused
 from payments.services.apply import Evidence, apply
 from payments.services.commands import Caller

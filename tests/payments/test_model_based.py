@@ -82,7 +82,7 @@ class PaymentMachine(Model):
         self.hear_everything()
         payment, books = self.aggregate.payment, self.books(self.aggregate)
         assert books["processor_receivable"] == sum(charge.kept for charge in self.charges.values())
-        assert payment.waiting == []
+        assert payment.waiting == ()
         paid = None if self.canceled else next(iter(self.charges_that_are("captured")), None)
         assert payment.captured_amount == (paid.captured if paid else 0)
         if paid:

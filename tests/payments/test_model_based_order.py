@@ -10,9 +10,8 @@ from core.models import Case
 from ledger.models import Hold
 from payments import repository
 from payments.models import Event, Origin
-from payments.providers.facts import About, FactOutcome
+from payments.providers.facts import About, FactOutcome, FactSource
 from payments.rules import money
-from payments.rules.aggregate import FactSource
 from payments.services import commands
 from tests.payments.model import AMOUNT, Model, amounts, numbers, one_of, picks
 
@@ -127,7 +126,7 @@ class OrderMachine(Model):
     # The operator
 
     def contested(self, aggregate):
-        return [each for each in aggregate.operations if each.notes.get("contested")]
+        return [each for each in aggregate.operations if each.contested]
 
     @rule()
     def operator_confirms_contested_captures(self):

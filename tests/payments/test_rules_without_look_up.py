@@ -9,9 +9,9 @@ import pytest
 from core.cases.lifecycle import Reason
 from payments.models import Kind, Origin, Payment
 from payments.providers.base import Capabilities, MethodPolicy
-from payments.providers.facts import About, Fact, FactOutcome
+from payments.providers.facts import About, Fact, FactOutcome, FactSource
 from payments.rules import requests, schedule
-from payments.rules.aggregate import FactSource, PaymentAggregate, ProviderInfo
+from payments.rules.aggregate import PaymentAggregate, ProviderInfo
 from payments.rules.evidence import decide
 from payments.rules.recompute import recomputing
 
@@ -19,13 +19,12 @@ NOW = datetime(2026, 3, 2, tzinfo=UTC)
 DAY = timedelta(days=1)
 CAPABILITIES = Capabilities(
     methods={
-        "card": MethodPolicy(delayed_capture=True, partial_capture=True),
-        "ideal": MethodPolicy(delayed_capture=False, partial_capture=False),
+        "card": MethodPolicy(hold=DAY),
+        "ideal": MethodPolicy(hold=None),
     },
     look_up=False,
     key_retention=dict.fromkeys(About, DAY),
     result_deadline=dict.fromkeys(About, DAY),
-    hold=DAY,
     cancel_by_tag=True,
     repairs_refunds=True,
     captures_unannounced=True,
@@ -33,7 +32,7 @@ CAPABILITIES = Capabilities(
 AUTHORIZED = Fact(About.AUTHORIZE, FactOutcome.SUCCEEDED, attempt_reference="P1", amount=1000, currency="EUR")
 
 
-def sent(*, automatic=False, capabilities=CAPABILITIES):
+def sent(*, automatic=False, method="", capabilities=CAPABILITIES):
     """A payment whose authorization has left, and has no answer."""
     payment = Payment(
         id="pay_1",
@@ -45,8 +44,8 @@ def sent(*, automatic=False, capabilities=CAPABILITIES):
         created_at=NOW,
     )
     aggregate = PaymentAggregate(payment, [], NOW, lambda _: ProviderInfo("any", capabilities))
-    given = {"payment_method_type": "ideal" if automatic else "card"}
-    attempt = aggregate.add(Kind.AUTHORIZE, Origin.API, None, account_id="acct_1", given=given)
+    params = {"payment_method_type": method or ("ideal" if automatic else "card")}
+    attempt = aggregate.add_attempt(Origin.API, account_id="acct_1", params=params)
     payment.attempt_id = attempt.id
     schedule.begin(aggregate, attempt, DAY, DAY)
     return aggregate
@@ -96,7 +95,7 @@ def test_a_cancel_by_tag_that_overtook_the_authorization_is_followed_by_one_by_r
     second = aggregate.open_on(aggregate.attempt, Kind.CANCEL)
     assert first.failed and second.origin == Origin.SYSTEM
     schedule.begin(aggregate, second, DAY, DAY)
-    assert not second.notes["by_tag"]
+    assert not second.sent_by_tag
 
     hear(aggregate, Fact(About.CANCEL, FactOutcome.SUCCEEDED, reference="C2", attempt_reference="P1"))
     assert (aggregate.payment.status, aggregate.cases) == ("canceled", {})
@@ -128,7 +127,7 @@ def test_a_restoration_under_a_new_reference_is_no_second_capture(order):
     hear(aggregate, *order, *order)
     hear(aggregate, replace(CAPTURED, reference="M2"), source=FactSource.REPORT)
     assert kinds_booked(aggregate) == ["capture", "capture_reversal", "capture_recovery"]
-    assert (aggregate.payment.status, aggregate.payment.waiting, aggregate.cases) == ("captured", [], {})
+    assert (aggregate.payment.status, aggregate.payment.waiting, aggregate.cases) == ("captured", (), {})
 
 
 def test_a_restoration_that_fits_two_refunds_waits():

@@ -110,7 +110,9 @@ def test_a_live_account_needs_its_name_and_a_prefix_that_stays_at_adyen(options,
 
 
 def test_the_hold_is_a_setting():
-    assert adapter.capabilities(replace(ACCOUNT, options={"hold_days": "10"})).hold == timedelta(days=10)
+    assert adapter.capabilities(replace(ACCOUNT, options={"hold_days": "10"})).methods[
+        "card"
+    ].hold == timedelta(days=10)
     with pytest.raises(Unsupported):
         adapter.capabilities(replace(ACCOUNT, options={"hold_days": 29}))
 

@@ -32,13 +32,13 @@ def test_visa_holds_a_merchant_initiated_payment_for_five_days(world, model, day
 )
 def test_the_hold_is_short_for_every_card_that_may_be_a_visa_with_a_short_one(world, model, brand, days):
     given = {"provider_options": {"recurring_processing_model": model}}
-    assert world.can.hold_for(given, brand) == timedelta(days=days)
+    assert world.can.methods["card"].hold_for(given, brand) == timedelta(days=days)
 
 
 def test_an_accounts_own_hold_days_apply_to_every_card(world):
     account = accounts.get_gateway(world.account.id).account
     capabilities = adapter.capabilities(replace(account, options={"hold_days": "10"}))
-    assert capabilities.hold_for({}, "electron") == timedelta(days=10)
+    assert capabilities.methods["card"].hold_for({}, "electron") == timedelta(days=10)
 
 
 @pytest.mark.parametrize(("capture", "kind"), [("manual", "PreAuth"), ("automatic", None)])

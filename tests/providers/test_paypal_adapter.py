@@ -89,7 +89,7 @@ def test_an_odd_amount_is_never_rounded_or_guessed(value):
 )
 def test_a_bad_attempt_is_refused_up_front(server, changes, field):
     with pytest.raises(Unsupported) as caught:
-        adapter.check_attempt(server.account, request(About.AUTHORIZE).given | changes)
+        adapter.check_attempt(server.account, request(About.AUTHORIZE).params | changes)
     assert caught.value.field == field
 
 

@@ -16,8 +16,7 @@ from core.merchants.profile import save_merchant
 from core.models import Approval, Case, Lane
 from payments import tags
 from payments.models import Effect, Operation
-from payments.providers.facts import About, Fact, FactOutcome
-from payments.rules.aggregate import FactSource
+from payments.providers.facts import About, Fact, FactOutcome, FactSource
 from payments.services.apply import Evidence, apply
 from tests.fixtures import books
 from tests.fixtures.cases import captured_beside_stray_money, short_capture, strangers_charge

@@ -13,9 +13,8 @@ from ledger.models import Hold
 from payments import tags
 from payments.models import Effect, Operation
 from payments.providers import get_adapter
-from payments.providers.facts import About, Fact, FactOutcome
+from payments.providers.facts import About, Fact, FactOutcome, FactSource
 from payments.providers.stripe.webhooks import READERS
-from payments.rules.aggregate import FactSource
 from payments.services.apply import Evidence, apply
 from tests.fixtures.api import refusal
 from tests.fixtures.cases import charged_in_one_call, failing_mail, short_capture, strangers_charge

@@ -11,10 +11,9 @@ from core.outbox import handlers, queue
 from core.outbox.drain import Drain
 from core.outbox.handlers import Call, Handler
 from core.outbox.queue import NewJob
-from payments.providers.facts import About, Fact, FactOutcome
+from payments.providers.facts import About, Fact, FactOutcome, FactSource
 from payments.providers.paypal.resources import order_facts
 from payments.rules import money
-from payments.rules.aggregate import FactSource
 from payments.services.apply import Evidence, apply
 from tests.fixtures.world import captured
 from tests.payments import test_rules_without_look_up as rules
@@ -29,7 +28,7 @@ def test_a_second_charge_that_was_reversed_leaves_no_stray_money_in_either_order
     aggregate = sent()
     hear(aggregate, CAPTURED, *order)
     assert kinds_booked(aggregate) == ["capture", "capture", "capture_reversal"]
-    assert (sum(money.suspense(aggregate).values()), aggregate.payment.waiting) == (0, [])
+    assert (sum(money.suspense(aggregate).values()), aggregate.payment.waiting) == (0, ())
 
 
 def test_a_challenge_that_is_first_heard_of_after_a_refused_cancel_is_not_offered():

@@ -3,8 +3,7 @@
 from core.cases import steps
 from core.models import Case
 from payments import repository
-from payments.providers.facts import About, Fact, FactOutcome
-from payments.rules.aggregate import FactSource
+from payments.providers.facts import About, Fact, FactOutcome, FactSource
 from payments.rules.evidence import decide
 from payments.services.apply import Evidence, apply
 from tests.fixtures.api import refusal

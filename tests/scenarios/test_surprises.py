@@ -5,8 +5,7 @@ import pytest
 from core.merchants.profile import save_merchant
 from core.models import Case, Job, Lane, Merchant, ProviderAccount
 from payments import accounts, tags
-from payments.providers.facts import About, Fact, FactOutcome
-from payments.rules.aggregate import FactSource
+from payments.providers.facts import About, Fact, FactOutcome, FactSource
 from payments.services.apply import Evidence, apply
 from tests.fixtures.api import refusal
 from tests.fixtures.cases import captured_beside_stray_money

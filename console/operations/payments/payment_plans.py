@@ -17,7 +17,7 @@ from core.money import format_money
 from payments import accounts, repository
 from payments.models import Kind, Operation, Origin, Payment
 from payments.providers.base import Unsupported
-from payments.rules import requests
+from payments.rules import permitted, requests
 from payments.rules.aggregate import PaymentAggregate
 from payments.services import commands
 
@@ -154,7 +154,7 @@ def plan_refund(arguments: Arguments) -> ActionPlan:
             f"Return {show(amount)} to the buyer.",
             f"Bring this payment's refunds to {show(in_all)} of the {show(payment.captured_amount)} charged.",
         ],
-        warnings=[*repeating, "A refund cannot be taken back."],
+        warnings=[*repeating, *permitted.refund_warnings(aggregate), "A refund cannot be taken back."],
         needs_approval=approvals.above_refund_limit(payment.merchant_id, in_all, payment.currency),
         facts=_key(arguments),
     )

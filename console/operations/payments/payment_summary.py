@@ -49,7 +49,7 @@ def summarize(aggregate: PaymentAggregate) -> PaymentSummary:
             tone, details[0] = "info", "That charge was stray money: it did not pay for this order."
         else:
             details.append(f"The buyer was also charged {told}.")
-    if headline == NOT_CHARGED and any(each.notes.get("contested") for each in aggregate.operations):
+    if headline == NOT_CHARGED and any(each.contested for each in aggregate.operations):
         tone, headline = "bad", "Not known yet: it may be charged"
         details[0] = (
             "It was declined, and the provider now reports a charge. Do not ask the buyer to pay again."
@@ -85,7 +85,7 @@ def _paid(aggregate: PaymentAggregate) -> tuple[str, str, str]:
         back = f"The provider took {show(payment.reversed_amount)} back after the capture."
         return "bad", f"{charged}, then reversed", back
     # A failed refund that the provider may repair is reserved too, but it is not on its way.
-    repairable = sum(each.booked_amount for each in aggregate.operations if each.notes.get("reserved"))
+    repairable = sum(each.booked_amount for each in aggregate.operations if each.reserved)
     since = {
         "refunded": payment.refunded_amount,
         "being refunded": payment.pending_refund_amount - repairable,
@@ -116,7 +116,7 @@ def _settled_strays(aggregate: PaymentAggregate) -> Iterator[str]:
             if each is not capture and each.stray_amount and aggregate.capture_behind(each) is capture:
                 what = "refunded" if each.kind.startswith(Kind.REFUND) else "reversed"
                 since[what] -= DIRECTION[each.kind] * each.stray_amount
-        since["charged back"] = capture.notes.get("charged_back", 0)
+        since["charged back"] = capture.written_off_as_chargeback
         since["written off"] = capture.stray_amount - since.total()
         yield f"{money(capture.stray_amount, capture.currency)} by mistake{_and_then(since, capture.currency)}"
 

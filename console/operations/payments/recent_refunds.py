@@ -62,7 +62,7 @@ def recent_refunds(aggregate: PaymentAggregate) -> list[RecentRefund]:
 
 def _state(aggregate: PaymentAggregate, refund: Operation) -> str:
     came_back = aggregate.rounds(refund).standing
-    if any(each.notes.get("reserved") for each in came_back):
+    if any(each.reserved for each in came_back):
         return "failed, and the provider may still pay it"
     return _FAILED if came_back else refund.status
 

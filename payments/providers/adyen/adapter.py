@@ -12,6 +12,7 @@ from payments.providers.base import (
     Adapter,
     Capabilities,
     MethodPolicy,
+    Params,
     ParsedWebhook,
     ProviderRequest,
     Unsupported,
@@ -24,14 +25,12 @@ from payments.providers.transport import ProviderHttp
 MAX_HOLD_DAYS = 28
 
 CAPABILITIES = Capabilities(
-    methods={"card": MethodPolicy(delayed_capture=True, partial_capture=True)},
+    # Adyen names no deadline, and the schemes release a hold long before Adyen says that it has expired.
+    methods={"card": MethodPolicy(hold=timedelta(days=7), shorter_hold=attempts.visa_hold)},
     look_up=False,
     key_retention=dict.fromkeys(About, timedelta(days=7)),
     # Twice the time after which Adyen closes an abandoned challenge.
     result_deadline=dict.fromkeys(About, timedelta(hours=24)),
-    # Adyen names no deadline, and the schemes release a hold long before Adyen says that it has expired.
-    hold=timedelta(days=7),
-    shorter_hold=attempts.visa_hold,
     cancel_by_tag=True,
     repairs_refunds=True,
     captures_unannounced=True,
@@ -83,7 +82,10 @@ class AdyenAdapter(Adapter):
         days = str(account.options["hold_days"])
         if not (re.fullmatch(r"[1-9][0-9]?", days) and int(days) <= MAX_HOLD_DAYS):
             raise Unsupported("hold_days", f"Give a whole number from 1 to {MAX_HOLD_DAYS}.")
-        return replace(CAPABILITIES, hold=timedelta(days=int(days)), shorter_hold=None)
+        return replace(
+            CAPABILITIES,
+            methods={**CAPABILITIES.methods, "card": MethodPolicy(hold=timedelta(days=int(days)))},
+        )
 
     def check_settings(self, account: AccountConfig) -> None:
         required = {"merchant_account", "live_url_prefix"} if account.live else {"merchant_account"}
@@ -101,8 +103,8 @@ class AdyenAdapter(Adapter):
     def check_amount(self, amount: int, currency: str) -> None:
         to_adyen(amount, currency)
 
-    def check_attempt(self, account: AccountConfig, given: Mapping[str, Any]) -> None:
-        attempts.check(account, given)
+    def check_attempt(self, account: AccountConfig, params: Params) -> None:
+        attempts.check(account, params)
 
     async def send(
         self, http: ProviderHttp, account: AccountConfig, request: ProviderRequest

@@ -1,12 +1,12 @@
 """What Adyen needs to know about an attempt: checked when it is accepted, and sent as its /payments body."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from datetime import timedelta
 from typing import Any, NamedTuple
 
 from payments.providers.adyen.amounts import to_adyen
-from payments.providers.base import AccountConfig, ProviderRequest, Unsupported
+from payments.providers.base import AccountConfig, Params, ProviderRequest, Unsupported
 
 Json = dict[str, Any]
 
@@ -60,10 +60,10 @@ OPTIONS = {
 }
 
 
-def check(account: AccountConfig, given: Mapping[str, Any]) -> None:
-    if not _STORED_ID.fullmatch(given["payment_method"]):
+def check(account: AccountConfig, params: Params) -> None:
+    if not _STORED_ID.fullmatch(params["payment_method"]):
         raise Unsupported("payment_method", f"Give Adyen's storedPaymentMethodId. {_NO_CARD_DATA}")
-    options = given.get("provider_options", {})
+    options = params.get("provider_options", {})
     for name, value in options.items():
         field = f"provider_options.{name}"
         if name.lower().startswith("encrypted"):
@@ -77,30 +77,30 @@ def check(account: AccountConfig, given: Mapping[str, Any]) -> None:
         raise Unsupported("provider_options.shopper_reference", problem)
     if options.get("native_three_ds") and not {"origin", "browser_info"} <= options.keys():
         raise Unsupported("provider_options.native_three_ds", "It also needs `origin` and `browser_info`.")
-    if not is_text(_return_url(account, given), 1, MAX_RETURN_URL_CHARS):
+    if not is_text(_return_url(account, params), 1, MAX_RETURN_URL_CHARS):
         problem = f"Adyen needs one with every payment, of at most {MAX_RETURN_URL_CHARS} characters."
         raise Unsupported("return_url", problem)
 
 
-def visa_hold(given: Mapping[str, Any], card_brand: str) -> timedelta | None:
+def visa_hold(params: Params, card_brand: str) -> timedelta | None:
     """Visa holds Electron cards and merchant-initiated payments for five days."""
-    by_merchant = given.get("provider_options", {}).get("recurring_processing_model") in _MERCHANT_INITIATED
+    by_merchant = params.get("provider_options", {}).get("recurring_processing_model") in _MERCHANT_INITIATED
     may_be_visa = not card_brand or card_brand.startswith("visa")
     return timedelta(days=5) if card_brand == "electron" or (by_merchant and may_be_visa) else None
 
 
-def _return_url(account: AccountConfig, given: Mapping[str, Any]) -> str | None:
-    return given.get("return_url") or account.options.get("default_return_url")
+def _return_url(account: AccountConfig, params: Params) -> str | None:
+    return params.get("return_url") or account.options.get("default_return_url")
 
 
 def payment_body(account: AccountConfig, request: ProviderRequest) -> Json:
-    options = dict(request.given.get("provider_options", {}))
+    options = dict(request.params.get("provider_options", {}))
     body = {
         "merchantAccount": account.options["merchant_account"],
         "amount": to_adyen(request.amount, request.currency),
         "reference": request.tag,
-        "returnUrl": _return_url(account, request.given),
-        "paymentMethod": {"type": "scheme", "storedPaymentMethodId": request.given["payment_method"]},
+        "returnUrl": _return_url(account, request.params),
+        "paymentMethod": {"type": "scheme", "storedPaymentMethodId": request.params["payment_method"]},
         "shopperReference": account.options.get("default_shopper_reference"),
         "shopperInteraction": "ContAuth",
         "recurringProcessingModel": "CardOnFile",

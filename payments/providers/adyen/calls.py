@@ -101,7 +101,7 @@ async def authorize(http: ProviderHttp, account: AccountConfig, request: Provide
 
 async def authenticate(http: ProviderHttp, account: AccountConfig, request: ProviderRequest) -> list[Fact]:
     """Whatever is wrong with the details fails only this operation. The challenge stays open."""
-    brought = request.given["details"]
+    brought = request.params["details"]
     details = {
         name: brought[name] for name in _DETAILS if isinstance(brought.get(name), str) and brought[name]
     }
@@ -142,7 +142,7 @@ async def cancel(http: ProviderHttp, account: AccountConfig, request: ProviderRe
 
 async def refund(http: ProviderHttp, account: AccountConfig, request: ProviderRequest) -> list[Fact]:
     body: Json = {"amount": to_adyen(request.amount, request.currency)}
-    if reason := _REFUND_REASONS.get(request.given.get("reason", "")):
+    if reason := _REFUND_REASONS.get(request.params.get("reason", "")):
         body["merchantRefundReason"] = reason
     return await _modify(http, account, request, _payment_path(request, "refunds"), body)
 

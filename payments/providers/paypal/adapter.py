@@ -10,6 +10,7 @@ from payments.providers.base import (
     Adapter,
     Capabilities,
     MethodPolicy,
+    Params,
     ParsedWebhook,
     ProviderRequest,
     Unsupported,
@@ -23,18 +24,20 @@ from payments.providers.transport import ProviderError, ProviderHttp
 # By whether the account is live.
 _API_BASES = {True: "https://api-m.paypal.com", False: "https://api-m.sandbox.paypal.com"}
 _SEARCH = Activity(lag=timedelta(hours=3), longest_window=timedelta(days=31), reach=timedelta(days=3 * 365))
+# An eCheck takes up to about a week to clear, and an automatic capture waits as its authorization.
+_POLICY = MethodPolicy(
+    hold=timedelta(days=29), result_deadline=timedelta(days=10), refund_window=timedelta(days=180)
+)
 
 CAPABILITIES = Capabilities(
-    methods=dict.fromkeys(("card", "paypal"), MethodPolicy(delayed_capture=True, partial_capture=True)),
+    methods=dict.fromkeys(("card", "paypal"), _POLICY),
     look_up=True,
     key_retention={
         **dict.fromkeys(About, timedelta(days=45)),
         # These go to the Orders API, and the others to the Payments API.
         **dict.fromkeys((About.AUTHORIZE, About.AUTHENTICATE), timedelta(hours=6)),
     },
-    # An eCheck takes up to about a week to clear, and an automatic capture waits as its authorization.
-    result_deadline=dict.fromkeys(About, timedelta(days=10)),
-    hold=timedelta(days=29),
+    result_deadline=dict.fromkeys(About, _POLICY.result_deadline),
     activity=_SEARCH,
 )
 
@@ -76,11 +79,11 @@ class PayPalAdapter(Adapter):
     def check_amount(self, amount: int, currency: str) -> None:
         to_paypal(amount, currency)
 
-    def check_attempt(self, account: AccountConfig, given: Mapping[str, Any]) -> None:
-        if not _TOKEN.fullmatch(given["payment_method"]):
+    def check_attempt(self, account: AccountConfig, params: Params) -> None:
+        if not _TOKEN.fullmatch(params["payment_method"]):
             raise Unsupported("payment_method", "A PayPal token has only letters, digits, _ and -.")
-        allowed = _CARD_OPTIONS if given["payment_method_type"] == "card" else {}
-        options = given.get("provider_options", {})
+        allowed = _CARD_OPTIONS if params["payment_method_type"] == "card" else {}
+        options = params.get("provider_options", {})
         for name, value in options.items():
             if name not in allowed:
                 message = f"PayPal's only options are {', '.join(_CARD_OPTIONS)}, all for cards."

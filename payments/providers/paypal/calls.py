@@ -96,20 +96,20 @@ def _stored_credential(payment_type: str) -> Json:
 
 
 async def authorize(http: ProviderHttp, account: AccountConfig, request: ProviderRequest) -> list[Fact]:
-    given = request.given
-    options = given.get("provider_options", {})
-    source: Json = {options.get("token_type", "vault_id"): given["payment_method"]}
-    if url := given.get("return_url"):
+    params = request.params
+    options = params.get("provider_options", {})
+    source: Json = {options.get("token_type", "vault_id"): params["payment_method"]}
+    if url := params.get("return_url"):
         # The browser's return proves nothing, so giving up can lead to the same page.
         source["experience_context"] = {"return_url": url, "cancel_url": url}
-    if request.revision >= 2 and given["payment_method_type"] == "card" and "vault_id" in source:
+    if request.revision >= 2 and params["payment_method_type"] == "card" and "vault_id" in source:
         source["stored_credential"] = _stored_credential(options.get("payment_type", "ONE_TIME"))
     if method := options.get("verification"):
         source["attributes"] = {"verification": {"method": method}}
     body = {
         "intent": "CAPTURE" if request.automatic_capture else "AUTHORIZE",
         "purchase_units": [{"amount": to_paypal(request.amount, request.currency), "custom_id": request.tag}],
-        "payment_source": {given["payment_method_type"]: source},
+        "payment_source": {params["payment_method_type"]: source},
     }
     reply = await post(http, account, ORDERS, request.key, body)
     if reply.status in _DONE:

@@ -10,6 +10,7 @@ from payments.providers.base import (
     Capabilities,
     HistoryItem,
     MethodPolicy,
+    Params,
     ParsedWebhook,
     ProviderRequest,
     Unsupported,
@@ -20,13 +21,21 @@ from payments.providers.stripe import activity, calls, history, permissions, web
 from payments.providers.stripe.amounts import to_stripe
 from payments.providers.transport import NotRun, ProviderError, ProviderHttp
 
-_HELD = MethodPolicy(delayed_capture=True, partial_capture=True)
-_AT_ONCE = MethodPolicy(delayed_capture=False, partial_capture=False)
+_DAY = timedelta(days=1)
 
 CAPABILITIES = Capabilities(
     methods={
-        **dict.fromkeys(("card", "affirm", "afterpay_clearpay", "cashapp", "klarna", "paypal"), _HELD),
-        **dict.fromkeys(("alipay", "bancontact", "eps", "ideal", "p24"), _AT_ONCE),
+        # The shortest of the card networks' holds. A response names the real one, and a webhook does not.
+        "card": MethodPolicy(hold=timedelta(days=4, hours=18)),
+        "affirm": MethodPolicy(hold=30 * _DAY, refund_window=120 * _DAY),
+        "afterpay_clearpay": MethodPolicy(hold=13 * _DAY, refund_window=120 * _DAY),
+        "cashapp": MethodPolicy(hold=7 * _DAY, refund_window=90 * _DAY),
+        "klarna": MethodPolicy(hold=28 * _DAY, refund_window=180 * _DAY),
+        "paypal": MethodPolicy(hold=10 * _DAY, refund_window=180 * _DAY),
+        "alipay": MethodPolicy(hold=None, refund_window=90 * _DAY),
+        **dict.fromkeys(
+            ("bancontact", "eps", "ideal", "p24"), MethodPolicy(hold=None, refund_window=180 * _DAY)
+        ),
     },
     look_up=True,
     key_retention=dict.fromkeys(About, timedelta(hours=24)),
@@ -35,8 +44,6 @@ CAPABILITIES = Capabilities(
         # A card refund waits this long for the balance to cover it.
         About.REFUND: timedelta(days=46),
     },
-    # The shortest of the card networks' holds. A response names the real one, and a webhook does not.
-    hold=timedelta(days=4, hours=18),
     declines_linger=True,
     replays_errors=True,
     # A charge's balance transaction can follow it by an hour. Stripe sets no limit to a window.
@@ -73,13 +80,13 @@ class StripeAdapter(Adapter):
     def check_amount(self, amount: int, currency: str) -> None:
         to_stripe(amount, currency)
 
-    def check_attempt(self, account: AccountConfig, given: Mapping[str, Any]) -> None:
-        for name, value in given.get("provider_options", {}).items():
+    def check_attempt(self, account: AccountConfig, params: Params) -> None:
+        for name, value in params.get("provider_options", {}).items():
             if name != "customer":
                 raise Unsupported(f"provider_options.{name}", "Stripe's only option is `customer`.")
             if not (isinstance(value, str) and value.startswith("cus_")):
                 raise Unsupported("provider_options.customer", "Give a Stripe customer id (cus_…).")
-        if given["payment_method_type"] != "card" and not given.get("return_url"):
+        if params["payment_method_type"] != "card" and not params.get("return_url"):
             raise Unsupported("return_url", "This method redirects the buyer, so it needs a return URL.")
 
     async def send(

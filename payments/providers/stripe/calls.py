@@ -94,16 +94,16 @@ async def _read_intent(http: ProviderHttp, account: AccountConfig, request: Prov
 
 def _intent_form(request: ProviderRequest, *, confirmed: bool) -> Json:
     """Left unconfirmed, an intent has no payment method, so nobody can charge it by mistake."""
-    given = request.given
+    params = request.params
     return {
         "amount": to_stripe(request.amount, request.currency),
         "currency": request.currency.lower(),
-        "payment_method": confirmed and given["payment_method"],
-        "allowed_payment_method_types[]": given["payment_method_type"],
+        "payment_method": confirmed and params["payment_method"],
+        "allowed_payment_method_types[]": params["payment_method_type"],
         "capture_method": "automatic" if request.automatic_capture else "manual",
         "confirm": confirmed and "true",
-        "return_url": confirmed and given.get("return_url"),
-        "customer": given.get("provider_options", {}).get("customer"),
+        "return_url": confirmed and params.get("return_url"),
+        "customer": params.get("provider_options", {}).get("customer"),
         f"metadata[{ORDER}]": request.order,
         **_marks(request),
         **_WITH_CHARGE,
@@ -138,8 +138,12 @@ def _declined(reply: Reply) -> Fact:
 
 
 async def _confirm(http: ProviderHttp, account: AccountConfig, request: ProviderRequest) -> list[Fact]:
-    given = request.given
-    form = {"payment_method": given["payment_method"], "return_url": given.get("return_url"), **_WITH_CHARGE}
+    params = request.params
+    form = {
+        "payment_method": params["payment_method"],
+        "return_url": params.get("return_url"),
+        **_WITH_CHARGE,
+    }
     reply = await _post(http, account, f"{_intent_path(request)}/confirm", form, request.key)
     if reply.status == 200:
         return intent_facts(reply.json())
@@ -202,7 +206,7 @@ async def _change_intent(
 
 
 async def refund(http: ProviderHttp, account: AccountConfig, request: ProviderRequest) -> list[Fact]:
-    reason = request.given.get("reason")
+    reason = request.params.get("reason")
     form = {
         "payment_intent": request.attempt_reference,
         "amount": to_stripe(request.amount, request.currency),
