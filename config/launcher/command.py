@@ -1,4 +1,4 @@
-"""The command line of `cuadre up` and `cuadre demo`."""
+"""`cuadre up`, which runs the service on this machine and keeps its data, and the start of `cuadre demo`."""
 
 import argparse
 import ipaddress

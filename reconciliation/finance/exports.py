@@ -6,7 +6,7 @@ import io
 import zipfile
 import zlib
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from decimal import Decimal
 from functools import partial
@@ -29,16 +29,16 @@ from reconciliation.models import Closing, FrozenFile, FrozenPiece
 
 BUNDLE = "bundle"
 KINDS = (*TABLES, BUNDLE)
+_BANDS = {band.label: band for band in BANDS}
 
 
-# Writes a month's evidence bundle. verification.py reads it, and docs/finance.md describes it.
-def write_bundle(month: Month, exports: Mapping[str, Iterable[bytes]], out: IO[bytes]) -> None:
-    """`exports` are the month's CSV files by name. `out` must be empty, and open for reading too."""
+def _write_bundle(month: Month, out: IO[bytes]) -> None:
+    """Write the evidence bundle that verification.py reads. `out` must be empty, and open for reading too."""
     closed = month.closed()
     closing = Closing.objects.filter(merchant=month.merchant, month=month.first).first()
     heads = [canonical.first_head(month.merchant.id, month.first)]
     contents = {
-        **exports,
+        **{f"{kind}.csv": export(month, kind, "csv") for kind in TABLES},
         "sources.csv": csv_pieces(tables.sources(month)),
         "actions.csv": csv_pieces(tables.actions(month)),
         verification.CHAIN: _chain(month, heads),
@@ -152,22 +152,16 @@ def _stored(month: Month, name: str, content: IO[bytes]) -> FrozenFile:
     )
 
 
-def _write_bundle(month: Month, out: IO[bytes]) -> None:
-    write_bundle(month, {f"{kind}.csv": export(month, kind, "csv") for kind in TABLES}, out)
-
-
 def _pieces(file: IO[bytes]) -> Iterator[bytes]:
     file.seek(0)
     return iter(partial(file.read, CHUNK_BYTES), b"")
 
 
-# The ages of a closed month, as its download gives them. A closed month's journals never change. Its ages
-# would, since later reports confirm its movements.
-_BANDS = {band.label: band for band in BANDS}
-
-
 def published_statements(month: Month) -> list[Statement]:
-    """The statements to show a person. Once the month is closed, they equal its download."""
+    """The statements to show a person. Once the month is closed, they equal its download.
+
+    Later reports confirm a closed month's movements, which would change their ages. So those are read back.
+    """
     found = statements(month)
     if not month.closed():
         return found

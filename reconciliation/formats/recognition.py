@@ -112,14 +112,13 @@ def _bank_table(readings: list[Table], options: Options) -> Part | None:
     return Part(BANK_CSV, partial(bank_table.read, header, columns), header.table.name)
 
 
-# Telling a payment provider's report that Cuadre does not read from a bank's table. Both have dates and
-# amounts. Read as a statement, a report's payout row would pass for the deposit.
 # A bank may show a payout's id as its reference, but never as a line's own id, and it knows of no charge.
 STRIPE_PAYMENT = re.compile(r"(ch|py|pi)_[A-Za-z0-9]+")
 STRIPE_OBJECT = re.compile(r"(ch|py|pi|re|dp|du|po|tr|txn)_[A-Za-z0-9]+")
 
 
 def refuse_providers_table(header: Header) -> None:
+    """A report that we do not read has dates and amounts too, and its payout row would pass for the deposit."""
     if whose := _provider(header):
         cause = f"this looks like a report from {whose}, and is not one that Cuadre reads"
         fix = (

@@ -23,10 +23,10 @@ ROW_OR_CELL = re.compile(rb"""<(?:\w+:)?(row|c)\b(?:[^<>]*?\sr\s*=\s*["']([A-Za-
 STRING_COUNT = re.compile(rb"""uniqueCount\s*=\s*["']0*(\d{1,12})""")
 
 
-# Bounding the text of a workbook before it is opened. A workbook stores each text once, and cells refer to it
-# by number. Calamine gives every cell a copy, so a tiny file can ask for gigabytes, and the process is
-# aborted when they are not there.
 def check_shared_strings(archive: zipfile.ZipFile, cells_by_part: dict[str, int]) -> None:
+    """A workbook stores each text once, but Calamine gives every cell a copy. A tiny file could ask for
+    gigabytes, which would abort the process, so the total is checked before the workbook is opened.
+    """
     strings = _Strings()
     for name in archive.namelist():
         if name.lower().endswith("sharedstrings.xml"):
