@@ -135,14 +135,28 @@ def test_a_hold_that_runs_out_unannounced_is_warned_of_and_then_confirmed(world)
 
     world.sandbox.expire_hold(order.reference, webhook=False)
     world.jump(hours=23, seconds=1)
-    assert refusal(order.ask("capture")) == (409, "invalid_state")
-    world.work()
     if world.can.look_up:
+        assert refusal(order.ask("capture")) == (409, "invalid_state")
+        world.work()
         assert (order.status, order["failure"]["code"], world.cases()) == ("canceled", "expired", [])
         assert order.told() == ["payment.authorized", "payment.expiring", "payment.canceled"]
     else:
+        world.work()
         assert (order.status, world.cases()) == ("authorized", ["unresolved_unknown"])
+        # The deadline was our guess, so it is the provider that refuses.
+        order.capture()
+        world.catch_up()
+        assert order.told()[-1] == "payment.capture_failed"
     assert order.journals() == []
+
+
+def test_a_hold_that_outlasts_our_guess_can_still_be_captured(make_world):
+    world = make_world("adyen")
+    order = world.authorized()
+    world.wait(days=4, steps=2)
+    order.capture()
+    world.catch_up()
+    assert (order.shipments, world.cases()) == (1, [])
 
 
 def test_a_capture_that_meets_an_expired_hold_fails_and_the_payment_is_canceled(world):
