@@ -42,11 +42,11 @@ step AS MATERIALIZED (
 payments AS (
     INSERT INTO payments_payment (id, merchant_id, "order", amount, currency, automatic_capture, customer_email,
         metadata, created_at, status, version, processing, authorized_amount, captured_amount, refunded_amount,
-        pending_refund_amount, released_amount, reversed_amount, announced, disputes, waiting, attempt_id, account_id,
+        pending_refund_amount, released_amount, reversed_amount, announced, waiting, attempt_id, account_id,
         keeps_order, failure_code, card_brand, card_last4)
     SELECT id, merchant_id, "order", amount, currency, captured > 0, 'buyer' || 10000000 + n / 3 || '@example.com',
         '{}', to_timestamp(us / 1e6::float8), status, 4, false, CASE status WHEN 'failed' THEN 0 ELSE amount END,
-        captured, refunded, 0, CASE status WHEN 'canceled' THEN amount ELSE 0 END, 0, captured > 0, '{}', '[]',
+        captured, refunded, 0, CASE status WHEN 'canceled' THEN amount ELSE 0 END, 0, captured > 0, '[]',
         attempt_id, account_id, false, CASE status WHEN 'failed' THEN 'card_declined' ELSE '' END, 'visa',
         -- One card in ten is the test card, as the worst case of a search.
         CASE WHEN n %% 10 = 0 THEN '4242' ELSE lpad((dice / 17 %% 10000)::text, 4, '0') END

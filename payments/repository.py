@@ -8,6 +8,7 @@ another is the one exception to the order. It is rare, and whichever side loses 
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
+from typing import Any
 
 from django.conf import settings
 from django.db import transaction
@@ -24,7 +25,7 @@ from ledger.holds import set_holds
 from ledger.posting import post
 from payments import accounts, metrics, outages
 from payments.events.publish import publish
-from payments.models import Kind, Operation, Payment
+from payments.models import Dispute, DisputeJournal, Kind, Operation, Payment
 from payments.models.operation import OPERATION_TYPES
 from payments.orders import closed_beside, has_order, holder_of, lock_holder, rivals_of
 from payments.rules import money, schedule
@@ -61,6 +62,8 @@ OPERATIONS = db.Table(
     ),
     proxies=OPERATION_TYPES,
 )
+DISPUTES = db.Table(Dispute)
+DISPUTE_JOURNALS = db.Table(DisputeJournal)
 
 # The kinds of job that payments/services/calls.py handles.
 SEND, LOOK_UP, WATCH = "send", "look_up", "watch"
@@ -88,6 +91,7 @@ def read(payment_ids: Collection[str]) -> list[PaymentAggregate]:
         if row[0] not in found:
             found[row[0]] = PaymentAggregate(PAYMENTS.load(row), [], now, provider_of)
         found[row[0]].operations.append(OPERATIONS.load(row[width:]))
+    _load_disputes(found)
     # Only a failed payment shows differently once another has its order: it can no longer be tried again.
     _note_taken_orders(
         {key: each for key, each in found.items() if each.payment.status == Payment.Status.FAILED}
@@ -183,8 +187,31 @@ def _lock(payment_ids: list[str], actor: str) -> dict[str, PaymentAggregate]:
     # A statement of its own, so that it sees whatever the lock's last holder committed.
     for operation in OPERATIONS.select("WHERE payment_id = ANY($1) ORDER BY payment_id, id", payment_ids):
         aggregates[operation.payment_id].operations.append(operation)
+    _load_disputes(aggregates)
     _note_taken_orders(aggregates)
     return aggregates
+
+
+def _load_disputes(aggregates: dict[str, PaymentAggregate]) -> None:
+    if disputed := [key for key, each in aggregates.items() if each.payment.has_disputes]:
+        for dispute in DISPUTES.select(
+            "WHERE payment_id = ANY($1) ORDER BY payment_id, created_at", disputed
+        ):
+            aggregates[dispute.payment_id].disputes.append(dispute)
+        for journal in DISPUTE_JOURNALS.select(
+            "WHERE payment_id = ANY($1) ORDER BY payment_id, id", disputed
+        ):
+            aggregates[journal.payment_id].dispute_journals.append(journal)
+
+
+def _save_disputes(before: "_Loaded") -> None:
+    tables: list[tuple[db.Table[Any], list[Any]]] = [
+        (DISPUTES, before.aggregate.disputes),
+        (DISPUTE_JOURNALS, before.aggregate.dispute_journals),
+    ]
+    for table, rows in tables:
+        db.write(table.inserting(each for each in rows if each.id not in before.disputes))
+        table.update(each for each in rows if before.disputes.get(each.id) not in (None, vars(each)))
 
 
 def _note_taken_orders(aggregates: dict[str, PaymentAggregate]) -> None:
@@ -221,6 +248,9 @@ class _Loaded:
         self.had_order = has_order(aggregate.payment)
         self.waited_for_order = _waits_for_order(aggregate)
         self.operations = {each.id: dict(vars(each)) for each in aggregate.operations}
+        self.disputes = {
+            each.id: dict(vars(each)) for each in (*aggregate.disputes, *aggregate.dispute_journals)
+        }
         self.blocked = {
             each.id for each in aggregate.operations if each.unsent and schedule.is_blocked(aggregate, each)
         }
@@ -233,6 +263,8 @@ def _save(loaded: Sequence[_Loaded], jobs_in_hand: Collection[str]) -> None:
         aggregate = before.aggregate
         if vars(aggregate.payment) != before.payment:
             payments.append(aggregate.payment)
+        if aggregate.payment.has_disputes:
+            _save_disputes(before)
         for operation in aggregate.operations:
             was = before.operations.get(operation.id)
             if was is None:

@@ -1,10 +1,11 @@
 """Books what only a report shows: fees, chargebacks, loans and the like, and outside activity.
 
-One journal sums the rows of one slice, day, currency, kind and sign, and a Posting lists them.
+One journal sums the rows of one slice, day, currency, kind and sign, and a Posting lists them. The rows of
+a dispute are not summed, so that each of their journals can be tied to one payment.
 """
 
 from collections.abc import Iterable, Sequence
-from datetime import UTC, date, datetime, time
+from datetime import UTC, date, datetime, time, timedelta
 from zoneinfo import ZoneInfo
 
 from django.db.models import QuerySet
@@ -16,6 +17,11 @@ from core.money import MAX_AMOUNT
 from ledger.drafts import Account, EntryDraft, JournalDraft
 from ledger.models import Journal
 from ledger.posting import post
+from payments import repository
+from payments.models import DisputeJournal
+from payments.rules import disputes
+from payments.rules.recompute import recomputing
+from reconciliation.formats.providers.traits import TRAITS
 from reconciliation.models import AccountState, Payout, Posting, ReportRow
 
 # Rows above this get a journal each, so that no slice's sum can pass what an entry holds.
@@ -31,6 +37,16 @@ _AGAINST = {
     "conversion": Account.CURRENCY_CONVERSION,
     "outside_activity": Account.OUTSIDE_ACTIVITY,
 }
+
+# Far longer than a provider retries a dispute's webhook, or than one waits for a person.
+_WEBHOOK_LATE_BY = timedelta(days=45)
+
+
+def _is_of_dispute(fee_pattern: str) -> str:
+    """A condition on `line`, given the parameter that holds `Traits.dispute_fees`."""
+    return f"""(line.kind IN ('chargeback', 'chargeback_reversal') OR line.kind = 'fee' AND {fee_pattern} <> ''
+        AND (line.type ~* {fee_pattern} OR line.reference ~ {fee_pattern}))"""
+
 
 # What each row adds to the receivable. Its fee is booked when it is first stored (`$2`), and the rest when
 # it is explained, which may be later. A conversion also takes what the buyer paid (`paid`) from the receivable.
@@ -57,7 +73,7 @@ WHERE line.id = ANY($1::bigint[]) AND line.kind <> 'lifecycle'
     AND part.kind IS NOT NULL AND (part.amount <> 0 OR part.paid <> 0)
     AND NOT (state = 'outside' AND line.effective_date < $3 AND line.currency = ANY($4::text[]))
 GROUP BY part.kind, line.effective_date, line.currency, part.paid_currency, part.amount < 0, part.paid < 0,
-    CASE WHEN greatest(abs(part.amount), abs(part.paid)) > {_LARGE} THEN line.id END
+    CASE WHEN greatest(abs(part.amount), abs(part.paid)) > {_LARGE} OR {_is_of_dispute("$5")} THEN line.id END
 ORDER BY line.effective_date, min(line.id)
 """
 
@@ -107,7 +123,8 @@ def post_rows(account: ProviderAccount, row_ids: Sequence[int], *, first: bool, 
     if not row_ids:
         return 0
     journals, postings = [], []
-    sums = db.run(_SUMS, list(row_ids), first, account.books_from, list(opening_balances(account)))
+    opened, dispute_fees = list(opening_balances(account)), TRAITS[account.provider].dispute_fees
+    sums = db.run(_SUMS, list(row_ids), first, account.books_from, opened, dispute_fees)
     for kind, day, currency, amount, paid_currency, paid, members in sums:
         # A row is in one journal of a kind at most, so the ledger itself would refuse a second posting.
         key = f"rows:{members[0]}:{kind}"
@@ -118,10 +135,61 @@ def post_rows(account: ProviderAccount, row_ids: Sequence[int], *, first: bool, 
         postings.append({"source_key": key, "kind": kind, "effective_date": day, "row_ids": members})
     post(journals)
     db.write(db.Write(_LIST, [each | {"account_id": account.id} for each in postings]))
+    _tie_to_disputes(account, row_ids, actor)
     return len(journals)
 
 
 _LIST = "INSERT INTO reconciliation_posting SELECT * FROM json_populate_recordset(NULL::reconciliation_posting, {rows})"
+
+
+# The journals of disputes' rows that are not tied to their payment yet. A row names its payment, or only its
+# dispute. The step `reversal` takes back a chargeback that turned out to be a capture's reversal.
+_UNTIED = f"""
+SELECT payment.id, coalesce(nullif(line.payment_reference, ''), line.charge_id), line.id, posting.source_key,
+    part.kind, part.amount, part.currency, line.reference
+FROM reconciliation_reportrow line,
+LATERAL (
+    SELECT coalesce(nullif(payment_id, ''), (
+        SELECT min(dispute.payment_id) FROM payments_dispute dispute
+        WHERE provider_reference = line.reference
+            AND (SELECT account_id FROM payments_operation WHERE id = dispute.attempt_id) = line.account_id)) AS id
+    FROM reconciliation_match WHERE row_id = line.id LIMIT 1) payment,
+LATERAL (VALUES
+    ('fee', 'fee', line.fee - CASE line.kind WHEN 'fee' THEN line.gross ELSE 0 END, line.currency),
+    ('chargeback', 'chargeback', -line.payment_amount, line.payment_currency),
+    ('reversal', 'chargeback', line.payment_amount, line.payment_currency)
+) part(step, kind, amount, currency),
+LATERAL (
+    SELECT source_key FROM reconciliation_posting
+    WHERE source_key = 'rows:' || line.id || ':' || part.step LIMIT 1) posting
+WHERE line.id = ANY($1::bigint[]) AND {_is_of_dispute("$2")} AND payment.id IS NOT NULL
+    AND NOT EXISTS (SELECT FROM payments_disputejournal WHERE id = line.id || ':' || posting.source_key OFFSET 0)
+"""
+
+
+def _tie_to_disputes(account: ProviderAccount, row_ids: Sequence[int], actor: str) -> None:
+    untied = db.run(_UNTIED, list(row_ids), TRAITS[account.provider].dispute_fees)
+    if not untied:
+        return
+    with repository.changing([payment_id for payment_id, *_ in untied], actor=actor) as aggregates:
+        for payment_id, charge, row_id, key, kind, amount, currency, reference in untied:
+            journal = DisputeJournal(
+                id=f"{row_id}:{key}",
+                source_key=key,
+                kind=kind,
+                amount=amount,
+                currency=currency,
+                reference=reference,
+            )
+            with recomputing(aggregates[payment_id]):
+                disputes.add_journal(aggregates[payment_id], journal, charge)
+
+
+def tie_recent_chargebacks(account: ProviderAccount, actor: str) -> None:
+    """A row that names only its dispute can be tied to a payment once that dispute's webhook has come."""
+    since = today(account) - _WEBHOOK_LATE_BY
+    recent = Posting.objects.filter(account=account, kind="chargeback", effective_date__gte=since)
+    _tie_to_disputes(account, [row_id for each in recent for row_id in each.row_ids], actor)
 
 
 def rows_behind(journal: Journal) -> QuerySet[ReportRow]:

@@ -37,7 +37,8 @@ def balances(request: StaffRequest) -> HttpResponse:
         request,
         "console/ledger/balances.html",
         title="Balances",
-        lead="Each account is positive on its normal side. Releasable is payable, less holds and pending refunds.",
+        lead="Each account is positive on its normal side. Releasable is payable, less holds, "
+        "pending refunds, open and lost chargebacks, and fees.",
         filters=filters,
         as_of=as_of,
         currencies=[(code, list(rows)) for code, rows in groupby(found, lambda each: each["currency"])],

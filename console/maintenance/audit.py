@@ -45,6 +45,22 @@ SELECT id AS subject, * FROM (SELECT * FROM payments_payment WHERE id >= $1 AND 
     WHERE payment_id >= $1 AND payment_id < $2 AND type = 'payment.captured' GROUP BY 1
 ) shipped USING (id)
 """
+# Open and lost chargebacks, and those that only a report shows, less the reversals that are the same money.
+_CHARGED_BACK = """
+SELECT least(checked.captured_amount - checked.reversed_amount, greatest(0, (
+    SELECT coalesce(sum(amount), 0) FROM payments_dispute
+    WHERE payment_id = capture.payment_id AND stage = 'chargeback' AND status <> 'won'
+        AND attempt_id = capture.attempt_id AND capture_id IN ('', capture.id)
+) + (
+    SELECT greatest(sum(amount), 0) FROM payments_disputejournal
+    WHERE payment_id = capture.payment_id AND kind = 'chargeback' AND attempt_id IN ('', capture.attempt_id)
+        AND NOT EXISTS (SELECT FROM payments_dispute WHERE id = dispute_id AND stage = 'chargeback')
+) - (
+    SELECT coalesce(sum(CASE kind WHEN 'capture_reversal' THEN amount ELSE -amount END), 0) FROM payments_operation
+    WHERE payment_id = capture.payment_id AND parent_id = capture.id AND kind ^@ 'capture_' AND rank > 0)))
+FROM payments_operation capture
+WHERE payment_id = checked.subject AND kind = 'capture' AND status = 'succeeded' AND stray_amount < amount LIMIT 1
+"""
 _PAYMENT_FAULTS = {
     "has totals that are not the sum of its operations": """
         (captured_amount, refunded_amount, reversed_amount)
@@ -56,13 +72,15 @@ _PAYMENT_FAULTS = {
         OR (status = 'refunded' AND refunded_amount < captured_amount)""",
     "reserves another amount than its open refunds need": """
         pending_refund_amount <> least(coalesce(needed, 0), captured_amount - refunded_amount)""",
+    "keeps another amount from the releasable balance than its chargebacks take": f"""
+        disputed_amount <> CASE WHEN has_disputes THEN coalesce(({_CHARGED_BACK}), 0) ELSE 0 END""",
     "was told to ship other than once, or without being paid": """
         coalesce(told, 0) <> announced::int OR (announced AND captured_amount = 0)""",
     "is paid, and neither the shop nor an operator was told": """
         status IN ('captured', 'partially_refunded') AND NOT announced
         AND captured_amount - refunded_amount - reversed_amount > (
-            SELECT coalesce(sum((value ->> 'amount')::bigint), 0) FROM jsonb_each(disputes)
-            WHERE (value ->> 'status', value ->> 'attempt') = ('lost', attempt_id))
+            SELECT coalesce(sum(amount), 0) FROM payments_dispute
+            WHERE (payment_id, attempt_id, status) = (checked.subject, checked.attempt_id, 'lost'))
         AND NOT EXISTS (SELECT FROM core_case WHERE key = 'withheld:' || checked.subject)""",
 }
 
@@ -95,6 +113,13 @@ _OPERATION_FAULTS = {
         moved AND stray_amount > 0
         AND NOT EXISTS (SELECT FROM core_case WHERE payment_id = checked.payment_id AND reason = 'stray_money')""",
     "is open, and has no job and no case": f"status IN ('pending', 'unknown') AND {_unattended('send')}",
+}
+_DISPUTE_FAULTS = {
+    "is not known to its payment": "NOT (SELECT has_disputes FROM payments_payment WHERE id = checked.payment_id)",
+    "has another fee than its journals show": """
+        fee <> (
+            SELECT coalesce(sum(amount), 0) FROM payments_disputejournal
+            WHERE (payment_id, dispute_id, kind, currency) = (checked.payment_id, checked.id, 'fee', fee_currency))""",
 }
 _EFFECT_FAULTS = {
     "is not done, and has no job and no case": f"""
@@ -137,6 +162,7 @@ CHECKS: tuple[Check, ...] = (
     partial(_faults, "payments_operation", _OPERATION_FAULTS, _OPERATIONS),
     partial(_faults, "payments_payment", _PAYMENT_FAULTS, _PAYMENTS),
     _shared_orders,
+    partial(_faults, "payments_dispute", _DISPUTE_FAULTS),
     partial(_faults, "payments_effect", _EFFECT_FAULTS),
     partial(_faults, "webhooks_receipt", _RECEIPT_FAULTS),
 )

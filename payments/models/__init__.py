@@ -1,3 +1,4 @@
+from payments.models.dispute import Dispute, DisputeJournal
 from payments.models.events import Effect, Endpoint, Event, EventType, OldEndpointSecret
 from payments.models.operation import Attempt, Capture, Kind, Operation, Origin
 from payments.models.outage import Outage
@@ -7,6 +8,8 @@ from payments.models.recovery import HighWaterMark, Recovery
 __all__ = [
     "Attempt",
     "Capture",
+    "Dispute",
+    "DisputeJournal",
     "Effect",
     "Endpoint",
     "Event",

@@ -6,7 +6,7 @@ from django.db.models import F, Q
 from django.db.models.functions import Lower
 from django_fsm import FSMField, transition
 
-from core.db.fields import KeyField, TypedJSONField, unchecked
+from core.db.fields import KeyField, TypedJSONField, flag, unchecked
 from core.db.triggers import fixed, never_deleted
 from core.models import Merchant, ProviderAccount
 from core.models.fast_init import FastInitModel
@@ -76,6 +76,9 @@ class Payment(FastInitModel):
     pending_refund_amount = models.BigIntegerField(default=0)
     released_amount = models.BigIntegerField(default=0)
     reversed_amount = models.BigIntegerField(default=0)
+    disputed_amount = models.BigIntegerField(
+        default=0, db_default=0, help_text="What open and lost chargebacks keep from the merchant."
+    )
     announced = models.BooleanField(default=False, help_text="The shop was told to ship.")
     keeps_order = models.BooleanField(
         default=False, help_text="Though closed, it may hold the buyer's money, so no other may charge them."
@@ -85,7 +88,7 @@ class Payment(FastInitModel):
         db_default=False,
         help_text="An earlier payment of its order may hold the buyer's money, so this one takes none.",
     )
-    disputes = models.JSONField(default=dict, help_text="By the provider's reference.")
+    has_disputes = flag("It has a dispute, or a dispute's journal. Other payments are spared the queries.")
     waiting: "TypedJSONField[tuple[WaitingFact, ...]]" = TypedJSONField(
         default=tuple,
         parse=lambda stored: tuple(map(WaitingFact.from_json, stored)),
@@ -129,6 +132,9 @@ class Payment(FastInitModel):
                 name="payment_with_pending_refund",
                 fields=["merchant"],
                 condition=Q(pending_refund_amount__gt=0),
+            ),
+            models.Index(
+                name="payment_with_chargeback", fields=["merchant"], condition=Q(disputed_amount__gt=0)
             ),
         ]
         triggers = [never_deleted(), fixed("merchant_id", "order", "amount", "currency")]

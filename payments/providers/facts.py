@@ -122,6 +122,8 @@ class Fact:
     anonymous: bool = False
     # Of a dispute: it is an inquiry, which takes no money and which a refund can settle.
     inquiry: bool = False
+    # Of a dispute: the provider's deadline for contesting it.
+    respond_by: datetime | None = None
     # Of a refund: it may only record that the uncaptured part of a hold was released.
     may_be_release: bool = False
     # A refusal that says nothing about an earlier try. It counts only if this was the operation's only one.
@@ -153,4 +155,14 @@ _PARSERS: dict[str, Any] = {
     "capture_before": datetime.fromisoformat,
     "occurred_at": datetime.fromisoformat,
     "claimed_at": datetime.fromisoformat,
+    "respond_by": datetime.fromisoformat,
 }
+
+
+def optional_time(written: Any) -> datetime | None:
+    """A time that a fact can do without. It is None unless it is in ISO 8601, with its zone."""
+    try:
+        moment = datetime.fromisoformat(written)
+    except (TypeError, ValueError):
+        return None
+    return moment if moment.tzinfo else None

@@ -138,9 +138,10 @@ def _payment(before: PaymentAggregate, after: PaymentAggregate) -> Iterator[str]
     was, now = before.payment, after.payment
     if now.status != was.status:
         yield f"Move the payment from {was.status} to {now.status}.".replace("_", " ")
-    for reference, dispute in now.disputes.items():
-        if dispute["status"] != was.disputes.get(reference, {}).get("status"):
-            yield f"Record dispute {reference} as {dispute['status']}."
+    statuses = {each.id: each.status for each in before.disputes}
+    for dispute in after.disputes:
+        if dispute.status != statuses.get(dispute.id):
+            yield f"Record dispute {dispute.provider_reference} as {dispute.status}."
     if (refundable := money.refundable(after)) != money.refundable(before):
         yield f"Leave {format_money(refundable, now.currency)} refundable."
     if len(now.waiting) < len(was.waiting):

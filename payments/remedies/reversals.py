@@ -1,7 +1,5 @@
 """What befalls money after it has moved: reversals and disputes."""
 
-from typing import Any
-
 from django import forms
 
 from core.cases.approvals import ActionContext
@@ -10,7 +8,7 @@ from core.cases.remedies import Dismiss, Inputs
 from core.models import Case
 from core.money import format_money
 from payments import repository, tags
-from payments.models import Kind
+from payments.models import Dispute, Kind
 from payments.providers.facts import FactOutcome
 from payments.remedies.preview import OnPayment, Repair, aggregate_of, copy_of, subject_of
 from payments.remedies.repaying import debt_of
@@ -95,8 +93,10 @@ def _reference(case: Case) -> str:
     return case.key.split(":", 2)[2]
 
 
-def dispute_of(case: Case) -> dict[str, Any]:
-    return aggregate_of(case).payment.disputes[_reference(case)]
+def dispute_of(case: Case) -> Dispute:
+    dispute = aggregate_of(case).dispute(_reference(case))
+    assert dispute
+    return dispute
 
 
 class RecordDispute(Repair):
@@ -108,7 +108,7 @@ class RecordDispute(Repair):
 
     def fields(self, case: Case) -> dict[str, forms.Field]:
         outcomes = [("won", "Won: the merchant keeps the money"), ("lost", "Lost: the buyer has it back")]
-        others = [each for each in outcomes if each[0] != dispute_of(case)["status"]]
+        others = [each for each in outcomes if each[0] != dispute_of(case).status]
         outcome = forms.ChoiceField(label="Outcome", choices=others, widget=forms.RadioSelect)
         return {"outcome": outcome, "evidence": evidence_field()}
 
@@ -128,7 +128,7 @@ class DismissLostDispute(OnPayment, Dismiss):
     reasons = (Reason.DISPUTE,)
 
     def applies(self, case: Case) -> bool:
-        return dispute_of(case)["status"] != "open"
+        return dispute_of(case).status != "open"
 
     def warnings(self, case: Case) -> list[str]:
         return ["The lost amount can never be refunded. Its chargeback is booked from the provider's report."]

@@ -172,7 +172,7 @@ def _decision(case: Case) -> Iterator[CaseStep]:
         case "expired":
             remedies_left = ("ask_provider", "confirm_expired")
             yield uncertain(stage=Stage.CALL, title="Hear that the hold has ended", remedies=remedies_left)
-        case "dispute" if dispute_of(case)["status"] == "open":
+        case "dispute" if dispute_of(case).status == "open":
             yield uncertain(
                 stage=Stage.CALL, title="Hear the dispute's outcome", remedies=("record_dispute",)
             )

@@ -9,7 +9,17 @@ from typing import Any, NamedTuple, cast
 from core.cases.lifecycle import CaseDraft
 from core.ids import new_id
 from ledger.drafts import HoldDraft, JournalDraft
-from payments.models import Attempt, Capture, EventType, Kind, Operation, Origin, Payment
+from payments.models import (
+    Attempt,
+    Capture,
+    Dispute,
+    DisputeJournal,
+    EventType,
+    Kind,
+    Operation,
+    Origin,
+    Payment,
+)
 from payments.models.operation import OPERATION_TYPES
 from payments.providers.base import Capabilities, MethodPolicy
 
@@ -73,6 +83,8 @@ class PaymentAggregate:
     # Another has it now, so this one cannot keep it either.
     order_held: bool = False
     actor: str = "system"
+    disputes: list[Dispute] = field(default_factory=list)
+    dispute_journals: list[DisputeJournal] = field(default_factory=list)
 
     # What the decisions add. The repository commits it all with the payment.
     journals: list[JournalDraft] = field(default_factory=list)
@@ -88,6 +100,9 @@ class PaymentAggregate:
 
     def get(self, operation_id: str) -> Operation:
         return next(operation for operation in self.operations if operation.id == operation_id)
+
+    def dispute(self, reference: str) -> Dispute | None:
+        return next((each for each in self.disputes if each.provider_reference == reference), None)
 
     def on(self, attempt: Attempt, *kinds: str) -> list[Operation]:
         return [each for each in self.operations if each.attempt_id == attempt.id and each.kind in kinds]

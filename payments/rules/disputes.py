@@ -1,15 +1,21 @@
-"""Facts about disputes. A chargeback only stops refunds: the money that a dispute moves is booked from reports."""
+"""Disputes, and the journals of their money.
+
+A webhook tells how a dispute stands, which decides what may be refunded and released. It books nothing: a
+chargeback and its fee are booked from the provider's report. Either may come first.
+"""
 
 from core.cases.lifecycle import AgeLimit, Reason
+from core.ids import derived_id
 from core.money import format_money
-from payments.models import Attempt, EventType, Operation
+from payments.models import Attempt, Dispute, DisputeJournal, EventType, Operation
 from payments.providers.facts import Fact, FactOutcome, FactSource
-from payments.rules import conflicts, reversals
+from payments.rules import conflicts, money, reversals
 from payments.rules.aggregate import FactResult, PaymentAggregate
 
-_STATUS = {FactOutcome.PENDING: "open", FactOutcome.WON: "won", FactOutcome.LOST: "lost"}
+Status = Dispute.Status
+_STATUS = {FactOutcome.PENDING: Status.OPEN, FactOutcome.WON: Status.WON, FactOutcome.LOST: Status.LOST}
 # At equal rank, the outcome that leaves less to refund stands.
-_WEIGHT = {"open": 0, "won": 1, "lost": 2}
+_WEIGHT: dict[str, int] = {Status.OPEN: 0, Status.WON: 1, Status.LOST: 2}
 
 
 def dispute(
@@ -17,30 +23,27 @@ def dispute(
 ) -> FactResult:
     payment, status = aggregate.payment, _STATUS[fact.outcome]
     reference = fact.reference or attempt.id
-    known = payment.disputes.get(reference)
-    if known and (fact.rank, _WEIGHT[status]) <= (known["rank"], _WEIGHT[known["status"]]):
+    known = aggregate.dispute(reference)
+    record = known or _add(aggregate, attempt, reference)
+    _learn_details(aggregate, record, fact)
+    if known and (fact.rank, _WEIGHT[status]) <= (known.rank, _WEIGHT[known.status]):
         return FactResult.OLD_NEWS
+    before = record.status, record.stage
     amount, currency = conflicts.figure_of(fact, attempt)
-    record = {
-        "status": status,
-        "rank": fact.rank,
-        # In another currency, we cannot tell how much of the payment it covers, so it covers all.
-        "amount": amount if currency == payment.currency and amount else payment.amount,
-        "reason": fact.detail or (known or {}).get("reason", ""),
-        "attempt": attempt.id,
-        "inquiry": fact.inquiry,
-    }
-    payment.disputes = payment.disputes | {reference: record}
+    record.status, record.rank, record.reason = status, fact.rank, fact.detail or record.reason
+    record.stage = Dispute.Stage.INQUIRY if fact.inquiry else Dispute.Stage.CHARGEBACK
+    # In another currency, we cannot tell how much of the payment it covers, so it covers all.
+    record.amount = amount if currency == payment.currency and amount else payment.amount
     reversals.review_failed_refunds(aggregate)
-    if known and (known["status"], known.get("inquiry", False)) == (status, fact.inquiry):
+    if (record.status, record.stage) == before:
         return FactResult.APPLIED
     if attempt is aggregate.attempt:
-        aggregate.emit(EventType.DISPUTED if status == "open" else EventType.DISPUTE_CLOSED)
+        aggregate.emit(EventType.DISPUTED if status is Status.OPEN else EventType.DISPUTE_CLOSED)
     key = f"dispute:{payment.id}:{reference}"
-    if status == "won":
+    if status is Status.WON:
         aggregate.close_case(key, "The dispute was won, and refunds are allowed again.")
         return FactResult.APPLIED
-    if status == "lost" and fact.inquiry:
+    if status is Status.LOST and fact.inquiry:
         aggregate.close_case(key, "The inquiry was settled in the buyer's favour, by a refund.")
         return FactResult.APPLIED
     if known:
@@ -51,7 +54,9 @@ def dispute(
         )
     else:
         outcome = (
-            "Refunds wait until it is won." if status == "open" else "It was lost, and cannot be refunded."
+            "Refunds wait until it is won."
+            if status is Status.OPEN
+            else "It was lost, and cannot be refunded."
         )
     aggregate.open_case(
         key,
@@ -65,3 +70,83 @@ def dispute(
         recurs=True,
     )
     return FactResult.APPLIED
+
+
+def _add(aggregate: PaymentAggregate, attempt: Attempt, reference: str) -> Dispute:
+    payment = aggregate.payment
+    added = Dispute(
+        id=derived_id("dsp", payment.id, reference),
+        payment_id=payment.id,
+        attempt_id=attempt.id,
+        provider_reference=reference,
+        created_at=aggregate.now,
+        rank=0,
+    )
+    aggregate.disputes.append(added)
+    payment.has_disputes = True
+    return added
+
+
+def _learn_details(aggregate: PaymentAggregate, record: Dispute, fact: Fact) -> None:
+    """Even an outdated fact may be the only one that names the capture or the deadline."""
+    record.capture_reference = record.capture_reference or fact.capture_reference
+    _find_capture(aggregate, record)
+    if fact.respond_by and (
+        record.respond_by is None or (fact.rank, fact.respond_by) > (record.rank, record.respond_by)
+    ):
+        record.respond_by = fact.respond_by
+
+
+def _find_capture(aggregate: PaymentAggregate, record: Dispute) -> None:
+    for capture in aggregate.captures_on(aggregate.attempt_of(aggregate.get(record.attempt_id))):
+        if record.capture_reference and record.capture_reference in (
+            capture.provider_reference,
+            capture.alias,
+        ):
+            record.capture_id = record.capture_id or capture.id
+
+
+def add_journal(aggregate: PaymentAggregate, journal: DisputeJournal, charge: str) -> None:
+    """Tie a report row's journal to the payment. `charge` is the row's id for the attempt or capture."""
+    payment = aggregate.payment
+    named = (
+        each for each in aggregate.operations if charge and charge in (each.provider_reference, each.alias)
+    )
+    journal.payment_id, journal.attempt_id = payment.id, next((each.attempt_id for each in named), "")
+    if journal.kind == DisputeJournal.Kind.CHARGEBACK and journal.currency != payment.currency:
+        # As with a dispute's own amount, it then covers the whole payment.
+        journal.amount = payment.amount if journal.amount > 0 else -payment.amount
+        journal.currency = payment.currency
+    aggregate.dispute_journals.append(journal)
+    payment.has_disputes = True
+
+
+def update(aggregate: PaymentAggregate) -> None:
+    """Derive each dispute's capture, journals and fee, and what the payment's chargebacks keep from the merchant."""
+    for journal in aggregate.dispute_journals:
+        journal.dispute_id = _dispute_meant(aggregate, journal)
+    for record in aggregate.disputes:
+        _find_capture(aggregate, record)
+        fees = [
+            each
+            for each in aggregate.dispute_journals
+            if each.dispute_id == record.id and each.kind == DisputeJournal.Kind.FEE
+        ]
+        record.fee_currency = min((each.currency for each in fees), default="")
+        record.fee = sum(each.amount for each in fees if each.currency == record.fee_currency)
+    aggregate.payment.disputed_amount = money.kept_from_merchant(aggregate)
+
+
+def _dispute_meant(aggregate: PaymentAggregate, journal: DisputeJournal) -> str | None:
+    """The dispute that its row names. Some reports name none, and then it is the likeliest on the same charge."""
+    likeliest = aggregate.dispute(journal.reference) or max(
+        (each for each in aggregate.disputes if journal.attempt_id in ("", each.attempt_id)),
+        key=lambda each: (
+            not each.is_inquiry,
+            each.amount == abs(journal.amount),
+            each.id == journal.dispute_id,
+            each.created_at,
+        ),
+        default=None,
+    )
+    return likeliest.id if likeliest else None

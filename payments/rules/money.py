@@ -10,7 +10,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from ledger.drafts import Account, EntryDraft, JournalDraft
-from payments.models import Kind, Operation, Origin
+from payments.models import Dispute, DisputeJournal, Kind, Operation, Origin
 from payments.rules.aggregate import PaymentAggregate
 
 # Whether it adds to or takes from what the provider owes us.
@@ -66,23 +66,58 @@ def disputed(
 ) -> int:
     """Inquiries count only if asked for. They stop no refund, and give the buyer money only by a refund."""
     return sum(
-        each["amount"]
-        for each in aggregate.payment.disputes.values()
-        if (each["attempt"], each["status"]) == (attempt_id, status)
-        and (with_inquiries or not each.get("inquiry"))
+        each.amount
+        for each in aggregate.disputes
+        if (each.attempt_id, each.status) == (attempt_id, status) and (with_inquiries or not each.is_inquiry)
     )
 
 
-def lost_to_disputes(aggregate: PaymentAggregate, capture: Operation) -> int:
-    """What lost disputes took of a capture, and its operations do not show already.
+def _chargebacks(aggregate: PaymentAggregate, capture: Operation, *statuses: str) -> int:
+    """One that names no capture counts against any capture of its attempt."""
+    return sum(
+        each.amount
+        for each in aggregate.disputes
+        if each.status in statuses
+        and not each.is_inquiry
+        and each.attempt_id == capture.attempt_id
+        and each.capture_id in ("", capture.id)
+    )
 
-    A provider may also announce a chargeback as a reversal of the capture. That is the same money.
+
+def _beyond_reversals(aggregate: PaymentAggregate, capture: Operation, amount: int) -> int:
+    """A provider may also announce a chargeback as a reversal of the capture. That is the same money."""
+    return amount and max(0, amount - sum(each.amount for each in aggregate.rounds(capture).standing))
+
+
+def lost_to_disputes(aggregate: PaymentAggregate, capture: Operation) -> int:
+    """What lost disputes took of a capture, and its operations do not show already."""
+    return _beyond_reversals(aggregate, capture, _chargebacks(aggregate, capture, Dispute.Status.LOST))
+
+
+def kept_from_merchant(aggregate: PaymentAggregate) -> int:
+    """What open and lost chargebacks take of the order's money, though `merchant_payable` still shows it.
+
+    A chargeback counts from its webhook or from its report row, whichever comes first, and never from both.
     """
-    lost = disputed(aggregate, capture.attempt_id, "lost")
-    return lost and max(0, lost - sum(each.amount for each in aggregate.rounds(capture).standing))
+    if (capture := aggregate.capture) is None:
+        return 0
+    announced = {each.id for each in aggregate.disputes if not each.is_inquiry}
+    only_reported = sum(
+        each.amount
+        for each in aggregate.dispute_journals
+        if each.kind == DisputeJournal.Kind.CHARGEBACK
+        and each.dispute_id not in announced
+        and each.attempt_id in ("", capture.attempt_id)
+    )
+    claimed = _chargebacks(aggregate, capture, Dispute.Status.OPEN, Dispute.Status.LOST) + max(
+        only_reported, 0
+    )
+    now = totals(aggregate)
+    return min(_beyond_reversals(aggregate, capture, claimed), now.captured - now.reversed)
 
 
 def refundable(aggregate: PaymentAggregate, *, besides: Operation | None = None) -> int:
+    """What is left to refund: the capture, less refunds made or under way, reversals and lost disputes."""
     if (capture := aggregate.capture) is None:
         return 0
     lost = lost_to_disputes(aggregate, capture)

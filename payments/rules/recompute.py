@@ -8,7 +8,7 @@ from payments.models import Attempt, EventType, Kind, Operation, Origin, Payment
 from payments.models.operation_fields import Expiry
 from payments.models.payment import CLOSED, Status
 from payments.providers.facts import FailureCode
-from payments.rules import attempts, holds, money, outcomes, permitted, render, repayments
+from payments.rules import attempts, disputes, holds, money, outcomes, permitted, render, repayments
 from payments.rules.aggregate import EventDraft, PaymentAggregate
 
 _TRANSITIONS = {
@@ -32,6 +32,8 @@ def recomputing(aggregate: PaymentAggregate) -> Iterator[None]:
     _replace_attempt(aggregate)
     _advance_attempt(aggregate)
     _derive(aggregate)
+    if aggregate.payment.has_disputes:
+        disputes.update(aggregate)
     holds.update(aggregate)
     _close_answered_cases(aggregate)
     repayments.close_repaid(aggregate)
@@ -49,7 +51,7 @@ def recomputing(aggregate: PaymentAggregate) -> Iterator[None]:
 
 def _visible(aggregate: PaymentAggregate) -> tuple[Any, ...]:
     operations = [(vars(each)["status"], each.provider_reference) for each in aggregate.operations]
-    return dict(vars(aggregate.payment)), operations
+    return dict(vars(aggregate.payment)), operations, [dict(vars(each)) for each in aggregate.disputes]
 
 
 def _finish_what_needs_no_call(aggregate: PaymentAggregate) -> None:

@@ -104,15 +104,10 @@ def payment(aggregate: PaymentAggregate, client_token: str | None = None) -> Jso
 
 def _dispute(aggregate: PaymentAggregate) -> Json | None:
     """Of several, the one that matters most."""
-    payment = aggregate.payment
     shown = [
-        {
-            "provider_reference": reference,
-            "stage": "inquiry" if record.get("inquiry") else "chargeback",
-            **{name: record[name] for name in ("status", "amount", "reason")},
-        }
-        for reference, record in payment.disputes.items()
-        if record["attempt"] == payment.attempt_id
+        {name: getattr(each, name) for name in ("provider_reference", "stage", "status", "amount", "reason")}
+        for each in aggregate.disputes
+        if each.attempt_id == aggregate.payment.attempt_id
     ]
     order = ("open", "lost", "won")
     return min(

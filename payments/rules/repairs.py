@@ -106,12 +106,13 @@ def restore(aggregate: PaymentAggregate, reversal: Operation, original_tag: str)
 def close_dispute(
     aggregate: PaymentAggregate, reference: str, attempt_tag: str, outcome: FactOutcome
 ) -> None:
-    known = aggregate.payment.disputes[reference]
+    known = aggregate.dispute(reference)
+    assert known
     # No higher a rank than it takes to stand, so that the provider's later word can still overrule it.
-    rank = known["rank"] + (known["status"] != "open")
-    fact = Fact(About.DISPUTE, outcome, attempt_tag, reference=reference, amount=known["amount"], rank=rank)
+    rank = known.rank + (known.status != known.Status.OPEN)
+    fact = Fact(About.DISPUTE, outcome, attempt_tag, reference=reference, amount=known.amount, rank=rank)
     # "Lost" is a person's word that the buyer has the money back, whatever stage we last heard of.
-    fact = replace(fact, inquiry=known.get("inquiry", False) and outcome is FactOutcome.WON)
+    fact = replace(fact, inquiry=known.is_inquiry and outcome is FactOutcome.WON)
     decide(aggregate, fact, FactSource.OPERATOR)
 
 

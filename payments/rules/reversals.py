@@ -82,7 +82,7 @@ def _open_case(aggregate: PaymentAggregate, reversal: Operation, **fields: Any) 
 def review_failed_refunds(aggregate: PaymentAggregate) -> None:
     """A failed refund is not owed while lost disputes have given the buyer all that was left of the payment."""
     capture = aggregate.capture
-    if capture is None or not aggregate.payment.disputes:
+    if capture is None or not aggregate.disputes:
         return
     nothing_left = money.totals(aggregate).kept <= money.lost_to_disputes(aggregate, capture)
     repaid = nothing_left and money.disputed(aggregate, capture.attempt_id, "lost") > 0

@@ -1,17 +1,20 @@
 """What a merchant can read. Every query is bounded by the merchant's id, so another's objects do not exist."""
 
+from collections import Counter
 from collections.abc import Sequence
 from datetime import date, datetime
 from typing import Any
 
+from django.db.models import Q, QuerySet
+
 from core import db
 from core.db import batching
 from core.models import ProviderAccount
-from ledger.balances import balances
+from ledger.balances import Balance, balances
 from ledger.drafts import Account
 from ledger.models import Journal
 from payments import accounts, repository
-from payments.models import Operation, Payment
+from payments.models import DisputeJournal, Operation, Payment
 from payments.models.payment import of_order
 from payments.rules import render
 from payments.rules.aggregate import PaymentAggregate
@@ -88,12 +91,17 @@ def list_payments(
     return repository.read(ids)
 
 
+def journals_of(payment_id: str) -> QuerySet[Journal]:
+    """Those of its operations, and of its chargebacks and their fees."""
+    operations = Operation.objects.filter(payment_id=payment_id).values_list("id", flat=True)
+    of_disputes = DisputeJournal.objects.filter(payment_id=payment_id).values_list("source_key", flat=True)
+    return Journal.objects.filter(Q(operation_id__in=list(operations)) | Q(source_key__in=list(of_disputes)))
+
+
 def list_journals(merchant_id: str, payment_id: str | None, after: str | None, limit: int) -> list[Json]:
     journals = Journal.objects.filter(merchant_id=merchant_id, id__gt=after or "")
     if payment_id:
-        operations = Operation.objects.filter(payment_id=payment_id).values_list("id", flat=True)
-        ids = Journal.objects.filter(operation_id__in=list(operations)).values_list("id", flat=True)
-        journals = journals.filter(id__in=list(ids))
+        journals = journals.filter(id__in=list(journals_of(payment_id).values_list("id", flat=True)))
     return [
         {
             "id": journal.id,
@@ -110,9 +118,11 @@ def list_journals(merchant_id: str, payment_id: str | None, after: str | None, l
     ]
 
 
-_PENDING_REFUNDS = """
-SELECT currency, sum(pending_refund_amount)::bigint FROM payments_payment
-WHERE merchant_id = $1 AND pending_refund_amount > 0 AND $2 IN ('', account_id) GROUP BY currency
+# What `merchant_payable` still shows, though it has gone back to buyers or may yet.
+_OWED_TO_BUYERS = """
+SELECT currency, sum(pending_refund_amount + disputed_amount)::bigint FROM payments_payment
+WHERE merchant_id = $1 AND (pending_refund_amount > 0 OR disputed_amount > 0) AND $2 IN ('', account_id)
+GROUP BY currency
 """
 
 
@@ -122,14 +132,17 @@ def list_balances(merchant_id: str, as_of: date | datetime | None, account_id: s
         if gateway is None or gateway.row.merchant_id != merchant_id:
             raise ProviderAccount.DoesNotExist(account_id)
     # Read first: a refund that succeeds between the two reads is then counted twice, and never missed.
-    pending = dict(db.run(_PENDING_REFUNDS, merchant_id, account_id or ""))
+    deducted = Counter(dict(db.run(_OWED_TO_BUYERS, merchant_id, account_id or "")))
+    booked = balances(merchant_id, as_of=as_of, provider_account_id=account_id)
+    fees = {each.currency: each.balance for each in booked if each.account == Account.PROVIDER_FEES}
+    deducted.update(fees)
+    # A provider may charge its fees in a currency that no buyer paid in.
+    paid_in = {each.currency for each in booked if each.account == Account.MERCHANT_PAYABLE}
+    booked += [Balance(Account.MERCHANT_PAYABLE, currency, 0, 0) for currency in fees.keys() - paid_in]
     found = []
-    for each in balances(merchant_id, as_of=as_of, provider_account_id=account_id):
+    for each in sorted(booked):
         shown = {"account": each.account, "currency": each.currency, "balance": each.balance}
         if each.account == Account.MERCHANT_PAYABLE:
-            shown |= {
-                "held": each.held,
-                "releasable": each.balance - each.held - pending.get(each.currency, 0),
-            }
+            shown |= {"held": each.held, "releasable": each.balance - each.held - deducted[each.currency]}
         found.append(shown)
     return found

@@ -1,14 +1,13 @@
 """How each provider tells of a dispute, and what that leaves to refund."""
 
-from importlib import import_module
 from itertools import permutations
 
 import pytest
-from django.db import connection
 
 from core.models import Case
 from tests.fixtures import books
 from tests.fixtures.api import refusal
+from tests.fixtures.disputes import upgrade_disputes_again
 from tests.fixtures.stripe import variant
 
 
@@ -199,11 +198,5 @@ def test_an_upgrade_lets_refunds_through_a_stored_stripe_inquiry_and_no_other_di
     at_adyen = world.paid(provider_account=adyen.id)
     sandbox.open_dispute(at_adyen.reference)
     world.catch_up()
-    with connection.cursor() as cursor:
-        cursor.execute(
-            "UPDATE payments_payment SET disputes ="
-            " (SELECT jsonb_object_agg(key, value - 'inquiry') FROM jsonb_each(disputes))"
-        )
-        assert asked["allowed_actions"] == []
-        cursor.execute(import_module("payments.migrations.0004_stripe_inquiries").MARK_INQUIRIES)
+    upgrade_disputes_again()
     assert [each["allowed_actions"] for each in (asked, charged_back, at_adyen)] == [["refund"], [], []]

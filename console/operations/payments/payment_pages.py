@@ -50,6 +50,7 @@ def payment(request: StaffRequest, payment_id: str) -> HttpResponse:
         crumbs=[("Payments", reverse("admin:payments"))],
         payment=aggregate.payment,
         attempt=aggregate.attempt,
+        disputes=aggregate.disputes,
         standing=summarize(aggregate),
         allowed=allowed_actions(aggregate),
         metadata=list(aggregate.payment.metadata.items()),

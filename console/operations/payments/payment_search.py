@@ -69,5 +69,5 @@ def matching(text: str, merchant_ids: list[str] | None) -> Matches:
 
 def load(payment_ids: Sequence[str]) -> list[Payment]:
     """In the order given, with what a list shows."""
-    found = Payment.objects.prefetch_related("merchant", "account").in_bulk(payment_ids)
+    found = Payment.objects.prefetch_related("merchant", "account", "disputes").in_bulk(payment_ids)
     return [found[key] for key in payment_ids]

@@ -61,11 +61,11 @@ def summarize(aggregate: PaymentAggregate) -> PaymentSummary:
     if owed := sum(debt.unsent for debt in repayments.debts(aggregate).values()):
         tone = "bad"
         details.append(f"A refund failed, and the buyer is owed {money(owed, aggregate.payment.currency)}.")
-    for dispute in aggregate.payment.disputes.values():
-        if dispute["status"] != "won":
+    for dispute in aggregate.disputes:
+        if dispute.status != dispute.Status.WON:
             tone = "bad"
             details.append(
-                f"A dispute over {money(dispute['amount'], aggregate.payment.currency)} is {dispute['status']}."
+                f"A dispute over {money(dispute.amount, aggregate.payment.currency)} is {dispute.status}."
             )
     return PaymentSummary(tone, headline, details)
 

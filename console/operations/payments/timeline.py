@@ -9,9 +9,9 @@ from django.db.models import Q
 
 from console.common.access import Can, may
 from core.models import AuditEntry, Case
-from ledger.models import Journal
 from payments.models import Effect, Endpoint, Event, EventType, Kind
 from payments.rules.aggregate import PaymentAggregate
+from payments.services.queries import journals_of
 from webhooks.models import Receipt
 
 _CAUSE_BEFORE_EFFECT = ("receipt", "operation", "journal", "event", "case", "audit")
@@ -26,7 +26,7 @@ class TimelineItem(NamedTuple):
 
 
 def timeline(aggregate: PaymentAggregate, user: User) -> list[TimelineItem]:
-    payment, operation_ids = aggregate.payment, [each.id for each in aggregate.operations]
+    payment = aggregate.payment
     attempts = [each.id for each in aggregate.operations if each.kind == Kind.AUTHORIZE]
     items = [
         TimelineItem(each.created_at, "operation", each, attempts.index(each.attempt_id) + 1)
@@ -36,7 +36,7 @@ def timeline(aggregate: PaymentAggregate, user: User) -> list[TimelineItem]:
     receipts = Receipt.objects.filter(~Q(payment_id=""), payment_id=payment.id).defer("body")
     items += [TimelineItem(each.received_at, "receipt", each) for each in receipts]
     if may(user, Can.READ_LEDGER):
-        journals = Journal.objects.filter(operation_id__in=operation_ids).prefetch_related("entries")
+        journals = journals_of(payment.id).prefetch_related("entries")
         items += [TimelineItem(each.posted_at, "journal", each) for each in journals]
 
     events = list(Event.objects.filter(payment_id=payment.id).defer("body"))
@@ -56,7 +56,8 @@ def timeline(aggregate: PaymentAggregate, user: User) -> list[TimelineItem]:
 
     def place(item: TimelineItem) -> tuple[datetime, int, str]:
         # A journal is dated by the database's clock, so it is placed by the moment its operation succeeded.
-        booked_at = aggregate.get(item.row.operation_id).resolved_at if item.kind == "journal" else None
+        of_operation = item.kind == "journal" and item.row.operation_id
+        booked_at = aggregate.get(item.row.operation_id).resolved_at if of_operation else None
         return booked_at or item.at, _CAUSE_BEFORE_EFFECT.index(item.kind), str(item.row.id)
 
     return sorted(items, key=place)

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from datetime import datetime
 from typing import Any
 
 import orjson
@@ -14,7 +13,7 @@ from payments.providers.adyen.events import IGNORED
 from payments.providers.adyen.refusals import failure_of
 from payments.providers.adyen.signatures import Signed, check_item, check_sender, signed_fields
 from payments.providers.base import AccountConfig, BadSignature, ParsedWebhook, WebhookEvent
-from payments.providers.facts import About, Fact, FactOutcome, FailureCode
+from payments.providers.facts import About, Fact, FactOutcome, FailureCode, optional_time
 
 _MOVEMENTS = {"CAPTURE": About.CAPTURE, "REFUND": About.REFUND}
 _REVERSALS = {
@@ -85,7 +84,7 @@ def _notice(account: AccountConfig, mode: object, entry: object) -> WebhookEvent
     parts = [signed.event, signed.reference, signed.original_reference, signed.success, str(live).lower()]
     if signed.event in _MOVEMENTS or signed.event in _REVERSALS:
         # These can alternate under one pspReference, and only their dates tell the rounds apart.
-        claimed_at = _claimed_at(item)
+        claimed_at = optional_time(item.get("eventDate"))
         parts += [f"{claimed_at.timestamp():.0f}" if claimed_at else "", "again" * _is_recapture(item)]
     elif decision := _decision(signed, item):
         parts.append(decision[0])
@@ -97,14 +96,6 @@ def _notice(account: AccountConfig, mode: object, entry: object) -> WebhookEvent
     return WebhookEvent(
         ":".join(parts), signed.event, signed.original_reference or signed.reference, live, kept
     )
-
-
-def _claimed_at(item: Json) -> datetime | None:
-    try:
-        moment = datetime.fromisoformat(item["eventDate"])
-    except (KeyError, TypeError, ValueError):
-        return None
-    return moment if moment.tzinfo else None
 
 
 def _is_recapture(item: Json) -> bool:
@@ -154,6 +145,10 @@ def _fact(signed: Signed, item: Json) -> Fact | None:
         outcome, rank = _decision(signed, item) or _DISPUTES[event]
         known = {"reference": signed.reference, "attempt_reference": payment, **_money(signed)}
         detail = failure_of(item.get("reason"), FailureCode.PROVIDER_REFUSED)["detail"]
+        # These two are unsigned, and Basic authentication vouches for them. Neither moves money.
+        more = item.get("additionalData", {})
+        known["respond_by"] = optional_time(more.get("defensePeriodEndsAt"))
+        known["capture_reference"] = more.get("capturePspReference") or ""
         return Fact(About.DISPUTE, outcome, rank=rank, detail=detail, **known)
     known = {"reference": signed.reference, "attempt_reference": signed.original_reference}
     if event == "CANCEL_OR_REFUND":
@@ -168,10 +163,16 @@ def _fact(signed: Signed, item: Json) -> Fact | None:
         # The reason is unsigned, and Basic authentication vouches for it. All that it can do is restore,
         # once, the very amount that a signed failure took back.
         outcome = FactOutcome.RESTORED if _is_recapture(item) else FactOutcome.SUCCEEDED
-        return Fact(_MOVEMENTS[event], outcome, claimed_at=_claimed_at(item), **known, **_money(signed))
+        return Fact(
+            _MOVEMENTS[event],
+            outcome,
+            claimed_at=optional_time(item.get("eventDate")),
+            **known,
+            **_money(signed),
+        )
     if event in _REVERSALS:
         # It may bear the payment's merchantReference, and not the modification's.
-        known |= {"anonymous": True, "claimed_at": _claimed_at(item), **_money(signed)}
+        known |= {"anonymous": True, "claimed_at": optional_time(item.get("eventDate")), **_money(signed)}
         return Fact(_REVERSALS[event], FactOutcome.REVERSED, **known)
     return None
 

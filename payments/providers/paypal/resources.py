@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import Any
 from urllib.parse import urlsplit
 
-from payments.providers.facts import About, Fact, FactOutcome, FailureCode
+from payments.providers.facts import About, Fact, FactOutcome, FailureCode, optional_time
 from payments.providers.paypal.amounts import from_paypal, unsigned
 from payments.providers.paypal.client import CAPTURES, Json
 
@@ -236,6 +236,7 @@ def dispute_fact(dispute: Json, **known: Any) -> Fact:
         reference=dispute["dispute_id"],
         detail=dispute.get("reason", ""),
         occurred_at=updated,
+        respond_by=optional_time(dispute.get("seller_response_due_date")),
         # A payout is no refund, so it counts as a loss at any stage.
         inquiry=dispute.get("dispute_life_cycle_stage") == "INQUIRY"
         and result.get("outcome_code") != "RESOLVED_WITH_PAYOUT",

@@ -176,6 +176,7 @@ def dispute_facts(dispute: Json, at: datetime | None = None) -> list[Fact]:
     known = {
         "detail": dispute.get("reason") or "",
         "inquiry": rank <= _LAST_INQUIRY_RANK,
+        "respond_by": time_of((dispute.get("evidence_details") or {}).get("due_by")),
         **_money_of(dispute),
     }
     return [Fact(About.DISPUTE, outcome, rank=rank, occurred_at=at, **known)]

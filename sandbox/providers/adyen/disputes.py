@@ -1,15 +1,27 @@
 """An Adyen account's chargebacks, and the webhook items that tell of them."""
 
+from datetime import UTC, datetime
+
 from sandbox.providers.account import control
 from sandbox.providers.adyen.account import AdyenAccount, item_about
 from sandbox.providers.adyen.objects import Payment
+from sandbox.providers.clock import DAY_SECONDS
+
+# It depends on the card network.
+DEFENSE_PERIOD_SECONDS = 10 * DAY_SECONDS
 
 
 class DisputedAccount(AdyenAccount):
     def _notify_of_dispute(self, event: str, payment: Payment, status: str, reason: str = "") -> None:
         assert payment.chargeback
-        details = {"additionalData": {"disputeStatus": status}}
-        self.notify(event, payment, item_about(payment.chargeback, payment.id, reason) | details)
+        more = {"disputeStatus": status}
+        if payment.capture:
+            more["capturePspReference"] = payment.capture.id
+        if status == "Undefended":
+            ends = datetime.fromtimestamp(int(self.clock.now()) + DEFENSE_PERIOD_SECONDS, UTC)
+            more["defensePeriodEndsAt"] = ends.isoformat()
+        item = item_about(payment.chargeback, payment.id, reason)
+        self.notify(event, payment, item | {"additionalData": more})
 
     def _charge_back(self, reference: str, amount: int | None, status: str) -> str:
         payment = self._payment_in("captured", reference)

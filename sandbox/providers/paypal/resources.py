@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from sandbox.providers import books
+from sandbox.providers.clock import DAY_SECONDS
 
 Json = dict[str, Any]
 
@@ -220,6 +221,7 @@ class Dispute:
             disputed_transactions=[transaction],
             create_time=_precise(self.created),
             update_time=_precise(self.updated),
+            seller_response_due_date=None if self.outcome else _precise(self.updated + 10 * DAY_SECONDS),
         )
         for name in self.omitted:
             shown.pop(name, None)

@@ -1,8 +1,12 @@
 """A Stripe account's inquiries and chargebacks, and the events that tell of them."""
 
 from sandbox.providers.account import Sandbox, control
+from sandbox.providers.clock import DAY_SECONDS
 from sandbox.providers.stripe.account import StripeAccount, positive
 from sandbox.providers.stripe.objects import Dispute, Intent, Refund, new_id
+
+# It depends on the card network.
+RESPOND_WITHIN_SECONDS = 10 * DAY_SECONDS
 
 
 class DisputedAccount(StripeAccount):
@@ -30,7 +34,7 @@ class DisputedAccount(StripeAccount):
     def open_inquiry(self, reference: str, amount: int | None = None) -> str:
         """The issuer only asks. No money moves, and a full refund ends it."""
         inquiry = self._inquiries[reference] = self._new_dispute(reference, amount)
-        inquiry.status = "warning_needs_response"
+        inquiry.status, inquiry.due_by = "warning_needs_response", self.now() + RESPOND_WITHIN_SECONDS
         self.announce("charge.dispute.created", inquiry.json(), inquiry.intent)
         return inquiry.id
 
@@ -44,6 +48,7 @@ class DisputedAccount(StripeAccount):
         dispute = self._open_disputes[reference] = inquiry or self._new_dispute(reference, amount)
         intent = dispute.intent
         dispute.status, intent.dispute = "needs_response", "open"
+        dispute.due_by = self.now() + RESPOND_WITHIN_SECONDS
         dispute.transactions.append(self.balance.book("dispute", dispute, -dispute.amount, self.now()).json())
         for happening in ("updated" if inquiry else "created", "funds_withdrawn"):
             self.announce(f"charge.dispute.{happening}", dispute.json(), intent)

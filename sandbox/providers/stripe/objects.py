@@ -158,6 +158,7 @@ class Dispute:
     intent: Intent
     amount: int
     created: int
+    due_by: int = 0
     status: str = "needs_response"
     transactions: list[Json] = field(default_factory=list)
 
@@ -173,7 +174,7 @@ class Dispute:
             "enhanced_eligibility_types": [],
             "evidence": {},
             "evidence_details": {
-                "due_by": None,
+                "due_by": self.due_by,
                 "has_evidence": False,
                 "past_due": False,
                 "submission_count": 0,
