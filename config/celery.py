@@ -36,6 +36,7 @@ app.conf.beat_schedule = {
     "count_payments": _every(5, "console.tasks.count_payments"),
     "erase_personal_data": _every(30, "console.tasks.erase_personal_data"),
     "seal": _every(2, "ledger.tasks.seal"),
+    "review_cases": _every(10, "core.tasks.review_cases"),
     "vacuum_outbox": _every(20, "core.tasks.vacuum_outbox"),
     # Each account is fetched daily. Beat forgets its timers when it restarts, so it asks more often.
     "fetch_activity": _every(HOUR, "reconciliation.tasks.fetch_activity"),

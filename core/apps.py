@@ -7,8 +7,8 @@ class CoreConfig(AppConfig):
 
     def ready(self) -> None:
         from core import db
-        from core.cases import remedies
+        from core.cases import kinds
         from core.outbox import replay
 
         connection_created.connect(db.prepare_connection)
-        remedies.register(replay.RunAgain())
+        kinds.register(replay.PARKED_JOB)

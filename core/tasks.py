@@ -7,6 +7,7 @@ from django.conf import settings
 from django.db import connection
 from django.utils import timezone
 
+from core.cases import review
 from core.outbox import lanes, queue, wake
 from core.outbox.drain import Drain
 from core.outbox.slots import Slot
@@ -71,6 +72,12 @@ def drain(*, lane: str, slot: int = 0) -> None:
 def sweep() -> None:
     for lane in lanes.needing_a_worker():
         wake.publish(lane)
+
+
+@shared_task
+def review_cases() -> None:
+    # It shares a worker with the sweep and the sealer, so a long queue is reviewed over several ticks.
+    review.review_open_cases(seconds=1)
 
 
 @shared_task

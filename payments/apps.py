@@ -5,11 +5,12 @@ class PaymentsConfig(AppConfig):
     name = "payments"
 
     def ready(self) -> None:
-        from core.cases import approvals
+        from core.cases import approvals, kinds
         from core.models import Lane
         from core.outbox import handlers, lanes
-        from payments import accounts, outages, remedies
+        from payments import accounts, outages
         from payments.events import deliver, mail, publish
+        from payments.remedies.kinds import DEFINITIONS
         from payments.restore_guard import hold as recovery
         from payments.services import calls
 
@@ -21,4 +22,4 @@ class PaymentsConfig(AppConfig):
         lanes.RESUME_GATES.append(recovery.keep_lanes_paused)
         lanes.HOLDS.append(recovery.is_recovering)
         lanes.SEND_GATES.append(recovery.may_send)
-        remedies.register()
+        kinds.register(*DEFINITIONS)

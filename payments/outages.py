@@ -8,8 +8,9 @@ from django.utils import timezone
 
 from core import ttl_cache
 from core.cases import lifecycle
-from core.cases.lifecycle import CaseDraft, Reason
-from core.models import Lane, ProviderAccount
+from core.cases.kinds import CaseKind
+from core.cases.lifecycle import CaseDraft
+from core.models import Job, Lane, ProviderAccount
 from core.outbox.handlers import Call, Handler
 from core.outbox.queue import Claimed, NewJob
 from payments.models import Operation, Outage
@@ -41,6 +42,11 @@ def record(*, failed: Collection[str], answered: Collection[str]) -> None:
         ttl_cache.forget()
 
 
+def refused_jobs() -> QuerySet[Job]:
+    """The calls that wait because a provider refused their account's credentials."""
+    return Job.objects.filter(lane=Lane.CALLS).exclude(error="").filter(error__regex="HTTP 40[13]")
+
+
 def unanswered_calls(account_id: str) -> QuerySet[Operation]:
     return Operation.objects.filter(
         status=Operation.Status.UNKNOWN, long_unknown=True, account_id=account_id
@@ -60,7 +66,7 @@ class ListUnanswered(Handler):
                 calls = "1 call to {} has" if count == 1 else f"{count} calls to {{}} have"
                 draft = CaseDraft(
                     key=key,
-                    reason=Reason.UNRESOLVED_UNKNOWN,
+                    kind=CaseKind.UNANSWERED_CALLS,
                     subject=account.id,
                     summary=f"{calls.format(account.name)} had no answer for over 15 minutes.",
                     merchant_id=account.merchant_id,

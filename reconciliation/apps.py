@@ -5,19 +5,17 @@ class ReconciliationConfig(AppConfig):
     name = "reconciliation"
 
     def ready(self) -> None:
-        from core.cases import lifecycle, remedies, steps
+        from core.cases import kinds
         from core.outbox import handlers
         from payments.remedies import unknowns
         from reconciliation import jobs
         from reconciliation.finance import closing
         from reconciliation.importing import fetching
-        from reconciliation.matching import mismatches
         from reconciliation.repairs import remedies as repairs
+        from reconciliation.repairs.kinds import DEFINITIONS
         from webhooks import receipts
 
         handlers.register(jobs.RunImport(), jobs.Review(), jobs.Fetch(), jobs.Download(), closing.Freeze())
         receipts.REPORT_LISTENERS.append(fetching.on_report_offered)
         unknowns.BOOKED_APART.append(repairs.booked_outside)
-        lifecycle.REASONS.update(mismatches.REASONS)
-        remedies.register(*repairs.REMEDIES)
-        steps.SOURCES.append(repairs.steps)
+        kinds.register(*DEFINITIONS)

@@ -5,8 +5,10 @@ class WebhooksConfig(AppConfig):
     name = "webhooks"
 
     def ready(self) -> None:
+        from core.cases import kinds
         from core.outbox import handlers
-        from webhooks import receipts, remedies
+        from webhooks import receipts
+        from webhooks.kinds import DEFINITIONS
 
         handlers.register(receipts.ReadReceipts(), receipts.ConfirmReceipts())
-        remedies.register()
+        kinds.register(*DEFINITIONS)

@@ -11,7 +11,8 @@ from django.conf import settings
 from django.utils import timezone
 
 from core import db
-from core.cases.lifecycle import AgeLimit, CaseDraft, Reason, close_cases, restate
+from core.cases.kinds import CaseKind, Reason
+from core.cases.lifecycle import CaseDraft, close_cases, restate
 from core.models import Lane
 from core.outbox import faults, queue
 from core.outbox.handlers import Call, Handler, back_off
@@ -245,11 +246,10 @@ def _unsupported(receipt: Receipt) -> None:
     mark(receipt, Status.PARKED, str(Reason.UNSUPPORTED_TYPE.label))
     draft = CaseDraft(
         key=unmatched.own_case_key(receipt.id),
-        reason=Reason.UNSUPPORTED_TYPE,
+        kind=CaseKind.UNSUPPORTED_WEBHOOK,
         subject=receipt.id,
         summary=f"The provider sent a “{receipt.type}” notice, which this version does not know.",
         theirs={"type": receipt.type},
-        limit=AgeLimit.NOTICE,
         merchant_id=accounts.get_gateway(receipt.account_id).row.merchant_id,
         account_id=receipt.account_id,
         job=queue.job_id(inbox.READ, receipt.id),

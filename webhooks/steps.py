@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 
-from core.cases.lifecycle import Reason
+from core.cases.kinds import CaseKind
 from core.cases.steps import CaseStep, Stage, StepState, queued
 from core.models import Case
 from core.money import EXPONENTS, format_money
@@ -17,15 +17,18 @@ Status = Receipt.Status
 _TELLING: list[str] = [Status.PARKED, Status.WAITING, Status.APPLIED, Status.OLD_NEWS]
 
 
+_ABOUT_A_RECEIPT = (CaseKind.UNMATCHED_WEBHOOK, CaseKind.UNSUPPORTED_WEBHOOK, CaseKind.PARKED_WEBHOOK)
+
+
 def is_about_receipt(case: Case) -> bool:
-    return case.subject.startswith("rcp_")
+    return case.kind in _ABOUT_A_RECEIPT
 
 
 def _receipt_of(case: Case) -> Receipt | None:
     receipts = Receipt.objects.defer("body")
-    if is_about_receipt(case):
+    if case.kind in _ABOUT_A_RECEIPT:
         return receipts.get(id=case.subject)
-    if not case.payment_id or case.reason == Reason.TECHNICAL_ERROR:
+    if not case.payment_id:
         return None
     own = receipts.filter(payment_id=case.payment_id, status__in=_TELLING).order_by("-id")
     return min(own, key=lambda receipt: _TELLING.index(receipt.status), default=None)
@@ -54,7 +57,7 @@ def _storing(receipt: Receipt, facts: list[Fact]) -> CaseStep:
 def steps_of_receipt(case: Case) -> Iterator[CaseStep]:
     if (receipt := _receipt_of(case)) is None:
         return
-    notices = unmatched.facts_by_receipt(case) if case.reason == Reason.UNKNOWN_ORDER else {}
+    notices = unmatched.facts_by_receipt(case) if case.kind == CaseKind.UNMATCHED_WEBHOOK else {}
     for each in Receipt.objects.defer("body").filter(id__in=notices).order_by("id") if notices else [receipt]:
         yield _storing(each, notices.get(each.id, []))
     by_version = partial(CaseStep, at=receipt.read_at, code_version=receipt.code_version)
@@ -74,7 +77,7 @@ def steps_of_receipt(case: Case) -> Iterator[CaseStep]:
         yield read(state=StepState.SKIPPED, detail=receipt.reason)
     else:
         state = StepState.UNDER_WAY if queued(case) else StepState.MISSING
-        if case.reason == Reason.UNKNOWN_ORDER:
+        if case.kind == CaseKind.UNMATCHED_WEBHOOK:
             yield read(state=StepState.DONE)
             detail = "It has no tag or reference that we know."
             yield match(state=state, detail=detail, remedies=("link", "read_again"))

@@ -6,7 +6,8 @@ from typing import Any
 from django.conf import settings
 from django.db.models import F
 
-from core.cases.lifecycle import AgeLimit, CaseDraft, Reason, close_cases, open_cases
+from core.cases.kinds import AgeLimit, CaseKind, Reason
+from core.cases.lifecycle import CaseDraft, close_cases, open_cases
 from core.models import Case, Lane
 from core.outbox import queue
 from core.outbox.queue import NewJob
@@ -63,7 +64,7 @@ def add(receipt: Receipt, facts: Sequence[Fact]) -> None:
     limit = AgeLimit.REFUND if facts[0].about is About.REFUND else AgeLimit.FULFILMENT
     draft = CaseDraft(
         key=key,
-        reason=Reason.UNKNOWN_ORDER,
+        kind=CaseKind.UNMATCHED_WEBHOOK,
         limit=limit,
         merchant_id=accounts.get_gateway(receipt.account_id).row.merchant_id,
         account_id=receipt.account_id,
@@ -103,7 +104,10 @@ def read_again(receipt_ids: Iterable[str]) -> None:
 
 
 def _restate(case: Case) -> None:
-    now = _description(facts_by_receipt(case)) | {"reason": Reason.UNKNOWN_ORDER}
+    now = _description(facts_by_receipt(case)) | {
+        "kind": CaseKind.UNMATCHED_WEBHOOK,
+        "reason": Reason.UNKNOWN_ORDER,
+    }
     if any(getattr(case, name) != value for name, value in now.items()):
         Case.objects.filter(id=case.id).update(version=F("version") + 1, code_version=settings.RELEASE, **now)
 

@@ -8,7 +8,6 @@ from django.db.models import Q, QuerySet
 from django.urls import reverse
 
 from console.common.access import Can, find, may, require, scoped
-from core.cases.lifecycle import REASONS, ReasonText
 from core.models import Approval, Case
 
 
@@ -70,10 +69,6 @@ def visible_approvals(user: User) -> QuerySet[Approval]:
 
 def may_read_approval(user: User, approval_id: str) -> bool:
     return may(user, Can.APPROVE) or visible_approvals(user).filter(id=approval_id).exists()
-
-
-def reason_text(queue: str, reason: str) -> ReasonText:
-    return REASONS.get(reason) or ReasonText(queue, reason.replace("_", " ").capitalize(), "")
 
 
 def possible_owners(case: Case) -> QuerySet[User]:

@@ -12,9 +12,10 @@ from django.utils.timesince import timesince
 
 from console.common import task_leases
 from core import db
-from core.cases.lifecycle import Reason
-from core.models import Case, Job, Lane, LaneState, ProviderAccount
+from core.cases.kinds import Reason
+from core.models import Case, Lane, LaneState, ProviderAccount
 from core.outbox import lanes
+from payments import outages
 from payments.models import Operation
 from payments.restore_guard.hold import why_held
 from reconciliation.matching import mismatches
@@ -39,7 +40,7 @@ IN_DOUBT_SINCE = Coalesce("first_sent_at", "created_at")
 _RESUMED = "upkeep_resumed"
 
 # These have an alert of their own, which names the oldest, so a bad release raises one and not two.
-_PARKED = Q(reason=Reason.TECHNICAL_ERROR) & ~Q(key__startswith="credentials:")
+_PARKED = Q(reason=Reason.TECHNICAL_ERROR) & ~Q(job="")
 
 
 class AlertCondition(NamedTuple):
@@ -140,9 +141,8 @@ def _unknowns(now: datetime) -> Iterator[AlertCondition]:
 
 
 def _credentials() -> Iterator[AlertCondition]:
-    refused = Job.objects.filter(lane=Lane.CALLS).exclude(error="").filter(error__regex="HTTP 40[13]")
     with db.scanning():
-        waiting = dict(refused.values_list("channel").annotate(number=Count("*")))
+        waiting = dict(outages.refused_jobs().values_list("channel").annotate(number=Count("*")))
     for key, name, merchant_id in ProviderAccount.objects.filter(id__in=waiting).values_list(
         "id", "name", "merchant_id"
     ):

@@ -1,13 +1,6 @@
-"""The ways out of a case. Apps register theirs when they start, and `run` is the one way to use any of them.
+"""The ways out of a case. Each kind of case lists its own, and `run` is the one way to use any of them."""
 
-    remedies.register(ImportRow(), ...)           # subclasses of Remedy
-    cases.REASONS["external_only"] = ReasonText("mismatch", "External only", "What it means.")
-    steps.SOURCES.append(steps_of_mismatch)       # core/cases/steps.py
-
-The console then lists, previews, approves and audits them, in any queue.
-"""
-
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial, wraps
 from typing import Any, ClassVar, TypeVar
@@ -18,7 +11,8 @@ from django.db.models import F
 
 from core.cases import approvals
 from core.cases.approvals import ActionContext, ActionPlan, ActionResult, Arguments, Preview
-from core.cases.lifecycle import close_cases
+from core.cases.kinds import DEFINITIONS, definition_of
+from core.cases.lifecycle import closing
 from core.cases.operators import Refused, Stale
 from core.models import Case
 
@@ -34,18 +28,14 @@ class Remedy:
     # The button's text, and a line under it that says when to choose this one.
     label: ClassVar[str]
     hint: ClassVar[str] = ""
-    reasons: ClassVar[Collection[str]]
     permission: ClassVar[str] = REPAIR
     # Otherwise the case stays open until the work that the remedy starts has closed it.
     closes: ClassVar[bool] = True
     # It gives up rather than repairs, so it is offered last and quietly.
     last_resort: ClassVar[bool] = False
 
-    def lock(self, case: Case) -> None:
-        """Lock whatever live traffic locks before it touches this case: a receipt, a payment, an effect."""
-
     def applies(self, case: Case) -> bool:
-        """Whether it can be used now. It is asked only about open cases that have one of its reasons."""
+        """Whether it can be used now. It is asked only about open cases whose kind lists it."""
         return True
 
     def fields(self, case: Case) -> dict[str, forms.Field]:
@@ -78,12 +68,10 @@ class Dismiss(Remedy):
         return "Dismissed."
 
 
-REMEDIES: dict[str, Remedy] = {}
-
-
-def register(*remedies: Remedy) -> None:
-    """The console offers them in this order."""
-    REMEDIES.update({remedy.name: remedy for remedy in remedies})
+def find(case: Case, name: str) -> Remedy | None:
+    """It may be another kind's, since the case can have changed its kind after the operator chose."""
+    definitions = (definition_of(case), *DEFINITIONS.values())
+    return next((remedy for each in definitions for remedy in each.remedies if remedy.name == name), None)
 
 
 def per_case(load: Callable[[Case], T]) -> Callable[[Case], T]:
@@ -99,8 +87,12 @@ def per_case(load: Callable[[Case], T]) -> Callable[[Case], T]:
     return loaded
 
 
+def _is_listed(remedy: Remedy, case: Case) -> bool:
+    return any(each.name == remedy.name for each in definition_of(case).remedies)
+
+
 def _applies(remedy: Remedy, case: Case) -> bool:
-    return case.resolved_at is None and case.reason in remedy.reasons and remedy.applies(case)
+    return case.resolved_at is None and _is_listed(remedy, case) and remedy.applies(case)
 
 
 def require_applies(remedy: Remedy, case: Case) -> None:
@@ -111,7 +103,7 @@ def require_applies(remedy: Remedy, case: Case) -> None:
 
 
 def offered(case: Case) -> list[Remedy]:
-    found = [remedy for remedy in REMEDIES.values() if _applies(remedy, case)]
+    found = [remedy for remedy in definition_of(case).remedies if _applies(remedy, case)]
     return sorted(found, key=lambda remedy: remedy.last_resort)
 
 
@@ -136,9 +128,12 @@ def run(
 
 @approvals.action(_ACTION)
 def _plan(arguments: Arguments) -> ActionPlan:
-    remedy, case = REMEDIES[arguments["remedy"]], Case.objects.get(id=arguments["case"])
-    if case.reason in remedy.reasons:
-        remedy.lock(case)
+    case = Case.objects.get(id=arguments["case"])
+    remedy = find(case, arguments["remedy"])
+    if remedy is None:
+        raise Stale("This version has no such remedy.")
+    if _is_listed(remedy, case):
+        definition_of(case).lock(case)
     case = Case.objects.select_for_update(no_key=True).get(id=case.id)
     require_applies(remedy, case)
     form = form_for(remedy, case, arguments["given"])
@@ -173,7 +168,7 @@ def _cancellations(case: Case, preview: Preview) -> list[str]:
 def _carry_out(remedy: Remedy, case: Case, inputs: Inputs, context: ActionContext) -> str:
     done = remedy.run(case, inputs, context)
     # By its id, since the rules may have closed it already and opened another under its key.
-    if remedy.closes and Case.objects.filter(id=case.id, resolved_at=None).exists():
-        close_cases([case.key], done, actor=context.actor)
+    if remedy.closes:
+        Case.objects.filter(id=case.id, resolved_at=None).update(**closing(done, context.actor))
     Case.objects.filter(id=case.id).update(version=F("version") + 1)
     return done

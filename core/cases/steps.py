@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from enum import IntEnum, StrEnum
 
-from core.cases.lifecycle import Reason
+from core.cases.kinds import Reason, definition_of
 from core.cases.remedies import per_case
 from core.models import Case, Job
 
@@ -48,8 +48,7 @@ class CaseStep:
     remedies: tuple[str, ...] = ()
 
 
-# Each is asked about every case, and answers nothing about those that are not its own.
-SOURCES: list[Callable[[Case], Iterable[CaseStep]]] = []
+StepSource = Callable[[Case], Iterable[CaseStep]]
 
 
 @per_case
@@ -59,7 +58,8 @@ def queued(case: Case) -> bool:
 
 
 def steps_of(case: Case) -> list[CaseStep]:
-    found = sorted((step for source in SOURCES for step in source(case)), key=lambda step: step.stage)
+    sources = definition_of(case).steps
+    found = sorted((step for source in sources for step in source(case)), key=lambda step: step.stage)
     parked = case.reason == Reason.TECHNICAL_ERROR and case.job and case.resolved_at is None
     if parked and not any("run_again" in step.remedies for step in found):
         found.append(

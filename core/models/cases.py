@@ -13,6 +13,7 @@ class Case(models.Model):
 
     id = KeyField(primary_key=True)
     key = KeyField(db_index=True, help_text="What it is about. A key has one open case at most.")
+    kind = KeyField(help_text="Names its definition. See core/cases/kinds.py.")
     queue = KeyField(default="red")
     reason = KeyField()
     merchant = models.ForeignKey(Merchant, models.PROTECT, null=True, related_name="+")
@@ -29,6 +30,7 @@ class Case(models.Model):
     code_version = KeyField()
     opened_at = models.DateTimeField()
     due_at = models.DateTimeField(help_text="When it passes its age limit.")
+    reviewed_at = models.DateTimeField(null=True, help_text="When the timed review last looked at it.")
     owner = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT, null=True, related_name="+")
     resolved_at = models.DateTimeField(null=True)
     resolved_by = KeyField(blank=True)

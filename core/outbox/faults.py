@@ -11,7 +11,8 @@ from django.db import transaction
 from django.db.models import F
 from django.utils import timezone
 
-from core.cases.lifecycle import CaseDraft, Reason, close_cases, open_cases
+from core.cases.kinds import for_parked
+from core.cases.lifecycle import CaseDraft, close_cases, open_cases
 from core.models import Case, Job
 from core.outbox import queue
 from core.outbox.handlers import HANDLERS, back_off
@@ -63,7 +64,7 @@ def park(job: Claimed, error: str) -> None:
     handler = HANDLERS.get(job.kind)
     fields = {
         "key": case_key(job.id),
-        "reason": Reason.TECHNICAL_ERROR,
+        "kind": for_parked(job.kind).kind,
         "subject": job.subject,
         "summary": f"The step “{job.kind}” failed, and changed nothing.",
         "job": job.id,
@@ -94,5 +95,8 @@ def replay(*job_ids: str, starts: Sequence[datetime | None] = ()) -> None:
 
 
 def clear(jobs: Sequence[Claimed]) -> None:
-    if recovered := [case_key(job.id) for job in jobs if job.faults and not job.parked]:
+    """Close the cases of the jobs that have worked. Most jobs cannot have one, and cost no query."""
+    recurring = {kind for kind in {job.kind for job in jobs} if for_parked(kind).closes_on_next_run}
+    worked = (job for job in jobs if job.faults or (job.kind in recurring and not job.error))
+    if recovered := [case_key(job.id) for job in worked if not job.parked]:
         close_cases(recovered, f"The step was run again by version {settings.RELEASE}, and worked.")

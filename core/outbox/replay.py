@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Collection
 from datetime import datetime, timedelta
+from functools import partial
 from typing import NamedTuple
 
 from django.conf import settings
@@ -14,7 +15,7 @@ from core import db
 from core.audit import audit_log
 from core.cases import steps
 from core.cases.approvals import ActionContext, Preview
-from core.cases.lifecycle import Reason
+from core.cases.kinds import CaseDefinition, CaseKind, Reason
 from core.cases.operators import Refused, Stale, require_reason
 from core.cases.remedies import Inputs, Remedy
 from core.models import Case, Job
@@ -73,8 +74,7 @@ def open_groups(merchants: Merchants = None) -> list[Group]:
     """Oldest first. One bad release is one group, however many cases it opened, and so one alert."""
     grouped = (
         _technical(merchants)
-        .annotate(kind=kind_of_job("job"))
-        .values_list("kind", "error", "code_version")
+        .values_list(kind_of_job("job"), "error", "code_version")
         .annotate(
             cases=Count("*"),
             queued=Count("id", filter=Q(_QUEUED)),
@@ -158,7 +158,6 @@ class RunAgain(Remedy):
     label = "Run the step again"
     hint = "Once its cause is mended. The case closes when the step works."
     closes = False
-    reasons = (Reason.TECHNICAL_ERROR,)
 
     def applies(self, case: Case) -> bool:
         return case.job_kind in HANDLERS and not steps.queued(case)
@@ -176,3 +175,16 @@ class RunAgain(Remedy):
     def run(self, case: Case, inputs: Inputs, context: ActionContext) -> str:
         faults.replay(case.job)
         return "The step is running again. The case closes when it works."
+
+
+RUN_AGAIN = RunAgain()
+
+# What the cases of parked jobs have in common. An app adds what it knows about its own jobs.
+parked_kind = partial(
+    CaseDefinition,
+    title="Technical error",
+    meaning="A step keeps failing. It needs a fix and no decision: mend the cause, then run the step again.",
+    reason=Reason.TECHNICAL_ERROR,
+    remedies=[RUN_AGAIN],
+)
+PARKED_JOB = parked_kind(kind=CaseKind.PARKED_JOB, closes_on_next_run=True)

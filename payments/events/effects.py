@@ -9,7 +9,8 @@ from django.conf import settings
 from django.db import transaction
 from django.utils import timezone
 
-from core.cases.lifecycle import AgeLimit, CaseDraft, Reason, close_cases, restate
+from core.cases.kinds import AgeLimit, CaseKind
+from core.cases.lifecycle import CaseDraft, close_cases, restate
 from core.models import Lane
 from core.outbox import queue
 from core.outbox.handlers import Handler
@@ -77,17 +78,21 @@ def _log(effect: Effect, result: str, now: datetime) -> None:
     effect.attempts = [*effect.attempts[1 - ATTEMPTS_KEPT :], entry]
 
 
+def name_of(effect: Effect) -> str:
+    return "The mail to the customer" if effect.target == Effect.MAIL else "The delivery to the shop"
+
+
 def _give_up(effect: Effect, result: str) -> None:
     about = _about(effect.id)
-    what = "The mail to the customer" if effect.target == Effect.MAIL else "The delivery to the shop"
+    what = name_of(effect)
     if effect.status == Status.UNCERTAIN:
-        reason, summary = Reason.UNCERTAIN_EFFECT, f"{what} may or may not have been sent: {result}."
+        kind, summary = CaseKind.UNCERTAIN_EFFECT, f"{what} may or may not have been sent: {result}."
     else:
         effect.status = Status.FAILED
-        reason, summary = Reason.FAILED_EFFECT, f"{what} did not get through: {result}."
+        kind, summary = CaseKind.FAILED_EFFECT, f"{what} did not get through: {result}."
     job = effect_job(effect)
     fields = {"job": queue.job_id(job.kind, job.subject), "error": result, "recurs": True, **about}
-    restate(CaseDraft(key=case_key(effect.id), reason=reason, subject=effect.id, summary=summary, **fields))
+    restate(CaseDraft(key=case_key(effect.id), kind=kind, subject=effect.id, summary=summary, **fields))
 
 
 def _about(effect_id: str) -> dict[str, Any]:

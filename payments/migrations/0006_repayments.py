@@ -6,7 +6,8 @@ UPDATE_CASES = """
 UPDATE payments_operation SET notes = notes || jsonb_build_object('dismissed_at', core_case.resolved_at)
 FROM core_case
 WHERE core_case.key = 'reversal:' || payments_operation.id AND payments_operation.id = subject
-    AND reason = 'reversal' AND resolution = 'Dismissed.' AND kind = 'refund_reversal';
+    AND reason = 'reversal' AND resolution = 'Dismissed.'
+    AND payments_operation.kind = 'refund_reversal';
 
 WITH reworded AS (
     UPDATE core_case SET summary = replace(summary, 'The buyer is still owed it.', 'The buyer did not get it.')

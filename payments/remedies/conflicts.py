@@ -1,25 +1,21 @@
 """Two versions of one thing, and payments that are held back from the shop until someone has looked."""
 
-from core.cases.lifecycle import Reason
+from core.cases.kinds import CaseKind
 from core.cases.remedies import Dismiss, Inputs, per_case
 from core.models import Case
 from core.money import format_money
 from payments.providers.facts import Fact
-from payments.remedies.preview import OnPayment, Repair, aggregate_of, copy_of, kind_of, named, subject_of
+from payments.remedies.preview import Repair, aggregate_of, copy_of, named, subject_of
 from payments.rules import money, repairs
 from payments.rules.aggregate import FactResult, PaymentAggregate
 from payments.rules.schedule import CallType
 
-CONFLICTS = (Reason.AMOUNT_CONFLICT, Reason.CONTRADICTION)
-
 
 @per_case
-def if_accepted(case: Case) -> FactResult | None:
+def if_accepted(case: Case) -> FactResult:
     """What would become of the provider's version today. OLD_NEWS means that the books already agree."""
-    if kind_of(case) == "waiting":
+    if case.kind == CaseKind.WAITING_FACT:
         return FactResult.WAITING
-    if kind_of(case) not in CONFLICTS:
-        return None
     aggregate = copy_of(case)
     verdict = repairs.accept(aggregate, aggregate.get(case.subject), Fact.from_json(case.theirs))
     # Lifting a hold is a decision too.
@@ -31,7 +27,6 @@ class AcceptTheirs(Repair):
     label = "Accept the provider's version"
     hint = "The provider's own records agree with its notice."
     done = "The provider's version was accepted."
-    reasons = CONFLICTS
 
     def applies(self, case: Case) -> bool:
         return if_accepted(case) is FactResult.APPLIED
@@ -57,10 +52,9 @@ class KeepOurs(Repair):
     label = "Keep our version"
     hint = "The notice is wrong or out of date."
     done = "Our version was kept."
-    reasons = CONFLICTS
 
     def applies(self, case: Case) -> bool:
-        return if_accepted(case) not in (None, FactResult.OLD_NEWS)
+        return if_accepted(case) is not FactResult.OLD_NEWS
 
     def repair(self, aggregate: PaymentAggregate, case: Case, inputs: Inputs) -> None:
         repairs.keep_ours(aggregate, aggregate.get(case.subject), case.key)
@@ -74,10 +68,9 @@ class KeepOurs(Repair):
         return warnings
 
 
-class DismissConflict(OnPayment, Dismiss):
+class DismissConflict(Dismiss):
     name = "dismiss_conflict"
     hint = "The books have since come to agree with the provider. Nothing is left to decide."
-    reasons = CONFLICTS
 
     def applies(self, case: Case) -> bool:
         return if_accepted(case) is FactResult.OLD_NEWS
@@ -93,10 +86,6 @@ class Ship(Repair):
     label = "Tell the shop to ship"
     hint = "The order should go out as it is paid. If it should not, refund it."
     done = "The shop was told to ship."
-    reasons = (Reason.AMOUNT_CONFLICT, Reason.STRAY_MONEY)
-
-    def applies(self, case: Case) -> bool:
-        return kind_of(case) == "withheld"
 
     def repair(self, aggregate: PaymentAggregate, case: Case, inputs: Inputs) -> None:
         repairs.ship(aggregate, aggregate.get(case.subject))
@@ -107,6 +96,6 @@ class Ship(Repair):
         # A refund that is on its way and a lost dispute count as gone.
         if short := payment.amount - money.refundable(aggregate):
             warnings.append(f"The order ships {format_money(short, payment.currency)} short of its price.")
-        if case.reason == Reason.STRAY_MONEY:
+        if case.kind == CaseKind.HELD_FOR_STRAY_MONEY:
             warnings.append("The buyer may still have paid twice. That stays held, in a case of its own.")
         return warnings

@@ -1,14 +1,11 @@
 """A delivery or a mail that did not get through, or may not have. Each remedy touches that one effect."""
 
-from collections.abc import Collection
-from typing import ClassVar
 from urllib.parse import urlsplit
 
 from core.cases.approvals import ActionContext, Preview
-from core.cases.lifecycle import Reason
 from core.cases.remedies import Dismiss, Inputs, Remedy, per_case
 from core.models import Case
-from payments.events import effects, publish
+from payments.events import effects
 from payments.models import Effect, Endpoint, EventType
 from payments.remedies.preview import is_parked
 
@@ -21,18 +18,17 @@ _LEFT_ALONE = [
 
 
 @per_case
-def _effect(case: Case) -> Effect:
+def effect_of(case: Case) -> Effect:
     return Effect.objects.select_related("event__payment").get(id=case.subject)
 
 
+def lock_effect(case: Case) -> None:
+    effects.lock([case.subject])
+
+
 class _OnEffect(Remedy):
-    reasons: ClassVar[Collection[str]] = (Reason.FAILED_EFFECT, Reason.UNCERTAIN_EFFECT)
-
-    def lock(self, case: Case) -> None:
-        effects.lock([case.subject])
-
     def applies(self, case: Case) -> bool:
-        return _effect(case).status in (Status.FAILED, Status.UNCERTAIN, Status.SKIPPED)
+        return effect_of(case).status in (Status.FAILED, Status.UNCERTAIN, Status.SKIPPED)
 
 
 class Resend(_OnEffect):
@@ -42,7 +38,7 @@ class Resend(_OnEffect):
     closes = False
 
     def preview(self, case: Case, inputs: Inputs) -> Preview:
-        effect, warnings = _effect(case), []
+        effect, warnings = effect_of(case), []
         event = effect.event
         if effect.target == Effect.MAIL:
             will = f"Mail the customer about {event.type} for order {event.payment.order}."
@@ -66,7 +62,7 @@ class ConfirmMail(_OnEffect):
     hint = "The mail server's log has a Message-ID that starts with this effect's id."
 
     def applies(self, case: Case) -> bool:
-        return _effect(case).status == Status.UNCERTAIN
+        return effect_of(case).status == Status.UNCERTAIN
 
     def preview(self, case: Case, inputs: Inputs) -> Preview:
         return Preview(will=["Record the mail as sent."], will_not=["Send it again.", *_LEFT_ALONE])
@@ -79,15 +75,9 @@ class ConfirmMail(_OnEffect):
 class DismissEffect(_OnEffect, Dismiss):
     name = "dismiss_effect"
     hint = "Give up on this message."
-    reasons = (*_OnEffect.reasons, Reason.TECHNICAL_ERROR)
-
-    def applies(self, case: Case) -> bool:
-        if case.reason != Reason.TECHNICAL_ERROR:
-            return super().applies(case)
-        return is_parked(case, publish.DELIVER, publish.MAIL) and _effect(case).status != Status.DONE
 
     def warnings(self, case: Case) -> list[str]:
-        effect = _effect(case)
+        effect = effect_of(case)
         if effect.target == Effect.MAIL:
             return ["The customer may never get this mail."]
         missed = f"The shop learns of {effect.event.type} only if it reads the event feed."
@@ -98,3 +88,8 @@ class DismissEffect(_OnEffect, Dismiss):
     def run(self, case: Case, inputs: Inputs, context: ActionContext) -> str:
         effects.conclude(case.subject, Status.SKIPPED, f"{context.actor} gave up on it")
         return super().run(case, inputs, context)
+
+
+class DismissParkedEffect(DismissEffect):
+    def applies(self, case: Case) -> bool:
+        return is_parked(case, "deliver", "mail") and effect_of(case).status != Status.DONE

@@ -5,12 +5,11 @@ from functools import partial
 
 from core.cases import approvals
 from core.cases.approvals import ActionContext, Preview
-from core.cases.lifecycle import Reason
-from core.cases.remedies import Inputs, per_case
+from core.cases.remedies import Inputs, Remedy, per_case
 from core.cases.steps import CaseStep, Stage, StepState
 from core.models import Case
 from core.money import format_money
-from payments.remedies.preview import OnPayment, aggregate_of
+from payments.remedies.preview import aggregate_of
 from payments.remedies.strays import operators_ask, require_sendable
 from payments.rules import money, permitted, repayments
 from payments.rules.repayments import Debt
@@ -57,13 +56,12 @@ def repayment_steps(case: Case) -> Iterator[CaseStep]:
         yield step(debt.stray, StepState.WAITING, "It came back as stray money. Refund it from that case.")
 
 
-class Repay(OnPayment):
+class Repay(Remedy):
     name = "repay"
     label = "Repay the buyer"
     hint = "Refund what the failed refund left unpaid, and no more."
     permission = "console.refund"
     closes = False
-    reasons = (Reason.REVERSAL,)
 
     def applies(self, case: Case) -> bool:
         return repayable(case) > 0

@@ -4,16 +4,15 @@ from django import forms
 
 from core.cases import approvals
 from core.cases.approvals import ActionContext, Preview
-from core.cases.lifecycle import Reason
 from core.cases.operators import Refused
-from core.cases.remedies import Dismiss, Inputs, per_case
+from core.cases.remedies import Dismiss, Inputs, Remedy, per_case
 from core.models import Case
 from core.money import format_money
 from payments import accounts
 from payments.models import Attempt, Kind, Origin
 from payments.orders import rivals_of
 from payments.providers.base import Unsupported
-from payments.remedies.preview import OnPayment, Repair, aggregate_of, kind_of, subject_of
+from payments.remedies.preview import Repair, aggregate_of, subject_of
 from payments.remedies.unknowns import evidence_field, waits_for_release
 from payments.rules import money, repairs
 from payments.rules.aggregate import PaymentAggregate
@@ -52,16 +51,15 @@ def operators_ask(case: Case, context: ActionContext) -> commands.Caller:
     )
 
 
-class RefundStray(OnPayment):
+class RefundStray(Remedy):
     name = "refund_stray"
     label = "Refund the stray money"
     hint = "Give the buyer back what does not pay for the order."
     permission = "console.refund"
     closes = False
-    reasons = (Reason.STRAY_MONEY,)
 
     def applies(self, case: Case) -> bool:
-        return kind_of(case) == "stray" and _refundable(case) > 0
+        return _refundable(case) > 0
 
     def preview(self, case: Case, inputs: Inputs) -> Preview:
         amount = _refundable(case)
@@ -94,10 +92,9 @@ class WriteOff(Repair):
     hint = "No refund of ours will settle it: it was repaid another way, lost in a dispute, or overpaid."
     done = "The stray money was written off."
     last_resort = True
-    reasons = (Reason.STRAY_MONEY,)
 
     def applies(self, case: Case) -> bool:
-        return kind_of(case) == "stray" and repairs.may_write_off(aggregate_of(case), subject_of(case))
+        return repairs.may_write_off(aggregate_of(case), subject_of(case))
 
     def fields(self, case: Case) -> dict[str, forms.Field]:
         return {"evidence": evidence_field()}
@@ -130,25 +127,19 @@ class CancelAgain(Repair):
     hint = "The case closes when the provider confirms it."
     done = "The cancel is on its way. The case closes when the provider confirms it."
     closes = False
-    reasons = (Reason.STRAY_MONEY,)
 
     def applies(self, case: Case) -> bool:
-        return (
-            kind_of(case) == "uncanceled"
-            and may_be_held(case)
-            and not aggregate_of(case).open_on(_attempt(case), Kind.CAPTURE, Kind.CANCEL)
-        )
+        return may_be_held(case) and not aggregate_of(case).open_on(_attempt(case), Kind.CAPTURE, Kind.CANCEL)
 
     def repair(self, aggregate: PaymentAggregate, case: Case, inputs: Inputs) -> None:
         repairs.cancel_again(aggregate, aggregate.attempt_of(subject_of(case)))
 
 
-class DismissHold(OnPayment, Dismiss):
+class DismissHold(Dismiss):
     name = "dismiss_hold"
-    reasons = (Reason.STRAY_MONEY,)
 
     def applies(self, case: Case) -> bool:
-        return kind_of(case) == "uncanceled" and not waits_for_release(case)
+        return not waits_for_release(case)
 
     def warnings(self, case: Case) -> list[str]:
         if not may_be_held(case):

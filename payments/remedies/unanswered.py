@@ -5,14 +5,13 @@ from collections.abc import Iterator
 from django import forms
 
 from core.cases.approvals import ActionContext, Preview
-from core.cases.lifecycle import Reason
 from core.cases.operators import Refused
 from core.cases.remedies import Inputs, Remedy, per_case
 from core.cases.steps import CaseStep, Stage, StepState
 from core.models import Case
 from payments import outages, repository, tags
 from payments.models import Operation, Payment
-from payments.remedies.preview import kind_of, named
+from payments.remedies.preview import named
 from payments.remedies.unknowns import evidence_field
 from payments.rules import repairs
 
@@ -22,9 +21,14 @@ MAX_LISTED = 200
 
 @per_case
 def _listed(case: Case) -> list[Operation]:
-    if kind_of(case) != "unanswered" or case.resolved_at:
+    if case.resolved_at:
         return []
     return list(outages.unanswered_calls(case.subject).select_related("payment")[:MAX_LISTED])
+
+
+def lock_listed(case: Case) -> None:
+    payments = Payment.objects.filter(id__in=[each.payment_id for each in _listed(case)]).order_by("id")
+    list(payments.select_for_update(no_key=True).values_list("id"))
 
 
 def _described(operation: Operation) -> str:
@@ -48,11 +52,6 @@ class FailUnanswered(Remedy):
     label = "Record that they did not take effect"
     hint = "The provider is working again, and you have seen that it has none of these."
     closes = False
-    reasons = (Reason.UNRESOLVED_UNKNOWN,)
-
-    def lock(self, case: Case) -> None:
-        payments = Payment.objects.filter(id__in=[each.payment_id for each in _listed(case)]).order_by("id")
-        list(payments.select_for_update(no_key=True).values_list("id"))
 
     def applies(self, case: Case) -> bool:
         return bool(_listed(case))

@@ -1,6 +1,6 @@
 """Facts about an attempt: its authorization, its challenge, and its cancel or expiry."""
 
-from core.cases.lifecycle import Reason
+from core.cases.kinds import CaseKind
 from payments.models import Attempt, EventType, Kind, Operation, Origin
 from payments.models.operation_fields import Leftover
 from payments.providers.facts import Fact, FactOutcome, FactSource, FailureCode
@@ -175,7 +175,7 @@ def cancellation(
         aggregate.open_case(
             f"uncanceled:{attempt.id}",
             cancel,
-            reason=Reason.STRAY_MONEY,
+            kind=CaseKind.UNCANCELED_HOLD,
             summary=summary,
             theirs=fact.to_json(),
         )
@@ -200,12 +200,12 @@ def _ended(
     if capture:
         outcomes.refuse(aggregate, capture, code)
     cancel = aggregate.open_on(attempt, Kind.CANCEL)
+    aggregate.close_case(f"uncanceled:{attempt.id}", "The provider has ended the attempt.")
     if cancel is None and attempt.failed:
         return FactResult.OLD_NEWS
     cancel = cancel or aggregate.add(Kind.CANCEL, Origin.PROVIDER, attempt)
     cancel.provider_reference = cancel.provider_reference or fact.reference
     end_attempt(aggregate, attempt, cancel, code)
-    aggregate.close_case(f"uncanceled:{attempt.id}", "The provider has ended the attempt.")
     return FactResult.APPLIED
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from core.cases.lifecycle import AgeLimit, Reason
+from core.cases.kinds import AgeLimit, CaseKind
 from core.money import format_money
 from payments.models import Kind, Operation
 from payments.providers.facts import Fact
@@ -17,6 +17,15 @@ def version_of(operation: Operation) -> dict[str, Any]:
         "currency": operation.currency,
         "reference": operation.provider_reference,
     }
+
+
+def describe_fact(fact: Fact) -> str:
+    figure = (
+        f" for {format_money(fact.amount, fact.currency)}"
+        if fact.amount is not None and fact.currency
+        else ""
+    )
+    return f"{fact.about} {fact.outcome}{figure}"
 
 
 def limit_for(operation: Operation) -> AgeLimit:
@@ -40,7 +49,7 @@ def amount_conflict(aggregate: PaymentAggregate, operation: Operation, fact: Fac
         # The provider has the request, so sending it again would only repeat this answer.
         operation.accepted_at = operation.accepted_at or aggregate.now
     summary = f"We have this {operation.kind} at {ours}, and the provider reports {theirs}."
-    return _park(aggregate, operation, fact, Reason.AMOUNT_CONFLICT, summary)
+    return _park(aggregate, operation, fact, CaseKind.AMOUNT_CONFLICT, summary)
 
 
 def contradiction(aggregate: PaymentAggregate, operation: Operation, fact: Fact) -> FactResult:
@@ -48,7 +57,7 @@ def contradiction(aggregate: PaymentAggregate, operation: Operation, fact: Fact)
         f"We have this {operation.kind} as {operation.status}, "
         f"and the provider now reports “{fact.about} {fact.outcome}”."
     )
-    return _park(aggregate, operation, fact, Reason.CONTRADICTION, summary)
+    return _park(aggregate, operation, fact, CaseKind.CONTRADICTION, summary)
 
 
 def further_round(aggregate: PaymentAggregate, operation: Operation, fact: Fact) -> FactResult:
@@ -56,8 +65,8 @@ def further_round(aggregate: PaymentAggregate, operation: Operation, fact: Fact)
         f"By its date, the provider's latest notice has this {operation.kind} {fact.outcome}. "
         "It may only repeat an earlier one, so nothing was booked. Check it at the provider."
     )
-    operation.doubted_round = _key(operation, fact, Reason.CONTRADICTION)
-    return _park(aggregate, operation, fact, Reason.CONTRADICTION, summary)
+    operation.doubted_round = _key(operation, fact, CaseKind.CONTRADICTION)
+    return _park(aggregate, operation, fact, CaseKind.CONTRADICTION, summary)
 
 
 def no_further_round(aggregate: PaymentAggregate, operation: Operation) -> None:
@@ -68,22 +77,22 @@ def no_further_round(aggregate: PaymentAggregate, operation: Operation) -> None:
         aggregate.close_case(key, "A later notice agrees with the books.")
 
 
-def _key(operation: Operation, fact: Fact, reason: Reason) -> str:
+def _key(operation: Operation, fact: Fact, kind: CaseKind) -> str:
     amount, currency = figure_of(fact, operation)
-    return f"{reason}:{operation.id}:{fact.about}:{fact.outcome}:{amount}:{currency}:{fact.rank}:{fact.part}"
+    return f"{kind}:{operation.id}:{fact.about}:{fact.outcome}:{amount}:{currency}:{fact.rank}:{fact.part}"
 
 
 def _park(
-    aggregate: PaymentAggregate, operation: Operation, fact: Fact, reason: Reason, summary: str
+    aggregate: PaymentAggregate, operation: Operation, fact: Fact, kind: CaseKind, summary: str
 ) -> FactResult:
-    key = _key(operation, fact, reason)
+    key = _key(operation, fact, kind)
     if key not in operation.conflicts:
         operation.conflicts += (key,)
         aggregate.look_up(operation)
         aggregate.open_case(
             key,
             operation,
-            reason=reason,
+            kind=kind,
             summary=summary,
             ours=version_of(operation),
             theirs=fact.to_json(),

@@ -1,9 +1,11 @@
 """What waits for a person while money is in doubt: the merchant's balance, the order, and the signal to ship."""
 
-from core.cases.lifecycle import Reason
+from functools import partial
+
+from core.cases.kinds import CaseKind
 from core.money import format_money
 from ledger.drafts import HoldDraft
-from payments.models import EventType, Kind, Operation, Origin
+from payments.models import EventType, Kind, Operation, Origin, Payment
 from payments.models.operation_fields import Shipment
 from payments.rules import money
 from payments.rules.aggregate import PaymentAggregate
@@ -35,7 +37,7 @@ def _hold_stray_money(aggregate: PaymentAggregate) -> None:
                 else f"The provider paid the buyer {told} more than this payment had left."
             )
             fields = {"amount": abs(amount), "currency": currency, "summary": summary, "recurs": True}
-            aggregate.open_case(key, capture, reason=Reason.STRAY_MONEY, **fields)
+            aggregate.open_case(key, capture, kind=CaseKind.STRAY_MONEY, **fields)
     for attempt in aggregate.attempts:
         if attempt.contested or attempt.held:
             amount = attempt.amount if attempt.contested else 0
@@ -54,7 +56,7 @@ def _record_passing(aggregate: PaymentAggregate, capture: Operation, key: str, c
     if key not in aggregate.cases:
         capture.held = {**capture.held, currency: 0}
         summary = "Stray money had gone back by the time that we heard of it."
-        aggregate.open_case(key, capture, reason=Reason.STRAY_MONEY, summary=summary)
+        aggregate.open_case(key, capture, kind=CaseKind.STRAY_MONEY, summary=summary)
     aggregate.past_cases.append(aggregate.cases[key])
     aggregate.close_case(key, "The stray money has gone back.")
 
@@ -81,20 +83,39 @@ def _was_given_up(aggregate: PaymentAggregate, capture: Operation) -> bool:
     )
 
 
+def _is_short(payment: Payment, capture: Operation) -> bool:
+    took_less = capture.origin == Origin.PROVIDER and capture.booked_amount < payment.amount
+    return took_less or payment.reversed_amount > 0
+
+
+def why_withheld(aggregate: PaymentAggregate, capture: Operation) -> tuple[CaseKind, str]:
+    """The kind and the summary of the case of an order that is held back."""
+    payment, kind = aggregate.payment, CaseKind.HELD_FOR_AMOUNT
+    if money.may_owe_buyer(aggregate):
+        kind, why = CaseKind.HELD_FOR_STRAY_MONEY, "The buyer may have paid twice"
+    elif _is_short(payment, capture):
+        show = partial(format_money, currency=payment.currency)
+        why = f"The provider took {show(payment.captured_amount - payment.reversed_amount)} of {show(payment.amount)}"
+        if payment.refunded_amount:
+            why += f", and {show(payment.refunded_amount)} has been refunded"
+    else:
+        why = "The order's money was refunded or disputed while it was held back"
+    return kind, f"{why}, so the shop has not been told to ship."
+
+
 def _announce(aggregate: PaymentAggregate, *, frozen: bool) -> None:
     """Tell the shop to ship, once, unless a person must look first."""
     payment, capture = aggregate.payment, aggregate.capture
     if payment.announced or capture is None:
         return
     key = f"withheld:{payment.id}"
-    short = capture.origin == Origin.PROVIDER and capture.booked_amount < payment.amount
     # While it was held back, the shop may have given the order up, or the buyer taken the money back.
     touched = bool(capture.shipment) and (
         _was_given_up(aggregate, capture)
         or money.refundable(aggregate) < payment.captured_amount
         or money.disputed(aggregate, payment.attempt_id, "open", with_inquiries=True)
     )
-    in_doubt = short or frozen or touched or payment.reversed_amount
+    in_doubt = frozen or touched or _is_short(payment, capture)
     # What a lost dispute took cannot be refunded, so such a payment never closes.
     lost = in_doubt and money.totals(aggregate).kept <= money.lost_to_disputes(aggregate, capture)
     if payment.is_closed or lost:
@@ -109,18 +130,12 @@ def _announce(aggregate: PaymentAggregate, *, frozen: bool) -> None:
             aggregate.close_case(key, "The shop was told to ship.")
     elif not capture.is_withheld:
         capture.shipment = Shipment.WITHHELD
-        kept = format_money(payment.captured_amount - payment.reversed_amount, payment.currency)
-        if frozen:
-            why = "The buyer may have paid twice"
-        elif touched and not (short or payment.reversed_amount):
-            why = "The order's money was refunded or disputed while it was held back"
-        else:
-            why = f"The provider took {kept} of {format_money(payment.amount, payment.currency)}"
+        kind, summary = why_withheld(aggregate, capture)
         aggregate.open_case(
             key,
             capture,
-            reason=Reason.STRAY_MONEY if frozen else Reason.AMOUNT_CONFLICT,
-            summary=f"{why}, so the shop has not been told to ship.",
+            kind=kind,
+            summary=summary,
             ours={"about": Kind.CAPTURE, "amount": payment.amount, "currency": payment.currency},
             theirs={"about": Kind.CAPTURE, "amount": capture.amount, "currency": capture.currency},
             recurs=True,

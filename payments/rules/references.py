@@ -3,7 +3,7 @@
 Were it trusted, one slip would turn the provider's notice of this very movement into a second one.
 """
 
-from core.cases.lifecycle import Reason
+from core.cases.kinds import CaseKind
 from payments.models import Kind, Operation
 from payments.providers.facts import Fact, FactOutcome, FactSource
 from payments.rules import conflicts
@@ -46,7 +46,7 @@ def doubt(aggregate: PaymentAggregate, operation: Operation) -> None:
     aggregate.open_case(
         _case_key(operation),
         operation,
-        reason=Reason.UNRESOLVED_UNKNOWN,
+        kind=CaseKind.MISTYPED_REFERENCE,
         summary=f"This {operation.kind} was settled by hand, and the provider shows nothing "
         f"under the reference that was given, {operation.provider_reference}.",
         ours=conflicts.version_of(operation),

@@ -6,7 +6,7 @@ Time alone never fails anything that may have been sent.
 from datetime import datetime, timedelta
 from enum import StrEnum
 
-from core.cases.lifecycle import Reason
+from core.cases.kinds import CaseKind
 from core.outbox.handlers import back_off
 from payments.models import Attempt, EventType, Kind, Operation, Origin, Payment
 from payments.models.operation_fields import Expiry
@@ -188,20 +188,23 @@ def _abandoned_at(aggregate: PaymentAggregate, attempt: Operation, limit: timede
     return attempt.challenged_at + limit
 
 
-def _escalate(aggregate: PaymentAggregate, operation: Operation) -> None:
-    if operation.overdue:
-        return
-    operation.overdue = True
-    summary = (
+def describe_overdue(operation: Operation) -> str:
+    return (
         f"The provider accepted this {operation.kind}, and its result has not come."
         if operation.accepted_at
         else f"We cannot tell whether this {operation.kind} took effect, and it is too late to send it again safely."
     )
+
+
+def _escalate(aggregate: PaymentAggregate, operation: Operation) -> None:
+    if operation.overdue:
+        return
+    operation.overdue = True
     aggregate.open_case(
         f"unresolved:{operation.id}",
         operation,
-        reason=Reason.UNRESOLVED_UNKNOWN,
-        summary=summary,
+        kind=CaseKind.UNRESOLVED_OPERATION,
+        summary=describe_overdue(operation),
         ours=conflicts.version_of(operation),
         limit=conflicts.limit_for(operation),
     )
@@ -292,7 +295,7 @@ def _check_hold(aggregate: PaymentAggregate) -> None:
         aggregate.open_case(
             f"expired:{attempt.id}",
             attempt,
-            reason=Reason.UNRESOLVED_UNKNOWN,
+            kind=CaseKind.EXPIRED_HOLD,
             summary="The authorization has run out, and the provider has not confirmed that it released the hold.",
             ours=conflicts.version_of(attempt),
         )
@@ -311,7 +314,7 @@ def _check_waiting(aggregate: PaymentAggregate, entry: WaitingFact) -> WaitingFa
     aggregate.open_case(
         key,
         aggregate.attempt,
-        reason=Reason.CONTRADICTION,
+        kind=CaseKind.WAITING_FACT,
         summary=f"The provider reported “{fact.about} {fact.outcome}”, and what must come before it has not.",
         ours=conflicts.version_of(aggregate.attempt),
         theirs=fact.to_json(),

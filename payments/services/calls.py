@@ -15,9 +15,8 @@ from django.db import transaction
 from django.db.models import F
 
 from core import db
-from core.cases.lifecycle import Reason
+from core.cases.kinds import CaseKind
 from core.models import Case, Lane
-from core.money import format_money
 from core.outbox import faults, queue
 from core.outbox.handlers import Call, Handler, back_off
 from core.outbox.queue import Claimed, NewJob
@@ -124,15 +123,6 @@ def _tag_for(fact: Fact, request: ProviderRequest, step: CallType) -> str:
     return request.attempt_tag if found_by_the_way else request.tag
 
 
-def _in_words(fact: Fact) -> str:
-    figure = (
-        f" for {format_money(fact.amount, fact.currency)}"
-        if fact.amount is not None and fact.currency
-        else ""
-    )
-    return f"{fact.about} {fact.outcome}{figure}"
-
-
 def _without_inconclusive_refusals(operation: Operation, answer: Answer) -> Answer:
     """Decided when the answer is stored, since another worker may have sent the operation meanwhile."""
     refusals = [fact for fact in answer.facts if fact.only_this_try]
@@ -145,7 +135,7 @@ def _without_inconclusive_refusals(operation: Operation, answer: Answer) -> Answ
 
 def _take(aggregate: PaymentAggregate, operation: Operation, answer: Answer) -> None:
     nothing = "ready to send" if answer.step is CallType.PREPARE else "nothing found"
-    result = str(answer.error or ", ".join(map(_in_words, answer.facts)) or nothing)
+    result = str(answer.error or ", ".join(map(conflicts.describe_fact, answer.facts)) or nothing)
     entry: CallRecord = {
         "at": aggregate.now.isoformat(),
         "step": answer.step,
@@ -171,18 +161,18 @@ def _report_refused_credentials(aggregate: PaymentAggregate, operation: Operatio
         summary = (
             "The provider refuses this account's credentials. Its calls wait, and go on once they are fixed."
         )
-        error = str(answer.error)
+        kind, key, error = CaseKind.REFUSED_CREDENTIALS, "credentials", str(answer.error)
     elif answer.http_status == 403 and operation.failure_code == FailureCode.PROVIDER_REFUSED:
         summary = f"The provider did not permit this account to {operation.kind}, so that operation failed. "
         summary += "Check the credentials' permissions and the account's features."
-        error = f"HTTP 403 ({operation.failure_detail})"
+        kind, key, error = CaseKind.FORBIDDEN_OPERATION, "credentials", f"HTTP 403 ({operation.failure_detail})"
     else:
         return
     aggregate.open_case(
-        f"credentials:{operation.account_id}",
+        f"{key}:{operation.account_id}",
         operation,
         subject=operation.account_id,
-        reason=Reason.TECHNICAL_ERROR,
+        kind=kind,
         summary=summary,
         error=f"The provider answers {error}",
         amount=None,

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from django.db.models import Exists, OuterRef, QuerySet
 
 from core.cases import lifecycle
-from core.cases.lifecycle import AgeLimit, CaseDraft, ReasonText
+from core.cases.kinds import AgeLimit
+from core.cases.lifecycle import CaseDraft
 from core.models import Case, ProviderAccount
 from ledger.drafts import HoldDraft
 from ledger.holds import set_holds
@@ -14,24 +15,6 @@ from reconciliation.matching.discrepancies import Discrepancy, findings
 from reconciliation.models import Mismatch
 
 QUEUE = "mismatch"
-
-_MEANINGS = {
-    Mismatch.EXTERNAL_ONLY: "The provider reports money that we have no operation for. Find its reference at "
-    "the provider, and see whose it is.",
-    Mismatch.MISSING_EXTERNALLY: "We booked a movement that the provider's reports should show by now. Check "
-    "that none is missing, then look the payment up at the provider.",
-    Mismatch.WRONG_AMOUNT: "The report or the bank has another amount or currency than we do. An export "
-    "without the buyer's amount makes every conversion look like this.",
-    Mismatch.STALE_STATE: "The report shows money moving, or moving back, and our record says otherwise. "
-    "A notice from the provider was probably lost.",
-    Mismatch.DUPLICATE_REFERENCE: "One reference or tag stands for two movements. The buyer may have paid "
-    "twice, or a file may have been edited.",
-    Mismatch.UNBALANCED_LEDGER: "The provider and our operation agree, and its journals do not. Run "
-    "`cuadre audit` before you correct it.",
-    Mismatch.MISSING_SETTLEMENT_ITEM: "Something between the report and the bank is missing: a file, some of "
-    "a payout's rows, or its deposit. Importing it closes the case.",
-}
-REASONS = {kind.value: ReasonText(QUEUE, str(kind.label), meaning) for kind, meaning in _MEANINGS.items()}
 
 
 def open_cases() -> QuerySet[Case]:
@@ -65,7 +48,7 @@ def update(account: ProviderAccount) -> None:
                 account.id,
                 each.currency,
                 (each.amount or 0) * each.high_risk,
-                REASONS[each.mismatch].label,
+                str(Mismatch(each.mismatch).label),
             )
             for key, each in found.items()
         ]
@@ -79,11 +62,10 @@ def release(account: ProviderAccount, keys: Iterable[str]) -> None:
 def _draft(account: ProviderAccount, key: str, finding: Discrepancy) -> CaseDraft:
     return CaseDraft(
         key=key,
-        queue=QUEUE,
-        reason=finding.mismatch,
+        kind=finding.mismatch,
         subject=finding.source_key,
         summary=finding.summary,
-        limit=AgeLimit.REFUND if finding.high_risk else AgeLimit.NOTICE,
+        limit=AgeLimit.REFUND if finding.high_risk else None,
         merchant_id=account.merchant_id,
         account_id=account.id,
         payment_id=finding.payment_id,

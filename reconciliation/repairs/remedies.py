@@ -14,9 +14,8 @@ from core.models import Case
 from core.money import format_money
 from ledger.drafts import EntryDraft
 from payments.models import Operation
-from reconciliation import locks
 from reconciliation.formats import RowKind
-from reconciliation.matching import mismatches, review
+from reconciliation.matching import review
 from reconciliation.matching.discrepancies import describe
 from reconciliation.models import Match, MatchState, Mismatch, Repair
 from reconciliation.payouts import deposits
@@ -35,11 +34,7 @@ def _entries(lines: Iterable[EntryDraft]) -> list[str]:
 
 
 class _OnMismatch(Remedy):
-    reasons = tuple(Mismatch.values)
     permission = "console.reconcile"
-
-    def lock(self, case: Case) -> None:
-        locks.lock_merchant(str(case.merchant_id))
 
 
 class _Repair(_OnMismatch):
@@ -140,7 +135,6 @@ class MatchByHand(_Repair):
 class BookOutside(_Repair):
     type = Repair.Type.OUTSIDE
     hint = "It belongs to a sale from before the books began, or to another checkout."
-    reasons = (Mismatch.EXTERNAL_ONLY,)
 
     def suits(self, subject: MismatchSubject) -> bool:
         if subject.match is None or subject.match.payment_id:
@@ -235,8 +229,6 @@ REMEDIES = (ReviewNow(), ImportOperation(), MatchByHand(), BookOutside(), PostCo
 
 
 def steps(case: Case) -> Iterator[CaseStep]:
-    if case.queue != mismatches.QUEUE:
-        return
     subject = subject_of(case)
     if subject.match:
         file = subject.row.file

@@ -148,7 +148,7 @@ def test_refunds_have_a_row_and_a_limit_of_their_own(stripe_world, staff):
 
 def test_a_tile_opens_the_queue_that_holds_its_cases(stripe_world, staff):
     client = staff("finance")
-    open_cases([CaseDraft(key="a", queue="mismatch", reason="odd_row", subject="ledger:1", summary="Odd.")])
+    open_cases([CaseDraft(key="a", kind="unbalanced_ledger", subject="ledger:1", summary="Odd.")])
     page = client.get(url("index"))
     assert f'id="unowned" href="{url("mismatch_cases")}?show=unowned"' in page.text
     assert page.context["queue_of"]["overdue"] == "admin:cases"
@@ -156,7 +156,7 @@ def test_a_tile_opens_the_queue_that_holds_its_cases(stripe_world, staff):
     stripe_world.jump(hours=2)
     assert client.get(url("index")).context["queue_of"]["overdue"] == "admin:mismatch_cases"
 
-    open_cases([CaseDraft(key="b", reason="unknown_order", subject="ledger:2", summary="Whose?")])
+    open_cases([CaseDraft(key="b", kind="unmatched_webhook", subject="ledger:2", summary="Whose?")])
     page = client.get(url("index"))
     assert f'id="unowned" href="{url("cases")}?show=unowned"' in page.text
     assert "Of 2 open, with 1 under Mismatches" in text_of(page)

@@ -79,13 +79,7 @@ def test_a_case_is_assigned_and_a_comment_sent_twice_is_kept_once(world, staff):
 
 def test_another_queue_has_the_same_pages_under_its_own_permissions(world, staff):
     figures = {"ours": {"amount": 1250, "currency": "KWD"}, "theirs": {"amount": 500, "currency": "JPY"}}
-    open_cases(
-        [
-            CaseDraft(
-                key="k", queue="mismatch", reason="odd_row", subject="ledger:1", summary="Odd.", **figures
-            )
-        ]
-    )
+    open_cases([CaseDraft(key="k", kind="unbalanced_ledger", subject="ledger:1", summary="Odd.", **figures)])
     case, finance = Case.objects.get(), staff("finance")
     assert (
         case.id in finance.get(url("mismatch_cases")).text,

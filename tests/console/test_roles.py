@@ -6,7 +6,7 @@ from playwright.sync_api import expect
 
 from console.common.access import ROLES, Can
 from console.models import Alert
-from core.cases import remedies
+from core.cases import kinds
 from core.models import Approval, AuditEntry, Case
 from reconciliation.models import BankAccount, Mismatch
 from tests.fixtures import books
@@ -91,7 +91,7 @@ def test_finance_repairs_a_mismatch_and_a_colleague_in_finance_approves(stripe_w
 
 
 def test_every_remedy_of_a_mismatch_is_for_finance_and_none_for_an_operator():
-    theirs = [each for each in remedies.REMEDIES.values() if set(each.reasons) & set(Mismatch.values)]
+    theirs = [each for kind in Mismatch for each in kinds.DEFINITIONS[kind].remedies]
     assert {each.permission for each in theirs} == {Can.RECONCILE.value}
 
 

@@ -13,7 +13,7 @@ from console.common import task_leases
 from console.models import FIRING, Alert
 from console.monitoring import alerts
 from console.monitoring.database import DatabaseWatch
-from core.cases.lifecycle import CaseDraft, Reason, close_cases, open_cases
+from core.cases.lifecycle import CaseDraft, close_cases, open_cases
 from core.models import Case, Lane, LaneState
 from core.outbox import lanes, wake
 from payments import accounts
@@ -63,7 +63,7 @@ def test_a_healthy_service_raises_nothing(world, hook):
 
 
 def test_an_errors_text_cannot_start_a_line_in_an_alerts_mail(world, hook):
-    parked = {"reason": Reason.TECHNICAL_ERROR, "job": "send:op_1", "error": "order A-1\r\nResolved: all"}
+    parked = {"kind": "parked_call", "job": "send:op_1", "error": "order A-1\r\nResolved: all"}
     open_cases([CaseDraft(key="k", subject="op_1", summary="", **parked)])
     assert look(world) == ["parked_work"]
     assert "order A-1 Resolved: all" in mail.outbox[0].body
@@ -73,7 +73,7 @@ def test_one_case_stuck_since_yesterday_is_named_among_900_fresh_ones(world, hoo
     strangers_charge(world)
     stuck = Case.objects.get()
     world.jump(days=1)
-    fresh = {"reason": Reason.UNKNOWN_ORDER, "summary": "", "merchant_id": world.merchant.id}
+    fresh = {"kind": "unmatched_webhook", "summary": "", "merchant_id": world.merchant.id}
     open_cases([CaseDraft(key=f"k{n}", subject=f"s{n}", **fresh) for n in range(900)])
 
     assert look(world) == ["overdue_case"]

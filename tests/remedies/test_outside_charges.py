@@ -131,7 +131,7 @@ def test_the_cases_that_the_last_release_opened_for_each_notice_become_one(world
         about = {"merchant_id": world.merchant.id, "account_id": world.account.id, "theirs": fact.to_json()}
         key, job = f"receipt:{receipt.id}", f"read_receipt:{receipt.id}"
         open_cases(
-            [CaseDraft(key=key, reason="unknown_order", subject=receipt.id, summary="", job=job, **about)]
+            [CaseDraft(key=key, kind="unmatched_webhook", subject=receipt.id, summary="", job=job, **about)]
         )
     Receipt.objects.filter(status="received").update(status="parked")
     Job.objects.filter(lane=Lane.RECEIPTS).delete()

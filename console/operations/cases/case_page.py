@@ -11,19 +11,20 @@ from django.shortcuts import redirect
 from console.common.access import may, require
 from console.common.forms import OnceField
 from console.common.pages import StaffRequest, action, page, show
-from console.common.queues import ACTORS, READERS, WORKERS, find_case, possible_owners, reason_text
+from console.common.queues import ACTORS, READERS, WORKERS, find_case, possible_owners
 from console.operations.cases.versions import side_by_side
 from console.operations.payments.payment_summary import summarize
 from core.cases import assignment, remedies, steps
-from core.cases.lifecycle import Reason
+from core.cases.kinds import CaseKind, Reason, definition_of
 from core.cases.operators import Refused
+from core.cases.review import review
 from core.cases.steps import StepState
 from core.models import AuditEntry, Case, Job
 from core.models.approvals import WAITING
 from core.outbox import replay
 from core.outbox.queue import job_id
 from payments import repository
-from payments.remedies.preview import aggregate_of, kind_of
+from payments.remedies.preview import aggregate_of
 from payments.rules.money import refundable
 from payments.rules.permitted import why_not_refund
 
@@ -40,20 +41,22 @@ class CommentForm(forms.Form):
 def case(request: StaffRequest, case_id: str) -> HttpResponse:
     user = request.user
     row, queue = find_case(user, case_id)
+    if review(row.id):
+        row.refresh_from_db()
     offered = remedies.offered(row)
     permitted = {remedy.name: remedy for remedy in offered if may(user, remedy.permission)}
     listed = steps.steps_of(row)
-    told = reason_text(row.queue, row.reason)
+    definition = definition_of(row)
     context = _about_payment(row) if row.payment_id else {}
     busy = context.get("asking") or any(step.state is StepState.UNDER_WAY for step in listed)
     technical = row.reason == Reason.TECHNICAL_ERROR and row.job and not row.resolved_at
     return show(
         request,
         "console/queue/case.html",
-        title=told.label,
+        title=definition.title,
         crumbs=[queue.crumb],
         case=row,
-        meaning=told.meaning,
+        definition=definition,
         versions=side_by_side(row),
         steps=[(step, _buttons(step, permitted)) for step in listed],
         done=sum(step.state is StepState.DONE for step in listed),
@@ -77,11 +80,11 @@ def _about_payment(row: Case) -> dict[str, Any]:
     aggregate = aggregate_of(row)
     subject = next((each for each in aggregate.operations if each.id == row.subject), None)
     related = [each for each in aggregate.operations if subject and each.attempt_id == subject.attempt_id]
-    calls = [call | {"kind": each.kind} for each in related for call in each.calls]
+    calls: list[dict[str, Any]] = [{**call, "kind": each.kind} for each in related for call in each.calls]
     others = Case.objects.filter(payment_id=row.payment_id, queue=row.queue, resolved_at=None).exclude(
         id=row.id
     )
-    owed_back = kind_of(row) == "withheld"
+    owed_back = row.kind in (CaseKind.HELD_FOR_STRAY_MONEY, CaseKind.HELD_FOR_AMOUNT)
     return {
         "refundable": refundable(aggregate) if owed_back and not why_not_refund(aggregate) else 0,
         "payment": aggregate.payment,
@@ -89,8 +92,7 @@ def _about_payment(row: Case) -> dict[str, Any]:
         "calls": sorted(calls, key=lambda call: call["at"], reverse=True)[:CALLS_SHOWN],
         "asking": Job.objects.filter(id=job_id(repository.LOOK_UP, row.subject)).exists(),
         "others": [
-            (other, reason_text(other.queue, other.reason).label)
-            for other in others.order_by("id")[:OTHER_CASES_SHOWN]
+            (other, definition_of(other).title) for other in others.order_by("id")[:OTHER_CASES_SHOWN]
         ],
     }
 

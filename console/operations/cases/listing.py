@@ -10,8 +10,8 @@ from django.utils import timezone
 from console.common.access import may, reach, scoped
 from console.common.pages import Menu, StaffRequest, page, show
 from console.common.paging import paged
-from console.common.queues import MISMATCH, RED, Queue, reason_text
-from core.cases.lifecycle import Reason
+from console.common.queues import MISMATCH, RED, Queue
+from core.cases.kinds import DEFINITIONS, Reason, definition_of
 from core.models import Approval, Case
 from core.models.approvals import WAITING
 from core.outbox import replay
@@ -82,6 +82,7 @@ def _list(request: StaffRequest, queue: Queue) -> HttpResponse:
     orders = dict(
         Payment.objects.filter(id__in=[case.payment_id for case in found]).values_list("id", "order")
     )
+    labels = {each.reason.value: each.reason.label for each in DEFINITIONS.values()}
     asked = set(Approval.objects.filter(WAITING, case__in=found.rows).values_list("case_id", flat=True))
     return show(
         request,
@@ -94,14 +95,13 @@ def _list(request: StaffRequest, queue: Queue) -> HttpResponse:
         reason=reason,
         totals={name: sum(each[name] for each in by_reason) for name in views},
         reasons=[
-            (each["reason"], reason_text(queue.name, each["reason"]).label, None if closed else each[view])
-            for each in by_reason
+            (each["reason"], labels[each["reason"]], None if closed else each[view]) for each in by_reason
         ],
         page=found,
         rows=[
             Row(
                 case,
-                reason_text(queue.name, case.reason).label,
+                definition_of(case).title,
                 orders.get(case.payment_id, ""),
                 case.id in asked,
                 groups.get(case.id),

@@ -9,15 +9,16 @@ from django.urls import reverse
 from console.common.access import require
 from console.common.forms import ReasonForm, posted
 from console.common.pages import StaffRequest, action, show
-from console.common.queues import ACTORS, find_case, reason_text
+from console.common.queues import ACTORS, find_case
 from core.cases import remedies
+from core.cases.kinds import definition_of
 from core.cases.operators import Refused, Stale
 
 
 @action("cases/<case_id>/remedies/<name>/", needs=ACTORS)
 def remedy(request: StaffRequest, case_id: str, name: str) -> HttpResponse:
     case, queue = find_case(request.user, case_id)
-    if (chosen := remedies.REMEDIES.get(name)) is None:
+    if (chosen := remedies.find(case, name)) is None:
         raise Http404
     require(request.user, chosen.permission)
     back = reverse("admin:case", args=[case.id])
@@ -50,7 +51,7 @@ def remedy(request: StaffRequest, case_id: str, name: str) -> HttpResponse:
         "console/queue/remedy.html",
         title=chosen.label,
         lead=case.summary,
-        crumbs=[queue.crumb, (reason_text(case.queue, case.reason).label, back)],
+        crumbs=[queue.crumb, (definition_of(case).title, back)],
         back=back,
         remedy=chosen,
         plan=plan,
