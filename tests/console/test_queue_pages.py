@@ -109,4 +109,6 @@ def test_pages_take_no_more_queries_as_cases_and_steps_grow(world, staff, desk):
         order.refund(amount=100)
         other = Case.objects.get(payment_id=short_capture(world).id)
         click(staff("operator"), other, "ship")()
+    # The first visit rewords the case, since its order now has refunds.
+    queries()
     assert queries() == few
