@@ -18,7 +18,8 @@ from core.models import ProviderAccount
 from core.money import EXPONENTS
 from ledger.drafts import Account
 from reconciliation import bank_accounts
-from reconciliation.finance import codes, opening
+from reconciliation.finance import codes
+from reconciliation.finance.opening_balance import SET_OPENING, opening_balances
 from reconciliation.formats import Options
 from reconciliation.models import BankAccount
 
@@ -48,7 +49,7 @@ def bookkeeping(request: StaffRequest) -> HttpResponse:
         messages.success(request, "The ledger codes are saved.")
         return redirect(_address(merchant.id))
 
-    balances = opening.opening_balances(merchant.id)
+    balances = opening_balances(merchant.id)
     return edit.carry_out(
         request,
         form,
@@ -89,9 +90,7 @@ def opening_balance(request: StaffRequest, account_id: str) -> HttpResponse:
 
     def do(given: dict[str, Any]) -> HttpResponse:
         arguments = {"account": account.id, "currency": given["currency"], "amount": given["amount"]}
-        return review(
-            request, form, opening.SET_OPENING, arguments, "console/finance/opening.html", **context
-        )
+        return review(request, form, SET_OPENING, arguments, "console/finance/opening.html", **context)
 
     return carry_out(request, form, do, button="Review", **context)
 

@@ -166,7 +166,7 @@ class WebhookEvent(NamedTuple):
 
 
 class ParsedWebhook(NamedTuple):
-    """What a notice means. With no facts and neither flag, its type is unsupported and a person looks."""
+    """What a webhook means. With no facts and neither flag, its type is unsupported and a person looks."""
 
     facts: Sequence[Fact] = ()
     # Why it is known not to matter.
@@ -232,7 +232,7 @@ class Adapter(ABC):
         """Make the call and return what its reply proves. A fact with no tag is given the request's.
 
         Raise NotRun only when this try cannot have had an effect. Any other exception, like a reply
-        that settles nothing, leaves the operation unknown. Mark a failure `only_this_try` unless it is a
+        that proves nothing, leaves the operation unknown. Mark a failure `only_this_try` unless it is a
         known decline, a replay of the first answer, or the result of a read.
         """
 
@@ -264,10 +264,10 @@ class Adapter(ABC):
 
     @abstractmethod
     def read(self, account: AccountConfig, body: bytes) -> ParsedWebhook:
-        """Translate a notice's body. An exception parks the receipt for replay."""
+        """Translate a webhook's body. An exception parks the receipt for replay."""
 
     async def confirm(self, http: ProviderHttp, account: AccountConfig, body: bytes) -> ParsedWebhook:
-        """Read from the provider what an unconfirmed notice points at."""
+        """Read from the provider what an unconfirmed webhook points at."""
         raise NotImplementedError
 
     async def fetch_activity(
@@ -287,7 +287,7 @@ class Adapter(ABC):
         raise NotImplementedError
 
     async def download_report(self, http: ProviderHttp, account: AccountConfig, url: str) -> bytes:
-        """Fetch a `Reading.report_url` with the account's report credentials.
+        """Fetch a `ParsedWebhook.report_url` with the account's report credentials.
 
         Raises ValueError, and sends nothing, if the URL is not the provider's. Otherwise ProviderError.
         """

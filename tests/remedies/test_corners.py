@@ -21,22 +21,16 @@ from payments.services.apply import Evidence, apply
 from tests.fixtures import books
 from tests.fixtures.cases import captured_beside_stray_money, short_capture, strangers_charge
 from tests.fixtures.console import confirm, make_user, submit, text_of, url
-from tests.fixtures.stripe import dashboard
-from tests.fixtures.world import at_once, captured
+from tests.fixtures.world import at_once, captured, only_at, where
 from tests.remedies.test_approvals import outcome
 from tests.remedies.test_ways_out import PROOF, hear, stray_charge
 
 
-@pytest.fixture
-def stripe(stripe_world):
-    return stripe_world
-
-
-def test_one_charge_cannot_be_linked_to_two_payments(stripe, desk):
-    first, second = stripe.paid(), stripe.paid()
-    reference = strangers_charge(stripe, capture_method="manual")
-    dashboard(stripe, f"payment_intents/{reference}/capture")
-    stripe.catch_up()
+def test_one_charge_cannot_be_linked_to_two_payments(world, desk):
+    first, second = world.paid(), world.paid()
+    reference = strangers_charge(world, capture=False)
+    world.sandbox.force_capture(reference)
+    world.catch_up()
     case = Case.objects.get()
     requests = []
     for order in (first, second):
@@ -50,24 +44,24 @@ def test_one_charge_cannot_be_linked_to_two_payments(stripe, desk):
     assert Operation.objects.filter(kind="authorize", provider_reference=reference).count() == 1
 
 
-def test_a_waiting_notice_that_was_dropped_stays_dropped_when_its_receipt_is_read_again(stripe, desk):
-    order = stripe.authorized()
+def test_a_waiting_notice_that_was_dropped_stays_dropped_when_its_receipt_is_read_again(world, desk):
+    order = world.authorized()
     early = {"reference": "re_early", "amount": 100, "currency": "EUR"}
-    hear(stripe, order, About.REFUND, FactOutcome.SUCCEEDED, **early)
-    stripe.wait(minutes=61)
+    hear(world, order, About.REFUND, FactOutcome.SUCCEEDED, **early)
+    world.wait(minutes=61)
     desk.use_approved("keep_ours")
 
-    hear(stripe, order, About.REFUND, FactOutcome.SUCCEEDED, **early)
+    hear(world, order, About.REFUND, FactOutcome.SUCCEEDED, **early)
     order.capture()
-    stripe.catch_up()
-    assert (order.journals(), stripe.cases()) == ([captured(7200)], [])
+    world.catch_up()
+    assert (order.journals(), world.cases()) == ([captured(7200)], [])
 
 
-def test_another_notice_that_waits_for_the_same_step_gets_its_own_case(stripe, desk):
-    order = stripe.authorized()
+def test_another_notice_that_waits_for_the_same_step_gets_its_own_case(world, desk):
+    order = world.authorized()
     for amount in (100, 200):
         hear(
-            stripe,
+            world,
             order,
             About.REFUND,
             FactOutcome.SUCCEEDED,
@@ -75,14 +69,14 @@ def test_another_notice_that_waits_for_the_same_step_gets_its_own_case(stripe, d
             amount=amount,
             currency="EUR",
         )
-        stripe.wait(minutes=61)
+        world.wait(minutes=61)
         assert desk.case().theirs["amount"] == amount
         desk.use_approved("keep_ours")
 
 
-def test_a_lost_dispute_over_part_of_stray_money_is_written_off_once(stripe, desk):
-    order = stray_charge(stripe)
-    hear(stripe, order, About.DISPUTE, FactOutcome.LOST, reference="dp_1", amount=1000, currency="EUR")
+def test_a_lost_dispute_over_part_of_stray_money_is_written_off_once(world, desk):
+    order = stray_charge(world)
+    hear(world, order, About.DISPUTE, FactOutcome.LOST, reference="dp_1", amount=1000, currency="EUR")
     warnings = desk.preview("write_off", "stray_money", **PROOF).warnings
     desk.use_approved("write_off", "stray_money", **PROOF)
     assert "refund 62.00 EUR" in desk.preview("refund_stray", "stray_money").will[0]
@@ -95,8 +89,8 @@ def test_a_lost_dispute_over_part_of_stray_money_is_written_off_once(stripe, des
     assert warnings == []
 
 
-def test_shipping_warns_of_a_refund_that_is_on_its_way(stripe, desk):
-    short_capture(stripe).refund()
+def test_shipping_warns_of_a_refund_that_is_on_its_way(world, desk):
+    short_capture(world).refund()
     assert desk.preview("ship").warnings == ["The order ships 72.00 EUR short of its price."]
 
 
@@ -111,71 +105,75 @@ def paid_twice(world, desk):
     return order
 
 
-def test_refunding_stray_money_says_that_the_held_order_then_ships(stripe, desk):
-    paid_twice(stripe, desk)
+@where(captures_unannounced=False)
+def test_refunding_stray_money_says_that_the_held_order_then_ships(world, desk):
+    paid_twice(world, desk)
     case = Case.objects.get(key__startswith="stray:")
     assert "ship" in remedies.plan(case.id, "refund_stray", {}).preview.will[-1]
 
 
-def test_a_held_order_does_not_ship_by_itself_once_its_own_refund_is_on_its_way(stripe, desk):
-    order = paid_twice(stripe, desk)
+@where(captures_unannounced=False)
+def test_a_held_order_does_not_ship_by_itself_once_its_own_refund_is_on_its_way(world, desk):
+    order = paid_twice(world, desk)
     case = Case.objects.get(key__startswith="stray:")
     seen = remedies.plan(case.id, "refund_stray", {}).digest
     remedies.run(case.id, "refund_stray", {}, operator=desk.ana, reason="Paid twice.", seen=seen)
-    stripe.sandbox.set_outage("429")
+    world.sandbox.set_outage("429")
     stray = order.operations("refund")[0]["id"]
     order.refund()
     gone = Fact(About.REFUND, FactOutcome.SUCCEEDED, tags.tag_of(stray), reference="re_stray")
-    apply([Evidence(stripe.account.id, FactSource.WEBHOOK, gone)])
-    stripe.sandbox.set_outage(None)
-    stripe.catch_up()
-    assert (order.status, order.shipments, stripe.cases()) == ("refunded", 0, [])
+    apply([Evidence(world.account.id, FactSource.WEBHOOK, gone)])
+    world.sandbox.set_outage(None)
+    world.catch_up()
+    assert (order.status, order.shipments, world.cases()) == ("refunded", 0, [])
 
 
-def test_a_held_order_that_was_refunded_does_not_ship_because_the_refund_comes_back(stripe, desk):
-    order = paid_twice(stripe, desk)
+@where(captures_unannounced=False)
+def test_a_held_order_that_was_refunded_does_not_ship_because_the_refund_comes_back(world, desk):
+    order = paid_twice(world, desk)
     refund = order.refund()["id"]
-    stripe.catch_up()
+    world.catch_up()
     desk.use("refund_stray")
-    stripe.catch_up()
+    world.catch_up()
 
     back = Fact(About.REFUND, FactOutcome.REVERSED, tags.tag_of(refund))
-    apply([Evidence(stripe.account.id, FactSource.WEBHOOK, back)])
-    stripe.catch_up()
+    apply([Evidence(world.account.id, FactSource.WEBHOOK, back)])
+    world.catch_up()
     assert (order.status, order.shipments) == ("captured", 0)
     assert "ship" in desk.offered("amount_conflict")
 
 
-def test_a_held_order_does_not_ship_because_its_refund_from_the_dashboard_fails(stripe, desk):
-    order = paid_twice(stripe, desk)
+@where(captures_unannounced=False)
+def test_a_held_order_does_not_ship_because_its_refund_from_the_dashboard_fails(world, desk):
+    order = paid_twice(world, desk)
     case = Case.objects.get(key__startswith="stray:")
     seen = remedies.plan(case.id, "refund_stray", {}).digest
     remedies.run(case.id, "refund_stray", {}, operator=desk.ana, reason="Paid twice.", seen=seen)
     for outcome_heard in (FactOutcome.PENDING, FactOutcome.FAILED):
-        hear(stripe, order, About.REFUND, outcome_heard, reference="re_1", amount=7200, currency="EUR")
-        stripe.catch_up()
+        hear(world, order, About.REFUND, outcome_heard, reference="re_1", amount=7200, currency="EUR")
+        world.catch_up()
     assert (order.shipments, "ship" in desk.offered()) == (0, True)
 
 
-def test_a_held_order_whose_money_a_dispute_took_need_not_ship_to_close_its_case(stripe, desk):
-    order = short_capture(stripe)
-    hear(stripe, order, About.DISPUTE, FactOutcome.LOST, reference="dp_1", amount=1000, currency="EUR")
-    assert stripe.cases() == ["amount_conflict", "dispute"]
+def test_a_held_order_whose_money_a_dispute_took_need_not_ship_to_close_its_case(world, desk):
+    order = short_capture(world)
+    hear(world, order, About.DISPUTE, FactOutcome.LOST, reference="dp_1", amount=1000, currency="EUR")
+    assert world.cases() == ["amount_conflict", "dispute"]
     order.refund()
-    stripe.catch_up()
-    assert (order.shipments, stripe.cases()) == (0, ["dispute"])
+    world.catch_up()
+    assert (order.shipments, world.cases()) == (0, ["dispute"])
 
 
-def test_the_shop_hears_nothing_of_a_dashboards_refund_of_stray_money_that_fails(stripe):
-    order = stray_charge(stripe)
+def test_the_shop_hears_nothing_of_a_dashboards_refund_of_stray_money_that_fails(world):
+    order = stray_charge(world)
     told = order.told()
-    hear(stripe, order, About.REFUND, FactOutcome.FAILED, reference="re_1", amount=7200, currency="EUR")
-    assert (order.told(), stripe.cases()) == (told, ["stray_money"])
+    hear(world, order, About.REFUND, FactOutcome.FAILED, reference="re_1", amount=7200, currency="EUR")
+    assert (order.told(), world.cases()) == (told, ["stray_money"])
 
 
-def test_nothing_is_repaired_or_approved_while_a_restored_backup_is_not_level(stripe, desk, staff, settings):
-    order, finance = short_capture(stripe), staff("finance")
-    approvals.set_policy(stripe.merchant.id, required=True, refund_limits={"EUR": 0}, actor="eva", reason="x")
+def test_nothing_is_repaired_or_approved_while_a_restored_backup_is_not_level(world, desk, staff, settings):
+    order, finance = short_capture(world), staff("finance")
+    approvals.set_policy(world.merchant.id, required=True, refund_limits={"EUR": 0}, actor="eva", reason="x")
     click = desk.prepare("ship")
     click()
     confirm(staff("support"), url("refund", order.id), amount="10.00")
@@ -188,19 +186,20 @@ def test_nothing_is_repaired_or_approved_while_a_restored_backup_is_not_level(st
     assert list(Approval.objects.values_list("status", flat=True)) == ["pending", "pending"]
 
 
-def test_a_mail_that_a_recovery_skipped_is_sent_from_the_payments_page_once(stripe, staff):
-    stripe.merchant.sends_mail = True
-    save_merchant(stripe.merchant, actor="test")
-    order = stripe.create(capture="automatic", customer_email="eva@example.com")
-    stripe.work(Lane.CALLS)
+@where(history=True)
+def test_a_mail_that_a_recovery_skipped_is_sent_from_the_payments_page_once(world, staff):
+    world.merchant.sends_mail = True
+    save_merchant(world.merchant, actor="test")
+    order = world.create(capture="automatic", customer_email="eva@example.com")
+    world.work(Lane.CALLS)
     call_command("recover")
-    stripe.catch_up()
+    world.catch_up()
     ana, address = staff("operator"), url("resend_delivery", Effect.objects.get(target="mail").id)
     assert (address in ana.get(url("payment", order.id)).text, mail.outbox) == (True, [])
 
     for _ in range(2):
         submit(ana, address, reason="It is not in the mail server's log.")
-        stripe.work()
+        world.work()
     assert len(mail.outbox) == 1
 
 
@@ -219,13 +218,14 @@ def test_the_database_holds_no_usable_second_factor_and_its_key_can_be_rotated(d
 
 
 @pytest.mark.parametrize("first", ["link", "book_outside"])
-def test_a_strangers_charge_is_linked_or_booked_outside_and_never_both(stripe, desk, first):
-    order = stripe.paid()
-    reference = strangers_charge(stripe)
-    stripe.catch_up()
+@only_at("stripe")
+def test_a_strangers_charge_is_linked_or_booked_outside_and_never_both(world, desk, first):
+    order = world.paid()
+    reference = strangers_charge(world)
+    world.catch_up()
     amount = desk.case().amount
     books.take(
-        stripe, books.write_rows([books.stripe_row("a", f"{amount / 100:.2f}", payment_intent_id=reference)])
+        world, books.write_rows([books.stripe_row("a", f"{amount / 100:.2f}", payment_intent_id=reference)])
     )
     link = partial(desk.use_approved, "link", "unknown_order", payment=order.id, **PROOF)
     book_outside = partial(desk.use_approved, "book_outside", "external_only")
@@ -234,4 +234,4 @@ def test_a_strangers_charge_is_linked_or_booked_outside_and_never_both(stripe, d
     allowed()
     with pytest.raises(Refused):
         refused()
-    assert stripe.balances()["processor_receivable"] == 7200 + amount
+    assert world.balances()["processor_receivable"] == 7200 + amount

@@ -15,7 +15,7 @@ from payments.providers.facts import About, Fact, FactOutcome, FactSource
 from payments.providers.paypal.resources import order_facts
 from payments.rules import money
 from payments.services.apply import Evidence, apply
-from tests.fixtures.world import captured
+from tests.fixtures.world import captured, where
 from tests.payments import test_rules_without_look_up as rules
 from tests.payments.test_rules_without_look_up import CAPTURED, REVERSED, hear, kinds_booked, sent
 
@@ -56,8 +56,8 @@ def test_a_challenge_that_could_not_be_replaced_can_still_be_passed(make_world):
     assert (world.at_provider(), world.cases()) == ((1, 7200, 0), [])
 
 
-def test_an_unknown_capture_fails_once_a_read_shows_that_the_hold_ended_uncaptured(stripe_world):
-    world = stripe_world
+@where(look_up=True)
+def test_an_unknown_capture_fails_once_a_read_shows_that_the_hold_ended_uncaptured(world):
     order = world.authorized()
     world.sandbox.add_fault("500", "capture")
     order.capture()
@@ -108,8 +108,7 @@ def test_a_busy_worker_that_is_told_to_stop_rests_while_its_last_calls_end(db, m
 
 
 @pytest.mark.parametrize("expiry_first", [True, False])
-def test_the_expiry_of_a_remainder_does_not_make_its_capture_stray(stripe_world, expiry_first):
-    world = stripe_world
+def test_the_expiry_of_a_remainder_does_not_make_its_capture_stray(world, expiry_first):
     order = world.authorized()
     known = {"attempt_reference": order.reference, "currency": "EUR"}
     facts = [

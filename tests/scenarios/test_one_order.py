@@ -8,7 +8,7 @@ from payments.rules.evidence import decide
 from payments.services.apply import Evidence, apply
 from tests.fixtures.api import refusal
 from tests.fixtures.cases import short_capture
-from tests.fixtures.world import at_once, captured
+from tests.fixtures.world import at_once, captured, where
 from tests.remedies.test_ways_out import PROOF, hear, stray_charge
 
 
@@ -46,8 +46,7 @@ def test_an_order_takes_no_other_payment_until_its_stray_money_has_gone_back(wor
     assert world.paid(order=first["order"]).shipments == 1
 
 
-def test_a_declined_payment_is_not_tried_again_while_another_holds_stray_money(stripe_world):
-    world = stripe_world
+def test_a_declined_payment_is_not_tried_again_while_another_holds_stray_money(world):
     first = canceled(world)
     second = world.create("pm_card_visa_chargeDeclined", order=first["order"])
     world.catch_up()
@@ -133,8 +132,7 @@ def test_stray_money_that_follows_the_orders_own_payment_says_so(world, desk):
     assert (first.shipments, second.shipments, world.at_provider()) == (0, 1, (2, 14400, 7200))
 
 
-def test_money_that_returns_does_not_ship_an_order_that_a_later_payment_shipped(stripe_world):
-    world = stripe_world
+def test_money_that_returns_does_not_ship_an_order_that_a_later_payment_shipped(world):
     first = short_capture(world)
     hear(world, first, About.CAPTURE, FactOutcome.REVERSED)
     second = world.paid(order=first["order"])
@@ -146,8 +144,7 @@ def test_money_that_returns_does_not_ship_an_order_that_a_later_payment_shipped(
     assert (first.status, first.shipments, second.shipments) == ("reversed", 0, 1)
 
 
-def test_money_that_returns_does_not_ship_an_order_that_an_older_payment_has_shipped_since(stripe_world):
-    world = stripe_world
+def test_money_that_returns_does_not_ship_an_order_that_an_older_payment_has_shipped_since(world):
     first = world.create("pm_card_visa_chargeDeclined", capture="automatic")
     world.catch_up()
     second = world.authorized(order=first["order"])
@@ -176,8 +173,7 @@ def test_stray_money_keeps_the_order_once_the_payment_that_had_it_first_has_ende
     assert world.paid(order=first["order"]).shipments == 1
 
 
-def test_stray_money_keeps_the_order_that_is_freed_just_before_it_commits(stripe_world):
-    world = stripe_world
+def test_stray_money_keeps_the_order_that_is_freed_just_before_it_commits(world):
     first = canceled(world)
     second = world.authorized(order=first["order"])
     taken = Fact(About.CAPTURE, FactOutcome.SUCCEEDED, attempt_reference=first.reference)
@@ -188,8 +184,7 @@ def test_stray_money_keeps_the_order_that_is_freed_just_before_it_commits(stripe
     assert (again.status_code, again.json.get("payment")) == (409, first.id)
 
 
-def test_stray_money_keeps_the_order_once_the_payment_that_paid_it_is_reversed(stripe_world):
-    world = stripe_world
+def test_stray_money_keeps_the_order_once_the_payment_that_paid_it_is_reversed(world):
     first = canceled(world)
     second = world.paid(order=first["order"])
     hear(world, first, About.CAPTURE, FactOutcome.SUCCEEDED)
@@ -198,8 +193,8 @@ def test_stray_money_keeps_the_order_once_the_payment_that_paid_it_is_reversed(s
     assert (again.status_code, again.json.get("payment")) == (409, first.id)
 
 
-def test_a_declined_payment_can_be_tried_again_once_its_stray_money_has_gone_back(stripe_world, desk):
-    world = stripe_world
+@where(look_up=True)
+def test_a_declined_payment_can_be_tried_again_once_its_stray_money_has_gone_back(world, desk):
     order = world.create("pm_card_visa_chargeDeclined", capture="automatic")
     world.catch_up()
     world.sandbox.force_capture(order.reference)
@@ -213,8 +208,7 @@ def test_a_declined_payment_can_be_tried_again_once_its_stray_money_has_gone_bac
     assert (order.status, order.shipments, world.at_provider()) == ("captured", 1, (2, 14400, 7200))
 
 
-def test_a_capture_that_returns_to_a_taken_order_is_stray_only_as_far_as_it_was_not_refunded(stripe_world):
-    world = stripe_world
+def test_a_capture_that_returns_to_a_taken_order_is_stray_only_as_far_as_it_was_not_refunded(world):
     first = world.paid()
     first.refund(amount=2000)
     world.catch_up()
@@ -230,8 +224,7 @@ def test_a_capture_that_returns_to_a_taken_order_is_stray_only_as_far_as_it_was_
     assert (first.status, world.cases()) == ("reversed", ["stray_money"])
 
 
-def test_a_refund_that_came_back_to_a_taken_order_is_not_owed_once_its_capture_is_reversed(stripe_world):
-    world = stripe_world
+def test_a_refund_that_came_back_to_a_taken_order_is_not_owed_once_its_capture_is_reversed(world):
     first = world.paid()
     first.refund()
     world.catch_up()
@@ -245,15 +238,13 @@ def test_a_refund_that_came_back_to_a_taken_order_is_not_owed_once_its_capture_i
     assert "stray_money" not in world.cases()
 
 
-def test_stray_money_that_is_gone_when_we_hear_of_it_leaves_a_closed_case(stripe_world):
-    world = stripe_world
+def test_stray_money_that_is_gone_when_we_hear_of_it_leaves_a_closed_case(world):
     order = canceled(world)
     hear(world, order, About.CAPTURE, FactOutcome.REVERSED, amount=7200, currency="EUR")
     assert Case.objects.get(reason="stray_money").resolved_at
 
 
-def test_a_changed_cart_is_refused_until_the_payment_for_the_old_cart_is_canceled(stripe_world):
-    world = stripe_world
+def test_a_changed_cart_is_refused_until_the_payment_for_the_old_cart_is_canceled(world):
     first = world.authorized(amount=5000, order="M-1")
     for change in ({"amount": 9000}, {"amount": 5000, "currency": "USD"}):
         again = world.api.post("/v1/payments", world.request(order="M-1", **change), key="changed")
@@ -266,8 +257,7 @@ def test_a_changed_cart_is_refused_until_the_payment_for_the_old_cart_is_cancele
     assert (first.shipments, world.at_provider()[1]) == (0, 9000)
 
 
-def test_a_declined_payment_offers_no_attempt_while_a_newer_one_has_its_order(stripe_world):
-    world = stripe_world
+def test_a_declined_payment_offers_no_attempt_while_a_newer_one_has_its_order(world):
     first = world.create("pm_card_visa_chargeDeclined", amount=5000, order="M-1")
     world.catch_up()
     second = world.authorized(amount=9000, order="M-1")

@@ -9,14 +9,9 @@ from payments.providers.facts import About, Fact, FactOutcome, FactSource
 from payments.services.apply import Evidence, apply
 from tests.fixtures.api import refusal
 from tests.fixtures.cases import captured_beside_stray_money
-from tests.fixtures.stripe import dashboard, variant
-from tests.fixtures.world import captured, refunded
+from tests.fixtures.stripe import variant
+from tests.fixtures.world import captured, only_at, refunded
 from webhooks.models import Receipt
-
-
-@pytest.fixture
-def world(stripe_world):
-    return stripe_world
 
 
 def last_receipt():
@@ -30,6 +25,7 @@ def pay_and_keep_the_webhook(world, token="pm_card_visa", **fields):
     return order, confirmation
 
 
+@only_at("stripe")
 def test_late_and_repeated_news_is_history_and_the_refund_is_booked_by_its_own_rules(world):
     """A1 and A7."""
     order, confirmation = pay_and_keep_the_webhook(world, "pm_sandbox_lost_response", order="M-418")
@@ -41,7 +37,7 @@ def test_late_and_repeated_news_is_history_and_the_refund_is_booked_by_its_own_r
         ("old_news", order.id),
     ]
 
-    dashboard(world, "refunds", payment_intent=order.reference)
+    world.sandbox.dashboard_refund(order.reference)
     world.catch_up()
     assert order.operations() == ["authorize:succeeded", "capture:succeeded", "refund:succeeded"]
     assert (order.status, order.journals()) == ("refunded", [captured(7200), refunded(7200)])
@@ -53,7 +49,7 @@ def test_a_dashboard_refund_is_never_taken_for_ours_of_the_same_amount(world):
     world.sandbox.add_fault("request_lost", "refund")
     order.refund(amount=1000)
     world.work()
-    dashboard(world, "refunds", payment_intent=order.reference, amount=1000)
+    world.sandbox.dashboard_refund(order.reference, amount=1000)
     world.catch_up()
     assert [(each["origin"], each["status"]) for each in order.operations("refund")] == [
         ("api", "unknown"),
@@ -71,7 +67,7 @@ def test_a_dashboard_refund_takes_the_room_of_our_pending_one(world, ours_was_se
     world.sandbox.add_fault("request_lost" if ours_was_sent else "429", "refund")
     order.refund()
     world.work()
-    dashboard(world, "refunds", payment_intent=order.reference, amount=6000)
+    world.sandbox.dashboard_refund(order.reference, amount=6000)
     world.catch_up()
     assert (order["refunded_amount"], order["pending_refund_amount"]) == (6000, 4000)
 
@@ -86,8 +82,8 @@ def test_a_dashboard_refund_takes_the_room_of_our_pending_one(world, ours_was_se
 
 def test_a_dashboard_capture_ships_in_full_and_waits_for_an_operator_when_short(world):
     full, short = world.authorized(), world.authorized()
-    dashboard(world, f"payment_intents/{full.reference}/capture")
-    dashboard(world, f"payment_intents/{short.reference}/capture", amount_to_capture=5000)
+    world.sandbox.force_capture(full.reference)
+    world.sandbox.force_capture(short.reference, amount=5000)
     world.catch_up()
 
     assert (full.operations("capture")[0]["origin"], full.shipments) == ("provider", 1)
@@ -98,7 +94,7 @@ def test_a_dashboard_capture_ships_in_full_and_waits_for_an_operator_when_short(
 def test_our_capture_that_loses_to_the_dashboards_books_one(world):
     order = world.authorized()
     order.capture()
-    dashboard(world, f"payment_intents/{order.reference}/capture")
+    world.sandbox.force_capture(order.reference)
     world.catch_up()
 
     assert order.operations() == ["authorize:succeeded", "capture:failed", "capture:succeeded"]
@@ -106,6 +102,7 @@ def test_our_capture_that_loses_to_the_dashboards_books_one(world):
     assert world.cases() == []
 
 
+@only_at("stripe")
 def test_a_webhook_with_another_amount_changes_no_money_until_it_is_looked_up(world):
     order, confirmation = pay_and_keep_the_webhook(world, "pm_sandbox_lost_response")
     world.post_webhook(variant(world, confirmation, amount_received=7100))
@@ -132,6 +129,7 @@ def test_a_figure_that_the_provider_confirms_is_booked_as_a_new_operation(world)
     assert (order.journals(), order["captured_amount"]) == ([captured(7100)], 7100)
 
 
+@only_at("stripe")
 def test_a_capture_reported_for_a_declined_payment_is_looked_up_and_then_stray(world):
     order = world.create("pm_card_visa_chargeDeclined", capture="automatic")
     world.catch_up()
@@ -148,11 +146,10 @@ def test_a_capture_reported_for_a_declined_payment_is_looked_up_and_then_stray(w
     assert refusal(order.ask("attempts", payment_method="pm_card_visa")) == (409, "invalid_state")
 
 
-def charge_again(world, order, **form):
+def charge_again(world, order, **options):
     """The provider runs our request a second time, as it would once it had forgotten the key."""
     tag = tags.tag_of(order["operations"][0]["id"])
-    usual = {"amount": 7200, "currency": "eur", "payment_method": "pm_card_visa", "confirm": "true"}
-    return dashboard(world, "payment_intents", **usual, **{"metadata[cuadre]": tag}, **form)["id"]
+    return world.sandbox.dashboard_charge(7200, "EUR", tag=tag, **options)
 
 
 def test_a_second_charge_is_stray_and_its_refund_leaves_the_order_paid(world):
@@ -163,7 +160,7 @@ def test_a_second_charge_is_stray_and_its_refund_leaves_the_order_paid(world):
     world.catch_up()
     assert (world.cases(), world.payable()["releasable"]) == (["stray_money"], 0)
 
-    dashboard(world, "refunds", payment_intent=extra)
+    world.sandbox.dashboard_refund(extra)
     world.catch_up()
     assert (order.status, order["refunded_amount"], order.told()) == ("captured", 0, ["payment.captured"])
     assert order.journals() == [captured(7200), captured(7200, "suspense"), refunded(7200, "suspense")]
@@ -172,7 +169,7 @@ def test_a_second_charge_is_stray_and_its_refund_leaves_the_order_paid(world):
 
 def test_a_second_hold_is_canceled(world):
     order = world.authorized()
-    charge_again(world, order, capture_method="manual")
+    charge_again(world, order, capture=False)
     world.catch_up()
     assert [charge["state"] for charge in world.sandbox.books()] == ["authorized", "canceled"]
     assert (order.status, order.told(), world.cases()) == ("authorized", ["payment.authorized"], [])
@@ -198,17 +195,18 @@ def test_while_two_charges_exist_nothing_ships(world):
     captured_beside_stray_money(world, order, lambda: (world.sandbox.force_capture(first), world.catch_up()))
     assert (order.status, order.shipments, world.payable()["releasable"]) == ("captured", 0, 0)
 
-    dashboard(world, "refunds", payment_intent=first)
+    world.sandbox.dashboard_refund(first)
     world.catch_up()
     assert (order.shipments, world.payable()["releasable"], world.cases()) == (1, 7200, [])
 
 
 def test_a_capture_that_fails_later_and_is_recovered_ships_once(world):
-    """B12, by facts: Stripe has no such news."""
+    """B12, by facts, since not every simulator can stage it."""
     order = world.paid()
+    capture = order.operations("capture")[0]["provider_reference"]
 
     def hear(outcome):
-        fact = Fact(About.CAPTURE, outcome, attempt_reference=order.reference, reference=order.reference)
+        fact = Fact(About.CAPTURE, outcome, attempt_reference=order.reference, reference=capture)
         apply([Evidence(world.account.id, FactSource.WEBHOOK, fact)] * 2)
         world.work()
 
@@ -227,6 +225,7 @@ def test_a_capture_that_fails_later_and_is_recovered_ships_once(world):
     assert (order.status, world.cases()) == ("captured", [])
 
 
+@only_at("stripe")
 def test_an_event_from_the_other_mode_is_filed(world):
     """B8."""
     order, confirmation = pay_and_keep_the_webhook(world, "pm_sandbox_lost_response")
@@ -237,6 +236,7 @@ def test_an_event_from_the_other_mode_is_filed(world):
     assert not Job.objects.filter(lane=Lane.RECEIPTS).exists()
 
 
+@only_at("stripe")
 def test_a_test_event_at_a_live_account_is_filed(world):
     """B8. No call is made, so the live account's own address is never used."""
     order, confirmation = pay_and_keep_the_webhook(world, "pm_sandbox_lost_response")
@@ -270,6 +270,7 @@ def test_a_test_event_at_a_live_account_is_filed(world):
         ({}, {"amount_received": "a lot"}, "parked", ["technical_error"]),
     ],
 )
+@only_at("stripe")
 def test_a_notice_that_fits_nothing_is_kept_with_its_reason(world, event, changes, status, cases):
     order, confirmation = pay_and_keep_the_webhook(world)
     world.deliver([variant(world, confirmation, event=event, **changes)])
@@ -283,20 +284,20 @@ def test_a_notice_that_fits_nothing_is_kept_with_its_reason(world, event, change
 def test_a_shared_account_files_the_other_checkouts_activity(world):
     world.account.shared = True
     accounts.save_account(world.account, actor="test")
-    dashboard(
-        world, "payment_intents", amount=900, currency="eur", payment_method="pm_card_visa", confirm="true"
-    )
+    world.sandbox.dashboard_charge(900, "EUR")
     world.catch_up()
     assert (last_receipt().status, world.balances(), world.cases()) == ("filed", {}, [])
 
 
+@only_at("stripe", "adyen")
 def test_another_merchants_account_cannot_speak_for_our_payment(world):
     order, confirmation = pay_and_keep_the_webhook(world, "pm_sandbox_lost_response")
-    other, other_sandbox = world.add_account("stripe")
+    other, other_sandbox = world.add_account(world.provider)
     world.deliver([other_sandbox.sign_webhook(confirmation.body)], other.id)
     assert (last_receipt().status, order.status, order.journals()) == ("filed", "created", [])
 
 
+@only_at("stripe")
 def test_old_and_new_secrets_both_work_in_the_window_and_then_only_the_new(world):
     """A13."""
     order, confirmation = pay_and_keep_the_webhook(world, "pm_sandbox_lost_response")
@@ -315,6 +316,7 @@ def test_old_and_new_secrets_both_work_in_the_window_and_then_only_the_new(world
 
 
 @pytest.mark.parametrize(("seconds", "status"), [(290, 200), (310, 400), (-310, 400)])
+@only_at("stripe")
 def test_a_signature_is_good_only_within_five_minutes(world, seconds, status):
     _, confirmation = pay_and_keep_the_webhook(world)
     world.jump(seconds=seconds)

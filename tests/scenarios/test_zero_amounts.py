@@ -36,7 +36,8 @@ def test_accepting_a_capture_of_nothing_books_and_ships_nothing(world, desk):
     assert (order.operations()[-1], order.journals(), order.shipments) == ("capture:failed", [], 0)
 
 
-def test_accepting_an_automatic_capture_of_nothing_fails_the_payment(world, desk):
+def test_accepting_an_automatic_capture_of_nothing_fails_the_payment(stripe_world, desk):
+    world = stripe_world
     order = silently_sent(world)
     world.sandbox.set_outage("503")
     tag = world.sandbox.books()[0]["metadata"]["cuadre"]

@@ -6,12 +6,12 @@ from typing import Any
 
 from billiard.process import current_process
 from celery import signals
+from celery.concurrency import asynpool, prefork
 from django.conf import settings
 from django.core.management.base import BaseCommand
 
 from config.broker import refuse_cluster
 from config.celery import app
-from config.pool import Pool
 from console.monitoring import database
 from core.gc_tuning import tune_gc
 from core.models import Lane
@@ -27,6 +27,19 @@ NICENESS = 10
 
 
 _standbys: list[Standby] = []
+
+
+class _Processes(asynpool.AsynPool):
+    def _track_child_process(self, proc: Any, hub: Any) -> None:
+        # Celery 5.7 leaves None here for a process that it has stopped watching and still has in its pool.
+        # The next reconnection to Redis would take that for a descriptor, and end the worker.
+        if getattr(proc, "_sentinel_poll", 0) is None:
+            del proc._sentinel_poll
+        super()._track_child_process(proc, hub)
+
+
+class Pool(prefork.TaskPool):
+    Pool = _Processes
 
 
 def _start_threads(slots: list[tuple[str, int]], **_: Any) -> None:

@@ -13,12 +13,10 @@ from payments.providers.base import (
     Capabilities,
     MethodPolicy,
     Params,
-    ParsedWebhook,
-    ProviderRequest,
     Unsupported,
     WebhookEvent,
 )
-from payments.providers.facts import About, Fact
+from payments.providers.facts import About
 from payments.providers.transport import ProviderHttp
 
 # Adyen expires a card authorization after this long, whatever the scheme allows.
@@ -67,6 +65,10 @@ class AdyenAdapter(Adapter):
     webhook_secret_pattern = r"[0-9A-Fa-f]{64}"
     webhook_secret_format = "has 64 hexadecimal digits"
 
+    send = staticmethod(calls.send)
+    read = staticmethod(webhooks.read)
+    download_report = staticmethod(reports.download)
+
     def api_base(self, *, live: bool, options: Mapping[str, Any]) -> str:
         if live:
             return f"https://{options.get('live_url_prefix')}-checkout-live.adyenpayments.com/checkout"
@@ -106,22 +108,11 @@ class AdyenAdapter(Adapter):
     def check_attempt(self, account: AccountConfig, params: Params) -> None:
         attempts.check(account, params)
 
-    async def send(
-        self, http: ProviderHttp, account: AccountConfig, request: ProviderRequest
-    ) -> Sequence[Fact]:
-        return await calls.send(http, account, request)
-
     def verify(
         self, account: AccountConfig, headers: Mapping[str, str], body: bytes, now: datetime
     ) -> Sequence[WebhookEvent]:
         # Adyen signs no time, so there is no window to check.
         return webhooks.verify(account, headers, body)
-
-    def read(self, account: AccountConfig, body: bytes) -> ParsedWebhook:
-        return webhooks.read(account, body)
-
-    async def download_report(self, http: ProviderHttp, account: AccountConfig, url: str) -> bytes:
-        return await reports.download(http, account, url)
 
     async def check_account(
         self, http: ProviderHttp, account: AccountConfig, webhook_url: str

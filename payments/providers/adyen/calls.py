@@ -48,7 +48,7 @@ def _refusal(reply: Reply, about: About) -> list[Fact]:
         or number == _KEY_IN_USE
         or reply.headers.get("transient-error") == "true"
     ):
-        raise NoAnswer(f"HTTP {reply.status} that settles nothing", status=reply.status)
+        raise NoAnswer(f"HTTP {reply.status} that proves nothing", status=reply.status)
     usual = FailureCode.INVALID_PAYMENT_METHOD if number in _NO_SUCH_TOKEN else FailureCode.PROVIDER_REFUSED
     # Nothing in a reply shows whether it replays the first answer under its key.
     return [Fact(about, FactOutcome.FAILED, only_this_try=True, **failure_of(number, usual))]
@@ -83,7 +83,7 @@ def _authorization(result: Json) -> Fact:
             return Fact(About.AUTHORIZE, FactOutcome.ACTION_REQUIRED, next_action=action, **known)
         case "Pending" | "Received":
             return Fact(About.AUTHORIZE, FactOutcome.PENDING, **known)
-    raise NoAnswer("a resultCode that settles nothing")
+    raise NoAnswer("a resultCode that proves nothing")
 
 
 def _next_action(action: Json) -> Json:
@@ -161,7 +161,7 @@ async def _modify(
         return _refusal(reply, request.about)
     result = reply.json()
     if result.get("status") != "received":
-        raise NoAnswer("a status that settles nothing")
+        raise NoAnswer("a status that proves nothing")
     return [Fact(request.about, FactOutcome.PENDING, reference=_reference(result))]
 
 

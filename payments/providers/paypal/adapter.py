@@ -1,7 +1,7 @@
 import re
 import time
 from collections.abc import Mapping, Sequence
-from datetime import datetime, timedelta
+from datetime import timedelta
 from typing import Any
 
 from payments.providers.base import (
@@ -12,11 +12,9 @@ from payments.providers.base import (
     MethodPolicy,
     Params,
     ParsedWebhook,
-    ProviderRequest,
     Unsupported,
-    WebhookEvent,
 )
-from payments.providers.facts import About, Fact
+from payments.providers.facts import About
 from payments.providers.paypal import activity, calls, client, webhooks
 from payments.providers.paypal.amounts import to_paypal
 from payments.providers.transport import ProviderError, ProviderHttp
@@ -58,6 +56,13 @@ class PayPalAdapter(Adapter):
     webhook_secret_pattern = r"[0-9A-Za-z]{1,50}"
     webhook_secret_format = "has up to 50 letters and digits, and nothing else"
 
+    send = staticmethod(calls.send)
+    look_up = staticmethod(calls.look_up)
+    verify = staticmethod(webhooks.verify)
+    verify_may_wait = staticmethod(webhooks.needs_certificate)
+    confirm = staticmethod(webhooks.confirm)
+    fetch_activity = staticmethod(activity.fetch)
+
     def api_base(self, *, live: bool, options: Mapping[str, Any]) -> str:
         return _API_BASES[live]
 
@@ -93,34 +98,8 @@ class PayPalAdapter(Adapter):
         if "payment_type" in options and options.get("token_type") == "single_use_token":
             raise Unsupported("provider_options.payment_type", "It is only for a card in the vault.")
 
-    async def send(
-        self, http: ProviderHttp, account: AccountConfig, request: ProviderRequest
-    ) -> Sequence[Fact]:
-        return await calls.send(http, account, request)
-
-    async def look_up(
-        self, http: ProviderHttp, account: AccountConfig, request: ProviderRequest
-    ) -> Sequence[Fact]:
-        return await calls.look_up(http, account, request)
-
-    def verify(
-        self, account: AccountConfig, headers: Mapping[str, str], body: bytes, now: datetime
-    ) -> Sequence[WebhookEvent]:
-        return webhooks.verify(account, headers, body, now)
-
-    def verify_may_wait(self, headers: Mapping[str, str], now: datetime) -> bool:
-        return webhooks.needs_certificate(headers, now)
-
     def read(self, account: AccountConfig, body: bytes) -> ParsedWebhook:
         return webhooks.read(body)
-
-    async def confirm(self, http: ProviderHttp, account: AccountConfig, body: bytes) -> ParsedWebhook:
-        return await webhooks.confirm(http, account, body)
-
-    async def fetch_activity(
-        self, http: ProviderHttp, account: AccountConfig, start: datetime, end: datetime, cursor: str
-    ) -> tuple[bytes, str]:
-        return await activity.fetch(http, account, start, end, cursor)
 
     async def check_account(
         self, http: ProviderHttp, account: AccountConfig, webhook_url: str

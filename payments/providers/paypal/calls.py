@@ -52,13 +52,13 @@ _AUTHENTICATED = Fact(About.AUTHENTICATE, FactOutcome.SUCCEEDED)
 
 
 def _issue(reply: Reply) -> str:
-    """Why PayPal refused this try. Any other reply settles nothing."""
+    """Why PayPal refused this try. Any other reply proves nothing."""
     error = reply.json()
     if reply.status not in _REFUSALS or error.get("name") != _REFUSALS[reply.status]:
-        raise NoAnswer(f"HTTP {reply.status} that settles nothing", status=reply.status)
+        raise NoAnswer(f"HTTP {reply.status} that proves nothing", status=reply.status)
     issues = [detail["issue"] for detail in error.get("details", ())]
     if any(issue.endswith("_IN_PROGRESS") for issue in issues) or (reply.status == 422 and not issues):
-        raise NoAnswer(f"HTTP {reply.status} that settles nothing", status=reply.status)
+        raise NoAnswer(f"HTTP {reply.status} that proves nothing", status=reply.status)
     return next((issue for issue in issues if issue in _PERHAPS_OURS), issues[0] if issues else error["name"])
 
 
@@ -130,7 +130,7 @@ def _is_approved(facts: list[Fact]) -> bool:
 
 
 def _authenticated(facts: list[Fact], request: ProviderRequest) -> list[Fact]:
-    # Under this operation's tag, news of the challenge counts as newer than what the buyer was shown.
+    # Under this operation's tag, a fact about the challenge counts as newer than what the buyer was shown.
     own = [replace(fact, tag=request.tag) if fact.about is About.AUTHORIZE else fact for fact in facts]
     return [*(own or [Fact(About.AUTHORIZE, FactOutcome.EXPIRED)]), _AUTHENTICATED]
 
@@ -162,7 +162,7 @@ async def authenticate(http: ProviderHttp, account: AccountConfig, request: Prov
 
 
 async def _authorization_id(http: ProviderHttp, account: AccountConfig, request: ProviderRequest) -> str:
-    """A report or an operator can settle an attempt without naming its authorization."""
+    """A report or an operator can resolve an attempt without naming its authorization."""
     if request.attempt_alias:
         return request.attempt_alias
     return payments_in(await get(http, account, ORDERS, request.attempt_reference), "authorizations")[0]["id"]

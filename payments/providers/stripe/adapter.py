@@ -8,17 +8,18 @@ from payments.providers.base import (
     Activity,
     Adapter,
     Capabilities,
-    HistoryItem,
     MethodPolicy,
     Params,
     ParsedWebhook,
     ProviderRequest,
     Unsupported,
-    WebhookEvent,
 )
 from payments.providers.facts import About, Fact
-from payments.providers.stripe import activity, calls, history, permissions, webhooks
+from payments.providers.stripe import activity, calls, history, webhooks
+from payments.providers.stripe.activity import WITH_SOURCES
 from payments.providers.stripe.amounts import to_stripe
+from payments.providers.stripe.calls import get
+from payments.providers.stripe.objects import Json
 from payments.providers.transport import NotRun, ProviderError, ProviderHttp
 
 _DAY = timedelta(days=1)
@@ -51,6 +52,28 @@ CAPABILITIES = Capabilities(
     history=timedelta(days=30),
 )
 
+# Each read, with the name of its permission in Stripe's dashboard, and what needs it.
+_READS: tuple[tuple[str, Json, str, str], ...] = (
+    ("payment_intents", {"expand[]": "data.latest_charge"}, "Charges and Refunds", "payments"),
+    ("refunds", {}, "Charges and Refunds", "refunds"),
+    ("balance_transactions", {}, "Balance", "reconciliation"),
+    ("balance_transactions", WITH_SOURCES, "Balance Transaction Sources", "reconciliation"),
+    ("payouts", {}, "Payouts", "reconciliation"),
+    ("events", {}, "Events", "a recovery from a backup"),
+)
+
+
+async def _missing_permissions(http: ProviderHttp, account: AccountConfig) -> list[str]:
+    problems = []
+    for path, query, permission, purpose in _READS:
+        try:
+            await get(http, account, path, query | {"limit": 1})
+        except ProviderError as error:
+            if error.status != 403:
+                raise
+            problems.append(f"The key may not read “{permission}”, so {purpose} will not work.")
+    return problems
+
 
 class StripeAdapter(Adapter):
     name = "stripe"
@@ -60,6 +83,11 @@ class StripeAdapter(Adapter):
     webhook_secret_label = "Signing secret (whsec_…)"
     webhook_secret_pattern = r"whsec_[!-~]+"
     webhook_secret_format = "starts with whsec_ and has no spaces"
+
+    prepare = staticmethod(calls.prepare)
+    look_up = staticmethod(calls.look_up)
+    verify = staticmethod(webhooks.verify)
+    list_history = staticmethod(history.fetch)
 
     def api_base(self, *, live: bool, options: Mapping[str, Any]) -> str:
         return "https://api.stripe.com"
@@ -94,19 +122,6 @@ class StripeAdapter(Adapter):
     ) -> Sequence[Fact]:
         return await calls.SENDERS[request.about](http, account, request)
 
-    async def prepare(self, http: ProviderHttp, account: AccountConfig, request: ProviderRequest) -> str:
-        return await calls.prepare(http, account, request)
-
-    async def look_up(
-        self, http: ProviderHttp, account: AccountConfig, request: ProviderRequest
-    ) -> Sequence[Fact]:
-        return await calls.look_up(http, account, request)
-
-    def verify(
-        self, account: AccountConfig, headers: Mapping[str, str], body: bytes, now: datetime
-    ) -> Sequence[WebhookEvent]:
-        return webhooks.verify(account, headers, body, now)
-
     def read(self, account: AccountConfig, body: bytes) -> ParsedWebhook:
         return webhooks.read(body)
 
@@ -116,20 +131,15 @@ class StripeAdapter(Adapter):
         try:
             return await activity.fetch(http, account, start, end, cursor)
         except ProviderError as error:
-            if error.status == 403 and (problems := await permissions.missing(http, account)):
+            if error.status == 403 and (problems := await _missing_permissions(http, account)):
                 raise NotRun(f"HTTP 403. {' '.join(problems)}", status=403) from None
             raise
-
-    async def list_history(
-        self, http: ProviderHttp, account: AccountConfig, since: datetime, cursor: str
-    ) -> tuple[Sequence[HistoryItem], str]:
-        return await history.fetch(http, account, since, cursor)
 
     async def check_account(
         self, http: ProviderHttp, account: AccountConfig, webhook_url: str
     ) -> Sequence[str]:
         await calls.get(http, account, "payment_intents", {"limit": 1})
-        problems = await permissions.missing(http, account)
+        problems = await _missing_permissions(http, account)
         return problems + await self._check_webhook(http, account, webhook_url)
 
     async def _check_webhook(self, http: ProviderHttp, account: AccountConfig, webhook_url: str) -> list[str]:

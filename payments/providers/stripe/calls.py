@@ -70,7 +70,7 @@ def _refusal(reply: Reply) -> Json:
     retry_advised = reply.headers.get("Stripe-Should-Retry") == "true"
     if retry_advised or error.get("type") not in ("card_error", "invalid_request_error"):
         # Above all `idempotency_error`: the outcome of the first request under this key stands.
-        raise NoAnswer(f"HTTP {reply.status} that settles nothing", status=reply.status)
+        raise NoAnswer(f"HTTP {reply.status} that proves nothing", status=reply.status)
     if error.get("code") in ("rate_limit", "lock_timeout", "idempotency_key_in_use"):
         raise NoAnswer(f"HTTP {reply.status} {error['code']}", status=reply.status)
     return error
