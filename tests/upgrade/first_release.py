@@ -35,6 +35,7 @@ from payments.rules.dossier import Source
 from console import audit
 from core import recent
 from core.models import Case, Lane
+from ledger import seal
 from payments import tags
 from payments.models import Operation, Payment
 from payments.providers.facts import About, Fact, Outcome
@@ -117,6 +118,20 @@ def disputes_and_strays(provider):
         world.settle()
         desk_at(lost, "dispute:").use_approved("record_dispute", outcome="lost", **PROOF)
         desk_at(lost, "stray:").use_approved("write_off", **PROOF)
+
+
+def chargebacks(provider):
+    """One journal sums both chargebacks, and it is sealed. The second one's webhooks are lost."""
+    world = merchant(f"{provider} chargebacks", provider)
+    world.sandbox.control("set_fees", percent=0, fixed=100, dispute=1500)
+    lost, unannounced = keep(f"{provider} charged back", sell(world)), sell(world)
+    world.sandbox.open_dispute(lost.reference, 3000)
+    world.sandbox.close_dispute(lost.reference, won=False)
+    world.settle()
+    world.sandbox.open_dispute(unannounced.reference, 500)
+    world.webhooks()
+    books.take_report(world)
+    seal.catch_up()
 
 
 def contradictions():
@@ -317,6 +332,7 @@ desk = Desk()
 month = finance()
 for each in PROVIDERS:
     disputes_and_strays(each)
+    chargebacks(each)
 contradictions()
 notices_and_mail()
 left_to_run_out()

@@ -14,6 +14,7 @@ from django.core.management import CommandError, call_command
 from django.db import OperationalError, connection
 
 from core.models import Approval, Case
+from payments.models import Dispute
 from tests.fixtures.api import Api, refusal
 from tests.fixtures.console import log_in, make_user, submit, url
 from tests.fixtures.world import Order, World, captured, refunded
@@ -188,12 +189,23 @@ def test_migrate_with_nothing_to_do_lets_others_stay_connected(released, migrate
         assert "No migrations to apply" in cuadre("migrate")
 
 
+def net_of_chargebacks_and_fees(merchant, balances):
+    """The first release counted both as releasable."""
+    chargebacks = {"history": 2 * 7200, "chargebacks": 3000 + 500}.get(merchant.partition(" ")[2], 0)
+    fees = {each["currency"]: each["balance"] for each in balances if each["account"] == "provider_fees"}
+    for each in balances:
+        deducted = chargebacks + fees.get(each["currency"], 0)
+        yield each | {"releasable": each["releasable"] - deducted} if "releasable" in each else each
+
+
 def test_the_api_gives_the_answers_that_it_gave(released, upgraded):
     for (name, path), now in upgraded.reads.items():
         then = released.merchants[name]["reads"][path]
         if then.get("id") == released.payments["beside stray money"][1]:
-            # The one change that is meant: the first release would have charged this order again.
+            # This change is meant: the first release would have charged this order again.
             then = then | {"allowed_actions": ["cancel"]}
+        if path == "/v1/balances":
+            then = {"data": list(net_of_chargebacks_and_fees(name, then["data"]))}
         assert as_released(now, then) == then, (name, path)
 
 
@@ -286,6 +298,17 @@ def test_an_open_dispute_can_be_won_and_the_payment_refunded(finished, orders, p
     order.world.sandbox.close_dispute(order.reference, won=True)
     order.world.catch_up()
     assert order.refund()["amount"] == 7200
+
+
+@pytest.mark.parametrize("provider", PROVIDERS)
+def test_a_chargebacks_sealed_journals_are_tied_to_its_payment_and_dispute(finished, orders, provider):
+    order = orders[f"{provider} charged back"]
+    dispute = Dispute.objects.get(payment=order.id)
+    assert (dispute.status, dispute.amount, dispute.fee) == ("lost", 3000, 1500)
+    assert sorted(dispute.journals.values_list("kind", "amount")) == [("chargeback", 3000), ("fee", 1500)]
+    # The journal also holds another payment's chargeback, as it always did.
+    assert {"chargebacks": 3500, "processor_receivable": -3500} in order.journals()
+    assert order.ask("refunds", amount=4201).json["available"] == 4200
 
 
 def test_an_order_with_stray_money_is_not_charged_again(finished, orders):
