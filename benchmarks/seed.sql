@@ -90,9 +90,9 @@ receipts AS (
     FROM step WHERE type <> 'payment.authorized'
 ),
 cases AS (
-    INSERT INTO core_case (id, key, queue, reason, merchant_id, account_id, payment_id, subject, job, summary, ours,
+    INSERT INTO core_case (id, key, kind, queue, reason, merchant_id, account_id, payment_id, subject, job, summary, ours,
         theirs, amount, currency, error, code_version, opened_at, due_at, resolved_at, resolved_by, resolution, version)
-    SELECT 'case_' || suffix, 'effect:eff_' || suffix, 'red', 'failed_effect', merchant_id, account_id, payment_id,
+    SELECT 'case_' || suffix, 'effect:eff_' || suffix, 'failed_effect', 'red', 'failed_effect', merchant_id, account_id, payment_id,
         'eff_' || suffix, 'deliver:eff_' || suffix, 'The delivery to the shop did not get through: HTTP 503.', '{}',
         '{}', amount, currency, 'HTTP 503', 'seed', at, at + '1 h', CASE WHEN NOT recent THEN at + '10 min' END,
         CASE WHEN recent THEN '' ELSE 'seed' END, CASE WHEN recent THEN '' ELSE 'Sent again.' END, 1

@@ -206,7 +206,7 @@ class Attempt(Operation):
         return self.challenged_at is not None
 
     def set_hold(self, expires_at: datetime, *, is_guess: bool) -> None:
-        if self.expiry == Expiry.ASKED and expires_at != self.hold_expires_at:
+        if self.expiry in (Expiry.ASKED, Expiry.OVERDUE) and expires_at != self.hold_expires_at:
             # The provider is asked again when the new deadline comes.
             self.expiry = Expiry.WARNED
         self.hold_expires_at, self.hold_is_guess = expires_at, is_guess

@@ -3,14 +3,13 @@
 from django import forms
 
 from core.cases.approvals import ActionContext
-from core.cases.lifecycle import Reason
 from core.cases.remedies import Dismiss, Inputs
 from core.models import Case
 from core.money import format_money
 from payments import repository, tags
 from payments.models import Dispute, Kind
 from payments.providers.facts import FactOutcome
-from payments.remedies.preview import OnPayment, Repair, aggregate_of, copy_of, subject_of
+from payments.remedies.preview import Repair, aggregate_of, copy_of, subject_of
 from payments.remedies.repaying import debt_of
 from payments.remedies.unknowns import evidence_field
 from payments.rules import repairs, repayments
@@ -34,7 +33,6 @@ class RecordRestored(Repair):
     label = "Record that the provider made it good"
     hint = "Its records show that the money moved after all, and no notice has come."
     done = "The provider was found to have made it good."
-    reasons = (Reason.REVERSAL,)
 
     def applies(self, case: Case) -> bool:
         return self.repair(copy_of(case), case, {}) is FactResult.APPLIED
@@ -53,7 +51,6 @@ class ReleaseReserve(Repair):
     hint = "The provider has said that it will not repair this refund itself."
     done = "The reserved amount was released."
     closes = False
-    reasons = (Reason.REVERSAL,)
 
     def applies(self, case: Case) -> bool:
         return subject_of(case).reserved
@@ -68,10 +65,9 @@ class ReleaseReserve(Repair):
         return [*_owed(case), "If the provider repairs the first refund as well, the buyer is paid twice."]
 
 
-class DismissReversal(OnPayment, Dismiss):
+class DismissReversal(Dismiss):
     name = "dismiss_reversal"
     hint = "The reversal stands, and the buyer has been dealt with."
-    reasons = (Reason.REVERSAL,)
 
     def applies(self, case: Case) -> bool:
         # With its case gone, nobody could release the reserve, or see that a repayment failed.
@@ -104,7 +100,6 @@ class RecordDispute(Repair):
     label = "Record the dispute's outcome"
     hint = "The provider shows it as decided, and no notice has come."
     done = "The dispute's outcome was recorded."
-    reasons = (Reason.DISPUTE,)
 
     def fields(self, case: Case) -> dict[str, forms.Field]:
         outcomes = [("won", "Won: the merchant keeps the money"), ("lost", "Lost: the buyer has it back")]
@@ -120,12 +115,11 @@ class RecordDispute(Repair):
         aggregate.close_case(case.key, self.done)
 
 
-class DismissLostDispute(OnPayment, Dismiss):
+class DismissLostDispute(Dismiss):
     """An open one stays in the queue, since it blocks refunds until its outcome is known."""
 
     name = "dismiss_dispute"
     hint = "The loss is accepted."
-    reasons = (Reason.DISPUTE,)
 
     def applies(self, case: Case) -> bool:
         return dispute_of(case).status != "open"

@@ -7,6 +7,7 @@ from django.utils import timezone
 from core.cases.kinds import CaseKind, Over, StillOpen
 from core.ids import first_id_at
 from core.models import Case
+from core.money import format_money
 from payments import outages
 from payments.events.effects import name_of
 from payments.models import Effect, Operation
@@ -15,7 +16,9 @@ from payments.providers.facts import About, Fact
 from payments.remedies import conflicts, strays
 from payments.remedies.effects import effect_of
 from payments.remedies.preview import aggregate_of, named, subject_of
-from payments.rules import holds, schedule
+from payments.remedies.repaying import debt_of
+from payments.remedies.reversals import dispute_of
+from payments.rules import disputes, holds, reversals, schedule
 from payments.rules.aggregate import FactResult
 from payments.rules.conflicts import describe_fact
 
@@ -66,6 +69,24 @@ def unresolved_operation(case: Case) -> StillOpen:
 def held_order(case: Case) -> StillOpen:
     kind, summary = holds.why_withheld(aggregate_of(case), subject_of(case))
     return StillOpen(summary, kind=kind)
+
+
+def reversal(case: Case) -> StillOpen:
+    summary, debt = reversals.describe(aggregate_of(case), subject_of(case)), debt_of(case)
+    if debt is None:
+        return StillOpen(summary)
+    owed = debt.owed + debt.stray
+    if owed < debt.reversal.amount:
+        summary += f" What is still owed is {format_money(owed, case.currency)}."
+    return StillOpen(summary, owed)
+
+
+def dispute(case: Case) -> StillOpen | None:
+    """A dispute's amount is kept in the payment's currency, so a case in another keeps the provider's figure."""
+    if case.currency != aggregate_of(case).payment.currency:
+        return None
+    record = dispute_of(case)
+    return StillOpen(disputes.describe(record, record.amount, case.currency), record.amount)
 
 
 def effect(case: Case) -> Over | StillOpen | None:

@@ -4,7 +4,7 @@ A webhook tells how a dispute stands, which decides what may be refunded and rel
 chargeback and its fee are booked from the provider's report. Either may come first.
 """
 
-from core.cases.lifecycle import AgeLimit, Reason
+from core.cases.kinds import CaseKind
 from core.ids import derived_id
 from core.money import format_money
 from payments.models import Attempt, Dispute, DisputeJournal, EventType, Operation
@@ -48,28 +48,29 @@ def dispute(
         return FactResult.APPLIED
     if known:
         aggregate.close_case(key, f"The {'inquiry' if fact.inquiry else 'chargeback'} is now {status}.")
-    if fact.inquiry:
-        outcome = (
-            "It is an inquiry: answer it at the provider or refund in full, before it becomes a chargeback."
-        )
-    else:
-        outcome = (
-            "Refunds wait until it is won."
-            if status is Status.OPEN
-            else "It was lost, and cannot be refunded."
-        )
     aggregate.open_case(
         key,
         attempt,
-        reason=Reason.DISPUTE,
-        summary=f"The buyer disputed {format_money(amount, currency)}. {outcome}",
+        kind=CaseKind.DISPUTE,
+        summary=describe(record, amount, currency),
         theirs=fact.to_json(),
         amount=amount,
         currency=currency,
-        limit=AgeLimit.NOTICE,
         recurs=True,
     )
     return FactResult.APPLIED
+
+
+def describe(record: Dispute, amount: int, currency: str) -> str:
+    if record.is_inquiry:
+        outcome = (
+            "It is an inquiry: answer it at the provider or refund in full, before it becomes a chargeback."
+        )
+    elif record.status == Status.OPEN:
+        outcome = "Refunds wait until it is won."
+    else:
+        outcome = "It was lost, and cannot be refunded."
+    return f"The buyer disputed {format_money(amount, currency)}. {outcome}"
 
 
 def _add(aggregate: PaymentAggregate, attempt: Attempt, reference: str) -> Dispute:

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from core.cases.lifecycle import Reason
+from core.cases.kinds import CaseKind
 from ledger.drafts import Account, EntryDraft, JournalDraft
 from payments.models import Attempt, Kind, Operation, Origin
 from payments.models.operation_fields import WriteOff
@@ -27,7 +27,7 @@ def accept(aggregate: PaymentAggregate, operation: Operation, fact: Fact) -> Fac
     verdict = decide(aggregate, fact, FactSource.OPERATOR)
     # In other words, it is the same contradiction that has just been decided.
     aggregate.cases = {
-        key: case for key, case in aggregate.cases.items() if case.reason != Reason.CONTRADICTION
+        key: case for key, case in aggregate.cases.items() if case.kind != CaseKind.CONTRADICTION
     }
     return verdict
 

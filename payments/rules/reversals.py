@@ -6,7 +6,7 @@ Each is a new operation with its own journal, and the original stays as it was.
 from dataclasses import replace
 from typing import Any
 
-from core.cases.lifecycle import Reason
+from core.cases.kinds import CaseKind
 from core.money import format_money
 from payments.models import EventType, Kind, Operation, Origin
 from payments.providers.facts import Fact, FactOutcome, FactSource, FailureCode
@@ -58,7 +58,7 @@ def reverse(aggregate: PaymentAggregate, operation: Operation, fact: Fact) -> Fa
     return FactResult.APPLIED
 
 
-def _open_case(aggregate: PaymentAggregate, reversal: Operation, **fields: Any) -> None:
+def describe(aggregate: PaymentAggregate, reversal: Operation) -> str:
     original = aggregate.get(reversal.parent_id)
     if original.kind == Kind.CAPTURE:
         consequence = "The order may have shipped unpaid."
@@ -68,11 +68,16 @@ def _open_case(aggregate: PaymentAggregate, reversal: Operation, **fields: Any) 
     else:
         consequence = "The buyer did not get it."
     amount = format_money(reversal.amount, reversal.currency)
+    return f"A {original.kind} of {amount} failed after it had succeeded. {consequence}"
+
+
+def _open_case(aggregate: PaymentAggregate, reversal: Operation, **fields: Any) -> None:
+    original = aggregate.get(reversal.parent_id)
     aggregate.open_case(
         f"reversal:{reversal.id}",
         reversal,
-        reason=Reason.REVERSAL,
-        summary=f"A {original.kind} of {amount} failed after it had succeeded. {consequence}",
+        kind=CaseKind.REVERSAL,
+        summary=describe(aggregate, reversal),
         ours=conflicts.version_of(original),
         limit=conflicts.limit_for(original),
         **fields,
