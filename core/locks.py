@@ -9,8 +9,8 @@
 6. An account's references lock.
 7. Approvals.
 
-A transaction skips what it does not need, and never goes back up the list. So a remedy locks all that it
-will change before its case is locked (`Remedy.lock`), and its approval does the same.
+A transaction skips what it does not need, and never goes back up the list. So a remedy, or its approval, locks
+all that it will change before its case: first with `CaseDefinition.lock`, then with `Remedy.lock_payments`.
 
 The exception is a payment that turns out to be involved only halfway through, as when an order passes from one
 payment to another. That is rare, and whichever side loses the deadlock is rolled back and run again.

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from django.db.models import Q, QuerySet
 
+from core.locks import lock_rows
 from payments.models import Payment
 from payments.models.payment import CLOSED, HAS_ORDER, of_order
 
@@ -20,7 +21,7 @@ def holder_of(merchant_id: str, order: str) -> QuerySet[Payment]:
 
 def lock_holder(payment: Payment) -> None:
     """Lock whichever payment has this one's order."""
-    list(holder_of(payment.merchant_id, payment.order).select_for_update(no_key=True).values_list("id"))
+    lock_rows(holder_of(payment.merchant_id, payment.order))
 
 
 def closed_beside(payments: Sequence[Payment]) -> list[str]:

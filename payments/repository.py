@@ -1,14 +1,12 @@
 """Loads aggregates, and commits what the rules decided: state, journals, events, cases and work, together.
 
-Locks are always taken in this order: payments by id, then whatever hangs from them. Operations, events
-and a payment's jobs are written only under their payment's lock. Passing an order from one payment to
-another is the one exception to the order. It is rare, and whichever side loses a deadlock is run again.
+core/locks.py gives the order in which locks are taken.
 """
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import Any
+from typing import Any, NamedTuple
 
 from django.conf import settings
 from django.db import transaction
@@ -25,7 +23,7 @@ from ledger.holds import set_holds
 from ledger.posting import post
 from payments import accounts, metrics, outages
 from payments.events.publish import publish
-from payments.models import Dispute, DisputeJournal, Kind, Operation, Payment
+from payments.models import Dispute, DisputeJournal, Kind, Operation, Origin, Payment
 from payments.models.operation import OPERATION_TYPES
 from payments.orders import closed_beside, has_order, holder_of, lock_holder, rivals_of
 from payments.rules import money, schedule
@@ -69,6 +67,21 @@ DISPUTE_JOURNALS = db.Table(DisputeJournal)
 SEND, LOOK_UP, WATCH = "send", "look_up", "watch"
 # Where a refund or a cancel stands among captures, which go by their hold's end.
 UNHURRIED = timedelta(hours=6)
+
+
+class Watcher(NamedTuple):
+    """Lets a higher package act in the transaction that moves a payment's money, at no cost to other payments."""
+
+    # Selects those of the payment ids and provider references in the JSON array `{rows}` that it waits for.
+    # It becomes part of the statement that saves the payments.
+    query: str
+    # Called after the save with what was selected, and with the actor.
+    on_money_moved: Callable[[list[str], str], None]
+
+
+WATCHERS: list[Watcher] = []
+# Called with an account's id and a payment's references, when an operation of the provider's own gets one.
+REFERENCE_LISTENERS: list[Callable[[str, list[str]], None]] = []
 
 
 @cached
@@ -133,7 +146,9 @@ def changing(
         aggregates = _lock(sorted(set(payment_ids)), actor)
         loaded = [_Loaded(aggregate) for aggregate in aggregates.values()]
         yield aggregates
-        _save(loaded, jobs_in_hand)
+        if watched := _save(loaded, jobs_in_hand):
+            for watcher in WATCHERS:
+                watcher.on_money_moved(watched, actor)
         _pass_orders_on(loaded)
 
 
@@ -256,9 +271,29 @@ class _Loaded:
         }
         self.next_watch = schedule.next_watch(aggregate)
 
+    def has_moved_money(self) -> bool:
+        """A refund that was undone while pending has no journal, but reports show its money leave and return."""
+        return bool(self.aggregate.journals) or any(
+            each.undone and not self.operations.get(each.id, {}).get("undone")
+            for each in self.aggregate.operations
+        )
 
-def _save(loaded: Sequence[_Loaded], jobs_in_hand: Collection[str]) -> None:
-    payments, added, changed, jobs, settled = [], [], [], [], []
+    def accounts_with_new_references(self) -> set[str]:
+        return {
+            each.account_id
+            for each in self.aggregate.operations
+            if each.origin == Origin.PROVIDER
+            and each.provider_reference != self.operations.get(each.id, {}).get("provider_reference", "")
+        }
+
+
+def _references(aggregate: PaymentAggregate) -> list[str]:
+    return [name for each in aggregate.operations for name in (each.provider_reference, each.alias) if name]
+
+
+def _save(loaded: Sequence[_Loaded], jobs_in_hand: Collection[str]) -> list[str]:
+    """Returns the names that a watcher waits for."""
+    payments, added, changed, jobs, settled, moved = [], [], [], [], [], []
     for before in loaded:
         aggregate = before.aggregate
         if vars(aggregate.payment) != before.payment:
@@ -280,6 +315,11 @@ def _save(loaded: Sequence[_Loaded], jobs_in_hand: Collection[str]) -> None:
                 operation.id in before.blocked and not schedule.is_blocked(aggregate, operation)
             ):
                 jobs.append(send_job(aggregate, operation))
+        if before.has_moved_money():
+            moved += [aggregate.payment.id, *_references(aggregate)]
+        for account_id in before.accounts_with_new_references():
+            for listener in REFERENCE_LISTENERS:
+                listener(account_id, _references(aggregate))
         jobs += [look_up_job(operation) for operation in aggregate.look_ups]
         if (watch_at := schedule.next_watch(aggregate)) != before.next_watch:
             if watch_at:
@@ -294,7 +334,8 @@ def _save(loaded: Sequence[_Loaded], jobs_in_hand: Collection[str]) -> None:
     OPERATIONS.update(each for each in changed if each.is_open)
     metrics.saved(aggregates)
     writes, effect_jobs = publish(aggregates)
-    queue.enqueue(jobs + effect_jobs, OPERATIONS.inserting(added), *writes)
+    watching = db.Write(" UNION ".join(each.query for each in WATCHERS), moved)
+    watched = queue.enqueue(jobs + effect_jobs, OPERATIONS.inserting(added), *writes, reading=[watching])
     queue.withdraw([job_id for job_id in settled if job_id not in jobs_in_hand])
     if journals := [journal for aggregate in aggregates for journal in aggregate.journals]:
         post(journals)
@@ -305,3 +346,4 @@ def _save(loaded: Sequence[_Loaded], jobs_in_hand: Collection[str]) -> None:
         for key, resolution in aggregate.closed_cases.items():
             lifecycle.close_cases([key], resolution, actor=aggregate.actor)
     lifecycle.open_cases([case for aggregate in aggregates for case in aggregate.cases.values()])
+    return [name for (name,) in watched]

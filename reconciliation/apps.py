@@ -7,15 +7,18 @@ class ReconciliationConfig(AppConfig):
     def ready(self) -> None:
         from core.cases import kinds
         from core.outbox import handlers
+        from payments import repository
         from payments.remedies import unknowns
         from reconciliation import jobs
         from reconciliation.finance import closing
         from reconciliation.importing import fetching
+        from reconciliation.matching import provisional
         from reconciliation.repairs import remedies as repairs
         from reconciliation.repairs.kinds import DEFINITIONS
         from webhooks import receipts
 
         handlers.register(jobs.RunImport(), jobs.Review(), jobs.Fetch(), jobs.Download(), closing.Freeze())
         receipts.REPORT_LISTENERS.append(fetching.on_report_offered)
+        repository.WATCHERS.append(provisional.WATCHER)
         unknowns.BOOKED_APART.append(repairs.booked_outside)
         kinds.register(*DEFINITIONS)

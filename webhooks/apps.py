@@ -7,8 +7,10 @@ class WebhooksConfig(AppConfig):
     def ready(self) -> None:
         from core.cases import kinds
         from core.outbox import handlers
-        from webhooks import receipts
+        from payments import repository
+        from webhooks import receipts, unmatched
         from webhooks.kinds import DEFINITIONS
 
+        repository.REFERENCE_LISTENERS.append(unmatched.read_again_if_named)
         handlers.register(receipts.ReadReceipts(), receipts.ConfirmReceipts())
         kinds.register(*DEFINITIONS)

@@ -1,15 +1,18 @@
 """The ways out for a receipt that matched nothing or could not be read."""
 
+from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import replace
 
 from django import forms
+from django.db.models import Q
 
 from core.cases import remedies, steps
 from core.cases.approvals import ActionContext, Preview
 from core.cases.lifecycle import Reason
 from core.cases.operators import Refused
 from core.cases.remedies import Dismiss, Inputs, Remedy
+from core.locks import lock_rows
 from core.models import Case
 from core.money import format_money
 from core.outbox import queue
@@ -17,7 +20,7 @@ from payments import repository, tags
 from payments.models import Kind, Payment
 from payments.models.payment import of_order
 from payments.providers.facts import Fact, FactSource
-from payments.remedies.preview import difference, lock_payment
+from payments.remedies.preview import difference
 from payments.remedies.unknowns import evidence_field, require_unclaimed
 from payments.rules import repairs
 from payments.rules.aggregate import FactResult, PaymentAggregate
@@ -81,10 +84,13 @@ class Link(_OnReceipt):
         payment = forms.CharField(label="Payment id or order", max_length=255)
         return {"payment": payment, "evidence": evidence_field()}
 
+    def lock_payments(self, case: Case, given: Mapping[str, str]) -> None:
+        if (form := remedies.form_for(self, case, given)).is_valid():
+            name = form.cleaned_data["payment"]
+            lock_rows(Payment.objects.filter(Q(id=name) | of_order(name), merchant_id=case.merchant_id))
+
     def preview(self, case: Case, inputs: Inputs) -> Preview:
         payment_id = _payment_named(case, inputs["payment"])
-        # After the case, for once. A worker that reads one of its notices again locks that receipt first.
-        lock_payment(payment_id)
         require_unclaimed(case, payment_id, [name for fact in _facts(case) for name in references_of(fact)])
         before = repository.read_for_preview(payment_id)
         after, payment = deepcopy(before), before.payment

@@ -26,6 +26,10 @@ def own_case_key(receipt_id: str) -> str:
     return f"receipt:{receipt_id}"
 
 
+def _shared_case_key(account_id: str, reference: str) -> str:
+    return f"unmatched:{account_id}:{reference}"
+
+
 def facts_by_receipt(case: Case) -> dict[str, list[Fact]]:
     """The oldest receipt comes first. A closed case has none."""
     notices = UnmatchedNotice.objects.filter(case_key=case.key).order_by("pk")
@@ -54,7 +58,7 @@ def add(receipt: Receipt, facts: Sequence[Fact]) -> None:
     reference = _provider_payment(facts[0])
     # A notice about several payments comes back here for the next, once this one is linked.
     stored = [fact.to_json() for fact in facts if _provider_payment(fact) == reference]
-    key = f"unmatched:{receipt.account_id}:{reference or receipt.id}"
+    key = _shared_case_key(receipt.account_id, reference or receipt.id)
     own, shared = (
         Case.objects.filter(key=each, resolved_at=None) for each in (own_case_key(receipt.id), key)
     )
@@ -101,6 +105,12 @@ def forget(case: Case) -> None:
 
 def read_again(receipt_ids: Iterable[str]) -> None:
     queue.enqueue([NewJob(Lane.RECEIPTS, inbox.READ, receipt_id) for receipt_id in receipt_ids])
+
+
+def read_again_if_named(account_id: str, references: list[str]) -> None:
+    """A payment now has these references, so the webhooks that name one of them can find it."""
+    keys = [_shared_case_key(account_id, each) for each in references]
+    read_again(UnmatchedNotice.objects.filter(case_key__in=keys).values_list("pk", flat=True))
 
 
 def _restate(case: Case) -> None:

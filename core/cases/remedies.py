@@ -34,6 +34,9 @@ class Remedy:
     # It gives up rather than repairs, so it is offered last and quietly.
     last_resort: ClassVar[bool] = False
 
+    def lock_payments(self, case: Case, given: Mapping[str, str]) -> None:
+        """Lock the payments that it will change, if its kind of case locks none. See core/locks.py."""
+
     def applies(self, case: Case) -> bool:
         """Whether it can be used now. It is asked only about open cases whose kind lists it."""
         return True
@@ -134,6 +137,7 @@ def _plan(arguments: Arguments) -> ActionPlan:
         raise Stale("This version has no such remedy.")
     if _is_listed(remedy, case):
         definition_of(case).lock(case)
+        remedy.lock_payments(case, arguments["given"])
     case = Case.objects.select_for_update(no_key=True).get(id=case.id)
     require_applies(remedy, case)
     form = form_for(remedy, case, arguments["given"])

@@ -117,12 +117,16 @@ class Write(NamedTuple):
     rows: Sequence[Any]
 
 
-def write(*writes: Write) -> None:
-    """Make several writes as one statement, which is atomic. They must not depend on their order."""
+def write(*writes: Write) -> list[Any]:
+    """Make several writes as one statement, which is atomic. They must not depend on their order.
+
+    The last may be a SELECT, whose rows are returned.
+    """
     wanted = [each for each in writes if each.rows]
-    if wanted:
-        sql = _joined(*[each.sql for each in wanted])
-        run(sql, *[orjson.dumps(each.rows).decode() for each in wanted])
+    if not wanted:
+        return []
+    sql = _joined(*[each.sql for each in wanted])
+    return run(sql, *[orjson.dumps(each.rows).decode() for each in wanted])
 
 
 @cache

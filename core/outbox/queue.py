@@ -93,11 +93,12 @@ def enqueuing(jobs: Iterable[NewJob]) -> db.Write:
     return db.Write(_ENQUEUE, [rows[key] for key in sorted(rows)])
 
 
-def enqueue(jobs: Sequence[NewJob], *along_with: db.Write) -> None:
-    """Queue jobs, in one statement with any other writes, and wake their lanes after the commit."""
-    db.write(*along_with, enqueuing(jobs))
+def enqueue(jobs: Sequence[NewJob], *along_with: db.Write, reading: Sequence[db.Write] = ()) -> list[Any]:
+    """Queue jobs, and wake their lanes after the commit. Other writes, and one SELECT, can share the statement."""
+    rows = db.write(*along_with, enqueuing(jobs), *reading)
     for lane in {job.lane for job in jobs if job.not_before is None}:
         transaction.on_commit(partial(wake, lane))
+    return rows
 
 
 def withdraw(ids: Sequence[str]) -> None:

@@ -8,6 +8,7 @@ from core.cases.approvals import ActionContext, Preview
 from core.cases.operators import Refused
 from core.cases.remedies import Inputs, Remedy, per_case
 from core.cases.steps import CaseStep, Stage, StepState
+from core.locks import lock_rows
 from core.models import Case
 from payments import outages, repository, tags
 from payments.models import Operation, Payment
@@ -27,8 +28,8 @@ def _listed(case: Case) -> list[Operation]:
 
 
 def lock_listed(case: Case) -> None:
-    payments = Payment.objects.filter(id__in=[each.payment_id for each in _listed(case)]).order_by("id")
-    list(payments.select_for_update(no_key=True).values_list("id"))
+    payments = Payment.objects.filter(id__in=[each.payment_id for each in _listed(case)])
+    lock_rows(payments)
 
 
 def _described(operation: Operation) -> str:

@@ -6,11 +6,11 @@ from typing import Any
 from django import forms
 from django.db.models import Q
 
-from core import db
 from core.cases.approvals import ActionContext, Preview
 from core.cases.lifecycle import Reason
 from core.cases.operators import Refused
 from core.cases.remedies import Dismiss, Inputs, Remedy
+from core.locks import lock_references
 from core.models import Case
 from core.outbox import queue
 from payments import repository, tags
@@ -48,8 +48,7 @@ def _reference_field(**options: Any) -> forms.Field:
 
 def require_unclaimed(case: Case, payment_id: str, references: list[str]) -> None:
     """One movement at the provider is booked to one payment. Call it with that payment locked."""
-    # Two people who give one reference to two payments share no row, so they take turns here.
-    db.run("SELECT pg_advisory_xact_lock(hashtextextended($1, 0))", f"references:{case.account_id}")
+    lock_references(str(case.account_id))
     holders = Operation.objects.filter(
         Q(provider_reference__in=references) | Q(alias__in=references), account_id=case.account_id
     )

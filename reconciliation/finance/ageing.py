@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from core import db
 from ledger.balances import turnover
+from ledger.posting import TAKEN_BACK
 from reconciliation.finance.figures import Book, StatementLine, figures
-from reconciliation.matching.overtaken import TAKEN_BACK
 
 # Far more than a month leaves unexplained. Any beyond it are aged with the rest of the balance.
 MOST_UNREPORTED = 5_000

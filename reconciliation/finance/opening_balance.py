@@ -8,13 +8,13 @@ from core.audit import audit_log
 from core.cases import approvals
 from core.cases.operators import Refused
 from core.ids import new_id
+from core.locks import merchant_lock
 from core.models import ProviderAccount
 from core.money import format_money
 from ledger.drafts import Account
 from ledger.models import Entry
 from ledger.posting import post
 from reconciliation import posting
-from reconciliation.locks import merchant_lock
 from reconciliation.matching import review
 from reconciliation.models import AccountState
 

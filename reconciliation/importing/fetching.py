@@ -11,6 +11,7 @@ from django.db.models import Min
 from django.utils import timezone
 
 from core.http import outbound
+from core.locks import merchant_lock
 from core.models import Lane, ProviderAccount
 from core.outbox import queue
 from core.outbox.queue import NewJob
@@ -18,7 +19,6 @@ from payments import accounts
 from payments.providers.base import Activity
 from payments.providers.transport import ProviderHttp
 from reconciliation.importing import files, imports
-from reconciliation.locks import merchant_lock
 from reconciliation.models import AccountState, Import
 from reconciliation.posting import midnight, today
 

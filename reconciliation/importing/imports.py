@@ -10,15 +10,16 @@ from django.utils import timezone
 from core import db
 from core.audit import audit_log
 from core.ids import new_id
+from core.locks import merchant_lock
 from core.models import Job, Lane, ProviderAccount
 from core.outbox import queue
 from core.outbox.queue import NewJob
+from ledger.posting import counting
 from payments.restore_guard.hold import refuse_operators_while_recovering
 from reconciliation import bank_accounts
 from reconciliation.formats import Options, Unreadable, limits
 from reconciliation.formats.reading.source import too_large
 from reconciliation.importing import files, load, staging
-from reconciliation.locks import merchant_lock
 from reconciliation.matching import mismatches, review
 from reconciliation.models import AccountState, Import, Match, Payout
 
@@ -148,7 +149,7 @@ def _load(import_id: str) -> Import:
 
 
 def advance(import_id: str) -> Import:
-    """Take one short step. Any process may, at any time: see turns.py."""
+    """Take one short step. Any process may, at any time: see core/locks.py."""
     file = _load(import_id)
     try:
         if file.status == Status.READING and not file.error:
@@ -179,7 +180,18 @@ def _step(file: Import) -> None:
                 review.request(file.account)
     elif file.status == Status.NUMBERING:
         staging.number(file)
-    elif file.status == Status.MATCHING and not load.admit(file):
+    elif file.status == Status.REVIEWING and (other := review.half_stored(file.merchant_id)):
+        # Its own process may be dead, so it is helped rather than waited for.
+        _step(other)
+        other.save()
+    else:
+        with counting() as journals:
+            _book(file)
+        file.journals += sum(journals)
+
+
+def _book(file: Import) -> None:
+    if file.status == Status.MATCHING and not load.admit(file):
         file.status = Status.REVIEWING
         for account in _served(file):
             review.restart(account)
@@ -194,15 +206,10 @@ def _served(file: Import) -> list[ProviderAccount]:
 
 
 def _review(file: Import) -> None:
-    if other := review.half_stored(file.merchant_id):
-        # Its own process may be dead, so it is helped rather than waited for.
-        _step(other)
-        other.save()
-        return
     # Reviews that this file held up are taken along.
     waiting = AccountState.objects.filter(account__merchant=file.merchant_id).exclude(review_stage="")
     if state := waiting.select_related("account__merchant").order_by("account").first():
-        file.journals += review.step(state.account, state, file.actor)
+        review.step(state.account, state, file.actor)
     else:
         file.status, file.finished_at = Status.DONE, timezone.now()
 

@@ -104,7 +104,7 @@ def admit(file: Import) -> bool:
         if has_batches:
             db.run(_BATCH_NEW, account.id, added)
         bulk.match_new(account, added)
-        file.journals += posting.post_rows(account, added, first=True, actor=file.actor)
+        posting.post_rows(account, added, first=True, actor=file.actor)
         booking.record(account, added, file.actor)
         if len(added) < taken:
             _note_disputes(file, db.run(_LEARN, *bounds, account.id, has_batches))

@@ -10,12 +10,12 @@ import orjson
 from django.db import connection
 
 from core import db
+from core.locks import merchant_lock
 from payments.providers import get_adapter
 from reconciliation import bank_accounts, left_out
 from reconciliation.formats import BANK_CSV, Format, Options, Report, Row, Unreadable, open_report
 from reconciliation.formats.providers.traits import TRAITS
 from reconciliation.importing import files, saved_options
-from reconciliation.locks import merchant_lock
 from reconciliation.matching import bulk
 from reconciliation.models import Import, StagedRow
 

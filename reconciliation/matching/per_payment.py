@@ -4,8 +4,10 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 
 from core import db
+from core.locks import lock_rows
 from core.models import ProviderAccount
 from payments import repository
+from payments.models import Payment
 from payments.providers.facts import FactSource
 from payments.services.apply import Evidence, apply
 from reconciliation import posting
@@ -25,8 +27,9 @@ _STORE = """
 UPDATE reconciliation_match match SET state = given.state, operation_id = given.operation_id,
     mismatch = coalesce(nullif(given.mismatch, ''), match.mismatch)
 FROM unnest($1::bigint[], $2::text[], $3::text[], $4::text[]) given(row_id, state, operation_id, mismatch)
-WHERE match.row_id = given.row_id AND match.row_id = ANY($1::bigint[]) AND (
+WHERE match.row_id = given.row_id AND match.row_id = ANY($1::bigint[]) AND match.state = 'open' AND (
     (match.state, match.operation_id, match.mismatch) <> (given.state, given.operation_id, given.mismatch))
+RETURNING match.row_id, match.state
 """
 
 
@@ -62,8 +65,9 @@ def judges_of(account: ProviderAccount, rows: Mapping[str, Sequence[ReportRow]])
         .exclude(operation_id="")
         .exclude(state=MatchState.OPEN)
     )
-    claimed = set(explained.values_list("operation_id", flat=True))
     times = {row.id: row.time or posting.noon(account, row.day) for own in rows.values() for row in own}
+    # A repaired row that is judged again does not claim its operation against itself.
+    claimed = {name for row_id, name in explained.values_list("row", "operation_id") if row_id not in times}
     traits = TRAITS[account.provider]
     return {
         aggregate.payment.id: RowMatcher(
@@ -74,24 +78,44 @@ def judges_of(account: ProviderAccount, rows: Mapping[str, Sequence[ReportRow]])
 
 
 def examine(account: ProviderAccount, payment_ids: Collection[str]) -> list[int]:
-    """Judge their open rows, within the caller's turn, and return those that are now explained."""
-    verdicts = _verdicts(account, payment_ids)
+    """Judge their open rows, and return those that are now explained. Call it under the merchant's lock."""
+    by_payment = _verdicts(account, payment_ids)
+    # Only these change. They are locked together before any does, and judged again under the lock.
+    changing = [
+        payment_id
+        for payment_id, own in by_payment.items()
+        if any(each.resolves or each.state == MatchState.BOOKED for each in own.values())
+    ]
+    lock_rows(Payment.objects.filter(id__in=changing))
+    for payment_id in changing:
+        del by_payment[payment_id]
+    by_payment |= _resolve_operations(account, changing)
+    verdicts = {row_id: verdict for own in by_payment.values() for row_id, verdict in own.items()}
+    states, operations, mismatches = ([str(each[n]) for each in verdicts.values()] for n in range(3))
+    stored = db.run(_STORE, list(verdicts), states, operations, mismatches)
+    return [row_id for row_id, state in stored if state != MatchState.OPEN]
+
+
+def _resolve_operations(account: ProviderAccount, payment_ids: list[str]) -> dict[str, dict[int, RowMatch]]:
+    """Apply what the rows prove about open operations, and return the verdicts that follow."""
+    by_payment = _verdicts(account, payment_ids)
     applied: set[int] = set()
     for _ in range(MAX_ROUNDS):
-        news = {row: each.resolves for row, each in verdicts.items() if each.resolves and row not in applied}
-        if not news:
+        facts = {
+            row_id: verdict.resolves
+            for own in by_payment.values()
+            for row_id, verdict in own.items()
+            if verdict.resolves and row_id not in applied
+        }
+        if not facts:
             break
-        applied |= set(news)
-        apply([Evidence(account.id, FactSource.REPORT, fact) for fact in news.values()])
-        verdicts = _verdicts(account, payment_ids)
-    if verdicts:
-        states, operations, mismatches = ([str(each[n]) for each in verdicts.values()] for n in range(3))
-        db.run(_STORE, list(verdicts), states, operations, mismatches)
-    return [row_id for row_id, verdict in verdicts.items() if verdict.state != MatchState.OPEN]
+        applied |= set(facts)
+        apply([Evidence(account.id, FactSource.REPORT, fact) for fact in facts.values()])
+        by_payment = _verdicts(account, payment_ids)
+    return by_payment
 
 
-def _verdicts(account: ProviderAccount, payment_ids: Collection[str]) -> dict[int, RowMatch]:
-    found: dict[int, RowMatch] = {}
-    for judge in judges(account, payment_ids).values():
-        found |= judge.verdicts()
-    return found
+def _verdicts(account: ProviderAccount, payment_ids: Collection[str]) -> dict[str, dict[int, RowMatch]]:
+    """By payment, and then by row."""
+    found = judges(account, payment_ids) if payment_ids else {}
+    return {payment_id: judge.verdicts() for payment_id, judge in found.items()}

@@ -2,12 +2,13 @@
 
 from django.utils import timezone
 
+from core.locks import merchant_lock
 from core.models import Lane, ProviderAccount
 from core.outbox import queue
 from core.outbox.queue import NewJob
 from reconciliation import posting
-from reconciliation.locks import merchant_lock
-from reconciliation.matching import bulk, mismatches, overtaken, per_payment, reversals, unreported
+from reconciliation.formats.providers.traits import TRAITS
+from reconciliation.matching import bulk, mismatches, per_payment, provisional, unreported
 from reconciliation.models import AccountState, Import, Match, MatchState
 from reconciliation.payouts import booking, deposits
 
@@ -20,7 +21,7 @@ PAYMENTS_PER_STEP = 300
 
 
 def restart(account: ProviderAccount) -> None:
-    """Within the caller's turn."""
+    """Call it under the merchant's lock."""
     AccountState.objects.update_or_create(account=account, defaults={"review_stage": ROWS, "reviewed_row": 0})
 
 
@@ -74,30 +75,26 @@ def advance(account_id: str) -> bool:
         return bool(state.review_stage)
 
 
-def step(account: ProviderAccount, state: AccountState, actor: str) -> int:
-    """Within the caller's turn. Returns the number of journals that it posted."""
-    posted = 0
+def step(account: ProviderAccount, state: AccountState, actor: str) -> None:
+    """Call it under the merchant's lock."""
     if state.review_stage == ROWS:
-        posted = _rows(account, state, actor)
+        _rows(account, state, actor)
     elif state.review_stage == PAYOUTS:
-        posted = booking.book(account, actor)
-        if posted < booking.PER_STEP:
-            overtaken.reopen_arrived(account.merchant_id)
-            posted += deposits.match(account.merchant_id, actor)
-            posted += overtaken.take_back_returned(account, actor)
+        if booking.book(account, actor) < booking.PER_STEP:
+            deposits.match(account.merchant_id, actor)
+            deposits.reverse_write_offs_of_returned(account, actor)
             state.review_stage = OPERATIONS
     elif state.review_stage == OPERATIONS:
         if not unreported.walk(account, state):
-            posted = reversals.replace_chargebacks(account, actor)
             state.review_stage = CASES
     else:
+        posting.tie_recent_chargebacks(account, actor)
         mismatches.update(account)
         state.review_stage, state.reviewed_at = "", timezone.now()
     state.save()
-    return posted
 
 
-def _rows(account: ProviderAccount, state: AccountState, actor: str) -> int:
+def _rows(account: ProviderAccount, state: AccountState, actor: str) -> None:
     waiting = Match.objects.filter(
         account=account, state=MatchState.OPEN, row__gt=state.reviewed_row
     ).order_by("row_id")
@@ -110,17 +107,21 @@ def _rows(account: ProviderAccount, state: AccountState, actor: str) -> int:
     if not row_ids:
         state.review_stage = PAYOUTS
         # Only now, so that an open row has had the first claim on each operation.
-        return overtaken.take_back_repairs(account, actor)
-    state.reviewed_row = row_ids[-1]
-    return explain(account, row_ids, actor)
+        provisional.review(account, actor)
+    else:
+        state.reviewed_row = row_ids[-1]
+        explain(account, row_ids, actor)
 
 
-def explain(account: ProviderAccount, row_ids: list[int], actor: str) -> int:
-    """Match a run of open rows again, and post for those now explained. Returns the number of journals."""
+def explain(account: ProviderAccount, row_ids: list[int], actor: str) -> None:
+    """Match a run of open rows again, and post for those now explained."""
     explained = bulk.match_again(account, row_ids)
     still = Match.objects.filter(
         account=account, state=MatchState.OPEN, row__gte=row_ids[0], row__lte=row_ids[-1]
     )
     payments = set(still.exclude(payment_id="").values_list("payment_id", flat=True))
     explained += per_payment.examine(account, payments)
-    return posting.post_rows(account, explained, first=False, actor=actor)
+    posting.post_rows(account, explained, first=False, actor=actor)
+    if TRAITS[account.provider].mixes_reversals:
+        booked = Match.objects.filter(row__in=explained, state=MatchState.BOOKED).exclude(payment_id="")
+        provisional.record_rows(booked.filter(row__kind__in=provisional.CHARGEBACKS))

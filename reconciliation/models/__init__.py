@@ -1,7 +1,7 @@
 from reconciliation.models.finance import Closing, FrozenFile, FrozenPiece, LedgerCode
 from reconciliation.models.imports import AccountState, BankAccount, Chunk, Import
 from reconciliation.models.payouts import Batch, Payout
-from reconciliation.models.repairs import Repair
+from reconciliation.models.repairs import ProvisionalBooking, Repair
 from reconciliation.models.rows import Match, MatchState, Mismatch, Posting, ReportRow, StagedRow, Unreported
 
 __all__ = [
@@ -19,6 +19,7 @@ __all__ = [
     "Mismatch",
     "Payout",
     "Posting",
+    "ProvisionalBooking",
     "Repair",
     "ReportRow",
     "StagedRow",

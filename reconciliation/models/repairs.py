@@ -1,9 +1,10 @@
 from django.db import models
 from django.utils import timezone
 
-from core.db.fields import KeyField
+from core.db.fields import KeyField, unchecked
 from core.db.triggers import append_only
 from core.models import Case, ProviderAccount
+from reconciliation.models.rows import Match
 
 
 class Repair(models.Model):
@@ -28,3 +29,17 @@ class Repair(models.Model):
     class Meta:
         constraints = [models.UniqueConstraint(name="repair_happens_once", fields=["source_key", "type"])]
         triggers = [append_only()]
+
+
+class ProvisionalBooking(models.Model):
+    """A row's booking, or an operation's write-off, that stands only until the payment books the same money."""
+
+    account = models.ForeignKey(ProviderAccount, related_name="+", **unchecked())
+    name = KeyField(db_index=True, help_text="The payment's id or, if it is unknown, a provider's reference.")
+    match = models.ForeignKey(
+        Match, null=True, related_name="provisional_bookings", **unchecked(db_index=True)
+    )
+    operation_id = KeyField(blank=True, help_text="The operation that was written off.")
+
+    class Meta:
+        default_permissions = ()

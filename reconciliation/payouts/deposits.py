@@ -4,13 +4,14 @@ from collections import Counter, defaultdict
 from datetime import date, timedelta
 from typing import NamedTuple
 
-from django.db.models import F
+from django.db.models import F, Q
 from django.db.models.functions import Abs
 
 from core import db
 from core.models import ProviderAccount
 from ledger.drafts import Account, JournalDraft
-from ledger.posting import post
+from ledger.models import Journal
+from ledger.posting import TAKEN_BACK, post, reverse
 from payments.providers import provider_names
 from reconciliation import posting
 from reconciliation.bank_accounts import UNNAMED
@@ -125,8 +126,9 @@ def fitting_lines(payouts: list[Payout]) -> dict[str, list[Candidate]]:
     }
 
 
-def match(merchant_id: str, actor: str) -> int:
-    """Match and post what is certain, within the caller's turn. Returns the number of journals."""
+def match(merchant_id: str, actor: str) -> None:
+    """Match and post what is certain. Call it under the merchant's lock."""
+    _reopen_arrived(merchant_id)
     # One that was written off may arrive after all.
     lost = Payout.objects.filter(merchant=merchant_id, matched_by=WRITTEN_OFF)
     payouts = [*in_transit(merchant_id), *lost.select_related("account__merchant")]
@@ -144,7 +146,29 @@ def match(merchant_id: str, actor: str) -> int:
             matched.append(payout)
     post(journals)
     Payout.objects.bulk_update(matched, ["deposit", "matched_by"], batch_size=1000)
-    return len(journals)
+
+
+def reverse_write_offs_of_returned(account: ProviderAccount, actor: str) -> None:
+    """Reverse the write-off of each payout that has since gone back to the provider.
+
+    Its return then counts as written off too, so that only a bank line with their reference brings them back.
+    """
+    lost = Payout.objects.filter(account=account, matched_by=WRITTEN_OFF, returned_by__matched_by="")
+    for payout in lost.exclude(returned_by__booked=0):
+        reverse(f"repair:payout:{payout.id}", actor, "The provider has reported its return")
+        Payout.objects.filter(returns=payout).update(matched_by=WRITTEN_OFF)
+
+
+def _reopen_arrived(merchant_id: str) -> None:
+    """If such a payout reached the bank after all, it and its return are in transit like any others."""
+    lost = Payout.objects.filter(merchant=merchant_id, matched_by=WRITTEN_OFF)
+    payouts = [
+        each
+        for each in lost.filter(returned_by__matched_by=WRITTEN_OFF).select_related("account")
+        if Journal.objects.filter(source_key=f"repair:payout:{each.id}{TAKEN_BACK}").exists()
+    ]
+    arrived = [payout_id for payout_id, lines in fitting_lines(payouts).items() if len(lines) == 1]
+    lost.filter(Q(id__in=arrived) | Q(returns__in=arrived)).update(matched_by="")
 
 
 def journal_for(account: ProviderAccount, payout: Payout, line: Candidate, actor: str) -> JournalDraft:

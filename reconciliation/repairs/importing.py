@@ -3,6 +3,7 @@
 from dataclasses import replace
 from datetime import timedelta
 
+from django.db.models import QuerySet
 from django.utils import timezone
 
 from core import db
@@ -10,6 +11,7 @@ from core.cases import lifecycle
 from core.cases.operators import Refused
 from core.ids import new_id
 from core.models import Case, ProviderAccount
+from core.outbox import queue
 from payments import repository, tags
 from payments.models import Kind, Operation, Origin, Payment
 from payments.models.operation import OPEN
@@ -78,21 +80,24 @@ def require_not_ours(subject: MismatchSubject) -> None:
         raise Refused(f"This row names payment {payment_id}. The next review compares them.")
     if row.tag or row.payment_tag:
         return
-    # An unanswered attempt's notice will bear its tag.
-    unanswered = Operation.objects.filter(
+    if attempt := unanswered_attempts(row).first():
+        raise Refused(
+            f"This may be the charge of {attempt.payment_id}, which has no result yet. Settle that first."
+        )
+
+
+def unanswered_attempts(row: ReportRow) -> QuerySet[Operation]:
+    """The attempts whose charge the row could be. Only their webhook, which bears our tag, can tell."""
+    return Operation.objects.filter(
         OPEN,
         kind=Kind.AUTHORIZE,
-        account=subject.account,
+        account=row.account_id,
         provider_reference="",
         currency=row.payment_currency,
         amount=row.payment_amount,
         # A day's margin covers the report's time zone.
         first_sent_at__date__lte=row.day + timedelta(days=1),
     )
-    if attempt := unanswered.first():
-        raise Refused(
-            f"This may be the charge of {attempt.payment_id}, which has no result yet. Settle that first."
-        )
 
 
 def import_operation(subject: MismatchSubject, fact: Fact, actor: str) -> None:
@@ -107,6 +112,10 @@ def import_operation(subject: MismatchSubject, fact: Fact, actor: str) -> None:
     lifecycle.close_cases(
         settled.values_list("key", flat=True), "The report's version was imported.", actor=actor
     )
+    if not (match.payment_id or fact.attempt_reference):
+        # PayPal's row names only the capture. Its other webhooks name the order, which a look-up gives.
+        [aggregate] = repository.read([result.payment_id])
+        queue.enqueue([repository.look_up_job(each) for each in aggregate.captures_on(aggregate.attempt)])
     review.explain(account, [match.row_id], actor)
     if Match.objects.get(row=match.row_id).state == MatchState.OPEN:
         raise Refused("The payment's rules would not book this row as it stands. Choose another repair.")

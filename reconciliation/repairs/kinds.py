@@ -1,10 +1,10 @@
 """The kinds of case that reconciliation opens. Each review of an account restates or closes its mismatches."""
 
 from core.cases.kinds import AgeLimit, CaseDefinition, CaseKind, Over
+from core.locks import lock_reconciliation
 from core.models import Case
 from core.outbox.replay import parked_kind
 from payments.remedies.steps import steps_of_payment
-from reconciliation import locks
 from reconciliation.importing import imports
 from reconciliation.matching import mismatches
 from reconciliation.models import Import, Mismatch
@@ -37,7 +37,7 @@ def _mismatch(kind: Mismatch) -> CaseDefinition:
         reason=kind,
         queue=mismatches.QUEUE,
         limit=AgeLimit.NOTICE,
-        lock=lambda case: locks.lock_merchant(str(case.merchant_id)),
+        lock=lambda case: lock_reconciliation(str(case.merchant_id)),
         steps=(steps_of_payment, steps_of_receipt, remedies.steps),
         remedies=[
             each

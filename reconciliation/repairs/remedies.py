@@ -1,6 +1,6 @@
 """The repairs as the console offers them, and the steps that it shows for a mismatch."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from typing import ClassVar
 
@@ -10,12 +10,13 @@ from core.cases.approvals import ActionContext, Preview
 from core.cases.operators import Stale
 from core.cases.remedies import Inputs, Remedy, per_case
 from core.cases.steps import CaseStep, Stage, StepState
+from core.locks import lock_rows
 from core.models import Case
 from core.money import format_money
 from ledger.drafts import EntryDraft
-from payments.models import Operation
+from payments.models import Operation, Payment
 from reconciliation.formats import RowKind
-from reconciliation.matching import review
+from reconciliation.matching import bulk, review
 from reconciliation.matching.discrepancies import describe
 from reconciliation.models import Match, MatchState, Mismatch, Repair
 from reconciliation.payouts import deposits
@@ -42,6 +43,17 @@ class _Repair(_OnMismatch):
 
     def __init_subclass__(cls) -> None:
         cls.name, cls.label = cls.type.value, str(cls.type.label)
+
+    def lock_payments(self, case: Case, given: Mapping[str, str]) -> None:
+        """Every payment that the repair may change, or whose webhook may be booking the same money now."""
+        subject, payment_ids = subject_of(case), [case.payment_id]
+        operations = Operation.objects.filter(id=given.get("operation", "").strip().replace("\0", ""))
+        if subject.match:
+            payment_ids += dict(bulk.payments_of(subject.account, [subject.match.row_id])).values()
+            payment_ids += importing.unanswered_attempts(subject.row).values_list("payment_id", flat=True)
+        lock_rows(
+            Payment.objects.filter(id__in=[*payment_ids, *operations.values_list("payment_id", flat=True)])
+        )
 
     def applies(self, case: Case) -> bool:
         subject = subject_of(case)
@@ -80,7 +92,7 @@ class ImportOperation(_Repair):
             importing.require_not_ours(subject)
             order = importing.imported_order(subject.row)
             will.append(f"Create a captured payment for the order “{order}”, and tell the shop of it.")
-        return Preview(will=will, will_not=["Send anything to the provider."], needs_approval=True)
+        return Preview(will=will, will_not=["Send the provider a charge or a refund."], needs_approval=True)
 
     def effect(self, subject: MismatchSubject, inputs: Inputs, context: ActionContext) -> None:
         fact = importing.fact_to_import(subject)

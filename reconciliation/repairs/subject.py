@@ -4,14 +4,26 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
+from django.db.models import Q
+
 from core.cases import lifecycle
+from core.locks import merchant_lock
 from core.models import Case, ProviderAccount
 from payments.models import Operation
 from reconciliation import posting
-from reconciliation.locks import merchant_lock
-from reconciliation.matching import discrepancies, mismatches, per_payment, review
+from reconciliation.matching import discrepancies, mismatches, per_payment, provisional, review
 from reconciliation.matching.rules import RowMatcher
-from reconciliation.models import Batch, Match, MatchState, Mismatch, Payout, Repair, ReportRow, Unreported
+from reconciliation.models import (
+    Batch,
+    Match,
+    MatchState,
+    Mismatch,
+    Payout,
+    ProvisionalBooking,
+    Repair,
+    ReportRow,
+    Unreported,
+)
 
 
 @dataclass
@@ -94,10 +106,24 @@ def carry_out(
             effect()
             if subject.operation:
                 Unreported.objects.filter(operation_id=subject.operation.id).delete()
+            _keep_provisional(subject, type, actor)
             lifecycle.close_cases([case.key], f"{type.label}: {reason}", actor=actor)
             mismatches.release(account, [case.key])
             review.request(account)
     return new
+
+
+def _keep_provisional(subject: MismatchSubject, type: Repair.Type, actor: str) -> None:
+    """Record what a late webhook must reverse, and reverse any earlier repair that this one supersedes."""
+    bookings = Q(name=subject.case.payment_id)
+    if subject.operation and type == Repair.Type.CORRECT:
+        provisional.record_write_off(subject.operation)
+    elif (
+        subject.match and type != Repair.Type.IMPORT and subject.match.mismatch != Mismatch.UNBALANCED_LEDGER
+    ):
+        provisional.record_rows(Match.objects.filter(row=subject.match.row_id))
+        bookings |= Q(match=subject.match)
+    provisional.reverse_superseded(subject.account, ProvisionalBooking.objects.filter(bookings), actor)
 
 
 def close_row(subject: MismatchSubject, state: MatchState, actor: str, **known: str) -> None:

@@ -1,19 +1,25 @@
-"""A person repairs a mismatch, and the provider's own notice of the same money comes afterwards."""
+"""A person repairs a mismatch, and the provider's own webhook for the same money comes afterwards."""
 
 from datetime import date
+from importlib import import_module
+from unittest.mock import Mock
 
 import pytest
+from django.db import connection
 
+from core import db
 from core.cases.operators import Refused
+from core.models import Lane
 from ledger.models import Journal
 from payments.models import Payment
 from payments.providers.facts import About, FactOutcome
 from reconciliation.finance import ageing
-from reconciliation.models import Match
+from reconciliation.models import Match, ProvisionalBooking
 from tests.fixtures import books
 from tests.fixtures.cases import silently_sent
+from tests.fixtures.locks import holding
 from tests.fixtures.stripe import dashboard
-from tests.reconciliation.test_corners import in_days, overdue_payout
+from tests.reconciliation.test_corners import in_days, overdue_payout, paypal_report
 from tests.reconciliation.test_mismatches import capture_unannounced, with_amount
 from tests.remedies.test_ways_out import hear
 
@@ -23,15 +29,23 @@ def review_twice(world):
         books.look_again(world)
 
 
+def hear_without_a_review(world, webhooks):
+    """Every lane works but that of imports and reviews."""
+    for delivery in webhooks:
+        assert world.post_webhook(delivery).status_code == 200
+        world.work(Lane.RECEIPTS, Lane.CALLS, Lane.RECEIPTS, Lane.CALLS, Lane.EFFECTS)
+
+
 @pytest.mark.parametrize("repair", ["post_correction", "accept_mismatch"])
 def test_a_repaired_row_is_booked_once_when_its_webhook_comes(world, desk, repair):
     order, webhooks = capture_unannounced(world)
     books.pay_out(world)
     desk.use_approved(repair)
 
-    world.deliver(webhooks)
-    review_twice(world)
+    hear_without_a_review(world, webhooks)
 
+    assert (books.unsettled(world), "provider_adjustments" in world.balances()) == ((0, 0), False)
+    review_twice(world)
     assert (books.unsettled(world), "provider_adjustments" in world.balances()) == ((0, 0), False)
     assert (order.shipments, world.balances()["merchant_payable"], world.cases()) == (1, 7200, [])
     assert Match.objects.get(operation_id=order.operations("capture")[0]["id"]).state == "matched"
@@ -47,9 +61,10 @@ def test_a_row_that_named_no_payment_of_ours_is_booked_once_when_a_webhook_claim
     books.take(world, books.write_rows([books.stripe_row("a", "72.00", payment_intent_id=order.reference)]))
     desk.use_approved(repair)
 
-    world.deliver(webhooks)
-    review_twice(world)
+    hear_without_a_review(world, webhooks)
 
+    assert world.balances() == {"processor_receivable": 7200, "merchant_payable": 7200}
+    review_twice(world)
     assert world.balances() == {"processor_receivable": 7200, "merchant_payable": 7200}
     assert not Match.objects.exclude(outside_payment="").exists()
 
@@ -73,8 +88,9 @@ def test_a_compensated_difference_is_taken_back_once_the_providers_figure_is_boo
 
     hear(world, order, About.CAPTURE, FactOutcome.SUCCEEDED, amount=7000, currency="EUR")
     desk.use_approved("accept_theirs")
-    review_twice(world)
 
+    assert world.balances() == {"processor_receivable": 7000, "merchant_payable": 7000}
+    review_twice(world)
     assert world.balances() == {"processor_receivable": 7000, "merchant_payable": 7000}
 
 
@@ -88,6 +104,7 @@ def test_a_write_off_is_taken_back_once_the_provider_says_that_the_capture_faile
     desk.use_approved("post_correction")
 
     hear(world, orders[1], About.CAPTURE, FactOutcome.REVERSED)
+    assert "provider_adjustments" not in world.balances()
     world.jump(days=7)
     books.take(world, books.write_rows([last, books.stripe_row("later", "-1.00", category="fee")]))
     world.jump(days=7)
@@ -135,6 +152,7 @@ def test_a_write_off_is_taken_back_when_its_row_comes_with_another_amount(stripe
 
     books.take(world, books.write_rows([with_amount(late, "70.00")]))
     desk.use_approved(repair, "wrong_amount")
+    assert books.unsettled(world) == (7200 + 7000 + 7200, 0)
     review_twice(world)
 
     assert (books.unsettled(world), books.open_mismatches()) == ((7200 + 7000 + 7200, 0), [])
@@ -188,7 +206,8 @@ def test_rows_that_followed_a_charge_into_outside_activity_follow_it_back(stripe
     ]
     books.take(world, books.write_rows(rows))
 
-    world.deliver(world.webhooks())
+    hear_without_a_review(world, world.webhooks())
+    assert ("outside_activity" in world.balances(), world.balances()["merchant_payable"]) == (False, 6700)
     review_twice(world)
 
     assert world.balances() == {
@@ -229,8 +248,95 @@ def test_compensating_one_row_of_a_failed_refund_is_taken_back(stripe_world, des
     desk.use_approved("post_correction")
     books.take_report(world)
 
-    world.deliver(reversed(webhooks))
+    hear_without_a_review(world, reversed(webhooks))
+    assert "provider_adjustments" not in world.balances()
     books.pay_out(world)
 
     assert (order.operations()[-1], world.cases()) == ("refund:failed", [])
     assert (books.unsettled(world), "provider_adjustments" in world.balances()) == ((0, 0), False)
+
+
+def compensated_capture(make_world, desk):
+    world = make_world("stripe")
+    _, webhooks = capture_unannounced(world)
+    books.take_report(world)
+    desk.use_approved("post_correction")
+    return world, webhooks, "provider_adjustments"
+
+
+def charge_booked_outside(make_world, desk):
+    world = make_world("stripe")
+    order = silently_sent(world)
+    books.take(world, books.write_rows([books.stripe_row("a", "72.00", payment_intent_id=order.reference)]))
+    desk.use_approved("book_outside")
+    return world, world.webhooks(), "outside_activity"
+
+
+def reversal_booked_as_a_chargeback(make_world, desk):
+    world = make_world("paypal")
+    world.sandbox.control("reverse_capture", reference=world.paid().reference)
+    books.take(world, paypal_report(world, "T1201"))
+    return world, world.webhooks(), "chargebacks"
+
+
+BOOKINGS = [compensated_capture, charge_booked_outside, reversal_booked_as_a_chargeback]
+
+
+@pytest.mark.parametrize("booking", BOOKINGS)
+def test_a_webhook_reverses_a_booking_while_reconciliation_holds_its_lock(make_world, desk, booking):
+    world, webhooks, account = booking(make_world, desk)
+    before = world.balances()
+    assert account in before
+
+    lock = "SELECT pg_advisory_xact_lock(hashtextextended('reconciliation ' || %s, 0))"
+    with holding(lock, world.merchant.id):
+        hear_without_a_review(world, webhooks)
+
+    assert account not in world.balances()
+    assert world.balances().get("processor_receivable") == before.get("processor_receivable")
+    assert not ProvisionalBooking.objects.exists()
+
+
+@pytest.mark.parametrize("booking", BOOKINGS)
+@pytest.mark.parametrize("webhook_comes", ["before the upgrade", "after the upgrade"])
+def test_what_the_first_release_booked_is_reversed_too(make_world, desk, booking, webhook_comes):
+    world, webhooks, account = booking(make_world, desk)
+    # That release stored the same repairs, matches and journals, and no provisional bookings.
+    ProvisionalBooking.objects.all().delete()
+    if webhook_comes == "before the upgrade":
+        hear_without_a_review(world, webhooks)
+    assert account in world.balances()
+
+    with connection.cursor() as cursor:
+        cursor.execute(import_module("reconciliation.migrations.0003_provisional_bookings").RECORD_EXISTING)
+    if webhook_comes == "before the upgrade":
+        books.look_again(world)
+    else:
+        hear_without_a_review(world, webhooks)
+
+    assert account not in world.balances()
+
+
+def test_a_chargeback_that_was_won_back_does_not_pass_for_a_later_reversal(make_world):
+    world = make_world("paypal")
+    order = world.paid()
+    world.sandbox.open_dispute(order.reference)
+    world.sandbox.close_dispute(order.reference, won=True)
+    world.catch_up()
+    books.take_report(world)
+
+    world.sandbox.control("reverse_capture", reference=order.reference)
+    world.catch_up()
+    books.take_report(world)
+
+    assert ("chargebacks" in world.balances(), books.open_mismatches()) == (False, [])
+
+
+def test_watching_for_provisional_bookings_costs_a_payment_no_statement(stripe_world, monkeypatch):
+    stripe_world.paid()
+    monkeypatch.setattr(db, "run", run := Mock(wraps=db.run))
+
+    stripe_world.paid()
+
+    [watching] = [call.args[0] for call in run.call_args_list if "provisionalbooking" in call.args[0]]
+    assert "INSERT INTO payments_event" in watching

@@ -20,7 +20,9 @@ from reconciliation.models import Payout, Repair
 from reconciliation.payouts import deposits
 from reconciliation.repairs.subject import MismatchSubject, carry_out
 from tests.fixtures import books
+from tests.fixtures.cases import silently_sent
 from tests.fixtures.console import url
+from tests.fixtures.paypal import direct, euros
 from tests.fixtures.stripe import dashboard
 
 
@@ -388,3 +390,37 @@ def test_a_generated_month_reports_each_planted_fault_and_nothing_else(stripe_wo
     books.take(world, books.write_rows([charge[10]]))
     assert world.cases() == ["duplicate_reference", "external_only", "stale_state", "wrong_amount"]
     assert world.balances()["bank"] == sum(each["amount"] for each in payouts)
+
+
+@pytest.mark.parametrize("capture_webhook", ["delivered", "lost"])
+def test_importing_a_paypal_capture_closes_the_case_of_its_unmatched_webhooks(
+    make_world, desk, capture_webhook
+):
+    world = make_world("paypal")
+    card = {"card": {"vault_id": "pm_card_visa"}}
+    order = {"intent": "AUTHORIZE", "purchase_units": [euros("72.00")], "payment_source": card}
+    headers = {"PayPal_Request_Id": "outside", "Prefer": "return=representation"}
+    [unit] = direct(world.sandbox, "POST", "/v2/checkout/orders", order, **headers).json()["purchase_units"]
+    world.catch_up()
+    [hold] = unit["payments"]["authorizations"]
+    direct(world.sandbox, "POST", f"/v2/payments/authorizations/{hold['id']}/capture", {})
+    webhooks = world.webhooks()
+    world.deliver(webhooks if capture_webhook == "delivered" else [])
+    books.take_report(world)
+    assert world.cases() == ["external_only", "unknown_order"]
+
+    desk.use_approved("import_operation", "external_only")
+    world.work()
+    world.work()
+
+    assert (world.cases(), world.balances()["merchant_payable"]) == ([], 7200)
+
+
+def test_an_import_counts_the_journals_of_the_operations_that_it_resolves(stripe_world):
+    world = stripe_world
+    order = silently_sent(world)
+    before = books.journal_count()
+
+    file = books.take_report(world)
+
+    assert (order.status, file.journals) == ("captured", books.journal_count() - before)
