@@ -264,7 +264,7 @@ class _Loaded:
         self.waited_for_order = _waits_for_order(aggregate)
         self.operations = {each.id: dict(vars(each)) for each in aggregate.operations}
         self.disputes = {
-            each.id: dict(vars(each)) for each in (*aggregate.disputes, *aggregate.dispute_journals)
+            each.pk: dict(vars(each)) for each in (*aggregate.disputes, *aggregate.dispute_journals)
         }
         self.blocked = {
             each.id for each in aggregate.operations if each.unsent and schedule.is_blocked(aggregate, each)

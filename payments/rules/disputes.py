@@ -125,7 +125,8 @@ def add_journal(aggregate: PaymentAggregate, journal: DisputeJournal, charge: st
 def update(aggregate: PaymentAggregate) -> None:
     """Derive each dispute's capture, journals and fee, and what the payment's chargebacks keep from the merchant."""
     for journal in aggregate.dispute_journals:
-        journal.dispute_id = _dispute_meant(aggregate, journal)
+        if meant := _dispute_meant(aggregate, journal):
+            journal.dispute_id = meant.id
     for record in aggregate.disputes:
         _find_capture(aggregate, record)
         fees = [
@@ -138,9 +139,9 @@ def update(aggregate: PaymentAggregate) -> None:
     aggregate.payment.disputed_amount = money.kept_from_merchant(aggregate)
 
 
-def _dispute_meant(aggregate: PaymentAggregate, journal: DisputeJournal) -> str | None:
+def _dispute_meant(aggregate: PaymentAggregate, journal: DisputeJournal) -> Dispute | None:
     """The dispute that its row names. Some reports name none, and then it is the likeliest on the same charge."""
-    likeliest = aggregate.dispute(journal.reference) or max(
+    return aggregate.dispute(journal.reference) or max(
         (each for each in aggregate.disputes if journal.attempt_id in ("", each.attempt_id)),
         key=lambda each: (
             not each.is_inquiry,
@@ -150,4 +151,3 @@ def _dispute_meant(aggregate: PaymentAggregate, journal: DisputeJournal) -> str 
         ),
         default=None,
     )
-    return likeliest.id if likeliest else None

@@ -95,6 +95,17 @@ def test_a_loss_that_paypal_also_shows_as_a_reversal_leaves_the_rest_releasable(
     assert (world.payable()["balance"], releasable(world)) == (7000, 7000)
 
 
+def test_a_paypal_chargeback_that_turns_out_to_be_a_reversal_is_counted_once(make_world):
+    world = make_world("paypal")
+    order = sell(world)
+    world.sandbox.open_dispute(order.reference, 3000)
+    books.take_report(world)
+    assert releasable(world) == 7000 - FEE - DISPUTE_FEE
+    world.sandbox.control("reverse_capture", reference=order.reference, amount=3000)
+    world.catch_up()
+    assert (releasable(world), booked(order, "chargebacks")) == (7000 - FEE - DISPUTE_FEE, [3000, -3000])
+
+
 def test_a_row_that_names_only_its_dispute_is_tied_once_the_webhook_has_come(stripe_world):
     world, order = stripe_world, sell(stripe_world)
     reference = world.sandbox.open_dispute(order.reference, 3000)

@@ -204,6 +204,9 @@ def test_the_api_gives_the_answers_that_it_gave(released, upgraded):
         if then.get("id") == released.payments["beside stray money"][1]:
             # This change is meant: the first release would have charged this order again.
             then = then | {"allowed_actions": ["cancel"]}
+        if name == "contradictions" and then.get("status") == "authorized":
+            # So is this one: a guessed deadline no longer refuses a capture.
+            then = then | {"allowed_actions": ["capture", "cancel"]}
         if path == "/v1/balances":
             then = {"data": list(net_of_chargebacks_and_fees(name, then["data"]))}
         assert as_released(now, then) == then, (name, path)
