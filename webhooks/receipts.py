@@ -147,10 +147,7 @@ def _read(gateway: Gateway, receipt: Receipt) -> ParsedWebhook:
         return ParsedWebhook(
             irrelevant=f"It is from {'live' if receipt.live else 'test'} mode, and the account is not."
         )
-    reading = gateway.adapter.read(gateway.account, open_body(receipt) or b"")
-    for fact in reading.facts:
-        fact.check()
-    return reading
+    return gateway.adapter.read(gateway.account, open_body(receipt) or b"")
 
 
 def _conclude(read: Sequence[tuple[Claimed, Receipt, ParsedWebhook]]) -> None:

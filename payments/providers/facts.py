@@ -11,6 +11,10 @@ import orjson
 MAX_TEXT = 600
 
 
+class InvalidFact(ValueError):
+    """What the provider said cannot be stored. The caller keeps the original, and books nothing."""
+
+
 class About(StrEnum):
     AUTHORIZE = "authorize"
     AUTHENTICATE = "authenticate"
@@ -129,14 +133,24 @@ class Fact:
     # A refusal that says nothing about an earlier try. It counts only if this was the operation's only one.
     only_this_try: bool = False
 
-    def check(self) -> None:
-        """Raises ValueError if a payload of an unforeseen shape has left something here that cannot be stored."""
+    def __post_init__(self) -> None:
+        """A payload of an unforeseen shape must not leave anything here that cannot be stored."""
         references = (self.tag, self.attempt_reference, self.reference, self.alias, self.capture_reference)
-        for text in (*references, self.part, self.currency, self.detail, self.card_brand, self.card_last4):
-            if not isinstance(text, str) or len(text) > MAX_TEXT or "\x00" in text:
-                raise ValueError("a reference or a code is not a short text")
-        if self.amount is not None and not 0 <= self.amount < 2**63:
-            raise ValueError("an amount is out of range")
+        texts = (*references, self.part, self.currency, self.detail, self.card_brand, self.card_last4)
+        try:
+            joined = "".join(texts)
+        except TypeError:
+            raise InvalidFact("a reference or a code is not a text") from None
+        if "\x00" in joined or (len(joined) > MAX_TEXT and max(map(len, texts)) > MAX_TEXT):
+            raise InvalidFact("a reference or a code is not a short text")
+        if self.amount is not None and not (isinstance(self.amount, int) and 0 <= self.amount < 2**63):
+            raise InvalidFact("an amount is out of range")
+
+    @property
+    def references(self) -> list[str]:
+        """The provider's ids that it names, the most specific first."""
+        names = (self.reference, self.alias, self.capture_reference, self.attempt_reference)
+        return [name for name in names if name]
 
     def to_json(self) -> dict[str, Any]:
         """Without the fields that say nothing. A 0 says something."""

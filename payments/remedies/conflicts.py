@@ -1,12 +1,17 @@
 """Two versions of one thing, and payments that are held back from the shop until someone has looked."""
 
+from django import forms
+
 from core.cases.kinds import CaseKind
+from core.cases.operators import Refused
 from core.cases.remedies import Dismiss, Inputs, per_case
 from core.models import Case
 from core.money import format_money
-from payments.providers.facts import Fact
+from payments import tags
+from payments.providers.facts import Fact, FactOutcome
 from payments.remedies.preview import Repair, aggregate_of, copy_of, named, subject_of
-from payments.rules import money, repairs
+from payments.remedies.unknowns import evidence_field
+from payments.rules import matcher, money, repairs
 from payments.rules.aggregate import FactResult, PaymentAggregate
 from payments.rules.schedule import CallType
 
@@ -66,6 +71,43 @@ class KeepOurs(Repair):
                 f"The {named(operation)} still has no result. If none comes, it gets a case of its own."
             )
         return warnings
+
+
+class MatchRestoration(Repair):
+    name = "match_restoration"
+    label = "Say which one the provider made good"
+    hint = (
+        "The provider confirms that this webhook repairs one of the failed captures or refunds that we know."
+    )
+    done = "The repair was booked."
+
+    def _choices(self, case: Case) -> list[tuple[str, str]]:
+        aggregate, fact = aggregate_of(case), Fact.from_json(case.theirs)
+        attempt = matcher.attempt_meant(aggregate, matcher.tagged(aggregate, fact), fact)
+        if attempt is None or fact.outcome is not FactOutcome.RESTORED:
+            return []
+        failed = matcher.restorable(aggregate, attempt, fact)
+        return [(each.id, f"The {named(each)}, {each.provider_reference}") for each in failed]
+
+    def applies(self, case: Case) -> bool:
+        return bool(self._choices(case))
+
+    def fields(self, case: Case) -> dict[str, forms.Field]:
+        operation = forms.ChoiceField(
+            label="It repairs", choices=self._choices(case), widget=forms.RadioSelect
+        )
+        return {"operation": operation, "evidence": evidence_field()}
+
+    def repair(self, aggregate: PaymentAggregate, case: Case, inputs: Inputs) -> FactResult:
+        verdict = repairs.link(aggregate, Fact.from_json(case.theirs), tags.tag_of(inputs["operation"]))
+        if verdict is not FactResult.APPLIED:
+            raise Refused(
+                "This webhook cannot be booked as that repair. Record it from the reversal's own case."
+            )
+        return verdict
+
+    def warnings(self, case: Case, inputs: Inputs) -> list[str]:
+        return ["If it repairs an equal one made in the provider's dashboard, this one has still failed."]
 
 
 class DismissConflict(Dismiss):

@@ -61,7 +61,7 @@ DEFINITIONS = (
         meaning="The webhook follows from something that we have not heard of. It is applied as soon as we do.",
         reason=Reason.CONTRADICTION,
         steps=[steps.steps_of_payment],
-        remedies=(ASK, conflicts.KeepOurs()),
+        remedies=(ASK, conflicts.MatchRestoration(), conflicts.KeepOurs()),
     ),
     CaseDefinition(
         kind=CaseKind.UNANSWERED_CALLS,

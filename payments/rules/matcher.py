@@ -1,7 +1,13 @@
-"""Which of an attempt's captures or refunds a fact is about."""
+"""Decides which payment, attempt and operation a fact is about, whatever its source.
 
+A fact names them by our tag or by the provider's references, never by an order number. An amount only chooses
+among the operations of one attempt, and only where the fact could not have named one.
+"""
+
+from collections.abc import Iterable
 from datetime import timedelta
 
+from payments import tags
 from payments.models import Attempt, Operation
 from payments.providers.facts import About, Fact, FactOutcome
 from payments.rules import conflicts
@@ -11,42 +17,98 @@ from payments.rules.aggregate import PaymentAggregate
 CLOCK_TOLERANCE = timedelta(minutes=1)
 
 
-def operation_meant(
+def payment_query(account: str, tagged_ids: str, references: str) -> str:
+    """A subquery for the `payment_id` and `account_id` that a fact names. Both are NULL if it names none.
+
+    This step searches all payments, for thousands of facts at once, so it is SQL and so are its arguments.
+    Our tag decides. Without one, the references are tried in their order, in the fact's own account first.
+    """
+    return f"""
+    SELECT found[1] AS payment_id, found[2] AS account_id FROM (SELECT coalesce(
+        (SELECT ARRAY[payment_id, account_id] FROM payments_operation WHERE id = ANY({tagged_ids})
+            ORDER BY array_position({tagged_ids}, id::text) LIMIT 1),
+        (SELECT ARRAY[payment_id, account_id] FROM (
+            SELECT payment_id, account_id, provider_reference AS name FROM payments_operation
+            WHERE provider_reference = ANY({references}) AND provider_reference <> ''
+            UNION ALL
+            SELECT payment_id, account_id, alias FROM payments_operation
+            WHERE alias = ANY({references}) AND alias <> ''
+        ) named ORDER BY account_id <> {account}, array_position({references}, name::text) LIMIT 1)
+    ) AS found OFFSET 0) best"""
+
+
+def tagged(aggregate: PaymentAggregate, fact: Fact) -> Operation | None:
+    tag = tags.parse(fact.tag)
+    return next((each for each in aggregate.operations if tag and each.id == tag.operation_id), None)
+
+
+def named(operations: Iterable[Operation], *references: str) -> list[Operation]:
+    """Those that the provider knows by one of these references."""
+    names = set(references) - {""}
+    return [each for each in operations if each.provider_reference in names or each.alias in names]
+
+
+def attempt_meant(aggregate: PaymentAggregate, own: Operation | None, fact: Fact) -> Attempt | None:
+    """`own` is the tagged operation. None if our tag is on another of the provider's payments than its attempt."""
+    for reference in fact.references:
+        if found := named(aggregate.operations, reference):
+            return aggregate.attempt_of(found[0])
+    attempt = aggregate.attempt_of(own) if own else None
+    return None if attempt and attempt.provider_reference and fact.attempt_reference else attempt
+
+
+def movements_meant(
     aggregate: PaymentAggregate, attempt: Attempt, own: Operation | None, fact: Fact
-) -> Operation | None:
-    """By our tag or the provider's reference. An equal amount never makes a dashboard's refund ours."""
+) -> list[Operation]:
+    """The attempt's captures or refunds that the fact names, the best first.
+
+    There can be several, since a provider may give a failed capture and the next one the same reference.
+    """
     candidates = aggregate.on(attempt, fact.about)
-    names = {fact.reference, fact.alias} - {""}
-    named = [each for each in candidates if names & {each.provider_reference, each.alias}]
-    # Under another reference, our tag marks a second movement that the provider made of one request.
-    tagged = (
-        own
-        if own in candidates and own and (own in named or not (names and own.provider_reference))
-        else None
-    )
+    found = named(candidates, fact.reference, fact.alias)
+    # A movement may have no id of its own, in the fact or in our record. Two different ids are two movements,
+    # even under one tag: the provider ran that request twice.
+    shared = {"", attempt.provider_reference}
+    no_id = {fact.reference, fact.alias} <= shared
+    possible = [each for each in candidates if no_id or {each.provider_reference, each.alias} <= shared]
+    is_own = own in found or own in possible
+    if own and is_own:
+        found = [own, *(each for each in found if each is not own)]
     if fact.outcome in (FactOutcome.PENDING, FactOutcome.FAILED):
-        return tagged or next(iter(named), None)
-    if fact.about is About.CAPTURE and not tagged:
-        # An automatic capture may have no id of its own, in the fact or in our record.
-        named += [each for each in candidates if each.succeeded and not (names and each.provider_reference)]
-        if fact.anonymous and (sent := sent_unanswered(candidates, fact)):
-            named.append(sent)
-    return next((each for each in named if each.succeeded), None) or tagged or next(iter(named), None)
+        return found
+    if fact.about is About.CAPTURE and not is_own and not any(each.succeeded for each in found):
+        found += [
+            each
+            for each in possible
+            if each.succeeded or (fact.anonymous and _awaits(each, fact) and each not in found)
+        ]
+    return sorted(found, key=lambda each: (not each.succeeded, each is not own, each.failed))
 
 
 def only_one_reversed(
     aggregate: PaymentAggregate, attempt: Attempt, own: Operation | None, fact: Fact
 ) -> Operation | None:
-    """What a restoration under a new reference makes good, if nothing else could be meant."""
-    candidates = aggregate.on(attempt, fact.about)
-    if own in candidates:
+    """What a restoration under a reference that we do not know makes good, if that is beyond doubt.
+
+    It may be the repair of an equal movement made in the dashboard, whose own webhooks have yet to come.
+    That does not matter only where the payment has no room for both, so that the money can have moved once.
+    """
+    if own in aggregate.on(attempt, fact.about):
         return own
-    fitting = [
+    fitting = restorable(aggregate, attempt, fact)
+    if len(fitting) != 1:
+        return None
+    room = aggregate.get(fitting[0].parent_id or attempt.id).amount
+    return fitting[0] if 2 * conflicts.figure_of(fact, fitting[0])[0] > room else None
+
+
+def restorable(aggregate: PaymentAggregate, attempt: Attempt, fact: Fact) -> list[Operation]:
+    """The movements that stand reversed by the amount that this fact restores."""
+    return [
         each
-        for each in candidates
+        for each in aggregate.on(attempt, fact.about)
         if any(not conflicts.differs(fact, reversal) for reversal in aggregate.rounds(each).standing)
     ]
-    return fitting[0] if len(fitting) == 1 else None
 
 
 def is_release(aggregate: PaymentAggregate, attempt: Attempt, fact: Fact) -> bool:
@@ -65,8 +127,10 @@ def is_release(aggregate: PaymentAggregate, attempt: Attempt, fact: Fact) -> boo
     return fact.amount == attempt.amount and (attempt.failed or aggregate.is_canceled(attempt))
 
 
-def sent_unanswered(candidates: list[Operation], fact: Fact) -> Operation | None:
-    unanswered = (
-        each for each in candidates if each.is_open and not each.unsent and not each.provider_reference
-    )
-    return next((each for each in unanswered if not conflicts.differs(fact, each)), None)
+def may_be_unanswered(operations: Iterable[Operation], fact: Fact) -> bool:
+    """Whether a fact without a tag could be the answer to one of these requests."""
+    return fact.anonymous and any(_awaits(each, fact) and not each.provider_reference for each in operations)
+
+
+def _awaits(operation: Operation, fact: Fact) -> bool:
+    return operation.is_open and not operation.unsent and not conflicts.differs(fact, operation)

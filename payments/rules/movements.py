@@ -11,7 +11,7 @@ from payments.rules.aggregate import FactResult, PaymentAggregate
 def movement(
     aggregate: PaymentAggregate, attempt: Attempt, own: Operation | None, fact: Fact, source: FactSource
 ) -> FactResult:
-    operation = matcher.operation_meant(aggregate, attempt, own, fact)
+    operation = next(iter(matcher.movements_meant(aggregate, attempt, own, fact)), None)
     if fact.outcome is FactOutcome.RESTORED:
         # It may bear a new reference, so it neither names an operation nor proves one that we lack.
         operation = operation or matcher.only_one_reversed(aggregate, attempt, own, fact)
@@ -111,16 +111,13 @@ def _unknown_refund(aggregate: PaymentAggregate, attempt: Attempt, fact: Fact) -
     if not fact.reference or not fact.amount:
         raise ValueError("a refund that is not ours needs a reference and an amount")
     captures = aggregate.captures_on(attempt)
-    named = [
-        each for each in captures if fact.capture_reference in {each.provider_reference, each.alias} - {""}
-    ]
-    if not captures or (fact.anonymous and matcher.sent_unanswered(aggregate.on(attempt, Kind.REFUND), fact)):
+    if not captures or matcher.may_be_unanswered(aggregate.on(attempt, Kind.REFUND), fact):
         return FactResult.WAITING
     alike = (each for each in aggregate.on(attempt, Kind.REFUND) if not conflicts.differs(fact, each))
     if fact.anonymous and fact.outcome is FactOutcome.REVERSED and any(each.succeeded for each in alike):
         # It may undo a refund that we know by another reference, so it does not prove a second one.
         return FactResult.WAITING
-    capture = (named or captures)[0]
+    capture = (matcher.named(captures, fact.capture_reference) or captures)[0]
     amount, currency = conflicts.figure_of(fact, capture)
     refund = aggregate.add(
         Kind.REFUND, Origin.PROVIDER, attempt, parent_id=capture.id, amount=amount, currency=currency

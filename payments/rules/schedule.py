@@ -11,7 +11,7 @@ from core.outbox.handlers import back_off
 from payments.models import Attempt, EventType, Kind, Operation, Origin, Payment
 from payments.models.operation_fields import Expiry
 from payments.models.payment import WaitingFact
-from payments.providers.facts import About, FailureCode
+from payments.providers.facts import About, FactOutcome, FailureCode
 from payments.rules import attempts, conflicts, money, outcomes, permitted
 from payments.rules.aggregate import PaymentAggregate
 from payments.rules.recompute import recomputing
@@ -310,12 +310,15 @@ def _check_waiting(aggregate: PaymentAggregate, entry: WaitingFact) -> WaitingFa
     if limit is None or aggregate.now < limit:
         return entry
     key = f"waiting:{aggregate.payment.id}:{fact.about}:{fact.outcome}:{fact.reference}"
+    problem = "what must come before it has not"
+    if fact.outcome is FactOutcome.RESTORED:
+        problem = f"we cannot tell which failed {fact.about} that repairs"
     aggregate.look_up(aggregate.attempt)
     aggregate.open_case(
         key,
         aggregate.attempt,
         kind=CaseKind.WAITING_FACT,
-        summary=f"The provider reported “{fact.about} {fact.outcome}”, and what must come before it has not.",
+        summary=f"The provider reported “{fact.about} {fact.outcome}”, and {problem}.",
         ours=conflicts.version_of(aggregate.attempt),
         theirs=fact.to_json(),
         recurs=True,

@@ -1,7 +1,8 @@
-"""Matches rows in bulk. What agrees exactly, or concerns no payment of ours, is settled here in SQL.
+"""Matches rows in bulk: those that agree exactly with an operation, and those that concern no payment of ours.
 
-Any other row stays open with its payment's id, and examination.py looks at it more closely. Every join is a
-LATERAL look-up by an index, so a slice costs the same however large the tables are.
+Exact agreement is only a shortcut, and a test holds it to the payment's matcher. Any other row stays open with
+its payment's id, for per_payment.py. Every join is a LATERAL look-up by an index, so a slice costs the same
+however large the tables are.
 """
 
 from collections.abc import Sequence
@@ -10,27 +11,21 @@ from core import db
 from core.models import ProviderAccount
 from ledger.models import Journal
 from payments import tags
+from payments.rules import matcher
 from reconciliation.models import Import
 
 # Rows sampled from each end of a file, and the fewest from which "none is ours" means anything.
 SAMPLE_ROWS = 500
 FEWEST_TO_JUDGE = 20
 
-# `$1` is the account and `$2` what our tags start with. The payment that `line` names, in any account.
-_OWNER = """
-SELECT payment_id, account_id FROM (
-    SELECT payment_id, account_id, 1 AS rank FROM payments_operation
-    WHERE id = ANY(ARRAY[
-        CASE WHEN line.tag ^@ $2 THEN substr(line.tag, length($2) + 1) END,
-        CASE WHEN line.payment_tag ^@ $2 THEN substr(line.payment_tag, length($2) + 1) END])
-    UNION ALL
-    SELECT payment_id, account_id, 2 FROM payments_operation
-    WHERE provider_reference = ANY(ARRAY[line.reference, line.payment_reference]) AND provider_reference <> ''
-    UNION ALL
-    SELECT payment_id, account_id, 3 FROM payments_operation
-    WHERE alias = ANY(ARRAY[line.reference, line.charge_id]) AND alias <> ''
-) named {condition} ORDER BY account_id <> $1, rank LIMIT 1
-"""
+# `$1` is the account and `$2` what our tags start with.
+_TAGGED = "CASE WHEN line.{0} ^@ $2 THEN substr(line.{0}, length($2) + 1) END"
+# The payment that `line` names, in any account.
+_OWNER = matcher.payment_query(
+    "$1",
+    f"ARRAY[{_TAGGED.format('tag')}, {_TAGGED.format('payment_tag')}]",
+    "ARRAY[line.reference, line.charge_id, line.payment_reference]::text[]",
+)
 
 
 def _only(condition: str, source: str = "payments_operation operation") -> str:
@@ -69,6 +64,9 @@ named AS MATERIALIZED (
 compared AS MATERIALIZED (
     SELECT line.*, operation.payment_id, (
         operation.currency = line.payment_currency
+        AND (line.kind = 'refund' OR line.charge_id IN ('', line.reference, operation.alias))
+        AND coalesce({_TAGGED.format("tag")}, operation.id)
+            IN (operation.id, operation.attempt_id, operation.parent_id)
         AND operation.amount * CASE line.kind WHEN 'capture' THEN 1 ELSE -1 END = line.payment_amount
         AND NOT EXISTS (
             SELECT FROM reconciliation_match
@@ -90,7 +88,7 @@ placed AS MATERIALIZED (
         line.effective_date < $4 AS early,
         (owner.account_id <> $1 OR line.tag <> '' AND NOT line.tag ^@ $2) IS TRUE AS anothers,
         line.tag = '' AS untagged
-    FROM compared line LEFT JOIN LATERAL ({_OWNER.format(condition="WHERE NOT line.exact")}) owner ON true),
+    FROM compared line LEFT JOIN LATERAL ({_OWNER} WHERE NOT line.exact OFFSET 0) owner ON true),
 judged AS (
     SELECT *, CASE
         WHEN exact THEN 'matched'
@@ -165,7 +163,7 @@ def match_again(account: ProviderAccount, row_ids: Sequence[int]) -> list[int]:
 
 
 _PAYMENTS = f"""
-SELECT line.id, owner.payment_id FROM ({_KNOWN}) line, LATERAL ({_OWNER.format(condition="")}) owner
+SELECT line.id, owner.payment_id FROM ({_KNOWN}) line, LATERAL ({_OWNER}) owner
 WHERE owner.account_id = $1 ORDER BY line.id
 """
 
@@ -183,7 +181,7 @@ SELECT * FROM reconciliation_stagedrow WHERE file_id = $3 AND kind IN ('capture'
 _SAMPLE = f"""
 SELECT count(*), count(*) FILTER (WHERE owner.account_id = $1), min(owner.account_id)
 FROM (({_MOVEMENTS} ORDER BY id LIMIT $5) UNION ({_MOVEMENTS} ORDER BY id DESC LIMIT $5)) line
-LEFT JOIN LATERAL ({_OWNER.format(condition="")}) owner ON true
+LEFT JOIN LATERAL ({_OWNER}) owner ON true
 """
 
 

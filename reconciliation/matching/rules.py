@@ -1,16 +1,17 @@
-"""What a row means, given everything known of its payment. Pure: examination.py loads and stores.
+"""Whether a row agrees with the operation that it is about. Pure: per_payment.py loads and stores.
 
-A row names its operation by the provider's reference or by our tag. An amount only chooses within its payment.
+Each row becomes a fact, and the payment's matcher says which operation that is.
 """
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import NamedTuple
 
-from payments import tags
 from payments.models import Attempt, Kind, Operation
-from payments.providers.facts import About, Fact, FactOutcome
+from payments.providers.facts import About, Fact, FactOutcome, InvalidFact
+from payments.rules import matcher
 from payments.rules.aggregate import PaymentAggregate
 from payments.rules.money import DIRECTION
 from reconciliation.formats import RowKind
@@ -18,15 +19,17 @@ from reconciliation.formats.providers.traits import Traits, lifecycle_news
 from reconciliation.models import MatchState, Mismatch, ReportRow
 
 Figure = tuple[int, str]
+# The movement that a row is about, and what it says of it.
+Claim = tuple[About, FactOutcome]
 
-# The movement that each kind of row is about, and what it says of it.
-NEWS: dict[str, tuple[About, FactOutcome]] = {
+NEWS: dict[str, Claim] = {
     RowKind.CAPTURE: (About.CAPTURE, FactOutcome.SUCCEEDED),
     RowKind.UNCAPTURED: (About.CAPTURE, FactOutcome.SUCCEEDED),
     RowKind.CAPTURE_REVERSAL: (About.CAPTURE, FactOutcome.REVERSED),
     RowKind.REFUND: (About.REFUND, FactOutcome.SUCCEEDED),
     RowKind.REFUND_REVERSAL: (About.REFUND, FactOutcome.REVERSED),
 }
+_CHARGE = (RowKind.CAPTURE, RowKind.UNCAPTURED)
 _DISPUTES = (RowKind.CHARGEBACK, RowKind.CHARGEBACK_REVERSAL)
 _UNCLEAR = (RowKind.UNKNOWN, RowKind.REVERSAL)
 
@@ -57,11 +60,9 @@ def is_nameless_refund(row: ReportRow) -> bool:
     return row.kind == RowKind.REFUND and row.reference in ("", row.charge_id)
 
 
-def fact_of(
-    row: ReportRow, traits: Traits, news: tuple[About, FactOutcome], amount: int, at: datetime
-) -> Fact:
+def fact_of(row: ReportRow, traits: Traits, news: Claim, amount: int, at: datetime) -> Fact:
     (about, outcome), part = news, ""
-    reference, alias, parent = "" if is_nameless_refund(row) else row.reference, "", row.charge_id
+    reference, alias, parent = "" if row.reference == row.charge_id else row.reference, "", row.charge_id
     if about is About.CAPTURE and row.charge_id:
         reference, alias, parent = row.payment_reference, row.charge_id, ""
     elif not traits.names_attempts and outcome is FactOutcome.REVERSED:
@@ -101,7 +102,7 @@ class RowMatcher:
     def __post_init__(self) -> None:
         for row in self.rows:
             # A code may say only "reversal". If it names a refund and has its amount, that refund came back.
-            named = self._named([row.payment_reference], Kind.REFUND) if row.kind in _UNCLEAR else []
+            named = self._named(row, Kind.REFUND) if row.kind in _UNCLEAR else []
             if any(figure_of(each) == (-row.payment_amount, row.payment_currency) for each in named):
                 row.kind = RowKind.REFUND_REVERSAL
 
@@ -111,7 +112,11 @@ class RowMatcher:
         for row in sorted(self.rows, key=lambda row: row.kind in _DISPUTES):
             if row.id not in found:
                 together = self.together(row)
-                verdict = self._judge(together[0], together)
+                try:
+                    verdict = self._judge(together[0], together)
+                except InvalidFact:
+                    # The row is stored, and its case shows it to a person.
+                    verdict = _open(Mismatch.EXTERNAL_ONLY)
                 if verdict.state == MatchState.MATCHED:
                     self.claimed.add(verdict.operation_id)
                 found |= {each.id: verdict for each in together}
@@ -119,12 +124,8 @@ class RowMatcher:
 
     def together(self, row: ReportRow) -> list[ReportRow]:
         """The rows that are one movement between them."""
-        if row.kind in (RowKind.CAPTURE, RowKind.UNCAPTURED):
-            charge = row.payment_reference, row.charge_id
-            same = [each for each in self.rows if (each.payment_reference, each.charge_id) == charge]
-            rest = [each for each in same if each.kind == RowKind.UNCAPTURED]
-            whole = [each for each in same if each.kind == RowKind.CAPTURE][:1]
-            return whole + rest if row in whole + rest else [row]
+        if row.kind in _CHARGE:
+            return self._charge(row)
         undone = [each for each in self.meant(row) if each.failed and each.undone]
         if undone:
             # A refund that failed while pending took the money and put it back. We booked neither.
@@ -133,9 +134,20 @@ class RowMatcher:
                     return [row, other]
         return [row]
 
-    def fact(self, row: ReportRow, news: tuple[About, FactOutcome] | None = None) -> Fact:
-        amount = sum(each.payment_amount for each in self.together(row)) or row.payment_amount
-        return fact_of(row, self.traits, news or NEWS[row.kind], amount, self.times[row.id])
+    def _charge(self, row: ReportRow) -> list[ReportRow]:
+        """A partial capture may be reported as the whole hold, less a row for the part that was not taken."""
+        charge = row.payment_reference, row.charge_id
+        same = [each for each in self.rows if (each.payment_reference, each.charge_id) == charge]
+        rest = [each for each in same if each.kind == RowKind.UNCAPTURED]
+        whole = [each for each in same if each.kind == RowKind.CAPTURE][:1]
+        return whole + rest if row in whole + rest else [row]
+
+    def fact(self, row: ReportRow, news: Claim | None = None) -> Fact:
+        rows = self._charge(row) if row.kind in _CHARGE else [row]
+        amount = sum(each.payment_amount for each in rows) or row.payment_amount
+        fact = fact_of(row, self.traits, news or NEWS[row.kind], amount, self.times[row.id])
+        # After a restore we may know the payment's tag, and not the operation's.
+        return fact if matcher.tagged(self.aggregate, fact) else replace(fact, tag=row.payment_tag or row.tag)
 
     def _judge(self, row: ReportRow, together: list[ReportRow]) -> RowMatch:
         figure = sum(each.payment_amount for each in together), row.payment_currency
@@ -148,10 +160,10 @@ class RowMatcher:
         if row.kind not in NEWS:
             # Its code may say only "reversal".
             return self._first_fitting(self._possible_sequels(row), figure) or _open(Mismatch.EXTERNAL_ONLY)
-        meant = self.meant(row)
+        attempt, meant = self._subject(row, NEWS[row.kind])
         if not meant:
-            return self._unknown_movement(row, figure)
-        operation = next((each for each in meant if each.succeeded), meant[-1])
+            return self._unknown_movement(row, attempt, figure)
+        operation = meant[0]
         if operation.failed and not figure[0] and len(together) > 1:
             return RowMatch(MatchState.MATCHED, operation.id)
         if sum(each.succeeded for each in meant) > 1:
@@ -165,7 +177,7 @@ class RowMatcher:
 
     def _possible_sequels(self, row: ReportRow) -> list[Operation]:
         """The payment's reversals and recoveries. A row that names one capture is about no other's."""
-        operations, named = self.aggregate.operations, self._named([row.payment_reference], Kind.CAPTURE)
+        operations, named = self.aggregate.operations, self._named(row, Kind.CAPTURE)
         others = {each.id for each in operations if named and each.kind == Kind.CAPTURE and each not in named}
         return [each for each in operations if each.rank and each.parent_id not in others]
 
@@ -196,8 +208,7 @@ class RowMatcher:
                 return RowMatch(MatchState.MATCHED, operation.id)
         return None
 
-    def _unknown_movement(self, row: ReportRow, figure: Figure) -> RowMatch:
-        attempt = self._attempt(row)
+    def _unknown_movement(self, row: ReportRow, attempt: Attempt | None, figure: Figure) -> RowMatch:
         if attempt and is_nameless_refund(row):
             # Each refund explains one row, so one that we lack is still left over.
             refunds = [each for each in self.aggregate.on(attempt, Kind.REFUND) if each.succeeded]
@@ -215,14 +226,14 @@ class RowMatcher:
         return _open(Mismatch.STALE_STATE)._replace(resolves=self.fact(row))
 
     def _lifecycle(self, row: ReportRow) -> RowMatch:
-        news, attempt = lifecycle_news(row.type), self._attempt(row)
-        if news is None or attempt is None:
-            return RowMatch(MatchState.NOTED)
-        if news[0] in (About.CAPTURE, About.REFUND):
-            waiting = [each for each in self.meant(row, news[0]) if each.is_open]
-        else:
-            waiting = [each for each in self.aggregate.on(attempt, news[0]) if each.is_open]
-        return RowMatch(MatchState.NOTED, resolves=self.fact(row, news) if waiting else None)
+        """It books nothing, and may give a request the answer that it lacks."""
+        if news := lifecycle_news(row.type):
+            attempt, meant = self._subject(row, news)
+            if attempt and news[0] not in (About.CAPTURE, About.REFUND):
+                meant = self.aggregate.on(attempt, news[0])
+            if any(each.is_open for each in meant):
+                return RowMatch(MatchState.NOTED, resolves=self.fact(row, news))
+        return RowMatch(MatchState.NOTED)
 
     def sequels(self, operation: Operation) -> list[Operation]:
         """Its reversals and recoveries."""
@@ -232,61 +243,24 @@ class RowMatcher:
             if each.parent_id == operation.id and each.rank is not None
         ]
 
-    def _tagged(self, row: ReportRow) -> Operation | None:
-        named = [tag.operation_id for tag in map(tags.parse, (row.tag, row.payment_tag)) if tag]
-        return next((each for name in named for each in self.aggregate.operations if each.id == name), None)
+    def _subject(self, row: ReportRow, news: Claim) -> tuple[Attempt | None, list[Operation]]:
+        """The attempt that the row is about, and the captures or refunds."""
+        fact = self.fact(row, news)
+        own = matcher.tagged(self.aggregate, fact)
+        attempt = matcher.attempt_meant(self.aggregate, own, fact)
+        return attempt, matcher.movements_meant(self.aggregate, attempt, own, fact) if attempt else []
 
-    def _named(self, names: Collection[str], kind: str = "") -> list[Operation]:
+    def meant(self, row: ReportRow) -> list[Operation]:
+        """The captures or refunds that the row names, the best first."""
+        with suppress(InvalidFact):
+            if row.kind in NEWS:
+                return self._subject(row, NEWS[row.kind])[1]
+        return []
+
+    def _named(self, row: ReportRow, kind: Kind) -> list[Operation]:
+        """What a row that undoes something gives as its original."""
         return [
             each
-            for each in self.aggregate.operations
-            if kind in ("", each.kind)
-            and any(name and name in (each.provider_reference, each.alias) for name in names)
+            for each in matcher.named(self.aggregate.operations, row.payment_reference)
+            if each.kind == kind
         ]
-
-    def _attempt(self, row: ReportRow) -> Attempt | None:
-        """None if our tag is on another of the provider's payments than the one that we know."""
-        named = self._named((row.payment_reference, row.charge_id, row.reference))
-        if operation := next(iter(named), None):
-            return self.aggregate.attempt_of(operation)
-        tagged = self._tagged(row)
-        attempt = self.aggregate.attempt_of(tagged) if tagged else None
-        elsewhere = (
-            self.traits.names_attempts and row.payment_reference and attempt and attempt.provider_reference
-        )
-        return None if elsewhere else attempt
-
-    def meant(self, row: ReportRow, about: About | None = None) -> list[Operation]:
-        """The captures or refunds that the row names."""
-        if row.kind not in NEWS and about is None:
-            return []
-        about = about or NEWS[row.kind][0]
-        # Where a reversal has an id of its own, it names what it undoes as its payment.
-        undoes = not self.traits.names_attempts and row.kind in (
-            RowKind.CAPTURE_REVERSAL,
-            RowKind.REFUND_REVERSAL,
-        )
-        own = row.payment_reference if undoes else row.reference or row.charge_id
-        own = "" if about is About.REFUND and own == row.charge_id else own
-        # A payment with charges succeeds only once, so its own id names its capture too.
-        whole = row.payment_reference if row.kind == RowKind.CAPTURE and row.charge_id else ""
-        if named := self._named([own], about) or self._named([whole], about):
-            return named
-        attempt = self._attempt(row)
-        if attempt is None:
-            return []
-        # Only one that has no other id of its own can be this row's.
-        shared = {"", attempt.provider_reference}
-        nameless = [
-            each
-            for each in self.aggregate.on(attempt, about)
-            if own in shared or {each.provider_reference, each.alias} <= shared
-        ]
-        tagged = self._tagged(row)
-        if tagged in nameless:
-            return [tagged]
-        return (
-            [each for each in nameless if not each.failed and not each.unsent]
-            if about is About.CAPTURE
-            else []
-        )

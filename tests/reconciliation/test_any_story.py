@@ -31,6 +31,8 @@ def wind_up(story, *repairs):
     world.wait(days=1)
     books.pay_out(world)
     books.look_again(world)
+    while story.play(story.choose_deposit):
+        books.look_again(world)
 
     left = Case.objects.filter(resolved_at=None).values_list("summary", flat=True)
     assert (books.unsettled(world), books.open_mismatches()) == ((0, 0), []), list(left)

@@ -11,6 +11,7 @@ from reconciliation import posting
 from reconciliation.finance.opening_balance import set_opening_balance
 from reconciliation.models import Match, Payout, ReportRow
 from tests.fixtures import books
+from tests.fixtures.cases import charged_in_one_call
 from tests.fixtures.stripe import dashboard
 
 
@@ -94,7 +95,7 @@ def test_a_report_resolves_an_operation_whose_response_and_webhook_were_lost(wor
     order = {"automatic": lambda: None, "capture": world.authorized, "refund": world.paid}[step]()
     world.sandbox.add_fault("response_lost", "authorize" if step == "automatic" else step)
     if step == "automatic":
-        order = world.create(capture="automatic")
+        order = charged_in_one_call(world)
     else:
         order.capture() if step == "capture" else order.refund(amount=1200)
     world.work()

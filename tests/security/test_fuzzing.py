@@ -226,8 +226,6 @@ def test_a_reader_raises_or_gives_facts_that_survive_being_stored(world, deliver
         body = json.dumps(mutated(chance.choice(deliveries).json(), chance)).encode()
         try:
             facts = gateway.adapter.read(gateway.account, body).facts
-            for fact in facts:
-                fact.check()
         except Exception:
             # It parks the receipt.
             continue
