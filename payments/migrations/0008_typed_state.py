@@ -36,7 +36,6 @@ UPDATE payments_operation operation SET
     of_stray = notes @> '{"of_stray": true}',
     rank = (notes ->> 'rank')::integer,
     reserved = notes @> '{"reserved": true}',
-    dismissed_at = (notes ->> 'dismissed_at')::timestamptz,
     sent_by_tag = notes @> '{"by_tag": true}',
     overdue = notes @> '{"overdue": true}',
     reference_is_typed = notes @> '{"typed": true}',
@@ -55,6 +54,24 @@ WITH longer AS (
 UPDATE payments_payment SET capture_before = hold_expires_at FROM longer WHERE id = payment_id;
 
 SET CONSTRAINTS ALL IMMEDIATE
+"""
+
+# What a failed refund still owes is derived from the payment's operations, so they must show a dismissal.
+# The watch job recomputes a payment, which closes its case if the buyer has been repaid since.
+UPDATE_CASES = """
+UPDATE payments_operation SET dismissed_at = core_case.resolved_at
+FROM core_case
+WHERE core_case.key = 'reversal:' || payments_operation.id AND payments_operation.id = subject
+    AND reason = 'reversal' AND resolution = 'Dismissed.'
+    AND payments_operation.kind = 'refund_reversal';
+
+WITH reworded AS (
+    UPDATE core_case SET summary = replace(summary, 'The buyer is still owed it.', 'The buyer did not get it.')
+    WHERE reason = 'reversal' AND resolved_at IS NULL AND summary LIKE 'A refund %'
+    RETURNING payment_id)
+INSERT INTO core_job (id, lane, channel, rank, since)
+SELECT DISTINCT 'watch:' || payment_id, 'calls', '', 0, now() FROM reworded
+ON CONFLICT DO NOTHING;
 """
 
 
@@ -411,7 +428,7 @@ class Migration(migrations.Migration):
             name="waiting",
             field=models.JSONField(default=tuple),
         ),
-        migrations.RunSQL([FILL_COLUMNS]),
+        migrations.RunSQL([UPDATE_CASES, FILL_COLUMNS]),
         migrations.RemoveField(
             model_name="operation",
             name="notes",

@@ -174,7 +174,7 @@ class PaymentAggregate:
 
     def holds_first(self, attempt: Attempt) -> bool:
         """Whether an automatic payment is held and then captured by us, to get the provider's word on it."""
-        if not self.payment.automatic_capture or attempt.origin == Origin.PROVIDER or attempt.revision < 2:
+        if not self.payment.automatic_capture or not attempt.method or attempt.revision < 2:
             return False
         return self.capabilities(attempt).captures_unannounced and self.policy(attempt).delayed_capture
 
@@ -202,8 +202,8 @@ class PaymentAggregate:
         return operation
 
     def add_attempt(self, origin: Origin, **fields: Any) -> Attempt:
-        method = fields.get("params", {}).get("payment_method_type", "")
-        return cast(Attempt, self.add(Kind.AUTHORIZE, origin, None, method=method, **fields))
+        fields.setdefault("method", fields.get("params", {}).get("payment_method_type", ""))
+        return cast(Attempt, self.add(Kind.AUTHORIZE, origin, None, **fields))
 
     def emit(self, event_type: EventType, operation: Operation | None = None) -> None:
         self.pending_events.append(PendingEvent(event_type, operation))

@@ -122,8 +122,9 @@ def _second_charge(aggregate: PaymentAggregate, own: Operation | None, fact: Fac
         or fact.about not in (About.AUTHORIZE, About.CAPTURE)
     ):
         return None
-    attempt = aggregate.add_attempt(
-        Origin.PROVIDER, account_id=own.account_id, provider_reference=fact.attempt_reference
-    )
+    # It was made from the same request, so it too may be only a hold.
+    first = aggregate.attempt_of(own)
+    alike = {"account_id": first.account_id, "method": first.method, "revision": first.revision}
+    attempt = aggregate.add_attempt(Origin.PROVIDER, provider_reference=fact.attempt_reference, **alike)
     attempt.succeed(aggregate.now)
     return attempt

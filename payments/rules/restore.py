@@ -71,7 +71,9 @@ def _add(
 
 
 def add_attempt(aggregate: PaymentAggregate, operation_id: str, trace: RequestTrace) -> Attempt:
-    attempt = aggregate.attempt_of(_add(aggregate, operation_id, trace, None, account_id=trace.account_id))
+    attempt = aggregate.attempt_of(
+        _add(aggregate, operation_id, trace, None, account_id=trace.account_id, method="card")
+    )
     # Its token is lost, so it is never sent again. It waits for the provider's word.
     attempt.accepted_at = attempt.created_at
     return attempt

@@ -1,6 +1,7 @@
 """Adyen does not announce a capture that it makes by itself, so Cuadre holds the money and then captures it."""
 
 import pytest
+import urllib3
 
 from payments.models import Operation
 from tests.fixtures.api import refusal
@@ -77,3 +78,14 @@ def test_an_attempt_of_the_first_release_keeps_its_body_and_its_single_step(worl
     [sent] = world.sandbox.requests("authorize")
     assert ('"captureDelayHours":0' in sent["body"], world.sandbox.requests("capture")) == (True, [])
     assert (order.told(), world.at_provider()) == (["payment.captured"], (1, 7200, 0))
+
+
+def test_a_request_that_adyen_ran_twice_leaves_a_hold_that_is_canceled_and_not_booked(world):
+    order = world.create(capture="automatic")
+    world.catch_up()
+    [sent] = world.sandbox.requests("authorize")
+    headers = {"X-API-Key": sent["headers"]["x-api-key"]}
+    urllib3.request("POST", f"{world.sandbox.api_base}/v72/payments", body=sent["body"], headers=headers)
+    world.catch_up()
+    assert [each["state"] for each in world.sandbox.books()] == ["captured", "canceled"]
+    assert (order.journals(), world.cases()) == ([captured(7200)], [])

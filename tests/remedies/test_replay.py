@@ -82,7 +82,7 @@ def test_notices_that_an_old_version_wrongly_filed_are_read_again(world, setting
     with pytest.MonkeyPatch.context() as patch:
         settings.RELEASE = "1.1"
         patch.delitem(stripe_webhooks.READERS, "payment_intent.succeeded")
-        patch.setitem(stripe_webhooks._IRRELEVANT, "payment_intent", "It moves no money.")
+        patch.setitem(stripe_webhooks._IGNORED, "payment_intent", "It moves no money.")
         order = silently_paid(world)
         assert (order.status, refiling.filed_groups()) == ("created", [])
 
