@@ -25,7 +25,6 @@ from payments.remedies.unknowns import evidence_field, require_unclaimed
 from payments.rules import repairs
 from payments.rules.aggregate import FactResult, PaymentAggregate
 from payments.rules.evidence import decide
-from payments.services.apply import references_of
 from webhooks import inbox, receipts, unmatched
 from webhooks.models import Receipt
 from webhooks.steps import is_about_receipt, steps_of_receipt
@@ -91,7 +90,7 @@ class Link(_OnReceipt):
 
     def preview(self, case: Case, inputs: Inputs) -> Preview:
         payment_id = _payment_named(case, inputs["payment"])
-        require_unclaimed(case, payment_id, [name for fact in _facts(case) for name in references_of(fact)])
+        require_unclaimed(case, payment_id, [name for fact in _facts(case) for name in fact.references])
         before = repository.read_for_preview(payment_id)
         after, payment = deepcopy(before), before.payment
         _link(after, case)

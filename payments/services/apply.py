@@ -103,7 +103,3 @@ def oldest_unanswered_attempt(account_id: str) -> datetime | None:
         OPEN, kind=Kind.AUTHORIZE, account_id=account_id, provider_reference=""
     )
     return attempts.aggregate(oldest=Min("first_sent_at"))["oldest"]
-
-
-def references_of(fact: Fact) -> list[str]:
-    return fact.references

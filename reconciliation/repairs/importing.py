@@ -1,5 +1,6 @@
 """Books the operation that a report row proves, through the payment's own rules."""
 
+from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
 
@@ -15,7 +16,7 @@ from core.outbox import queue
 from payments import repository, tags
 from payments.models import Kind, Operation, Origin, Payment
 from payments.models.operation import OPEN
-from payments.providers.facts import Fact, FactOutcome, FactSource
+from payments.providers.facts import Fact, FactOutcome, FactSource, InvalidFact
 from payments.remedies.unknowns import require_unclaimed
 from payments.rules.aggregate import PaymentAggregate
 from payments.services.apply import Evidence, apply
@@ -30,6 +31,12 @@ from reconciliation.repairs.subject import MismatchSubject
 
 def fact_to_import(subject: MismatchSubject) -> Fact | None:
     """What the row proves, if the payment rules can book it."""
+    with suppress(InvalidFact):
+        return _fact_to_import(subject)
+    return None
+
+
+def _fact_to_import(subject: MismatchSubject) -> Fact | None:
     match = subject.match
     if match is None or match.mismatch == Mismatch.UNBALANCED_LEDGER:
         return None

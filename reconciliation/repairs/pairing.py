@@ -6,7 +6,7 @@ from core.cases.operators import Refused
 from ledger.posting import post
 from payments import tags
 from payments.models import Operation
-from payments.providers.facts import FactSource
+from payments.providers.facts import FactSource, InvalidFact
 from payments.rules.money import DIRECTION
 from payments.services.apply import Evidence, apply
 from reconciliation import posting
@@ -43,7 +43,10 @@ def match_row(subject: MismatchSubject, operation: Operation, actor: str, reason
     row, account = subject.row, subject.account
     if operation.is_open:
         at = row.time or posting.noon(account, row.day)
-        fact = fact_of(row, TRAITS[account.provider], NEWS[row.kind], row.payment_amount, at)
+        try:
+            fact = fact_of(row, TRAITS[account.provider], NEWS[row.kind], row.payment_amount, at)
+        except InvalidFact as error:
+            raise Refused(f"This row cannot give that operation its result: {error}.") from None
         named = replace(fact, tag=tags.tag_of(operation.id), anonymous=False)
         apply([Evidence(account.id, FactSource.OPERATOR, named)], actor=actor)
         if not Operation.objects.get(id=operation.id).succeeded:

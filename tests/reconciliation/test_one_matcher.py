@@ -65,3 +65,5 @@ def test_a_row_that_makes_no_valid_fact_is_kept_in_a_case_and_the_rest_are_match
     books.take(world, books.write_rows(rows))
     assert list(Match.objects.order_by("row").values_list("state", flat=True)) == ["matched", "open"]
     assert (books.open_mismatches(), books.held()) == (["external_only"], 500)
+    assert "import_operation" not in desk.offered()
+    assert "post_correction" in desk.offered()
