@@ -31,7 +31,7 @@ def _every(seconds: float, task: str) -> dict[str, Any]:
 app.conf.beat_schedule = {
     "sweep": _every(1, "core.tasks.sweep"),
     "erase_receipt_bodies": _every(HOUR, "webhooks.tasks.erase_bodies"),
-    "tally": _every(30, "console.tasks.tally"),
+    "count_days": _every(30, "console.tasks.count_days"),
     "watch": _every(5, "console.tasks.watch"),
     "count_payments": _every(5, "console.tasks.count_payments"),
     "erase_personal_data": _every(30, "console.tasks.erase_personal_data"),

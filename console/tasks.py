@@ -6,7 +6,7 @@ from console.operations.dashboard import daily_counts
 
 
 @shared_task
-def tally() -> None:
+def count_days() -> None:
     # It shares a worker with the sweep and the sealer, so a long history is caught up over several ticks.
     daily_counts.catch_up(seconds=2)
 

@@ -10,8 +10,7 @@ from django.utils import timezone
 from core.cases import review
 from core.outbox import lanes, queue, wake
 from core.outbox.drain import Drain
-from core.outbox.slots import Slot
-from core.outbox.standby import Standby
+from core.outbox.standby import Slot, Standby
 from core.ttl_cache import cached
 
 # Celery's warm shutdown waits for running tasks and does not tell them. This byte is shared with the pool.

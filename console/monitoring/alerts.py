@@ -25,7 +25,7 @@ LEASE = timedelta(minutes=2)
 # A problem must be absent this long before its alert ends, so that one that comes and goes is one alert.
 QUIET = timedelta(minutes=1)
 # A problem that has grown is announced again after this, so an old alert cannot hide new items for good.
-GROWTH_NEWS = timedelta(hours=4)
+REPEAT_AFTER = timedelta(hours=4)
 KEPT = timedelta(days=90)
 _TASK = "alerts"
 
@@ -34,7 +34,7 @@ def watch() -> None:
     if not task_leases.acquire(_TASK, LEASE):
         return
     try:
-        _record(conditions.troubles())
+        _record(conditions.current())
         notifications.send_due()
     finally:
         task_leases.put(_TASK, timezone.now() + EVERY)
@@ -47,17 +47,17 @@ def watch_from_this_process() -> None:
 
 
 @transaction.atomic
-def _record(troubles: Sequence[AlertCondition]) -> None:
+def _record(found: Sequence[AlertCondition]) -> None:
     now = timezone.now()
     firing = {alert.key: alert for alert in Alert.objects.filter(FIRING).select_for_update().order_by("id")}
-    for trouble in troubles:
-        alert = firing.pop(trouble.key, None) or Alert(
-            key=trouble.key, kind=trouble.kind, merchant_id=trouble.merchant_id, fired_at=now
+    for condition in found:
+        alert = firing.pop(condition.key, None) or Alert(
+            key=condition.key, kind=condition.kind, merchant_id=condition.merchant_id, fired_at=now
         )
-        alert.summary, alert.count, alert.subject = trouble.summary, trouble.number, trouble.subject
+        alert.summary, alert.count, alert.subject = condition.summary, condition.number, condition.subject
         alert.seen_at = now
         if alert.pk is None or (
-            alert.count > alert.announced_count and now - alert.announced_at > GROWTH_NEWS
+            alert.count > alert.announced_count and now - alert.announced_at > REPEAT_AFTER
         ):
             _announce(alert)
         alert.save()

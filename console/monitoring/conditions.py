@@ -75,7 +75,7 @@ def _is_silent(last: datetime | None, now: datetime) -> bool:
     return last is None or last < now - lanes.SILENCE
 
 
-def troubles() -> list[AlertCondition]:
+def current() -> list[AlertCondition]:
     now = timezone.now()
     silent = [lane for lane, at in heartbeats().items() if _is_silent(at, now)]
     return [

@@ -44,7 +44,7 @@ def receipts(request: StaffRequest) -> HttpResponse:
         request,
         "console/receipts/list.html",
         title="Receipts",
-        lead="Each verified notice from a provider, and what became of it.",
+        lead="Each verified webhook from a provider, and what became of it.",
         filters=filters,
         page=sifted(request, rows, account_id__in=list(accounts)),
     )

@@ -52,7 +52,7 @@ def audit_log(request: StaffRequest) -> HttpResponse:
     names = _names({entry.subject for entry in entries})
     return show(
         request,
-        "console/audit_log.html",
+        "console/settings/audit_log.html",
         title="Audit log",
         lead="Who did what, and why. The database refuses to change or delete an entry.",
         filters=filters,

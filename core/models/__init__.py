@@ -1,7 +1,6 @@
 from core.models.approvals import Approval, ApprovalPolicy, Sponsorship
 from core.models.audit import AuditEntry
-from core.models.cases import Case
-from core.models.comments import CaseComment
+from core.models.cases import Case, CaseComment
 from core.models.jobs import DrainSlot, Job, Lane, LaneState
 from core.models.merchants import ApiKey, Installation, Merchant, Mode, ProviderAccount, Scope, WebhookSecret
 from core.models.metrics import Sample

@@ -1,8 +1,9 @@
 from django.conf import settings
 from django.db import models
+from django.utils import timezone
 
 from core.db.fields import KeyField
-from core.db.triggers import never_deleted
+from core.db.triggers import append_only, never_deleted
 from core.models.merchants import Merchant, ProviderAccount
 
 OPEN = models.Q(resolved_at=None)
@@ -51,3 +52,17 @@ class Case(models.Model):
     @property
     def job_kind(self) -> str:
         return self.job.partition(":")[0]
+
+
+class CaseComment(models.Model):
+    id = KeyField(primary_key=True, help_text="Chosen with the form, so that a double click adds one.")
+    case = models.ForeignKey(Case, models.PROTECT, related_name="comments")
+    author = KeyField()
+    at = models.DateTimeField(default=timezone.now)
+    text = models.TextField()
+
+    class Meta:
+        triggers = [append_only()]
+
+    def __str__(self) -> str:
+        return self.id

@@ -53,7 +53,7 @@ class LaneState(models.Model):
 
 
 class DrainSlot(models.Model):
-    """The right to run one of a lane's drains, across all hosts. See core/outbox/slots.py."""
+    """The right to run one of a lane's drains, across all hosts. See core/outbox/standby.py."""
 
     id = KeyField(primary_key=True, help_text="`lane:number`.")
     lane = KeyField(choices=Lane)

@@ -80,7 +80,7 @@ def test_no_marker_reaches_a_log_an_event_a_case_or_an_error_page(
         patch.setattr(open_work, "open_cases", raising)
         shown.append(browser.get(url("index"), {"q": MARKER}))
         patch.setattr(daily_counts, "catch_up", raising)
-        assert console_tasks.tally.apply().failed()
+        assert console_tasks.count_days.apply().failed()
     assert [each.status_code for each in shown] == [400, 404, *[500] * 6]
 
     # The workers: a call that raises with the account's key in hand, and a payload that cannot be read.

@@ -33,7 +33,7 @@ def approvals(request: StaffRequest) -> HttpResponse:
     rows, past = visible_approvals(request.user), request.GET.get("show") == "past"
     return show(
         request,
-        "console/queue/approvals.html",
+        "console/cases/approvals.html",
         title="Approvals",
         lead="Changes that one person asked for and another must agree to. Each runs exactly as it is written here.",
         past=past,
@@ -49,7 +49,7 @@ def approval(request: StaffRequest, approval_id: str) -> HttpResponse:
     row = find(request.user, visible_approvals(request.user), approval_id)
     crumbs = [("Approvals", reverse("admin:approvals"))]
     return show(
-        request, "console/queue/approval.html", title="Request for approval", crumbs=crumbs, approval=row
+        request, "console/cases/approval.html", title="Request for approval", crumbs=crumbs, approval=row
     )
 
 

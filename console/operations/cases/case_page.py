@@ -52,7 +52,7 @@ def case(request: StaffRequest, case_id: str) -> HttpResponse:
     technical = row.reason == Reason.TECHNICAL_ERROR and row.job and not row.resolved_at
     return show(
         request,
-        "console/queue/case.html",
+        "console/cases/case.html",
         title=definition.title,
         crumbs=[queue.crumb],
         case=row,
@@ -88,7 +88,7 @@ def _about_payment(row: Case) -> dict[str, Any]:
     return {
         "refundable": refundable(aggregate) if owed_back and not why_not_refund(aggregate) else 0,
         "payment": aggregate.payment,
-        "standing": summarize(aggregate),
+        "payment_summary": summarize(aggregate),
         "calls": sorted(calls, key=lambda call: call["at"], reverse=True)[:CALLS_SHOWN],
         "asking": Job.objects.filter(id=job_id(repository.LOOK_UP, row.subject)).exists(),
         "others": [

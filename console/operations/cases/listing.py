@@ -86,7 +86,7 @@ def _list(request: StaffRequest, queue: Queue) -> HttpResponse:
     asked = set(Approval.objects.filter(WAITING, case__in=found.rows).values_list("case_id", flat=True))
     return show(
         request,
-        "console/queue/list.html",
+        "console/cases/list.html",
         title=queue.title,
         lead=queue.lead,
         is_red=queue is RED,

@@ -48,7 +48,7 @@ def remedy(request: StaffRequest, case_id: str, name: str) -> HttpResponse:
         return redirect(back)
     return show(
         request,
-        "console/queue/remedy.html",
+        "console/cases/remedy.html",
         title=chosen.label,
         lead=case.summary,
         crumbs=[queue.crumb, (definition_of(case).title, back)],

@@ -1,4 +1,4 @@
-"""Groups of failed steps, and of notices that an older version filed, each replayed with a preview and a pace."""
+"""Groups of failed steps, and of webhooks that an older version filed, each replayed with a preview and a pace."""
 
 from collections.abc import Callable
 from typing import Any
@@ -43,7 +43,7 @@ def replays(request: StaffRequest) -> HttpResponse:
     merchants = reach(request.user)
     return show(
         request,
-        "console/queue/replays.html",
+        "console/cases/replays.html",
         title="Replay",
         lead=f"Version {settings.RELEASE} is running. A group never includes a case that needs a decision.",
         crumbs=[RED.crumb],
@@ -113,4 +113,4 @@ def _confirm(
             messages.warning(request, f"This click changed nothing. {refusal}")
         return redirect(back)
     context |= {"crumbs": [RED.crumb, ("Replay", back)], "back": back, "button": "Replay"}
-    return show(request, "console/queue/replay.html", form=form, **context)
+    return show(request, "console/cases/replay.html", form=form, **context)

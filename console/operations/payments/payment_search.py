@@ -4,11 +4,21 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from django.db import transaction
+from django.db.models import Model
+from django.http import HttpResponse
+from django.shortcuts import redirect
 
-from console.common.paging import PAGE_SIZE
+from console.common.access import Can, reach, scoped
+from console.common.links import address
+from console.common.pages import StaffRequest, page, show
+from console.common.paging import PAGE_SIZE, cut
 from core import db
-from payments.models import Payment
+from core.ids import ID_PATTERN
+from core.models import Case
+from ledger.models import Journal
+from payments.models import Effect, Event, Operation, Payment
 from payments.models.payment import of_order
+from webhooks.models import Receipt
 
 # Sorts after every id.
 END = "~"
@@ -71,3 +81,40 @@ def load(payment_ids: Sequence[str]) -> list[Payment]:
     """In the order given, with what a list shows."""
     found = Payment.objects.prefetch_related("merchant", "account", "disputes").in_bulk(payment_ids)
     return [found[key] for key in payment_ids]
+
+
+_MODEL_OF_PREFIX: dict[str, type[Model]] = {
+    "pay": Payment,
+    "op": Operation,
+    "evt": Event,
+    "eff": Effect,
+    "rcp": Receipt,
+    "jrn": Journal,
+    "case": Case,
+}
+
+
+@page("search/", needs=Can.VIEW_PAYMENTS)
+def search(request: StaffRequest) -> HttpResponse:
+    query, after = request.GET.get("q", "").strip(), request.GET.get("after")
+    prefix = query.partition("_")[0]
+    is_an_id = ID_PATTERN.fullmatch(query) and prefix in _MODEL_OF_PREFIX
+    exists = is_an_id and scoped(request.user, _MODEL_OF_PREFIX[prefix]).filter(pk=query).exists()
+    if exists and (its_page := address(query, request.user)):
+        return redirect(its_page)
+
+    ids, capped = matching(query, reach(request.user))
+    receipts = list(scoped(request.user, Receipt).filter(event_id=query).defer("body"))
+    if len(ids) == 1 and not (receipts or capped):
+        return redirect("admin:payment", ids[0])
+    start = ids.index(after) + 1 if after in ids else 0
+    return show(
+        request,
+        "console/payments/search.html",
+        title="Search",
+        query=query,
+        page=cut(load(ids[start : start + PAGE_SIZE + 1])),
+        found=len(ids),
+        capped=capped,
+        receipts=receipts,
+    )

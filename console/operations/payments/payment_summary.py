@@ -43,7 +43,7 @@ def summarize(aggregate: PaymentAggregate) -> PaymentSummary:
             details.append(
                 f"The {what} {'waits to be sent' if operation.unsent else 'is with the provider'}."
             )
-    for told in _settled_strays(aggregate):
+    for told in _resolved_strays(aggregate):
         if usual == NOT_CHARGED:
             usual = headline = f"Charged {told}"
             tone, details[0] = "info", "That charge was stray money: it did not pay for this order."
@@ -105,7 +105,7 @@ def _and_then(amounts: dict[str, int], currency: str) -> str:
     )
 
 
-def _settled_strays(aggregate: PaymentAggregate) -> Iterator[str]:
+def _resolved_strays(aggregate: PaymentAggregate) -> Iterator[str]:
     """Stray charges that have left suspense. They are outside the payment's totals, but on the buyer's statement."""
     held = suspense(aggregate)
     for capture in aggregate.operations:

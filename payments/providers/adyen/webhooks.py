@@ -69,11 +69,11 @@ def verify(account: AccountConfig, headers: Mapping[str, str], body: bytes) -> l
         raise BadSignature("The body is not JSON, so it holds no signature.") from None
     match envelope:
         case {"notificationItems": [_, *_] as entries}:
-            return [_notice(account, envelope.get("live"), entry) for entry in entries]
+            return [_webhook_event(account, envelope.get("live"), entry) for entry in entries]
     raise BadSignature("The body has no notificationItems, so it holds no signature.")
 
 
-def _notice(account: AccountConfig, mode: object, entry: object) -> WebhookEvent:
+def _webhook_event(account: AccountConfig, mode: object, entry: object) -> WebhookEvent:
     item = entry.get("NotificationRequestItem") if isinstance(entry, dict) else None
     if not isinstance(item, dict):
         raise BadSignature("An entry has no NotificationRequestItem.")

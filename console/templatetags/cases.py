@@ -1,4 +1,4 @@
-"""`{% load queue %}`: what the pages of cases share."""
+"""`{% load cases %}`: what the pages of cases share."""
 
 from typing import Any
 
@@ -21,7 +21,7 @@ _ICONS = {
 NEARLY_LATE = 0.75
 
 
-@register.inclusion_tag("console/queue/age.html")
+@register.inclusion_tag("console/cases/age.html")
 def age_against_limit(case: Case) -> dict[str, Any]:
     age, limit = (case.resolved_at or timezone.now()) - case.opened_at, case.due_at - case.opened_at
     tone = "bad" if age > limit else "warn" if age > limit * NEARLY_LATE else "plain"
