@@ -5,7 +5,7 @@ from core.models import Case
 from core.outbox.replay import RUN_AGAIN, parked_kind
 from webhooks import inbox, receipts
 from webhooks.models import Receipt
-from webhooks.remedies import DismissNotice, Link, ReadAgain
+from webhooks.remedies import DismissNotice, Link, ReadAgain, lock_receipts
 from webhooks.steps import steps_of_receipt
 
 
@@ -21,7 +21,7 @@ DEFINITIONS = (
         meaning="A genuine webhook matches none of our payments, so nothing was booked or shipped. "
         "Find its reference at the provider, and see whose it is.",
         reason=Reason.UNKNOWN_ORDER,
-        lock=ReadAgain().lock,
+        lock=lock_receipts,
         steps=[steps_of_receipt],
         remedies=(ReadAgain(), Link(), DismissNotice()),
     ),
@@ -32,14 +32,14 @@ DEFINITIONS = (
         "and a later version can read it again.",
         reason=Reason.UNSUPPORTED_TYPE,
         limit=AgeLimit.NOTICE,
-        lock=ReadAgain().lock,
+        lock=lock_receipts,
         steps=[steps_of_receipt],
         remedies=(ReadAgain(), DismissNotice()),
     ),
     parked_kind(
         kind=CaseKind.PARKED_WEBHOOK,
         jobs=[inbox.READ, receipts.ConfirmReceipts.kind],
-        lock=ReadAgain().lock,
+        lock=lock_receipts,
         steps=[steps_of_receipt],
         remedies=(RUN_AGAIN, DismissNotice()),
         review=_review_parked,

@@ -9,7 +9,7 @@ from django.db.models import Q
 
 from core.cases import remedies, steps
 from core.cases.approvals import ActionContext, Preview
-from core.cases.lifecycle import Reason
+from core.cases.kinds import CaseKind
 from core.cases.operators import Refused
 from core.cases.remedies import Dismiss, Inputs, Remedy
 from core.locks import lock_rows
@@ -27,7 +27,6 @@ from payments.rules.aggregate import FactResult, PaymentAggregate
 from payments.rules.evidence import decide
 from webhooks import inbox, receipts, unmatched
 from webhooks.models import Receipt
-from webhooks.steps import is_about_receipt, steps_of_receipt
 
 _FOLLOWED_FROM_NOW = (
     "If the provider later reports that this charge took money, that is booked to this payment."
@@ -43,21 +42,15 @@ def _facts(case: Case) -> list[Fact]:
     return unmatched.charge_first(unmatched.facts_by_receipt(case).values()) or [Fact.from_json(case.theirs)]
 
 
-class _OnReceipt(Remedy):
-    def lock(self, case: Case) -> None:
-        own = Receipt.objects.filter(id__in=_receipt_ids(case)).order_by("id")
-        list(own.select_for_update(no_key=True).values_list("id"))
-
-    def applies(self, case: Case) -> bool:
-        return is_about_receipt(case)
+def lock_receipts(case: Case) -> None:
+    lock_rows(Receipt.objects.filter(id__in=_receipt_ids(case)))
 
 
-class ReadAgain(_OnReceipt):
+class ReadAgain(Remedy):
     name = "read_again"
     label = "Read the notice again"
     hint = "Its payment has turned up, or this version knows its type."
     closes = False
-    reasons = (Reason.UNKNOWN_ORDER, Reason.UNSUPPORTED_TYPE)
 
     def preview(self, case: Case, inputs: Inputs) -> Preview:
         return Preview(
@@ -73,11 +66,10 @@ class ReadAgain(_OnReceipt):
         return "The notice is being read again."
 
 
-class Link(_OnReceipt):
+class Link(Remedy):
     name = "link"
     label = "Link it to a payment"
     hint = "You have found out which of our payments it is about."
-    reasons = (Reason.UNKNOWN_ORDER,)
 
     def fields(self, case: Case) -> dict[str, forms.Field]:
         payment = forms.CharField(label="Payment id or order", max_length=255)
@@ -151,16 +143,15 @@ def _conclude(case: Case, status: Receipt.Status, reason: str = "", payment_id: 
     unmatched.forget(case)
 
 
-class DismissNotice(_OnReceipt, Dismiss):
+class DismissNotice(Dismiss):
     name = "dismiss_notice"
     hint = "It is not ours, or does not matter. The notice is filed."
-    reasons = (Reason.UNKNOWN_ORDER, Reason.UNSUPPORTED_TYPE, Reason.TECHNICAL_ERROR)
 
     def applies(self, case: Case) -> bool:
-        return super().applies(case) and not (case.reason == Reason.TECHNICAL_ERROR and steps.queued(case))
+        return not (case.kind == CaseKind.PARKED_WEBHOOK and steps.queued(case))
 
     def warnings(self, case: Case) -> list[str]:
-        if case.reason != Reason.UNKNOWN_ORDER:
+        if case.kind != CaseKind.UNMATCHED_WEBHOOK:
             return [
                 "Nobody has read this notice. Any money that it reports stays out of the books until reconciliation."
             ]
@@ -174,8 +165,3 @@ class DismissNotice(_OnReceipt, Dismiss):
         queue.withdraw([queue.job_id(kind, each) for each in _receipt_ids(case) for kind in kinds])
         _conclude(case, Receipt.Status.FILED, receipts.DISMISSED)
         return super().run(case, inputs, context)
-
-
-def register() -> None:
-    remedies.register(ReadAgain(), Link(), DismissNotice())
-    steps.SOURCES.append(steps_of_receipt)

@@ -20,10 +20,6 @@ _TELLING: list[str] = [Status.PARKED, Status.WAITING, Status.APPLIED, Status.OLD
 _ABOUT_A_RECEIPT = (CaseKind.UNMATCHED_WEBHOOK, CaseKind.UNSUPPORTED_WEBHOOK, CaseKind.PARKED_WEBHOOK)
 
 
-def is_about_receipt(case: Case) -> bool:
-    return case.kind in _ABOUT_A_RECEIPT
-
-
 def _receipt_of(case: Case) -> Receipt | None:
     receipts = Receipt.objects.defer("body")
     if case.kind in _ABOUT_A_RECEIPT:

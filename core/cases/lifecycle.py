@@ -8,9 +8,7 @@ from django.conf import settings
 from django.db import models
 from django.utils import timezone
 
-from core.cases.kinds import DEFINITIONS, for_parked
-from core.cases.kinds import AgeLimit as AgeLimit
-from core.cases.kinds import Reason as Reason
+from core.cases.kinds import DEFINITIONS, AgeLimit
 from core.ids import new_id
 from core.models import Case
 
@@ -18,8 +16,7 @@ from core.models import Case
 @dataclass(frozen=True, kw_only=True)
 class CaseDraft:
     key: str
-    kind: str = ""
-    reason: str = ""
+    kind: str
     subject: str
     summary: str
     # Where it is not the usual one for its kind.
@@ -36,27 +33,9 @@ class CaseDraft:
     # News that a person has dealt with opens no second case when it is repeated. A fault that returns does.
     recurs: bool = False
 
-    def __post_init__(self) -> None:
-        vars(self)["kind"] = self.kind or _kind_by_key(self)
-        vars(self)["reason"] = DEFINITIONS[self.kind].reason
-
-
-def _kind_by_key(draft: CaseDraft) -> str:
-    """For the callers that do not name their kind yet."""
-    word = draft.key.partition(":")[0]
-    if word == "technical":
-        return for_parked(draft.job.partition(":")[0]).kind
-    return {
-        "receipt": "unsupported_webhook",
-        "waiting": "waiting_fact",
-        "unanswered": "unanswered_calls",
-        "unresolved": "unresolved_operation",
-        "mistyped": "mistyped_reference",
-        "expired": "expired_hold",
-        "uncanceled": "uncanceled_hold",
-        "withheld": "held_for_stray_money" if draft.reason == Reason.STRAY_MONEY else "held_for_amount",
-        "credentials": "forbidden_operation" if "permit" in draft.summary else "refused_credentials",
-    }.get(word, draft.reason)
+    @property
+    def reason(self) -> str:
+        return DEFINITIONS[self.kind].reason
 
 
 def open_cases(drafts: Sequence[CaseDraft]) -> None:
@@ -70,6 +49,7 @@ def open_cases(drafts: Sequence[CaseDraft]) -> None:
             id=new_id("case"),
             opened_at=now,
             due_at=now + (draft.limit or DEFINITIONS[draft.kind].limit).value,
+            reason=draft.reason,
             queue=DEFINITIONS[draft.kind].queue,
             code_version=settings.RELEASE,
             **{name: value for name, value in vars(draft).items() if name not in ("limit", "recurs")},

@@ -92,4 +92,4 @@ class DismissEffect(_OnEffect, Dismiss):
 
 class DismissParkedEffect(DismissEffect):
     def applies(self, case: Case) -> bool:
-        return is_parked(case, "deliver", "mail") and effect_of(case).status != Status.DONE
+        return is_parked(case) and effect_of(case).status != Status.DONE

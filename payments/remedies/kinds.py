@@ -41,7 +41,7 @@ DEFINITIONS = (
         meaning="The provider's figure is not the one that we asked for. Find out which is true, "
         "and whether the order should ship for it.",
         reason=Reason.AMOUNT_CONFLICT,
-        steps=[steps.steps_of_payment],
+        steps=steps.ending_in(steps.book_their_version),
         remedies=_CONFLICT_REMEDIES,
         review=reviews.conflict,
     ),
@@ -51,7 +51,7 @@ DEFINITIONS = (
         meaning="The provider's webhook does not fit what it told us before. A webhook alone never "
         "changes the books: the provider's answer does, or your decision.",
         reason=Reason.CONTRADICTION,
-        steps=[steps.steps_of_payment],
+        steps=steps.ending_in(steps.book_their_version),
         remedies=_CONFLICT_REMEDIES,
         review=reviews.conflict,
     ),
@@ -60,7 +60,7 @@ DEFINITIONS = (
         title="Webhook out of order",
         meaning="The webhook follows from something that we have not heard of. It is applied as soon as we do.",
         reason=Reason.CONTRADICTION,
-        steps=[steps.steps_of_payment],
+        steps=steps.ending_in(steps.book_their_version),
         remedies=(ASK, conflicts.MatchRestoration(), conflicts.KeepOurs()),
     ),
     CaseDefinition(
@@ -88,7 +88,7 @@ DEFINITIONS = (
         title="Unconfirmed reference",
         meaning="The reference may have been mistyped. Webhooks, refunds and reports all depend on it.",
         reason=Reason.UNRESOLVED_UNKNOWN,
-        steps=[steps.steps_of_payment],
+        steps=steps.ending_in(steps.find_reference),
         remedies=(ASK, unknowns.CorrectReference(), unknowns.DismissReference()),
     ),
     _on_payment(
@@ -96,7 +96,7 @@ DEFINITIONS = (
         title="Hold past its deadline",
         meaning="The payment stays authorized until the provider says that the hold is gone, or you confirm it.",
         reason=Reason.UNRESOLVED_UNKNOWN,
-        steps=[steps.steps_of_payment],
+        steps=steps.ending_in(steps.hear_of_expiry),
         remedies=(ASK, unknowns.ConfirmExpired()),
         review=reviews.expired_hold,
     ),
@@ -106,7 +106,7 @@ DEFINITIONS = (
         meaning="The buyer's money may be held for an attempt that will never pay. The case closes when the "
         "hold ends.",
         reason=Reason.STRAY_MONEY,
-        steps=[steps.steps_of_payment],
+        steps=steps.ending_in(steps.release_hold),
         remedies=(ASK, unknowns.ConfirmExpired(), strays.CancelAgain(), strays.DismissHold()),
         review=reviews.uncanceled_hold,
     ),
@@ -116,7 +116,7 @@ DEFINITIONS = (
         meaning="Money was taken or paid back that does not fit the order. "
         "It ships nothing, and stays outside the payment's totals.",
         reason=Reason.STRAY_MONEY,
-        steps=[steps.steps_of_payment],
+        steps=steps.ending_in(steps.clear_suspense),
         remedies=(ASK, strays.RefundStray(), strays.WriteOff()),
     ),
     _on_payment(
@@ -124,7 +124,7 @@ DEFINITIONS = (
         title="Order held for stray money",
         meaning=_HELD_ORDER,
         reason=Reason.STRAY_MONEY,
-        steps=[steps.steps_of_payment],
+        steps=steps.ending_in(steps.signal_to_ship),
         remedies=(ASK, conflicts.Ship()),
         review=reviews.held_order,
     ),
@@ -133,7 +133,7 @@ DEFINITIONS = (
         title="Order not paid in full",
         meaning=_HELD_ORDER,
         reason=Reason.AMOUNT_CONFLICT,
-        steps=[steps.steps_of_payment],
+        steps=steps.ending_in(steps.signal_to_ship),
         remedies=(ASK, conflicts.Ship()),
         review=reviews.held_order,
     ),
@@ -143,7 +143,7 @@ DEFINITIONS = (
         meaning="The provider undid a movement that it had confirmed. The books already show that. "
         "What is left is to put it right with the buyer.",
         reason=Reason.REVERSAL,
-        steps=[steps.steps_of_payment],
+        steps=[steps.steps_of_payment, repaying.repayment_steps],
         remedies=(
             ASK,
             repaying.Repay(),
@@ -151,6 +151,7 @@ DEFINITIONS = (
             reversals.ReleaseReserve(),
             reversals.DismissReversal(),
         ),
+        review=reviews.reversal,
     ),
     _on_payment(
         kind=CaseKind.DISPUTE,
@@ -159,8 +160,9 @@ DEFINITIONS = (
         "The money that it moves is booked from the provider's report.",
         reason=Reason.DISPUTE,
         limit=AgeLimit.NOTICE,
-        steps=[steps.steps_of_payment],
+        steps=steps.ending_in(steps.hear_of_outcome),
         remedies=(ASK, reversals.RecordDispute(), reversals.DismissLostDispute()),
+        review=reviews.dispute,
     ),
     _on_effect(
         kind=CaseKind.FAILED_EFFECT,

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from copy import deepcopy
 
 from core.cases.approvals import ActionContext, Preview
+from core.cases.kinds import definition_of
 from core.cases.lifecycle import CaseDraft
 from core.cases.remedies import Inputs, Remedy, per_case
 from core.cases.steps import queued
@@ -30,15 +31,9 @@ def subject_of(case: Case) -> Operation:
     return aggregate_of(case).get(case.subject)
 
 
-def kind_of(case: Case) -> str:
-    """One reason can have several causes, which the first word of the key tells apart."""
-    return case.key.partition(":")[0]
-
-
-def is_parked(case: Case, *jobs: str) -> bool:
-    """Whether it is the open technical case of one of these kinds of job, which nobody has queued again."""
-    technical = kind_of(case) == "technical" and case.job.partition(":")[0] in jobs
-    return technical and case.resolved_at is None and not queued(case)
+def is_parked(case: Case) -> bool:
+    """Whether it is the open case of a parked job, which nobody has queued again."""
+    return bool(definition_of(case).jobs) and case.resolved_at is None and not queued(case)
 
 
 def lock_payment(payment_id: str) -> None:
@@ -50,12 +45,7 @@ def named(operation: Operation) -> str:
     return f"{kind} of {format_money(operation.amount, operation.currency)}"
 
 
-class OnPayment(Remedy):
-    def lock(self, case: Case) -> None:
-        lock_payment(case.payment_id)
-
-
-class Repair(OnPayment):
+class Repair(Remedy):
     """A remedy that is one function of payments/rules/repairs.py."""
 
     # What the closed case says.

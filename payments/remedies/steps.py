@@ -1,20 +1,18 @@
 """What has and has not been done about a case's payment, with the proof and what stops each from repeating."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import datetime
 from functools import partial
 from urllib.parse import urlsplit
 
-from core.cases.steps import CaseStep, Stage, StepState
+from core.cases.kinds import CaseKind
+from core.cases.steps import CaseStep, Stage, StepSource, StepState
 from core.models import Case
 from core.money import format_money
 from ledger.models import Journal
-from payments import repository
-from payments.events.publish import DELIVER, MAIL
 from payments.models import Effect, Endpoint, Event, EventType, Kind, Operation
 from payments.remedies import conflicts, strays
-from payments.remedies.preview import aggregate_of, is_parked, kind_of, named, subject_of
-from payments.remedies.repaying import repayment_steps
+from payments.remedies.preview import aggregate_of, is_parked, named, subject_of
 from payments.remedies.reversals import dispute_of
 from payments.rules import money
 from payments.rules.aggregate import FactResult
@@ -30,7 +28,7 @@ _EFFECT_STATES: dict[str, StepState] = {
 
 
 def steps_of_payment(case: Case) -> Iterator[CaseStep]:
-    if not case.payment_id or kind_of(case) == "credentials":
+    if not case.payment_id:
         return
     operations = aggregate_of(case).operations
     yield from (_call(case, each) for each in operations if each.is_open or _was_asked_for(each))
@@ -41,17 +39,20 @@ def steps_of_payment(case: Case) -> Iterator[CaseStep]:
     )
     yield from map(_publication, events)
     yield from _effects(case, events)
-    if kind_of(case) == "reversal":
-        yield from repayment_steps(case)
-    if case.resolved_at is None and case.queue == "red":
-        yield from _decision(case)
-        if money.may_owe_buyer(aggregate_of(case)):
-            for detail in strays.rivalry(case):
-                title = "Check the order's other payments"
-                guard = "Stray money never ships an order. It is the buyer's."
-                yield CaseStep(
-                    stage=Stage.MATCH, title=title, state=StepState.DONE, detail=detail, guard=guard
-                )
+    if case.resolved_at is None and case.queue == "red" and money.may_owe_buyer(aggregate_of(case)):
+        for detail in strays.rivalry(case):
+            title = "Check the order's other payments"
+            guard = "Stray money never ships an order. It is the buyer's."
+            yield CaseStep(stage=Stage.MATCH, title=title, state=StepState.DONE, detail=detail, guard=guard)
+
+
+def ending_in(decision: Callable[[Case], CaseStep | None]) -> list[StepSource]:
+    """The payment's own steps and, while the case is open, the one that it exists for."""
+
+    def last(case: Case) -> list[CaseStep]:
+        return [step] if case.resolved_at is None and (step := decision(case)) else []
+
+    return [steps_of_payment, last]
 
 
 def _was_asked_for(operation: Operation) -> bool:
@@ -72,7 +73,7 @@ def _call(case: Case, operation: Operation) -> CaseStep:
         return step(
             state=StepState.DONE, detail=f"It {operation.status}{why}.", at=operation.resolved_at, guard=guard
         )
-    if operation.id == case.subject and is_parked(case, repository.SEND):
+    if operation.id == case.subject and case.kind == CaseKind.PARKED_CALL and is_parked(case):
         return step(state=StepState.MISSING, detail=case.error, remedies=("run_again",))
     if operation.overdue or operation.status == Operation.Status.UNKNOWN:
         detail = "It was sent, and no result has come. Its amount stays reserved."
@@ -128,9 +129,7 @@ def _effects(case: Case, events: list[Event]) -> Iterator[CaseStep]:
         yield CaseStep(
             stage=Stage.EFFECT,
             title=title,
-            state=StepState.MISSING
-            if effect.id == case.subject and is_parked(case, DELIVER, MAIL)
-            else state,
+            state=StepState.MISSING if effect.id == case.subject and is_parked(case) else state,
             detail=f"{detail[:1].upper()}{detail[1:]}." if detail else "",
             at=datetime.fromisoformat(last["at"]) if last else None,
             proof=effect.id,
@@ -140,39 +139,47 @@ def _effects(case: Case, events: list[Event]) -> Iterator[CaseStep]:
         )
 
 
-def _decision(case: Case) -> Iterator[CaseStep]:
-    """The step that this case exists for, where it is not one of the payment's own."""
-    missing, uncertain = (
-        partial(CaseStep, state=StepState.MISSING),
-        partial(CaseStep, state=StepState.UNCERTAIN),
+_missing = partial(CaseStep, state=StepState.MISSING)
+_uncertain = partial(CaseStep, state=StepState.UNCERTAIN)
+
+
+def book_their_version(case: Case) -> CaseStep | None:
+    if conflicts.if_accepted(case) is FactResult.OLD_NEWS:
+        return None
+    return _uncertain(
+        stage=Stage.BOOK,
+        title="Book the provider's version",
+        detail="Nothing was booked from the webhook.",
+        remedies=("ask_provider", "accept_theirs", "keep_ours"),
     )
-    match kind_of(case):
-        case "amount_conflict" | "contradiction" | "waiting":
-            if conflicts.if_accepted(case) is not FactResult.OLD_NEWS:
-                remedies = ("ask_provider", "accept_theirs", "keep_ours")
-                detail = "Nothing was booked from the notice."
-                yield uncertain(
-                    stage=Stage.BOOK, title="Book the provider's version", detail=detail, remedies=remedies
-                )
-        case "withheld":
-            title = f"Publish {EventType.CAPTURED}, the signal to ship"
-            yield missing(
-                stage=Stage.PUBLISH, title=title, detail="It waits for a person.", remedies=("ship",)
-            )
-        case "stray":
-            refunds = aggregate_of(case).children(subject_of(case), Kind.REFUND)
-            state = StepState.UNDER_WAY if any(each.is_open for each in refunds) else StepState.MISSING
-            title = "Take the stray money out of suspense"
-            yield CaseStep(stage=Stage.BOOK, title=title, state=state, remedies=("refund_stray",))
-        case "uncanceled" if strays.may_be_held(case):
-            yield missing(stage=Stage.CALL, title="Release the hold on the card", remedies=("cancel_again",))
-        case "mistyped":
-            title = "Find the reference at the provider"
-            yield missing(stage=Stage.MATCH, title=title, remedies=("correct_reference",))
-        case "expired":
-            remedies_left = ("ask_provider", "confirm_expired")
-            yield uncertain(stage=Stage.CALL, title="Hear that the hold has ended", remedies=remedies_left)
-        case "dispute" if dispute_of(case).status == "open":
-            yield uncertain(
-                stage=Stage.CALL, title="Hear the dispute's outcome", remedies=("record_dispute",)
-            )
+
+
+def signal_to_ship(case: Case) -> CaseStep:
+    title = f"Publish {EventType.CAPTURED}, the signal to ship"
+    return _missing(stage=Stage.PUBLISH, title=title, detail="It waits for a person.", remedies=("ship",))
+
+
+def clear_suspense(case: Case) -> CaseStep:
+    refunds = aggregate_of(case).children(subject_of(case), Kind.REFUND)
+    state = StepState.UNDER_WAY if any(each.is_open for each in refunds) else StepState.MISSING
+    title = "Take the stray money out of suspense"
+    return CaseStep(stage=Stage.BOOK, title=title, state=state, remedies=("refund_stray",))
+
+
+def release_hold(case: Case) -> CaseStep:
+    return _missing(stage=Stage.CALL, title="Release the hold on the card", remedies=("cancel_again",))
+
+
+def find_reference(case: Case) -> CaseStep:
+    title = "Find the reference at the provider"
+    return _missing(stage=Stage.MATCH, title=title, remedies=("correct_reference",))
+
+
+def hear_of_expiry(case: Case) -> CaseStep:
+    remedies = ("ask_provider", "confirm_expired")
+    return _uncertain(stage=Stage.CALL, title="Hear that the hold has ended", remedies=remedies)
+
+
+def hear_of_outcome(case: Case) -> CaseStep | None:
+    step = _uncertain(stage=Stage.CALL, title="Hear the dispute's outcome", remedies=("record_dispute",))
+    return step if dispute_of(case).status == "open" else None

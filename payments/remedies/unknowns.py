@@ -7,21 +7,20 @@ from django import forms
 from django.db.models import Q
 
 from core.cases.approvals import ActionContext, Preview
-from core.cases.lifecycle import Reason
+from core.cases.kinds import CaseKind
 from core.cases.operators import Refused
 from core.cases.remedies import Dismiss, Inputs, Remedy
+from core.cases.steps import queued
 from core.locks import lock_references
 from core.models import Case
 from core.outbox import queue
 from payments import repository, tags
 from payments.models import Kind, Operation
 from payments.remedies.preview import (
-    OnPayment,
     Repair,
     aggregate_of,
     copy_of,
     is_parked,
-    kind_of,
     named,
     subject_of,
 )
@@ -58,22 +57,14 @@ def require_unclaimed(case: Case, payment_id: str, references: list[str]) -> Non
         raise Refused("Reconciliation has already booked that money as outside activity.")
 
 
-class AskProvider(OnPayment):
+class AskProvider(Remedy):
     name = "ask_provider"
     label = "Ask the provider now"
     hint = "Reads its present word, and shows the answer here. A safe first move."
     closes = False
-    reasons = (
-        Reason.AMOUNT_CONFLICT,
-        Reason.CONTRADICTION,
-        Reason.UNRESOLVED_UNKNOWN,
-        Reason.STRAY_MONEY,
-        Reason.REVERSAL,
-        Reason.DISPUTE,
-    )
 
     def applies(self, case: Case) -> bool:
-        return bool(case.payment_id) and aggregate_of(case).capabilities(subject_of(case)).look_up
+        return aggregate_of(case).capabilities(subject_of(case)).look_up
 
     def preview(self, case: Case, inputs: Inputs) -> Preview:
         return Preview(
@@ -94,12 +85,9 @@ class SettleUnknown(Repair):
     label = "Settle it with evidence"
     hint = "You have seen at the provider whether it took effect."
     done = "It was settled with evidence from the provider."
-    reasons = (Reason.UNRESOLVED_UNKNOWN, Reason.TECHNICAL_ERROR)
 
     def applies(self, case: Case) -> bool:
-        return (kind_of(case) == "unresolved" or is_parked(case, repository.SEND)) and subject_of(
-            case
-        ).is_open
+        return not queued(case) and subject_of(case).is_open
 
     def fields(self, case: Case) -> dict[str, forms.Field]:
         operation = subject_of(case)
@@ -143,10 +131,6 @@ class CorrectReference(Repair):
     label = "Correct the reference"
     hint = "Copy it again from the provider's own records. The provider is then asked about it."
     done = "The reference was corrected."
-    reasons = (Reason.UNRESOLVED_UNKNOWN,)
-
-    def applies(self, case: Case) -> bool:
-        return kind_of(case) == "mistyped"
 
     def fields(self, case: Case) -> dict[str, forms.Field]:
         return {"reference": _reference_field(), "evidence": evidence_field()}
@@ -165,13 +149,9 @@ class CorrectReference(Repair):
         repairs.correct_reference(aggregate, aggregate.get(case.subject), inputs["reference"])
 
 
-class DismissReference(OnPayment, Dismiss):
+class DismissReference(Dismiss):
     name = "dismiss_reference"
     hint = "The reference is right, and the provider no longer answers for it."
-    reasons = (Reason.UNRESOLVED_UNKNOWN,)
-
-    def applies(self, case: Case) -> bool:
-        return kind_of(case) == "mistyped"
 
     def warnings(self, case: Case) -> list[str]:
         return ["If it is wrong, whatever is sent under it fails until a notice or a report corrects it."]
@@ -179,8 +159,6 @@ class DismissReference(OnPayment, Dismiss):
 
 def waits_for_release(case: Case) -> bool:
     """Whether a payment stays processing until the provider lets go of a hold that it refused to cancel."""
-    if kind_of(case) != "uncanceled":
-        return False
     aggregate = aggregate_of(case)
     attempt = aggregate.attempt_of(subject_of(case))
     return attempt is aggregate.attempt and aggregate.holds_first(attempt) and aggregate.payment.processing
@@ -191,11 +169,10 @@ class ConfirmExpired(Repair):
     label = "Confirm that the hold is gone"
     hint = "The provider shows the authorization as expired or released."
     done = "The hold was confirmed as expired."
-    reasons = (Reason.UNRESOLVED_UNKNOWN, Reason.STRAY_MONEY)
 
     def applies(self, case: Case) -> bool:
         # Not while a capture is unanswered: settling that closes this case too.
-        waits = kind_of(case) == "expired" or waits_for_release(case)
+        waits = case.kind == CaseKind.EXPIRED_HOLD or waits_for_release(case)
         return waits and self.repair(copy_of(case), case, {}) is FactResult.APPLIED
 
     def fields(self, case: Case) -> dict[str, forms.Field]:
@@ -207,10 +184,9 @@ class ConfirmExpired(Repair):
 
 class DismissLookUp(Dismiss):
     name = "dismiss_look_up"
-    reasons = (Reason.TECHNICAL_ERROR,)
 
     def applies(self, case: Case) -> bool:
-        return is_parked(case, repository.LOOK_UP)
+        return is_parked(case)
 
     def warnings(self, case: Case) -> list[str]:
         return ["The provider's answer stays unread. Whatever prompted the question keeps its own case."]
@@ -220,10 +196,6 @@ class CredentialsFixed(Remedy):
     name = "credentials_fixed"
     label = "The credentials are fixed"
     hint = "Enter working ones on the account's page first."
-    reasons = (Reason.TECHNICAL_ERROR,)
-
-    def applies(self, case: Case) -> bool:
-        return kind_of(case) == "credentials"
 
     def preview(self, case: Case, inputs: Inputs) -> Preview:
         return Preview(

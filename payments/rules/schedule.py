@@ -298,6 +298,7 @@ def _check_hold(aggregate: PaymentAggregate) -> None:
             kind=CaseKind.EXPIRED_HOLD,
             summary="The authorization has run out, and the provider has not confirmed that it released the hold.",
             ours=conflicts.version_of(attempt),
+            recurs=True,
         )
 
 

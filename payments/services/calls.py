@@ -165,7 +165,7 @@ def _report_refused_credentials(aggregate: PaymentAggregate, operation: Operatio
     elif answer.http_status == 403 and operation.failure_code == FailureCode.PROVIDER_REFUSED:
         summary = f"The provider did not permit this account to {operation.kind}, so that operation failed. "
         summary += "Check the credentials' permissions and the account's features."
-        kind, key, error = CaseKind.FORBIDDEN_OPERATION, "credentials", f"HTTP 403 ({operation.failure_detail})"
+        kind, key, error = CaseKind.FORBIDDEN_OPERATION, "forbidden", f"HTTP 403 ({operation.failure_detail})"
     else:
         return
     aggregate.open_case(

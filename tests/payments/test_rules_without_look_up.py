@@ -6,7 +6,7 @@ from itertools import permutations
 
 import pytest
 
-from core.cases.lifecycle import Reason
+from core.cases.kinds import Reason
 from payments.models import Kind, Origin, Payment
 from payments.providers.base import Capabilities, MethodPolicy
 from payments.providers.facts import About, Fact, FactOutcome, FactSource

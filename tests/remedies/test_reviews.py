@@ -2,8 +2,10 @@
 
 from contextlib import contextmanager
 from dataclasses import replace
+from datetime import timedelta
 
 import pytest
+from django.utils import timezone
 
 from core.cases import approvals, kinds, remedies, review
 from core.cases.kinds import CaseKind
@@ -15,7 +17,10 @@ from payments.models import Effect, Operation
 from payments.providers.facts import About, Fact, FactOutcome, FactSource
 from payments.services import calls
 from payments.services.apply import Evidence, apply
+from reconciliation import jobs
+from reconciliation.importing import imports
 from reconciliation.models import Mismatch
+from tests.fixtures import books
 from tests.fixtures.cases import (
     bad_release,
     captured_beside_stray_money,
@@ -25,7 +30,7 @@ from tests.fixtures.cases import (
     strangers_charge,
 )
 from tests.fixtures.console import url
-from tests.fixtures.stripe import dashboard
+from tests.remedies.test_ways_out import lose_for_good
 from webhooks import unmatched
 from webhooks.models import Receipt
 
@@ -127,10 +132,10 @@ def test_an_uncanceled_hold_that_is_captured_gives_way_to_its_stray_money(world)
     order = world.authorized()
     world.sandbox.add_fault("request_lost", "cancel")
     tag = tags.tag_of(order["operations"][0]["id"])
-    second = strangers_charge(world, capture_method="manual", **{"metadata[cuadre]": tag})
+    second = strangers_charge(world, capture=False, tag=tag)
     refuse_the_cancel(world, order)
 
-    dashboard(world, f"payment_intents/{second}/capture")
+    world.sandbox.force_capture(second)
     world.catch_up()
     assert reviewed() == ["stray_money"]
 
@@ -252,8 +257,8 @@ def test_a_held_order_shows_a_refund_on_its_page_and_in_the_list_and_keeps_its_o
 
 def test_an_order_that_was_held_for_stray_money_says_so_when_another_cause_is_left(world, desk):
     order = world.authorized()
-    tag = {"metadata[cuadre]": tags.tag_of(order["operations"][0]["id"])}
-    captured_beside_stray_money(world, order, lambda: strangers_charge(world, **tag))
+    tag = tags.tag_of(order["operations"][0]["id"])
+    captured_beside_stray_money(world, order, lambda: strangers_charge(world, tag=tag))
     assert reviewed() == ["held_for_stray_money", "stray_money"]
     held = case_of("held_for_stray_money")
 
@@ -278,12 +283,67 @@ def test_new_wording_cancels_no_request_for_approval(world, desk):
 
 def test_an_overdue_call_says_when_the_provider_has_accepted_it_after_all(world, desk):
     order = world.paid()
-    world.sandbox.add_fault("request_lost", "refund", times=100)
-    order.refund()
-    world.wait(days=1, steps=4)
+    lose_for_good(world, "refund", order.refund)
     assert "We cannot tell" in case_of("unresolved_operation").summary
 
     tag = tags.tag_of(order.operations("refund")[0]["id"])
     hear(world, Fact(About.REFUND, FactOutcome.PENDING, tag, reference="re_1"))
     assert "unresolved_operation" in reviewed()
     assert "The provider accepted this refund" in case_of("unresolved_operation").summary
+
+
+def test_a_failed_refund_shows_what_is_still_owed(world, desk):
+    order = world.paid()
+    order.refund(amount=3000)
+    world.catch_up()
+    world.sandbox.fail_refund(order.operations("refund")[0]["provider_reference"])
+    world.catch_up()
+    order.refund(amount=1000)
+    world.catch_up()
+    assert (reviewed(), desk.case().amount) == (["reversal"], 2000)
+    assert desk.case().summary.endswith("What is still owed is 20.00 EUR.")
+
+
+def test_a_dispute_shows_its_present_amount_and_a_loss_waits_to_be_seen(world, desk):
+    order = world.paid()
+    opened = Fact(About.DISPUTE, FactOutcome.PENDING, reference="dp_1", attempt_reference=order.reference)
+    hear(world, replace(opened, amount=7200, currency="EUR", rank=1))
+    hear(world, replace(opened, amount=3000, currency="EUR", rank=2))
+    assert (reviewed(), desk.case().amount) == (["dispute"], 3000)
+    assert desk.case().summary.startswith("The buyer disputed 30.00 EUR.")
+
+    hear(world, replace(opened, outcome=FactOutcome.LOST, amount=3000, currency="EUR", rank=3))
+    assert (reviewed(), "It was lost" in desk.case().summary) == (["dispute"], True)
+
+
+def test_an_operation_that_was_not_permitted_waits_to_be_seen_though_later_calls_work(make_world, desk):
+    world = make_world("adyen")
+    order = world.paid()
+    world.sandbox.add_fault("403", "refund")
+    order.refund()
+    world.work()
+    world.paid()
+    assert (reviewed(), desk.offered()) == (["forbidden_operation"], ["credentials_fixed"])
+
+
+def test_a_parked_import_closes_when_a_command_finishes_it(world):
+    file = books.submit(world, books.write_rows([books.stripe_row("1")]))
+    with broken(jobs.RunImport):
+        world.work()
+    assert reviewed() == ["parked_import"]
+
+    imports.run(file)
+    assert "parked_import" not in reviewed()
+
+
+def test_a_hold_past_its_deadline_closes_when_the_provider_names_a_later_one(world):
+    order = world.authorized()
+    world.sandbox.set_outage("503")
+    world.wait(days=5, steps=4, webhooks=False)
+    assert reviewed() == ["expired_hold"]
+
+    held = Fact(About.AUTHORIZE, FactOutcome.SUCCEEDED, attempt_reference=order.reference)
+    hear(world, replace(held, capture_before=timezone.now() + timedelta(days=1)))
+    assert reviewed() == []
+    world.wait(days=2, steps=3, webhooks=False)
+    assert reviewed() == ["expired_hold"]

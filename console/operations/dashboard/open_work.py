@@ -14,7 +14,7 @@ from console.common.queues import QUEUES
 from console.models import DailyCount
 from console.monitoring import backlog
 from core import db
-from core.cases.lifecycle import AgeLimit
+from core.cases.kinds import AgeLimit
 from core.models import Case, Job, Lane, ProviderAccount
 from core.models.jobs import kind_of_job
 from core.outbox import lanes
