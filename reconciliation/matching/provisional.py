@@ -106,9 +106,12 @@ def _match_to_operations(account: ProviderAccount, payment_id: str, matches: lis
     verdicts = per_payment.judges_of(account, {payment_id: rows})[payment_id].verdicts()
     for match in matches:
         verdict = verdicts[match.row_id]
+        if verdict.mismatch == Mismatch.WRONG_AMOUNT and not match.operation_id:
+            _leave_the_difference(account, match, verdict.operation_id, actor)
         if verdict.state != MatchState.MATCHED:
             continue
-        reverse(f"repair:row:{match.row_id}", actor, _MEMO)
+        for key in (f"repair:row:{match.row_id}", f"repair:row:{match.row_id}:operation"):
+            reverse(key, actor, _MEMO)
         _reverse_row(account, match, match.row.gross, actor)
         # The two rows of a refund that failed explain each other, and only one may have been repaired.
         partners = [row.id for row in still_open if verdicts[row.id] == verdict]
@@ -132,6 +135,34 @@ def _match_to_operations(account: ProviderAccount, payment_id: str, matches: lis
             Unreported.objects.get_or_create(operation_id=match.operation_id, account=account)
         if match.outside_payment:
             _reopen_followers(account, payment_id, match, actor)
+
+
+def _leave_the_difference(account: ProviderAccount, match: Match, operation_id: str, actor: str) -> None:
+    """The row was repaired in full, and its operation has since been booked with another amount."""
+    operation = Operation.objects.filter(id=operation_id, status=Operation.Status.SUCCEEDED).first()
+    if operation is None:
+        return
+    known = {"payment_id": operation.payment_id, "operation_id": operation.id}
+    if match.state == MatchState.CORRECTED:
+        key, day = f"repair:row:{match.row_id}", match.row.effective_date
+        lines = posting.move(
+            *figure_of(operation), Account.PROVIDER_ADJUSTMENTS, Account.PROCESSOR_RECEIVABLE
+        )
+        post(
+            [
+                posting.draft(
+                    account, f"{key}:operation", "correction", lines, day, actor, compensates=key, memo=_MEMO
+                )
+            ]
+        )
+    elif match.state == MatchState.OUTSIDE:
+        # It is ours after all, so a person decides about the amount.
+        _reverse_row(account, match, match.row.gross, actor)
+        ProvisionalBooking.objects.filter(match=match).delete()
+        known |= {"state": MatchState.OPEN, "mismatch": Mismatch.WRONG_AMOUNT, "outside_payment": ""}
+    Match.objects.filter(row=match.row_id).update(**known)
+    if match.outside_payment:
+        _reopen_followers(account, operation.payment_id, match, actor)
 
 
 def _reopen_followers(account: ProviderAccount, payment_id: str, charge: Match, actor: str) -> None:

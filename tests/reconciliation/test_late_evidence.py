@@ -69,6 +69,31 @@ def test_a_row_that_named_no_payment_of_ours_is_booked_once_when_a_webhook_claim
     assert not Match.objects.exclude(outside_payment="").exists()
 
 
+@pytest.mark.parametrize(
+    ("repair", "books_then", "mismatches"),
+    [
+        ("post_correction", {"processor_receivable": 7000, "provider_adjustments": 200}, []),
+        ("book_outside", {"processor_receivable": 7200}, ["wrong_amount"]),
+    ],
+)
+def test_only_the_difference_is_left_when_a_repaired_rows_webhook_has_another_amount(
+    stripe_world, desk, repair, books_then, mismatches
+):
+    world = stripe_world
+    order = silently_sent(world)
+    books.take(world, books.write_rows([books.stripe_row("a", "70.00", payment_intent_id=order.reference)]))
+    desk.use_approved(repair)
+
+    hear_without_a_review(world, world.webhooks())
+
+    assert world.balances() == books_then | {"merchant_payable": 7200}
+    review_twice(world)
+    assert (world.balances(), books.open_mismatches()) == (
+        books_then | {"merchant_payable": 7200},
+        mismatches,
+    )
+
+
 def test_a_charge_that_may_be_an_unanswered_attempts_is_not_imported_as_another_payment(stripe_world, desk):
     world = stripe_world
     order = silently_sent(world)
