@@ -42,6 +42,16 @@ class Gateway:
     account: AccountConfig
     capabilities: Capabilities
 
+    @property
+    def checkout_methods(self) -> list[str]:
+        """The methods that are on, in the adapter's order."""
+        chosen = self.row.checkout_methods
+        return [
+            name
+            for name, policy in self.capabilities.methods.items()
+            if policy.hosted and (policy.on_by_default if chosen is None else name in chosen)
+        ]
+
 
 def _open(row: ProviderAccount, webhook_secrets: tuple[str, ...] = ()) -> Gateway:
     adapter, live = get_adapter(row.provider), row.merchant.mode == Mode.LIVE

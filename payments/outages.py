@@ -25,6 +25,13 @@ def failing_accounts() -> frozenset[str]:
     return frozenset(Outage.objects.values_list("account_id", flat=True))
 
 
+@ttl_cache.cached
+def just_failed() -> frozenset[str]:
+    """The accounts that checkouts avoid. That lapses, or an account would never get the call that ends its outage."""
+    recent = Outage.objects.filter(last_failure_at__gt=timezone.now() - CALM)
+    return frozenset(recent.values_list("account_id", flat=True))
+
+
 def record(*, failed: Collection[str], answered: Collection[str]) -> None:
     """Note at which accounts new calls have just failed, and at which they have worked."""
     now, failing = timezone.now(), failing_accounts()
@@ -38,7 +45,7 @@ def record(*, failed: Collection[str], answered: Collection[str]) -> None:
     ended = 0
     if recovering := failing.intersection(answered):
         ended, _ = Outage.objects.filter(account__in=recovering, last_failure_at__lt=now - CALM).delete()
-    if ended or not failing.issuperset(failed):
+    if ended or not just_failed().issuperset(failed):
         ttl_cache.forget()
 
 

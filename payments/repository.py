@@ -40,6 +40,9 @@ PAYMENTS = db.Table(
         "automatic_capture",
         "customer_email",
         "metadata",
+        "details",
+        "checkout",
+        "expires_at",
         "created_at",
     ),
 )
@@ -121,17 +124,23 @@ def read_for_preview(payment_id: str) -> PaymentAggregate:
 
 @batching.shared
 def insert(aggregates: Sequence[PaymentAggregate]) -> list[None]:
-    """A new payment, with its first attempt and the job that sends it."""
+    """A new payment, with its first attempt and the job that sends it, or its link and the job that ends it."""
     # In one order, so that two processes that were sent the same requests do not deadlock.
     ordered = sorted(
         aggregates, key=lambda aggregate: (aggregate.payment.order, aggregate.payment.merchant_id)
     )
     queue.enqueue(
-        [send_job(aggregate, aggregate.attempt) for aggregate in ordered],
+        [_first_job(aggregate) for aggregate in ordered],
         PAYMENTS.inserting(aggregate.payment for aggregate in ordered),
-        OPERATIONS.inserting(aggregate.attempt for aggregate in ordered),
+        OPERATIONS.inserting(aggregate.operations[0] for aggregate in ordered),
     )
     return [None] * len(aggregates)
+
+
+def _first_job(aggregate: PaymentAggregate) -> NewJob:
+    if attempt := aggregate.current_attempt:
+        return send_job(aggregate, attempt)
+    return NewJob(Lane.CALLS, WATCH, aggregate.payment.id, not_before=aggregate.payment.expires_at)
 
 
 @contextmanager

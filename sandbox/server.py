@@ -20,6 +20,7 @@ from sandbox.providers.account import Account, Sandbox
 from sandbox.providers.challenge import add_challenge_page
 from sandbox.providers.control_api import add_controls
 from sandbox.providers.gateway import add_provider
+from sandbox.providers.hosted import add_hosted_pages
 
 HOST = "127.0.0.1"
 # How late a timer can fire at an account that nobody is calling.
@@ -50,6 +51,7 @@ async def serving(port: int) -> AsyncIterator[str]:
         app = web.Application()
         add_controls(app, sandbox, found)
         add_challenge_page(app, sandbox)
+        add_hosted_pages(app, sandbox.accounts)
         for provider in found.values():
             add_provider(app, sandbox, provider)
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=SHUTDOWN_SECONDS)

@@ -79,6 +79,12 @@ class ProviderAccount(models.Model):
     default_for = ArrayField(
         models.CharField(), default=list, blank=True, help_text="Currencies that prefer it to the default."
     )
+    checkout_methods = ArrayField(
+        KeyField(),
+        null=True,
+        blank=True,
+        help_text="What the checkout page offers. By default, the provider's usual.",
+    )
     shared = models.BooleanField(default=False, help_text="Another checkout also uses this account.")
     books_from = models.DateField(help_text="Activity before this day is not ours to explain.")
     rate_limit = models.PositiveIntegerField(help_text="Calls a second, across all workers.")

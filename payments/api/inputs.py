@@ -16,6 +16,7 @@ from core import money
 from payments.api.screening import check_text, invalid
 from payments.models import Payment
 
+MAX_LINK_DAYS = 30
 MAX_METADATA_KEYS, MAX_METADATA_KEY, MAX_METADATA_VALUE = 50, 40, 500
 MAX_PAGE = 500
 
@@ -142,7 +143,11 @@ _OPTIONAL: dict[str, Any] = {"required": False, "allow_null": True}
 
 
 class NewAttempt(Input):
-    payment_method = Text(255, help_text="The provider's token. Never a card number.")
+    payment_method = Text(
+        255,
+        help_text="The provider's token, and never a card number. Without one, the buyer pays on the provider's page.",
+        **_OPTIONAL,
+    )
     payment_method_type = Text(40, help_text="By default, the last attempt's.", **_OPTIONAL)
     provider_account = Text(40, help_text="The account that the token belongs to.", **_OPTIONAL)
     provider_options = Object(help_text="A checked set of options for each provider.", **_OPTIONAL)
@@ -150,8 +155,8 @@ class NewAttempt(Input):
         2000, help_text="Where 3DS returns the browser. `payment=<id>` is added.", **_OPTIONAL
     )
 
-    def validate_payment_method(self, token: str) -> str:
-        if not re.fullmatch(r"[!-~]+", token):
+    def validate_payment_method(self, token: str | None) -> str | None:
+        if token is not None and not re.fullmatch(r"[!-~]+", token):
             raise ValidationError("A token has only printable ASCII characters, and no spaces.")
         return token
 
@@ -161,9 +166,17 @@ class NewPayment(NewAttempt):
     amount = Amount("In the currency's minor unit.")
     currency = Currency(3)
     capture = serializers.ChoiceField(["manual", "automatic"], default="manual")
-    payment_method_type = Text(40, default="card")
+    payment_method_type = Text(
+        40, help_text="With a token, `card` by default. Without one, it narrows the choice.", **_OPTIONAL
+    )
+    expires_in = Amount("Seconds until an unpaid checkout is canceled. A day by default.", **_OPTIONAL)
     customer_email = serializers.EmailField(max_length=254, allow_blank=True, **_OPTIONAL)
     metadata = Metadata(**_OPTIONAL)
+
+    def validate_expires_in(self, seconds: int | None) -> int | None:
+        if seconds and seconds > MAX_LINK_DAYS * 24 * 3600:
+            raise ValidationError(f"A link lasts {MAX_LINK_DAYS} days at most.")
+        return seconds
 
     def validate_order(self, order: str) -> str:
         if order != order.strip():

@@ -66,7 +66,7 @@ COMPONENTS = {
     "Operation": _object(
         id=TEXT,
         payment=TEXT,
-        kind=_one_of(Kind),
+        kind=_one_of([kind for kind in Kind if kind != Kind.CHECKOUT]),
         status=_one_of(Operation.Status),
         amount=INTEGER,
         currency=TEXT,
@@ -101,11 +101,15 @@ COMPONENTS = {
             )
         ),
         card=_or_null(_object(brand=TEXT, last4=TEXT)),
-        provider=TEXT,
-        provider_account=TEXT,
+        provider=_note(_or_null(TEXT), "Null until a checkout's buyer has chosen."),
+        provider_account=_or_null(TEXT),
         provider_reference=_or_null(TEXT),
         operations=_list(ref("Operation")),
         client_token=_note(_or_null(TEXT), "Lets the browser read the status. Null in events."),
+        checkout_url=_note(
+            _or_null(TEXT), "Of a payment without a token: where its buyer pays. Null in events."
+        ),
+        expires_at=_note(_or_null(TIME), "When that link dies."),
         metadata=ANY_OBJECT,
         version=_note(INTEGER, "The highest is the newest."),
         created_at=TIME,

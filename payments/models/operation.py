@@ -21,6 +21,8 @@ class Kind(models.TextChoices):
     CAPTURE = "capture"
     CANCEL = "cancel"
     REFUND = "refund"
+    # The request that made a payment link. It keeps that request's idempotency key, and the API does not show it.
+    CHECKOUT = "checkout"
     # These are never sent: they record what the provider did afterwards.
     CAPTURE_REVERSAL = "capture_reversal"
     CAPTURE_RECOVERY = "capture_recovery"
@@ -204,6 +206,11 @@ class Attempt(Operation):
     @property
     def was_challenged(self) -> bool:
         return self.challenged_at is not None
+
+    @property
+    def is_unopened_page(self) -> bool:
+        """Nobody has been given its URL, so it can take no money, whatever the provider has made of it."""
+        return self.hosted and self.challenged_at is None
 
     def set_hold(self, expires_at: datetime, *, is_guess: bool) -> None:
         if self.expiry in (Expiry.ASKED, Expiry.OVERDUE) and expires_at != self.hold_expires_at:

@@ -48,6 +48,11 @@ class AttemptFields(models.Model):
     queued = models.BooleanField(default=False, help_text="It waits for the previous attempt to end.")
     prepared = flag("It was created at the provider first, and is confirmed second.")
 
+    hosted = flag("The buyer pays on the provider's own page.")
+    page_reference = text("The provider's id for that page.")
+    page_expires_at = models.DateTimeField(null=True)
+    page_closed = flag("The buyer can no longer pay on it.")
+
     challenged_at = models.DateTimeField(null=True, help_text="When the buyer was first asked to act.")
     next_action: "TypedJSONField[Mapping[str, Any] | None]" = TypedJSONField(sparse=True)
     checked_before_cancel = flag("Its challenge ran out, and the provider was asked one last time.")

@@ -1,5 +1,5 @@
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
 from django.db import models
 from django.db.models import F, Q
@@ -11,6 +11,7 @@ from core.db.triggers import fixed, never_deleted
 from core.models import Merchant, ProviderAccount
 from core.models.fast_init import FastInitModel
 from payments.providers.facts import Fact, FactSource
+from payments.providers.order import OrderDetails
 
 
 class Status(models.TextChoices):
@@ -32,6 +33,14 @@ CLOSED = (Status.FAILED, Status.CANCELED, Status.REVERSED, Status.REFUNDED)
 LIVE = ~Q(status__in=CLOSED)
 # An order has one such payment at most.
 HAS_ORDER = LIVE | Q(keeps_order=True)
+
+
+class CheckoutOptions(TypedDict, total=False):
+    """What the shop asked of a checkout. The first two narrow the buyer's choice."""
+
+    provider_account: str
+    payment_method_type: str
+    return_url: str
 
 
 class WaitingFact(NamedTuple):
@@ -65,6 +74,11 @@ class Payment(FastInitModel):
     automatic_capture = models.BooleanField()
     customer_email = models.CharField(blank=True)
     metadata = models.JSONField(default=dict)
+    details: "TypedJSONField[OrderDetails]" = TypedJSONField(sparse=True, default=dict)
+    checkout: "TypedJSONField[CheckoutOptions]" = TypedJSONField(sparse=True, default=dict)
+    expires_at = models.DateTimeField(
+        null=True, help_text="When its link dies. Only a checkout payment has one."
+    )
     created_at = models.DateTimeField()
 
     status = FSMField(choices=Status, default=Status.CREATED.value, protected=True)
@@ -95,7 +109,8 @@ class Payment(FastInitModel):
         dump=lambda waiting: [each.to_json() for each in waiting],
     )
 
-    # Copied from the current attempt, for lists and searches.
+    # Copied from the current attempt, for lists and searches. A checkout has none at first, and until then
+    # its account is the one that the buyer is offered first.
     attempt_id = KeyField()
     account = models.ForeignKey(ProviderAccount, related_name="+", **unchecked())
     next_action = models.JSONField(null=True)
@@ -146,9 +161,16 @@ class Payment(FastInitModel):
     def is_closed(self) -> bool:
         return self.status in CLOSED
 
-    @transition(status, source=[Status.FAILED, Status.REQUIRES_ACTION], target=Status.CREATED)
+    @property
+    def is_checkout(self) -> bool:
+        return self.expires_at is not None
+
+    def has_expired(self, now: datetime) -> bool:
+        return self.expires_at is not None and self.expires_at <= now
+
+    @transition(status, source=[Status.FAILED, *_UNDECIDED], target=Status.CREATED)
     def start_attempt(self) -> None:
-        """The only way back: the caller's new attempt."""
+        """The only way back: a new attempt, or a hosted page that no longer waits on the buyer."""
 
     @transition(status, source=Status.CREATED, target=Status.REQUIRES_ACTION)
     def challenge(self) -> None: ...
@@ -159,7 +181,7 @@ class Payment(FastInitModel):
     @transition(status, source=_UNDECIDED, target=Status.FAILED)
     def fail(self) -> None: ...
 
-    @transition(status, source=_UNCAPTURED, target=Status.CANCELED)
+    @transition(status, source=[*_UNCAPTURED, Status.FAILED], target=Status.CANCELED)
     def cancel(self) -> None: ...
 
     # Steps can be skipped, and among the paid states a new fact, such as a reversal, moves it either way.

@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 from typing import Any, ClassVar, NamedTuple, TypedDict
 
 from payments.providers.facts import About, Fact
+from payments.providers.order import OrderDetails
 from payments.providers.transport import ProviderHttp
 
 
@@ -21,6 +22,10 @@ class AccountConfig:
     webhook_secrets: tuple[str, ...] = field(repr=False)
 
 
+# An account, and the methods that its hosted page offers.
+PageChoice = tuple[str, Sequence[str]]
+
+
 class Params(TypedDict, total=False):
     """What the caller sent with an operation."""
 
@@ -29,6 +34,10 @@ class Params(TypedDict, total=False):
     payment_method_type: str
     provider_options: Mapping[str, Any]
     return_url: str
+    # Of a hosted attempt: what was chosen, what its page offers, and where to go if that cannot be opened.
+    choice: str
+    methods: Sequence[str]
+    fallbacks: Sequence[PageChoice]
     # Of an authentication: what the browser brought back. Empty if the provider's approval caused it.
     details: Mapping[str, Any]
     # Of a refund.
@@ -47,12 +56,23 @@ class MethodPolicy:
     # How long an accepted attempt may wait for its result before a person is asked.
     result_deadline: timedelta = timedelta(hours=24)
     refundable: bool = True
+    # Whether the provider's hosted page can offer it, and whether it does until the merchant chooses.
+    hosted: bool = False
+    on_by_default: bool = False
+    # The currencies that it takes, each with its least and greatest amount in minor units. None for any.
+    limits: Mapping[str, tuple[int, int]] | None = None
     # How long after the capture the provider documents that it takes refunds. None if it sets no limit.
     refund_window: timedelta | None = None
 
     @property
     def delayed_capture(self) -> bool:
         return self.hold is not None
+
+    def takes(self, amount: int, currency: str) -> bool:
+        if self.limits is None:
+            return True
+        least, greatest = self.limits.get(currency, (1, 0))
+        return least <= amount <= greatest
 
     def hold_for(self, params: Params, card_brand: str) -> timedelta:
         return (self.shorter_hold and self.shorter_hold(params, card_brand)) or self.hold or timedelta(0)
@@ -95,6 +115,19 @@ class Capabilities:
     history: timedelta | None = None
 
 
+class HostedPage(NamedTuple):
+    """The page of a hosted attempt."""
+
+    methods: Sequence[str]
+    # Where the buyer goes when they have finished, and when they turn back.
+    return_url: str
+    cancel_url: str
+    # When we would like it to expire. The adapter keeps within the provider's bounds.
+    expires_at: datetime
+    # The provider's id for it, once it is open.
+    reference: str = ""
+
+
 class ProviderRequest(NamedTuple):
     """One operation, as a provider needs it. Every send of an operation must have the same body."""
 
@@ -126,6 +159,10 @@ class ProviderRequest(NamedTuple):
     asked_as: str = ""
     # Which body to send. An operation that an older release made keeps that release's.
     revision: int = 2
+    # Set for every operation of a hosted attempt. Its authorization opens the page, and its cancel closes it.
+    page: HostedPage | None = None
+    details: OrderDetails = {}
+    customer_email: str = ""
 
 
 class RequestTrace(NamedTuple):

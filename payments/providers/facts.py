@@ -112,6 +112,13 @@ class Fact:
     capture_before: datetime | None = None
     card_brand: str = ""
     card_last4: str = ""
+    # The type of payment method, where the buyer chose it on the provider's page.
+    method: str = ""
+    # The provider's id for a hosted page. Give it only in a fact that tells the page's own state.
+    page_reference: str = ""
+    page_expires_at: datetime | None = None
+    # The buyer can pay there no longer: it was completed, closed or has expired.
+    page_closed: bool = False
     # When the money moved, if the provider says. It picks the journal's month.
     occurred_at: datetime | None = None
     # When the provider says that it happened, in a field that it does not vouch for. It moves no money: it
@@ -136,7 +143,16 @@ class Fact:
     def __post_init__(self) -> None:
         """A payload of an unforeseen shape must not leave anything here that cannot be stored."""
         references = (self.tag, self.attempt_reference, self.reference, self.alias, self.capture_reference)
-        texts = (*references, self.part, self.currency, self.detail, self.card_brand, self.card_last4)
+        texts = (
+            *references,
+            self.part,
+            self.currency,
+            self.detail,
+            self.card_brand,
+            self.card_last4,
+            self.method,
+            self.page_reference,
+        )
         try:
             joined = "".join(texts)
         except TypeError:
@@ -167,6 +183,7 @@ _PARSERS: dict[str, Any] = {
     "outcome": FactOutcome,
     "code": FailureCode,
     "capture_before": datetime.fromisoformat,
+    "page_expires_at": datetime.fromisoformat,
     "occurred_at": datetime.fromisoformat,
     "claimed_at": datetime.fromisoformat,
     "respond_by": datetime.fromisoformat,

@@ -95,6 +95,8 @@ class PaymentAggregate:
     past_cases: list[CaseDraft] = field(default_factory=list)
     events: list[EventDraft] = field(default_factory=list)
     look_ups: list[Operation] = field(default_factory=list)
+    # An attempt for each decline, of which a hosted one can have several.
+    declines: list[Attempt] = field(default_factory=list)
     # Events that wait for the payment to be recomputed, since they show it as it then stands.
     pending_events: list[PendingEvent] = field(default_factory=list)
 
@@ -112,12 +114,23 @@ class PaymentAggregate:
 
     @property
     def attempt(self) -> Attempt:
-        """The current one."""
+        """The current one, of a payment that is known to have one."""
         return cast(Attempt, self.get(self.payment.attempt_id))
+
+    @property
+    def current_attempt(self) -> Attempt | None:
+        """A checkout payment has none until its buyer chooses a method."""
+        return self.attempt if self.payment.attempt_id else None
 
     @property
     def attempts(self) -> list[Attempt]:
         return [each for each in self.operations if isinstance(each, Attempt)]
+
+    @property
+    def return_url(self) -> str:
+        """The shop's page that the buyer ends on, if it has named one."""
+        named = self.attempt.params.get("return_url") if self.payment.attempt_id else None
+        return named or self.payment.checkout.get("return_url", "")
 
     def attempt_of(self, operation: Operation) -> Attempt:
         return cast(Attempt, self.get(operation.attempt_id))

@@ -4,7 +4,7 @@ from core.cases.kinds import CaseKind
 from payments.models import Attempt, EventType, Kind, Operation, Origin
 from payments.models.operation_fields import Leftover
 from payments.providers.facts import Fact, FactOutcome, FactSource, FailureCode
-from payments.rules import conflicts, outcomes
+from payments.rules import conflicts, hosted, outcomes
 from payments.rules.aggregate import FactResult, PaymentAggregate
 
 # A provider that answers each completion with "approved" again must not keep us calling for ever.
@@ -108,7 +108,11 @@ def declined(aggregate: PaymentAggregate, attempt: Attempt, fact: Fact, source: 
             return _ended(aggregate, attempt, fact, source, FailureCode.CANCELED)
         return verdict
     attempt.fail(aggregate.now, fact.code or FailureCode.CARD_DECLINED, fact.detail)
-    if attempt.was_challenged and aggregate.capabilities(attempt).declines_linger:
+    if attempt.is_unopened_page:
+        hosted.fail_over(aggregate, attempt)
+        return FactResult.APPLIED
+    aggregate.declines.append(attempt)
+    if attempt.was_challenged and not attempt.hosted and aggregate.capabilities(attempt).declines_linger:
         attempt.leftover = attempt.leftover or Leftover.CHALLENGE
         if not aggregate.open_on(attempt, Kind.CANCEL):
             aggregate.add(Kind.CANCEL, Origin.SYSTEM, attempt)

@@ -54,7 +54,9 @@ def attempt_meant(aggregate: PaymentAggregate, own: Operation | None, fact: Fact
         if found := named(aggregate.operations, reference):
             return aggregate.attempt_of(found[0])
     attempt = aggregate.attempt_of(own) if own else None
-    return None if attempt and attempt.provider_reference and fact.attempt_reference else attempt
+    # A page that was closed unpaid has no payment of its own, so any that it makes later is another.
+    is_taken = attempt and (attempt.provider_reference or (attempt.hosted and attempt.failed))
+    return None if is_taken and fact.attempt_reference else attempt
 
 
 def movements_meant(

@@ -16,9 +16,15 @@ def may_have_paid(aggregate: PaymentAggregate) -> bool:
 
 def why_not_attempt(aggregate: PaymentAggregate) -> str:
     payment = aggregate.payment
-    if payment.status not in (Status.FAILED, Status.REQUIRES_ACTION):
+    if payment.has_expired(aggregate.now):
+        return "This payment has expired."
+    # A page that is still being opened can give way, unless another choice is already waiting.
+    attempt = aggregate.current_attempt
+    can_give_way = bool(attempt and attempt.is_unopened_page and not aggregate.queued_attempt)
+    awaits_choice = payment.status == Status.CREATED and (can_give_way or not payment.processing)
+    if not awaits_choice and payment.status not in (Status.FAILED, Status.REQUIRES_ACTION):
         return "A new attempt needs a payment that has failed or waits on the buyer."
-    if payment.processing:
+    if payment.processing and not can_give_way:
         return "The last attempt may still succeed. Wait for its result."
     return MAY_HAVE_PAID if may_have_paid(aggregate) else ""
 
@@ -43,8 +49,10 @@ def why_not_capture(aggregate: PaymentAggregate) -> str:
 
 def why_not_cancel(aggregate: PaymentAggregate) -> str:
     payment = aggregate.payment
-    if payment.status not in (Status.CREATED, Status.REQUIRES_ACTION, Status.AUTHORIZED):
+    if payment.status not in (Status.CREATED, Status.REQUIRES_ACTION, Status.AUTHORIZED, Status.FAILED):
         return f"A payment that is {payment.status} cannot be canceled."
+    if not payment.attempt_id:
+        return ""
     rival = aggregate.open_on(aggregate.attempt, Kind.CAPTURE, Kind.CANCEL)
     if rival and (rival.kind == Kind.CAPTURE or aggregate.cancel_wanted(aggregate.attempt)):
         return f"A {rival.kind} is already under way."

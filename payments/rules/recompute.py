@@ -8,10 +8,11 @@ from payments.models import Attempt, EventType, Kind, Operation, Origin, Payment
 from payments.models.operation_fields import Expiry
 from payments.models.payment import CLOSED, Status
 from payments.providers.facts import FailureCode
-from payments.rules import attempts, disputes, holds, money, outcomes, permitted, render, repayments
+from payments.rules import attempts, disputes, holds, hosted, money, outcomes, permitted, render, repayments
 from payments.rules.aggregate import EventDraft, PaymentAggregate
 
 _TRANSITIONS = {
+    Status.CREATED: (Payment.start_attempt, None),
     Status.REQUIRES_ACTION: (Payment.challenge, None),
     Status.AUTHORIZED: (Payment.authorize, EventType.AUTHORIZED),
     Status.FAILED: (Payment.fail, EventType.FAILED),
@@ -28,10 +29,13 @@ def recomputing(aggregate: PaymentAggregate) -> Iterator[None]:
     """Wrap one change. The payment's version rises if a caller could see the difference."""
     before = _visible(aggregate)
     yield
-    _finish_what_needs_no_call(aggregate)
-    _replace_attempt(aggregate)
-    _advance_attempt(aggregate)
-    _derive(aggregate)
+    if aggregate.payment.attempt_id or aggregate.queued_attempt:
+        _finish_what_needs_no_call(aggregate)
+        _replace_attempt(aggregate)
+        _advance_attempt(aggregate)
+        _derive(aggregate)
+    else:
+        _derive_unused_link(aggregate)
     if aggregate.payment.has_disputes:
         disputes.update(aggregate)
     holds.update(aggregate)
@@ -54,6 +58,18 @@ def _visible(aggregate: PaymentAggregate) -> tuple[Any, ...]:
     return dict(vars(aggregate.payment)), operations, [dict(vars(each)) for each in aggregate.disputes]
 
 
+def _derive_unused_link(aggregate: PaymentAggregate) -> None:
+    """A checkout with no attempt can only be canceled or expire, and neither needs the provider."""
+    payment = aggregate.payment
+    cancel = next((each for each in aggregate.operations if each.is_open), None)
+    if cancel:
+        cancel.succeed(aggregate.now)
+    if payment.status == Status.CREATED and (cancel or payment.has_expired(aggregate.now)):
+        payment.cancel()
+        payment.failure_code = "" if cancel else FailureCode.EXPIRED
+        aggregate.emit(EventType.CANCELED, cancel)
+
+
 def _finish_what_needs_no_call(aggregate: PaymentAggregate) -> None:
     for operation in aggregate.operations:
         if not operation.is_open or operation.kind not in (Kind.CANCEL, Kind.AUTHENTICATE):
@@ -61,7 +77,7 @@ def _finish_what_needs_no_call(aggregate: PaymentAggregate) -> None:
         attempt = aggregate.attempt_of(operation)
         if operation.kind == Kind.CANCEL:
             nothing_held = attempt.failed and not attempt.leftover
-            if operation.unsent and (attempt.unsent or nothing_held):
+            if operation.unsent and (attempt.unsent or attempt.is_unopened_page or nothing_held):
                 attempts.end_attempt(aggregate, attempt, operation, FailureCode.CANCELED)
         elif attempt.failed:
             operation.fail(aggregate.now, attempt.failure_code, attempt.failure_detail)
@@ -76,18 +92,18 @@ def _replace_attempt(aggregate: PaymentAggregate) -> None:
     queued = aggregate.queued_attempt
     if queued is None:
         return
-    payment, last = aggregate.payment, aggregate.attempt
+    payment, last = aggregate.payment, aggregate.current_attempt
     # Money taken for an attempt that had failed is stray, and was settled before this one was accepted.
-    dead = last.failed or aggregate.is_canceled(last)
-    if aggregate.captures_on(last) and not dead:
+    dead = last is None or last.failed or aggregate.is_canceled(last)
+    if last and aggregate.captures_on(last) and not dead:
         attempts.fail_unsent(aggregate, queued, FailureCode.ALREADY_CAPTURED)
-    elif aggregate.cancel_wanted(last):
+    elif last and aggregate.cancel_wanted(last):
         attempts.fail_unsent(aggregate, queued, FailureCode.CANCELED)
     elif dead:
         queued.queued = False
         payment.attempt_id, payment.account_id = queued.id, queued.account_id
         payment.start_attempt()
-    elif not aggregate.open_on(last, Kind.CANCEL):
+    elif last and not aggregate.open_on(last, Kind.CANCEL):
         attempts.fail_unsent(aggregate, queued, FailureCode.PROVIDER_REFUSED)
 
 
@@ -97,6 +113,11 @@ def _advance_attempt(aggregate: PaymentAggregate) -> None:
     if attempt.is_open:
         if attempt.unsent and permitted.may_have_paid(aggregate):
             attempts.fail_unsent(aggregate, attempt, FailureCode.ALREADY_CAPTURED)
+        elif attempt.hosted and aggregate.payment.has_expired(aggregate.now):
+            if attempt.is_unopened_page:
+                attempt.fail(aggregate.now, FailureCode.EXPIRED)
+            elif not (attempt.page_closed or aggregate.on(attempt, Kind.CANCEL)):
+                aggregate.add(Kind.CANCEL, Origin.SYSTEM, attempt)
         elif attempt.was_challenged and permitted.may_have_paid(aggregate):
             # Passing the challenge can charge the buyer with no further call of ours.
             outcomes.give_up(aggregate, attempt, FailureCode.ALREADY_CAPTURED)
@@ -123,7 +144,9 @@ def _derive(aggregate: PaymentAggregate) -> None:
         None if hold_is_over or aggregate.holds_first(attempt) else attempt.hold_expires_at
     )
     payment.card_brand, payment.card_last4 = attempt.card_brand, attempt.card_last4
-    expired = attempt.ended_as == FailureCode.EXPIRED
+    expired = status is Status.CANCELED and (
+        attempt.ended_as == FailureCode.EXPIRED or hosted.ended_unused(aggregate, attempt)
+    )
     failure_code = attempt.failure_code or attempt.given_up_as
     payment.failure_code = failure_code if status is Status.FAILED else FailureCode.EXPIRED if expired else ""
     if status is Status.AUTHORIZED:
@@ -159,6 +182,8 @@ def _status(aggregate: PaymentAggregate, attempt: Attempt, totals: money.Totals)
         if totals.kept <= 0:
             return Status.REVERSED if totals.reversed else Status.REFUNDED
         return Status.PARTIALLY_REFUNDED if totals.refunded else Status.CAPTURED
+    if attempt.hosted and hosted.ended_unused(aggregate, attempt):
+        return Status.CANCELED if aggregate.payment.has_expired(aggregate.now) else Status.CREATED
     could_not_pay = attempt.given_up_as if attempt.ended_as else attempt.failed
     if could_not_pay and not aggregate.cancel_wanted(attempt):
         return Status.FAILED
@@ -168,7 +193,7 @@ def _status(aggregate: PaymentAggregate, attempt: Attempt, totals: money.Totals)
         return Status.AUTHORIZED
     if attempt.is_open and attempt.next_action:
         return Status.REQUIRES_ACTION
-    return Status(aggregate.payment.status)
+    return Status.CREATED if attempt.page_closed else Status(aggregate.payment.status)
 
 
 def _close_answered_cases(aggregate: PaymentAggregate) -> None:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from payments.models import Operation
+from payments.models import Kind, Operation
 from payments.providers.facts import FailureCode
 from payments.rules import permitted
 from payments.rules.aggregate import PaymentAggregate
@@ -69,8 +69,10 @@ def accepted(accepted: Operation) -> Json:
     return operation(accepted) | as_new
 
 
-def payment(aggregate: PaymentAggregate, client_token: str | None = None) -> Json:
-    payment = aggregate.payment
+def payment(
+    aggregate: PaymentAggregate, client_token: str | None = None, checkout_url: str | None = None
+) -> Json:
+    payment, attempt = aggregate.payment, aggregate.current_attempt
     return {
         "id": payment.id,
         "order": payment.order,
@@ -91,11 +93,13 @@ def payment(aggregate: PaymentAggregate, client_token: str | None = None) -> Jso
         "failure": failure(payment.failure_code),
         "dispute": _dispute(aggregate),
         "card": {"brand": payment.card_brand, "last4": payment.card_last4} if payment.card_last4 else None,
-        "provider": aggregate.provider_of(payment.account_id).name,
-        "provider_account": payment.account_id,
-        "provider_reference": aggregate.attempt.provider_reference or None,
-        "operations": [operation(each) for each in aggregate.operations],
+        "provider": attempt and aggregate.provider_of(payment.account_id).name,
+        "provider_account": attempt and payment.account_id,
+        "provider_reference": (attempt and attempt.provider_reference) or None,
+        "operations": [operation(each) for each in aggregate.operations if each.kind != Kind.CHECKOUT],
         "client_token": client_token,
+        "checkout_url": checkout_url,
+        "expires_at": payment.expires_at,
         "metadata": payment.metadata,
         "version": payment.version,
         "created_at": payment.created_at,

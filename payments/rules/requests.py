@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from core.money import format_money
-from payments.models import Attempt, Kind, Operation, Origin, Payment
+from payments.models import Attempt, Kind, Operation, Origin
 from payments.providers.base import Params, Unsupported
 from payments.rules import money, permitted
 from payments.rules.aggregate import PaymentAggregate
@@ -47,16 +47,19 @@ def check_count(aggregate: PaymentAggregate, asked: Operation) -> None:
 
 def attempt(aggregate: PaymentAggregate, origin: Origin, *, account_id: str, params: Params) -> Attempt:
     _require(permitted.why_not_attempt(aggregate))
-    last = aggregate.attempt
-    if aggregate.payment.status == Payment.Status.REQUIRES_ACTION:
-        if account_id != last.account_id:
+    last = aggregate.current_attempt
+    if last and last.is_open:
+        if account_id != last.account_id and not last.hosted:
             _require("Another account may be tried only after the last attempt has failed for good.")
         aggregate.add(Kind.CANCEL, Origin.SYSTEM, last)
-    return aggregate.add_attempt(origin, account_id=account_id, params=params, queued=True)
+    page = {"hosted": True, "method": params["methods"][0]} if "methods" in params else {}
+    return aggregate.add_attempt(origin, account_id=account_id, params=params, queued=True, **page)
 
 
 def authenticate(aggregate: PaymentAggregate, origin: Origin, *, details: Mapping[str, Any]) -> Operation:
     """Always accepted, since the browser's return may lose the race with a webhook."""
+    if not aggregate.current_attempt:
+        _require("This payment has no attempt yet.")
     attempt = aggregate.attempt
     # The details are kept only if there is a challenge for them to answer.
     params = {"details": dict(details) if attempt.is_open else {}}
@@ -74,6 +77,8 @@ def capture(aggregate: PaymentAggregate, origin: Origin, *, amount: int | None) 
 
 def cancel(aggregate: PaymentAggregate, origin: Origin) -> Operation:
     _require(permitted.why_not_cancel(aggregate))
+    if not aggregate.current_attempt:
+        return aggregate.add(Kind.CANCEL, origin, None, account_id=aggregate.payment.account_id)
     if own := aggregate.open_on(aggregate.attempt, Kind.CANCEL):
         # Our own cancel of the challenge is on its way, and becomes the caller's.
         own.origin, own.actor = origin, aggregate.actor

@@ -12,7 +12,7 @@ from payments.models import Attempt, EventType, Kind, Operation, Origin, Payment
 from payments.models.operation_fields import Expiry
 from payments.models.payment import WaitingFact
 from payments.providers.facts import About, FactOutcome, FailureCode
-from payments.rules import attempts, conflicts, money, outcomes, permitted
+from payments.rules import attempts, conflicts, hosted, money, outcomes, permitted
 from payments.rules.aggregate import PaymentAggregate
 from payments.rules.recompute import recomputing
 
@@ -51,7 +51,11 @@ def is_blocked(aggregate: PaymentAggregate, operation: Operation) -> bool:
         return operation.queued
     attempt = aggregate.attempt_of(operation)
     if operation.kind == Kind.CANCEL:
-        return not (attempt.provider_reference or aggregate.capabilities(operation).cancel_by_tag)
+        return not (
+            attempt.provider_reference
+            or attempt.page_reference
+            or aggregate.capabilities(operation).cancel_by_tag
+        )
     if operation.kind in (Kind.AUTHENTICATE, Kind.CAPTURE) and permitted.may_have_paid(aggregate):
         return True
     if operation.kind == Kind.AUTHENTICATE:
@@ -64,6 +68,11 @@ def begin(
 ) -> CallType | None:
     """Choose the operation's next call, and note it. The caller commits that before it makes the call."""
     if not operation.is_open:
+        return None
+    if isinstance(operation, Attempt) and operation.is_unopened_page and not operation.unsent:
+        # Its worker never came back.
+        with recomputing(aggregate):
+            hosted.fail_over(aggregate, operation)
         return None
     if operation.unsent:
         step = _first_step(aggregate, operation, unsent_limit)
@@ -100,6 +109,9 @@ def _first_step(
 
 def _check_before_sending(aggregate: PaymentAggregate, operation: Operation) -> CallType | None:
     if operation.checked_at and aggregate.now < operation.checked_at + CHECK_HOLDS:
+        return None
+    if operation.kind in (Kind.AUTHORIZE, Kind.CANCEL) and aggregate.attempt_of(operation).hosted:
+        # Opening a page moves no money, and closing one should not wait.
         return None
     provider = aggregate.provider_of(operation.account_id)
     is_old_refund = operation.kind == Kind.REFUND and aggregate.now >= operation.created_at + LONG_UNSENT
@@ -168,7 +180,8 @@ def _may_resend(aggregate: PaymentAggregate, operation: Operation) -> bool:
 def _deadline(aggregate: PaymentAggregate, operation: Operation) -> datetime:
     capabilities, about = aggregate.capabilities(operation), About(operation.kind)
     if operation.accepted_at and isinstance(operation, Attempt):
-        return operation.accepted_at + aggregate.policy(operation).result_deadline
+        page_ends = None if operation.page_closed else operation.page_expires_at
+        return (page_ends or operation.accepted_at) + aggregate.policy(operation).result_deadline
     if operation.accepted_at:
         return operation.accepted_at + capabilities.result_deadline[about]
     assert operation.first_sent_at
@@ -185,7 +198,7 @@ def _abandoned_at(aggregate: PaymentAggregate, attempt: Operation, limit: timede
         return None
     if not (attempt.next_action and attempt.challenged_at) or aggregate.on(attempt, Kind.CANCEL):
         return None
-    return attempt.challenged_at + limit
+    return attempt.page_expires_at or attempt.challenged_at + limit
 
 
 def describe_overdue(operation: Operation) -> str:
@@ -266,7 +279,14 @@ def watch(aggregate: PaymentAggregate) -> None:
 
 def next_watch(aggregate: PaymentAggregate) -> datetime | None:
     times = [_waiting_limit(entry) for entry in aggregate.payment.waiting]
-    return min(filter(None, [*times, _hold_check(aggregate)]), default=None)
+    return min(filter(None, [*times, _hold_check(aggregate), _link_expiry(aggregate)]), default=None)
+
+
+def _link_expiry(aggregate: PaymentAggregate) -> datetime | None:
+    """Recomputing the payment then ends its link."""
+    payment = aggregate.payment
+    undecided = payment.status in (Payment.Status.CREATED, Payment.Status.REQUIRES_ACTION)
+    return payment.expires_at if undecided and not payment.has_expired(aggregate.now) else None
 
 
 def _hold_check(aggregate: PaymentAggregate) -> datetime | None:

@@ -22,22 +22,25 @@ from core.outbox.handlers import Call, Handler, back_off
 from core.outbox.queue import Claimed, NewJob
 from payments import accounts, metrics, outages, repository, tags
 from payments.accounts import Gateway
-from payments.models import Kind, Operation
+from payments.models import Attempt, Kind, Operation
 from payments.models.operation import CallRecord
-from payments.providers.base import ProviderRequest
+from payments.providers.base import HostedPage, ProviderRequest
 from payments.providers.facts import About, Fact, FactSource, FailureCode
 from payments.providers.transport import NoAnswer, NotRun, ProviderError, ProviderHttp
-from payments.rules import conflicts, references, restore, schedule
+from payments.rules import conflicts, hosted, references, restore, schedule
 from payments.rules.aggregate import PaymentAggregate
 from payments.rules.evidence import decide, retry_waiting
 from payments.rules.recompute import recomputing
 from payments.rules.schedule import CallType
+from payments.services import links
 
 logger = logging.getLogger(__name__)
 
 # An operation's log keeps its first calls and its latest.
 CALLS_KEPT = 20
 RETRY_LOOK_UP_FOR = timedelta(hours=1)
+# The link opens a new page for a buyer who comes back later.
+PAGE_LIFETIME = timedelta(hours=1)
 RESEND_AFTER_LOOK_UP = timedelta(seconds=1)
 
 
@@ -82,6 +85,21 @@ def request_for(aggregate: PaymentAggregate, operation: Operation) -> ProviderRe
         payment_id=operation.payment_id,
         order=aggregate.payment.order,
         asked_as=restore.asked_as(operation),
+        page=_page_of(aggregate, attempt) if attempt.hosted else None,
+        details=aggregate.payment.details,
+        customer_email=aggregate.payment.customer_email,
+    )
+
+
+def _page_of(aggregate: PaymentAggregate, attempt: Attempt) -> HostedPage:
+    payment, usual_end = aggregate.payment, attempt.created_at + PAGE_LIFETIME
+    return HostedPage(
+        # Erasure leaves only the method that was used.
+        methods=attempt.params.get("methods", [attempt.method]),
+        return_url=links.return_url(payment.id),
+        cancel_url=links.checkout_url(payment.id),
+        expires_at=min(usual_end, payment.expires_at or usual_end),
+        reference=attempt.page_reference,
     )
 
 
@@ -261,7 +279,9 @@ class Send(_OperationHandler):
     ) -> None:
         if answer.step is CallType.SEND and operation.is_open:
             with recomputing(aggregate):
-                if isinstance(answer.error, NotRun):
+                if isinstance(operation, Attempt) and operation.is_unopened_page:
+                    hosted.fail_over(aggregate, operation)
+                elif isinstance(answer.error, NotRun):
                     schedule.not_run(operation, answer.try_number)
                 else:
                     schedule.unanswered(operation)

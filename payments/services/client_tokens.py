@@ -6,11 +6,11 @@ from typing import Any
 
 from django.conf import settings
 
-from payments.models import Kind
 from payments.rules import render
 from payments.rules.aggregate import PaymentAggregate
+from payments.services import links
 
-# From the start of the latest attempt.
+# From the start of the latest attempt, or from the expiry of a link.
 LIFETIME = timedelta(hours=24)
 
 
@@ -25,12 +25,14 @@ def shop_of(token: str) -> str:
 
 
 def show(aggregate: PaymentAggregate) -> dict[str, Any]:
-    """The payment with its token, for the API. Events go without."""
-    started = max(each.created_at for each in aggregate.operations if each.kind == Kind.AUTHORIZE)
-    expires = int((started + LIFETIME).timestamp())
+    """The payment with its token and its link, for the API. Events go without."""
+    started = max(each.created_at for each in aggregate.attempts or aggregate.operations)
     payment = aggregate.payment
+    expires = int((max(started, payment.expires_at or started) + LIFETIME).timestamp())
     return render.payment(
-        aggregate, _sign(payment.id, expires, payment.merchant_id[-8:], settings.SECRET_KEY)
+        aggregate,
+        _sign(payment.id, expires, payment.merchant_id[-8:], settings.SECRET_KEY),
+        links.checkout_url(payment.id) if payment.is_checkout else None,
     )
 
 

@@ -1,8 +1,8 @@
-"""What a storefront or an operator can caller for. Each command is stored once under its idempotency key."""
+"""What a storefront or an operator can ask for. Each command is stored once under its idempotency key."""
 
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import partial
 from typing import Any, NamedTuple, cast
 
@@ -18,16 +18,20 @@ from core.money import format_money
 from payments import accounts, repository
 from payments.accounts import Gateway
 from payments.models import Kind, Operation, Origin, Payment
+from payments.models.payment import CheckoutOptions
 from payments.orders import holder_of
 from payments.providers.base import Params, Unsupported
+from payments.providers.order import OrderDetails
 from payments.restore_guard.hold import refuse_while_recovering
 from payments.rules import permitted, render, requests
 from payments.rules.aggregate import PaymentAggregate
 from payments.rules.recompute import recomputing
 from payments.rules.requests import RequestRefused
-from payments.services import client_tokens
+from payments.services import client_tokens, offers
 
 _ATTEMPT_FIELDS = ("payment_method", "payment_method_type", "provider_options", "return_url")
+_DETAILS = tuple(OrderDetails.__annotations__)
+LINK_SECONDS = 24 * 3600
 # By merchant and idempotency key.
 _ByKey = dict[tuple[str, str], Operation]
 
@@ -49,22 +53,19 @@ class Accepted(NamedTuple):
 def create_payment(caller: Caller, request: Mapping[str, Any]) -> Accepted:
     """One statement, and no transaction around it: the unique indexes decide every race."""
     refuse_while_recovering()
+    if "payment_method" in request:
+        request = {"payment_method_type": "card", **request}
     digest = _digest("create", request)
     try:
-        gateway = accounts.choose_gateway(
-            caller.merchant_id, request["currency"], request.get("provider_account")
-        )
-        aggregate = _new_payment(caller, request, new_id("pay"), new_id("op"), gateway.row.id, timezone.now())
-        attempt = aggregate.attempt
-        _check_attempt(gateway, aggregate.payment, attempt.params)
-        attempt.idempotency_key, attempt.request_digest = caller.key, digest
+        aggregate = _new_payment(caller, request, new_id("pay"), new_id("op"), timezone.now())
+        _choose_account(aggregate, request)
+        aggregate.operations[0].idempotency_key, aggregate.operations[0].request_digest = caller.key, digest
         repository.insert(aggregate)
     except (Unsupported, IntegrityError) as error:
         if first := _first_request(caller, digest):
             # The first answer follows from the same request and the ids that it was given.
-            aggregate = _new_payment(
-                caller, request, first.payment_id, first.id, first.account_id, first.created_at
-            )
+            aggregate = _new_payment(caller, request, first.payment_id, first.id, first.created_at)
+            aggregate.payment.account_id = aggregate.operations[0].account_id = first.account_id
             return Accepted(client_tokens.show(aggregate), replayed=True)
         if not _order_was_taken(error):
             raise
@@ -74,34 +75,52 @@ def create_payment(caller: Caller, request: Mapping[str, Any]) -> Accepted:
 
 
 def _new_payment(
-    caller: Caller,
-    request: Mapping[str, Any],
-    payment_id: str,
-    attempt_id: str,
-    account_id: str,
-    now: datetime,
+    caller: Caller, request: Mapping[str, Any], payment_id: str, operation_id: str, now: datetime
 ) -> PaymentAggregate:
+    """With its first operation, and as yet no account."""
     payment = Payment(
         id=payment_id,
         merchant_id=caller.merchant_id,
-        account_id=account_id,
-        attempt_id=attempt_id,
         order=request["order"],
         amount=request["amount"],
         currency=request["currency"],
         automatic_capture=request["capture"] == "automatic",
         customer_email=request.get("customer_email", ""),
         metadata=request.get("metadata", {}),
+        details=cast(OrderDetails, {name: request[name] for name in _DETAILS if name in request}),
         created_at=now,
     )
     aggregate = PaymentAggregate(payment, [], now, repository.provider_of, actor=caller.actor)
-    aggregate.add_attempt(
-        caller.origin,
-        id=attempt_id,
-        account_id=account_id,
-        params=_params(payment, request),
-    )
+    params = _params(payment, request)
+    if "payment_method" in request:
+        payment.attempt_id = aggregate.add_attempt(caller.origin, id=operation_id, params=params).id
+    else:
+        asked = {**request, **params}
+        options = {name: asked[name] for name in CheckoutOptions.__annotations__ if name in asked}
+        payment.checkout, payment.processing = cast(CheckoutOptions, options), False
+        payment.expires_at = now + timedelta(seconds=request.get("expires_in", LINK_SECONDS))
+        aggregate.add(Kind.CHECKOUT, caller.origin, None, id=operation_id).succeed(now)
     return aggregate
+
+
+def _choose_account(aggregate: PaymentAggregate, request: Mapping[str, Any]) -> None:
+    """Raises Unsupported if no account can serve the request."""
+    payment, first, named = aggregate.payment, aggregate.operations[0], request.get("provider_account")
+    if payment.is_checkout:
+        _refuse_without_token(request, "provider_options")
+        account_id, _ = offers.choose(payment, named, request.get("payment_method_type"), fail_over=False)
+    elif "expires_in" in request:
+        raise Unsupported("expires_in", "Only a checkout payment, which has no `payment_method`, can expire.")
+    else:
+        gateway = accounts.choose_gateway(payment.merchant_id, payment.currency, named)
+        _check_attempt(gateway, payment, first.params)
+        account_id = gateway.row.id
+    payment.account_id = first.account_id = account_id
+
+
+def _refuse_without_token(request: Mapping[str, Any], field: str) -> None:
+    if field in request:
+        raise Unsupported(field, "It goes only with a `payment_method`.")
 
 
 def _params(payment: Payment, request: Mapping[str, Any]) -> Params:
@@ -126,18 +145,33 @@ def _check_attempt(gateway: Gateway, payment: Payment, params: Params) -> None:
     gateway.adapter.check_attempt(gateway.account, params)
 
 
+def _hosted_attempt(aggregate: PaymentAggregate, origin: Origin, request: Mapping[str, Any]) -> Operation:
+    _refuse_without_token(request, "provider_options")
+    payment, named = aggregate.payment, request.get("provider_account")
+    account_id, params = offers.choose(
+        payment, named, request.get("payment_method_type"), fail_over=not named
+    )
+    params |= _last_return_url(aggregate) | _params(payment, request)
+    return requests.attempt(aggregate, origin, account_id=account_id, params=params)
+
+
+def _last_return_url(aggregate: PaymentAggregate) -> Params:
+    url = aggregate.return_url
+    return {"return_url": url} if url else {}
+
+
 def new_attempt(caller: Caller, payment_id: str, request: Mapping[str, Any]) -> Accepted:
     def rule(aggregate: PaymentAggregate, origin: Origin) -> Operation:
-        payment, last = aggregate.payment, aggregate.attempt
+        if "payment_method" not in request:
+            return _hosted_attempt(aggregate, origin, request)
+        payment, last = aggregate.payment, aggregate.current_attempt or aggregate.operations[0]
         named = request.get("provider_account", last.account_id)
         gateway = accounts.choose_gateway(payment.merchant_id, payment.currency, named)
-        inherited: Params = {"payment_method_type": last.method or "card"}
-        if "return_url" in last.params:
-            inherited["return_url"] = last.params["return_url"]
-        params = inherited | _params(payment, request)
+        inherited: Params = {"payment_method_type": (not last.hosted and last.method) or "card"}
+        params = inherited | _last_return_url(aggregate) | _params(payment, request)
         attempt = requests.attempt(aggregate, origin, account_id=named, params=params)
         _check_attempt(gateway, payment, params)
-        if named != last.account_id:
+        if named != last.account_id and payment.attempt_id and not last.hosted:
             policy = aggregate.policy(attempt)
             audit_log.record(
                 actor=caller.actor,

@@ -18,6 +18,7 @@ from sandbox.providers.books import Charge
 from sandbox.providers.calls import Call, Refusal, Reply, Route
 from sandbox.providers.clock import Clock
 from sandbox.providers.faults import NETWORK_FAULTS, OUTAGES, PROCESSING_FAULTS, Fault, Faults
+from sandbox.providers.hosted import Page
 from sandbox.providers.webhooks import Chaos, Webhooks
 
 # The request log keeps only the newest, so that a long benchmark does not fill the memory with it.
@@ -69,6 +70,7 @@ class Account(ABC):
         self.webhooks = Webhooks(self.clock, sandbox.session, self.sign)
         self.bank = Bank(self.id.removeprefix("acct_"))
         self.charges: dict[str, Charge] = {}
+        self.pages: dict[str, Page] = {}
         self.log: deque[LoggedRequest] = deque(maxlen=MAX_LOGGED_REQUESTS)
         self.announces_expiry = True
 
@@ -115,6 +117,12 @@ class Account(ABC):
         except Refusal as refusal:
             reply = refusal.reply
         return self.error(500) if call.fault == "500_after_effect" else reply
+
+    def run_due(self) -> None:
+        self.clock.run_due()
+
+    def page_url(self, page: Page) -> str:
+        return f"{self.sandbox.url}/hosted/{self.id}/{page.id}"
 
     def challenge_url(self, charge: Charge) -> str:
         return f"{self.sandbox.url}/challenge/{self.id}/{charge.id}"

@@ -17,6 +17,8 @@ class Story:
     silent: bool = False
     noisy: bool = False
     refund_fails_later: bool = False
+    # It stays processing until the control `finish_processing`.
+    delayed: bool = False
 
 
 STORIES = {
@@ -29,5 +31,6 @@ STORIES = {
         Story("pm_sandbox_silent", loses_responses=True, silent=True),
         Story("pm_sandbox_noisy_webhooks", noisy=True),
         Story("pm_sandbox_refund_fails_later", refund_fails_later=True),
+        Story("pm_sandbox_delayed", delayed=True),
     )
 }

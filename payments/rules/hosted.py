@@ -1,0 +1,101 @@
+"""Attempts that are paid on the provider's own page.
+
+The buyer can try several cards there, so a decline ends nothing. Such an attempt ends when it is paid, or when
+the provider says that its page can take no more money. Only a fact with a `page_reference` says that.
+"""
+
+from payments.models import Attempt, EventType, Kind, Origin
+from payments.providers.facts import About, Fact, FactOutcome, FactSource, FailureCode
+from payments.rules.aggregate import FactResult, PaymentAggregate
+
+
+def screen(
+    aggregate: PaymentAggregate, attempt: Attempt, fact: Fact, source: FactSource
+) -> FactResult | None:
+    """Deal with a fact that the usual rules would misread. None leaves it to them."""
+    if fact.page_reference:
+        return _about_page(aggregate, attempt, fact)
+    if not attempt.was_challenged:
+        # The provider has refused to open the page.
+        return None
+    is_decline = fact.outcome is FactOutcome.FAILED and (
+        fact.about is About.AUTHORIZE or (fact.about is About.CAPTURE and attempt.is_open)
+    )
+    if not attempt.is_open:
+        return FactResult.OLD_NEWS if is_decline else None
+    if is_decline and source is not FactSource.LOOK_UP:
+        aggregate.declines.append(attempt)
+    is_cancel = fact.about is About.CANCEL and fact.outcome is FactOutcome.SUCCEEDED
+    is_progress = fact.about in (About.AUTHORIZE, About.CAPTURE) and fact.outcome in (
+        FactOutcome.PENDING,
+        FactOutcome.ACTION_REQUIRED,
+        FactOutcome.EXPIRED,
+    )
+    if not (is_decline or is_cancel or is_progress):
+        return None
+    if source is not FactSource.LOOK_UP:
+        # It is about one try. Only a read of the page shows whether that was the last.
+        aggregate.look_up(attempt)
+    if is_cancel and not aggregate.capabilities(attempt).look_up:
+        # It releases a hold that we have yet to hear of.
+        return FactResult.WAITING
+    return FactResult.APPLIED if is_decline else FactResult.OLD_NEWS
+
+
+def _about_page(aggregate: PaymentAggregate, attempt: Attempt, fact: Fact) -> FactResult | None:
+    if attempt.is_open:
+        attempt.page_reference = attempt.page_reference or fact.page_reference
+        attempt.page_expires_at = attempt.page_expires_at or fact.page_expires_at
+        if attempt.page_closed and fact.outcome is FactOutcome.ACTION_REQUIRED:
+            return FactResult.OLD_NEWS
+        if fact.page_closed and not attempt.page_closed:
+            # The wait for a delayed method's result begins now.
+            attempt.page_closed, attempt.next_action, attempt.accepted_at = True, None, aggregate.now
+        return None
+    only_closes_page = not fact.attempt_reference and (
+        fact.outcome is FactOutcome.EXPIRED
+        or (fact.about, fact.outcome) == (About.CANCEL, FactOutcome.SUCCEEDED)
+    )
+    if not (attempt.succeeded and only_closes_page):
+        return None
+    # The buyer paid just before the page closed, and closing it has not released that hold.
+    if (cancel := aggregate.open_on(attempt, Kind.CANCEL)) and cancel.sent_by_tag:
+        cancel.fail(aggregate.now, FailureCode.PROVIDER_REFUSED, "the page was paid first")
+        aggregate.add(Kind.CANCEL, Origin.SYSTEM, attempt)
+        return FactResult.APPLIED
+    return FactResult.OLD_NEWS
+
+
+def fail_over(aggregate: PaymentAggregate, attempt: Attempt) -> None:
+    """Opening the page has failed or has had no answer. Nobody has its URL, so it can take no money."""
+    if attempt.is_open:
+        attempt.fail(aggregate.now, FailureCode.PROCESSING_ERROR, "not_opened")
+    if aggregate.queued_attempt or aggregate.on(attempt, Kind.CANCEL):
+        return
+    if not (fallbacks := attempt.params["fallbacks"]):
+        if aggregate.payment.is_checkout:
+            # The payment goes back to `created`, which has no event of its own.
+            aggregate.emit(EventType.ATTEMPT_FAILED, attempt)
+        return
+    (account_id, methods), *rest = fallbacks
+    params = attempt.params | {"methods": methods, "fallbacks": rest}
+    successor = aggregate.add_attempt(
+        Origin(attempt.origin),
+        account_id=account_id,
+        params=params,
+        method=methods[0],
+        hosted=True,
+        queued=True,
+    )
+    successor.actor = attempt.actor
+
+
+def ended_unused(aggregate: PaymentAggregate, attempt: Attempt) -> bool:
+    """Whether a checkout's page never opened, or closed unpaid. Its link can then open another."""
+    return (
+        aggregate.payment.is_checkout
+        and attempt.hosted
+        and attempt.failed
+        and bool(attempt.ended_as or not attempt.was_challenged)
+        and not aggregate.cancel_wanted(attempt)
+    )

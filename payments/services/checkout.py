@@ -1,0 +1,72 @@
+"""What a buyer does with a payment link: choose a method, and come back from the provider's page."""
+
+from datetime import timedelta
+
+from django.db import IntegrityError, transaction
+
+from core import db
+from core.outbox import queue
+from payments import repository
+from payments.models import Attempt, Origin, Payment
+from payments.models.payment import of_order
+from payments.restore_guard.hold import refuse_while_recovering
+from payments.rules import requests
+from payments.rules.aggregate import PaymentAggregate
+from payments.rules.recompute import recomputing
+from payments.rules.requests import RequestRefused
+from payments.services import offers
+
+MAX_PAGES_AN_HOUR = 10
+_REPLACED = "A newer payment has taken this order."
+
+
+def is_replaced(payment: Payment) -> bool:
+    """Whether a newer payment has taken the order of one that failed. Its link is then dead for good."""
+    newer = Payment.objects.filter(
+        of_order(payment.order), merchant_id=payment.merchant_id, id__gt=payment.id
+    )
+    return payment.status == Payment.Status.FAILED and newer.exists()
+
+
+def open_attempt(aggregate: PaymentAggregate) -> Attempt | None:
+    """The hosted attempt whose page the buyer is on or is waiting for."""
+    attempt = aggregate.queued_attempt or aggregate.current_attempt
+    usable = attempt and attempt.hosted and attempt.is_open and not attempt.page_closed
+    return attempt if usable and attempt and not aggregate.is_given_up(attempt) else None
+
+
+def choose(payment_id: str, account_id: str, method: str | None) -> None:
+    """Start a hosted attempt, unless the same choice already has one. Raises RequestRefused or Unsupported."""
+    refuse_while_recovering()
+    try:
+        with transaction.atomic(), repository.changing([payment_id], actor="buyer") as aggregates:
+            _choose(aggregates[payment_id], account_id, method)
+    except IntegrityError as error:
+        if db.violated_constraint(error) != "one_live_payment_per_order":
+            raise
+        raise RequestRefused("order_has_payment", _REPLACED) from None
+
+
+def _choose(aggregate: PaymentAggregate, account_id: str, method: str | None) -> None:
+    account_id, params = offers.choose(aggregate.payment, account_id, method, fail_over=True)
+    if (attempt := open_attempt(aggregate)) and attempt.params["choice"] == params["choice"]:
+        return
+    if is_replaced(aggregate.payment):
+        raise RequestRefused("order_has_payment", _REPLACED)
+    an_hour_ago = aggregate.now - timedelta(hours=1)
+    opened = sum(each.was_challenged and each.created_at > an_hour_ago for each in aggregate.attempts)
+    if opened >= MAX_PAGES_AN_HOUR:
+        raise RequestRefused(
+            "too_many_operations", f"A link opens at most {MAX_PAGES_AN_HOUR} pages an hour."
+        )
+    with recomputing(aggregate):
+        requests.check_count(
+            aggregate, requests.attempt(aggregate, Origin.API, account_id=account_id, params=params)
+        )
+
+
+def ask_provider(aggregate: PaymentAggregate) -> None:
+    """The buyer is back. That proves nothing, so the provider is asked."""
+    attempt = open_attempt(aggregate)
+    if attempt and attempt.page_reference and aggregate.capabilities(attempt).look_up:
+        queue.enqueue([repository.look_up_job(attempt)])

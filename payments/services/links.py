@@ -1,0 +1,23 @@
+"""The URLs of a payment's checkout page. They are signed, so they cannot be guessed and need no storing."""
+
+import hmac
+
+from django.conf import settings
+
+
+def _sign(payment_id: str, secret: str) -> str:
+    return hmac.digest(secret.encode(), f"checkout:{payment_id}".encode(), "sha256")[:16].hex()
+
+
+def checkout_url(payment_id: str) -> str:
+    return f"{settings.PUBLIC_URL}/pay/{payment_id}/{_sign(payment_id, settings.SECRET_KEY)}"
+
+
+def return_url(payment_id: str) -> str:
+    """Where the provider's page sends the buyer once they have finished."""
+    return f"{checkout_url(payment_id)}/return"
+
+
+def is_valid(payment_id: str, signature: str) -> bool:
+    secrets = (settings.SECRET_KEY, *settings.SECRET_KEY_FALLBACKS)
+    return any(hmac.compare_digest(signature.encode(), _sign(payment_id, each).encode()) for each in secrets)
