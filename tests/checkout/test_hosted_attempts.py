@@ -193,7 +193,7 @@ def test_a_link_outlives_an_outage_of_its_only_provider(world):
     order = world.checkout()
     order.choose()
     world.wait(seconds=2, steps=3)
-    assert (order.status, order["processing"], order.told()) == ("created", False, ["attempt.failed"])
+    assert (order.status, order["processing"], order.told()) == ("created", False, ["payment.attempt_failed"])
 
     world.sandbox.set_outage(None)
     order.pay_on(order.open_page())
