@@ -118,7 +118,7 @@ def test_support_is_told_of_a_lost_chargeback(world, staff, amount, headline):
     world.sandbox.close_dispute(order.reference, won=False)
     world.catch_up()
     client = staff("support")
-    assert client.get(url("payment", order.id)).context["standing"].headline == headline
+    assert client.get(url("payment", order.id)).context["payment_summary"].headline == headline
     assert "charged back" in text_of(client.get(url("payments")))
 
 
@@ -210,7 +210,7 @@ def test_one_box_finds_a_payment_by_anything_that_a_caller_has(stripe_world, sta
 
 
 def test_paging_misses_and_repeats_nothing(make_world, staff, monkeypatch):
-    for module in ("paging", "finding", "screens.search", "screens.ledger"):
+    for module in ("common.paging", "operations.payments.payment_search", "finance.ledger_pages"):
         monkeypatch.setattr(f"console.{module}.PAGE_SIZE", 2)
     monkeypatch.setattr(paging, "SIFTED_ROWS", 1)
     world, other, client = make_world("stripe"), make_world("stripe", name="Other"), staff("auditor")
