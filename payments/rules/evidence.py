@@ -1,15 +1,14 @@
-"""The pure part of `apply`: find which attempt a fact is about, and let that kind's rules decide."""
+"""The pure part of `apply`: hand each fact to the rules of its kind, and keep those that must wait."""
 
 import hashlib
 from dataclasses import replace
 
 import orjson
 
-from payments import tags
 from payments.models import Attempt, Operation, Origin
 from payments.models.payment import WaitingFact
 from payments.providers.facts import About, Fact, FactOutcome, FactSource
-from payments.rules import attempts, cancel_or_refund, disputes, movements, references
+from payments.rules import attempts, cancel_or_refund, disputes, matcher, movements, references
 from payments.rules.aggregate import FactResult, PaymentAggregate
 from payments.rules.recompute import recomputing
 
@@ -61,16 +60,16 @@ def retry_waiting(aggregate: PaymentAggregate) -> None:
 
 
 def _decide(aggregate: PaymentAggregate, fact: Fact, source: FactSource) -> FactResult:
-    tag = tags.parse(fact.tag)
-    own = next((each for each in aggregate.operations if tag and each.id == tag.operation_id), None)
+    own = matcher.tagged(aggregate, fact)
     with recomputing(aggregate):
         corrected = references.correct(aggregate, own, fact, source)
-        attempt = _attempt_meant(aggregate, own, fact) or _second_charge(aggregate, own, fact)
+        attempt = matcher.attempt_meant(aggregate, own, fact) or _second_charge(aggregate, own, fact)
         if attempt is None:
             # Whatever presupposes a charge waits for that charge.
             undoes = fact.outcome in (FactOutcome.REVERSED, FactOutcome.RESTORED)
             follows_a_charge = undoes or fact.about in (About.REFUND, About.CANCEL_OR_REFUND, About.DISPUTE)
             return FactResult.WAITING if follows_a_charge else FactResult.OLD_NEWS
+        attempt.provider_reference = attempt.provider_reference or fact.attempt_reference
         if source.confirms:
             attempt.contested = False
         fact = _as_capture_if_implied(aggregate, attempt, fact)
@@ -94,24 +93,6 @@ def _as_capture_if_implied(aggregate: PaymentAggregate, attempt: Attempt, fact: 
     ):
         return replace(fact, about=About.CAPTURE)
     return fact
-
-
-def _attempt_meant(aggregate: PaymentAggregate, own: Operation | None, fact: Fact) -> Attempt | None:
-    wanted = fact.attempt_reference
-    for attempt in aggregate.attempts:
-        if wanted and wanted in (attempt.provider_reference, attempt.alias):
-            return attempt
-    names = {fact.reference, fact.alias, fact.capture_reference} - {""}
-    named = own or next(
-        (each for each in aggregate.operations if names & {each.provider_reference, each.alias}), None
-    )
-    if named is None:
-        return None
-    attempt = aggregate.attempt_of(named)
-    if wanted and attempt.provider_reference:
-        return None
-    attempt.provider_reference = attempt.provider_reference or wanted
-    return attempt
 
 
 def _second_charge(aggregate: PaymentAggregate, own: Operation | None, fact: Fact) -> Attempt | None:
