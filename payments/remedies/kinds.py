@@ -3,10 +3,12 @@
 from functools import partial
 
 from core.cases.kinds import AgeLimit, CaseDefinition, CaseKind, Reason
+from core.locks import lock_rows
 from core.models import Case
 from core.outbox.replay import RUN_AGAIN, parked_kind
 from payments import repository
 from payments.events import publish
+from payments.models import Payment
 from payments.remedies import (
     conflicts,
     effects,
@@ -18,15 +20,14 @@ from payments.remedies import (
     unanswered,
     unknowns,
 )
-from payments.remedies.preview import lock_payment
 
 ASK = unknowns.AskProvider()
-_HELD_ORDER = "The shop has not been told to ship. Tell it to, or refund the buyer, which closes the case."
+_HELD_ORDER = "Decide whether the order goes out: tell the shop to ship, or refund the buyer."
 _CONFLICT_REMEDIES = (ASK, conflicts.AcceptTheirs(), conflicts.KeepOurs(), conflicts.DismissConflict())
 
 
 def _lock_payment(case: Case) -> None:
-    lock_payment(case.payment_id)
+    lock_rows(Payment.objects.filter(id=case.payment_id))
 
 
 _on_payment = partial(CaseDefinition, lock=_lock_payment)

@@ -12,7 +12,7 @@ from core.models import Case
 from core.money import format_money
 from ledger.drafts import JournalDraft
 from payments import repository
-from payments.models import EventType, Kind, Operation, Payment
+from payments.models import EventType, Kind, Operation
 from payments.rules import money
 from payments.rules.aggregate import FactResult, PaymentAggregate
 
@@ -34,10 +34,6 @@ def subject_of(case: Case) -> Operation:
 def is_parked(case: Case) -> bool:
     """Whether it is the open case of a parked job, which nobody has queued again."""
     return bool(definition_of(case).jobs) and case.resolved_at is None and not queued(case)
-
-
-def lock_payment(payment_id: str) -> None:
-    list(Payment.objects.select_for_update(no_key=True).filter(id=payment_id).values_list("id"))
 
 
 def named(operation: Operation) -> str:

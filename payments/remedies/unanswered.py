@@ -28,8 +28,7 @@ def _listed(case: Case) -> list[Operation]:
 
 
 def lock_listed(case: Case) -> None:
-    payments = Payment.objects.filter(id__in=[each.payment_id for each in _listed(case)])
-    lock_rows(payments)
+    lock_rows(Payment.objects.filter(id__in=[each.payment_id for each in _listed(case)]))
 
 
 def _described(operation: Operation) -> str:
