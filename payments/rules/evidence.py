@@ -8,7 +8,7 @@ import orjson
 from payments.models import Attempt, Operation, Origin
 from payments.models.payment import WaitingFact
 from payments.providers.facts import About, Fact, FactOutcome, FactSource
-from payments.rules import attempts, cancel_or_refund, disputes, matcher, movements, references
+from payments.rules import attempts, cancel_or_refund, disputes, hosted, matcher, movements, references
 from payments.rules.aggregate import FactResult, PaymentAggregate
 from payments.rules.recompute import recomputing
 
@@ -69,7 +69,11 @@ def _decide(aggregate: PaymentAggregate, fact: Fact, source: FactSource) -> Fact
             undoes = fact.outcome in (FactOutcome.REVERSED, FactOutcome.RESTORED)
             follows_a_charge = undoes or fact.about in (About.REFUND, About.CANCEL_OR_REFUND, About.DISPUTE)
             return FactResult.WAITING if follows_a_charge else FactResult.OLD_NEWS
+        if attempt.hosted and (screened := hosted.screen(aggregate, attempt, fact, source)):
+            return screened
         attempt.provider_reference = attempt.provider_reference or fact.attempt_reference
+        if fact.method in attempt.params.get("methods", ()):
+            attempt.method = fact.method
         if source.confirms:
             attempt.contested = False
         fact = _as_capture_if_implied(aggregate, attempt, fact)
