@@ -2,7 +2,16 @@ from core.models.approvals import Approval, ApprovalPolicy, Sponsorship
 from core.models.audit import AuditEntry
 from core.models.cases import Case, CaseComment
 from core.models.jobs import DrainSlot, Job, Lane, LaneState
-from core.models.merchants import ApiKey, Installation, Merchant, Mode, ProviderAccount, Scope, WebhookSecret
+from core.models.merchants import (
+    ApiKey,
+    Installation,
+    Merchant,
+    MerchantLogo,
+    Mode,
+    ProviderAccount,
+    Scope,
+    WebhookSecret,
+)
 from core.models.metrics import Sample
 
 __all__ = [
@@ -18,6 +27,7 @@ __all__ = [
     "Lane",
     "LaneState",
     "Merchant",
+    "MerchantLogo",
     "Mode",
     "ProviderAccount",
     "Sample",

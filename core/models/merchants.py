@@ -1,9 +1,12 @@
 from django.contrib.postgres.fields import ArrayField
+from django.core.validators import RegexValidator
 from django.db import models
 from django.utils import timezone
 
 from core.db.fields import KeyField
 from core.db.triggers import fixed, never_deleted
+
+DEFAULT_BRAND_COLOR = "#1d4ed8"
 
 
 class Mode(models.TextChoices):
@@ -39,6 +42,13 @@ class Merchant(models.Model):
     )
     sends_mail = models.BooleanField(default=False, help_text="Mail customers about payments and refunds.")
     mail_from = models.EmailField(blank=True)
+    brand_color = models.CharField(
+        max_length=7,
+        default=DEFAULT_BRAND_COLOR,
+        db_default=DEFAULT_BRAND_COLOR,
+        validators=[RegexValidator(r"^#[0-9a-fA-F]{6}\Z", "Write a colour such as #1d4ed8.")],
+    )
+    logo_digest = KeyField(blank=True, default="", db_default="", help_text="Empty if it has no logo.")
     created_at = models.DateTimeField(default=timezone.now, editable=False)
 
     class Meta:
@@ -47,6 +57,17 @@ class Merchant(models.Model):
 
     def __str__(self) -> str:
         return f"{self.name} ({self.mode})"
+
+
+class MerchantLogo(models.Model):
+    """It has a table of its own, because every process reads the merchant's row each second."""
+
+    merchant = models.OneToOneField(Merchant, models.PROTECT, primary_key=True, related_name="+")
+    content_type = KeyField()
+    image = models.BinaryField()
+
+    class Meta:
+        default_permissions = ()
 
 
 class ApiKey(models.Model):
