@@ -4,7 +4,7 @@ INSTALL := sh scripts/with-python.sh scripts/install.py
 # The tests and the drill start Python hundreds of times, and each would compile the whole project.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo install test lint bench drill
+.PHONY: demo install test lint bench drill messages
 
 demo: install
 	@exec .venv/bin/cuadre demo $(ARGS)
@@ -31,3 +31,8 @@ bench: install
 drill:
 	@$(INSTALL) dev servers
 	@exec $(PY) -m sandbox.drill $(ARGS)
+
+# Collects the buyers' texts into payments/locale/ and compiles them. Only this needs GNU gettext.
+messages: install
+	$(PY) -m django makemessages --settings tests.settings --all --no-location --no-wrap --no-obsolete --ignore sandbox --ignore tests
+	$(PY) -m django compilemessages --settings tests.settings --ignore .venv

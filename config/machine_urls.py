@@ -1,4 +1,4 @@
-"""What programs call. config/wsgi.py serves these without the browser's middleware."""
+"""What programs call, and the checkout page. config/wsgi.py serves these without the console's middleware."""
 
 from django.http import HttpRequest, HttpResponse
 from django.urls import path
@@ -7,6 +7,7 @@ from console.monitoring import exposition
 from core import db
 from core.http import problems
 from payments.api.urls import urlpatterns as api
+from payments.checkout import views as checkout
 from webhooks import views as webhooks
 
 
@@ -19,11 +20,12 @@ def ready(request: HttpRequest) -> HttpResponse:
     return alive(request) if db.is_writable() else problems.database_unavailable().response()
 
 
-PREFIXES = ("/v1/", "/provider/", "/healthz", "/readyz", "/metrics")
+PREFIXES = ("/v1/", "/provider/", "/healthz", "/readyz", "/metrics", checkout.PREFIX)
 
 urlpatterns = [
     path("provider/webhooks/<id:account_id>", webhooks.receive),
     *api,
+    *checkout.urlpatterns,
     path("healthz", alive),
     path("readyz", ready),
     path("metrics", exposition.scrape),

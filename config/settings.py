@@ -39,6 +39,8 @@ PERSONAL_DATA_RETENTION = timedelta(days=setting("CUADRE_PERSONAL_DATA_DAYS", en
 # For each merchant, in each web process.
 WRITES_PER_SECOND = setting("CUADRE_WRITES_PER_SECOND", env.count, 2500)
 READS_PER_SECOND = setting("CUADRE_READS_PER_SECOND", env.count, 10_000)
+# For each client address, in each web process.
+CHECKOUT_REQUESTS_PER_SECOND = setting("CUADRE_CHECKOUT_REQUESTS_PER_SECOND", env.count, 50)
 
 # Monitoring
 
@@ -68,7 +70,11 @@ ROOT_URLCONF = "config.urls"
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 TIME_ZONE = "UTC"
 USE_TZ = True
-USE_I18N = False
+# Only what buyers read is translated. A regional entry shares its language's texts, and has its own formats.
+_BUYER_LANGUAGES = "en en-au en-ca en-gb en-ie es es-ar es-co es-mx fr fr-be fr-ca fr-ch de de-ch pt pt-br"
+LANGUAGES = [(code, code) for code in _BUYER_LANGUAGES.split()]
+LANGUAGE_CODE = "en"
+LOCALE_PATHS = [BASE_DIR / "payments" / "locale"]
 APPEND_SLASH = True
 
 INSTALLED_APPS = [

@@ -1,5 +1,6 @@
+from datetime import datetime
 from functools import cache
-from zoneinfo import available_timezones
+from zoneinfo import ZoneInfo, available_timezones
 
 from django.core.exceptions import ValidationError
 from django.db import transaction
@@ -46,3 +47,7 @@ def save_merchant(merchant: Merchant, *, actor: str) -> Merchant:
 @cached
 def get_merchant(merchant_id: str) -> Merchant:
     return Merchant.objects.get(id=merchant_id)
+
+
+def local_time(moment: datetime, merchant_id: str) -> datetime:
+    return moment.astimezone(ZoneInfo(get_merchant(merchant_id).time_zone))

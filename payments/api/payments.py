@@ -149,4 +149,8 @@ class OneOperation(ApiView):
     @documented("get_operation", ref("Operation"))
     def get(self, request: Request, id: str) -> HttpResponse:
         """Read one operation."""
-        return json_response(render.operation(queries.get_operation(self.caller.merchant_id, id)))
+        operation = queries.get_operation(self.caller.merchant_id, id)
+        # Only a failure has a message for the buyer, so only then is the payment read.
+        return json_response(
+            render.operation(operation, operation.payment.locale if operation.failed else None)
+        )

@@ -13,15 +13,17 @@ import orjson
 from django.conf import settings
 from django.core.mail import EmailMessage, get_connection
 from django.template.loader import render_to_string
+from django.utils import formats
+from django.utils.translation import gettext
 
-from core.merchants.profile import get_merchant
-from core.money import format_money
+from core.merchants.profile import get_merchant, local_time
 from core.outbox.handlers import Call
 from core.outbox.queue import Claimed
 from core.text import one_line
 from payments.events import effects, publish
 from payments.events.effects import DeliveryTry, EffectHandler, Status
-from payments.models import Effect, Event, EventType
+from payments.languages import in_language, local_money, method_name
+from payments.models import Attempt, Effect, Event, EventType, Payment
 from payments.restore_guard.hold import may_have_been_handled
 
 # Its own threads, so that a stalled mail server cannot hold up name look-ups for deliveries.
@@ -67,30 +69,45 @@ def _may_have_left(effect: Effect, event: Event) -> bool:
 
 
 def compose(effect: Effect, event: Event) -> EmailMessage:
-    merchant, body = get_merchant(event.merchant_id), orjson.loads(event.body)
-    operation = body["operation"]
-    context = {
-        "merchant": one_line(merchant.name),
-        "payment": body["payment"] | {"order": one_line(body["payment"]["order"])},
-        "amount": format_money(operation["amount"] - operation["stray_amount"], operation["currency"]),
-    }
-    template = "receipt" if event.type == EventType.CAPTURED else "refund"
+    payment, operation = event.payment, orjson.loads(event.body)["operation"]
+    with in_language(payment.locale):
+        return write_to_buyer(
+            payment,
+            payment.customer_email,
+            "receipt" if event.type == EventType.CAPTURED else "refund",
+            effect.id,
+            amount=local_money(operation["amount"] - operation["stray_amount"], operation["currency"]),
+            method=_method_of(payment),
+            date=formats.date_format(local_time(event.created_at, payment.merchant_id)),
+        )
+
+
+def _method_of(payment: Payment) -> str:
+    if payment.card_last4:
+        return gettext("Card ending in %(last4)s") % {"last4": payment.card_last4}
+    return method_name(Attempt.objects.get(id=payment.attempt_id).method or "card")
+
+
+def write_to_buyer(payment: Payment, to: str, template: str, message_id: str, **context: str) -> EmailMessage:
+    """In the active language. The template's first paragraph is the subject."""
+    merchant = get_merchant(payment.merchant_id)
+    context |= {"merchant": one_line(merchant.name), "order": one_line(payment.order), "payment": payment.id}
     subject, _, text = render_to_string(f"mail/{template}.txt", context).partition("\n\n")
     sender = merchant.mail_from or settings.DEFAULT_FROM_EMAIL
     return EmailMessage(
         subject=subject,
         body=text,
         from_email=formataddr((context["merchant"], sender)),
-        to=[event.payment.customer_email],
-        headers={"Message-ID": f"<{effect.id}@{sender.rpartition('@')[2]}>"},
+        to=[to],
+        headers={"Message-ID": f"<{message_id}@{sender.rpartition('@')[2]}>"},
     )
 
 
 async def _send_in_thread(message: EmailMessage) -> DeliveryTry:
-    return await asyncio.get_running_loop().run_in_executor(_senders, _send, message)
+    return await asyncio.get_running_loop().run_in_executor(_senders, send, message)
 
 
-def _send(message: EmailMessage) -> DeliveryTry:
+def send(message: EmailMessage) -> DeliveryTry:
     connection = get_connection()
     try:
         connection.open()

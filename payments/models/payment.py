@@ -165,6 +165,10 @@ class Payment(FastInitModel):
     def is_checkout(self) -> bool:
         return self.expires_at is not None
 
+    @property
+    def locale(self) -> str | None:
+        return self.details.get("locale")
+
     def has_expired(self, now: datetime) -> bool:
         return self.expires_at is not None and self.expires_at <= now
 

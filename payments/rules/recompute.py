@@ -46,7 +46,7 @@ def recomputing(aggregate: PaymentAggregate) -> Iterator[None]:
     for event_type, operation in aggregate.pending_events:
         body = {
             "payment": render.payment(aggregate),
-            "operation": render.operation(operation) if operation else None,
+            "operation": render.operation(operation, aggregate.payment.locale) if operation else None,
         }
         operation_id = operation.id if operation else ""
         aggregate.events.append(EventDraft(event_type, operation_id, aggregate.payment.version, body))

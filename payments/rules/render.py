@@ -2,6 +2,9 @@
 
 from typing import Any
 
+from django.utils.translation import gettext, gettext_noop
+
+from payments.languages import in_language
 from payments.models import Kind, Operation
 from payments.providers.facts import FailureCode
 from payments.rules import permitted
@@ -9,40 +12,61 @@ from payments.rules.aggregate import PaymentAggregate
 
 Json = dict[str, Any]
 
-_NOT_COMPLETED = "The payment could not be completed."
+_NOT_COMPLETED = gettext_noop("The payment could not be completed."), False
 # What a buyer may be told, and whether the same payment method might work on another try.
 _FAILURES: dict[str, tuple[str, bool]] = {
-    FailureCode.CARD_DECLINED: ("Your card was declined. Please use another payment method.", False),
-    FailureCode.INSUFFICIENT_FUNDS: (
-        "Your card has insufficient funds. Please use another payment method.",
+    FailureCode.CARD_DECLINED: (
+        gettext_noop("Your card was declined. Please use another payment method."),
         False,
     ),
-    FailureCode.EXPIRED_CARD: ("Your card has expired. Please use another payment method.", False),
-    FailureCode.INCORRECT_DETAILS: ("Some of your card's details are incorrect. Please check them.", True),
+    FailureCode.INSUFFICIENT_FUNDS: (
+        gettext_noop("Your card has insufficient funds. Please use another payment method."),
+        False,
+    ),
+    FailureCode.EXPIRED_CARD: (
+        gettext_noop("Your card has expired. Please use another payment method."),
+        False,
+    ),
+    FailureCode.INCORRECT_DETAILS: (
+        gettext_noop("Some of your card's details are incorrect. Please check them."),
+        True,
+    ),
     FailureCode.AUTHENTICATION_FAILED: (
-        "Your bank could not confirm that it was you. Please try again.",
+        gettext_noop("Your bank could not confirm that it was you. Please try again."),
         True,
     ),
     FailureCode.AUTHENTICATION_REQUIRED: (
-        "Your bank needs to confirm that it is you. Please try again.",
+        gettext_noop("Your bank needs to confirm that it is you. Please try again."),
         True,
     ),
-    FailureCode.INVALID_PAYMENT_METHOD: ("That payment method cannot be used. Please enter it again.", False),
-    FailureCode.PROCESSING_ERROR: ("The payment could not be processed. Please try again.", True),
-    FailureCode.EXPIRED: ("The payment has expired. Please start again.", True),
-    FailureCode.CANCELED: ("The payment was canceled.", True),
+    FailureCode.INVALID_PAYMENT_METHOD: (
+        gettext_noop("That payment method cannot be used. Please enter it again."),
+        False,
+    ),
+    FailureCode.PROCESSING_ERROR: (
+        gettext_noop("The payment could not be processed. Please try again."),
+        True,
+    ),
+    FailureCode.EXPIRED: (gettext_noop("The payment has expired. Please start again."), True),
+    FailureCode.CANCELED: (gettext_noop("The payment was canceled."), True),
 }
 
 
-def failure(code: str) -> Json | None:
+def buyer_message(code: str) -> str:
+    """In the active language."""
+    return gettext(_FAILURES.get(code, _NOT_COMPLETED)[0])
+
+
+def failure(code: str, locale: str | None) -> Json | None:
     if not code:
         return None
-    message, retryable = _FAILURES.get(code, (_NOT_COMPLETED, False))
-    return {"code": code, "buyer_message": message, "retryable": retryable}
+    _, retryable = _FAILURES.get(code, _NOT_COMPLETED)
+    with in_language(locale):
+        return {"code": code, "buyer_message": buyer_message(code), "retryable": retryable}
 
 
-def operation(operation: Operation) -> Json:
-    failed = failure(operation.failure_code)
+def operation(operation: Operation, locale: str | None) -> Json:
+    failed = failure(operation.failure_code, locale)
     return {
         "id": operation.id,
         "payment": operation.payment_id,
@@ -66,7 +90,7 @@ def accepted(accepted: Operation) -> Json:
         "failure": None,
         "stray_amount": 0,
     }
-    return operation(accepted) | as_new
+    return operation(accepted, None) | as_new
 
 
 def payment(
@@ -90,13 +114,15 @@ def payment(
         "allowed_actions": permitted.allowed_actions(aggregate),
         "next_action": payment.next_action,
         "capture_before": payment.capture_before,
-        "failure": failure(payment.failure_code),
+        "failure": failure(payment.failure_code, payment.locale),
         "dispute": _dispute(aggregate),
         "card": {"brand": payment.card_brand, "last4": payment.card_last4} if payment.card_last4 else None,
         "provider": attempt and aggregate.provider_of(payment.account_id).name,
         "provider_account": attempt and payment.account_id,
         "provider_reference": (attempt and attempt.provider_reference) or None,
-        "operations": [operation(each) for each in aggregate.operations if each.kind != Kind.CHECKOUT],
+        "operations": [
+            operation(each, payment.locale) for each in aggregate.operations if each.kind != Kind.CHECKOUT
+        ],
         "client_token": client_token,
         "checkout_url": checkout_url,
         "expires_at": payment.expires_at,

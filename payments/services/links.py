@@ -9,8 +9,17 @@ def _sign(payment_id: str, secret: str) -> str:
     return hmac.digest(secret.encode(), f"checkout:{payment_id}".encode(), "sha256")[:16].hex()
 
 
+def checkout_path(payment_id: str) -> str:
+    return f"/pay/{payment_id}/{_sign(payment_id, settings.SECRET_KEY)}"
+
+
 def checkout_url(payment_id: str) -> str:
-    return f"{settings.PUBLIC_URL}/pay/{payment_id}/{_sign(payment_id, settings.SECRET_KEY)}"
+    return settings.PUBLIC_URL + checkout_path(payment_id)
+
+
+def logo_path(merchant_id: str, digest: str) -> str:
+    """It changes with the image, so browsers may keep it for good."""
+    return f"/pay/logos/{merchant_id}/{digest}"
 
 
 def return_url(payment_id: str) -> str:

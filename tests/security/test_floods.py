@@ -12,7 +12,7 @@ from werkzeug.wsgi import ClosingIterator
 
 from config.serving import api_server
 from config.serving.api_server import ApiServer
-from config.serving.server import ConsoleServer
+from config.serving.pooled_server import PooledServer
 
 ROOM = 10
 STATUSES = {"greedy": "200 OK", "quiet": "200 OK", "preflight": "204 No Content"}
@@ -101,7 +101,7 @@ def test_a_panic_is_answered_and_its_thread_serves_on(gated):
 
 def test_only_so_many_console_requests_hold_a_thread_of_the_server():
     gated = Gated()
-    server = ConsoleServer(lambda *request: ClosingIterator(gated(*request)), at_once=1, waiting=2)
+    server = PooledServer(lambda *request: ClosingIterator(gated(*request)), at_once=1, waiting=2)
 
     def visit():
         return Client(server).get("/admin/", headers={"Authorization": "Bearer quiet"}, buffered=True)
@@ -119,7 +119,7 @@ def test_a_console_connection_is_lent_until_the_download_ends_or_is_given_up():
         return (connections["default"] for _ in range(2))
 
     def visit():
-        server = ConsoleServer(export, at_once=2, waiting=0)
+        server = PooledServer(export, at_once=2, waiting=0)
         download = server({}, None)
         first = next(download)
         with ThreadPoolExecutor(1) as other:

@@ -1,0 +1,1 @@
+"""The page that a buyer sees at a payment's `checkout_url`."""

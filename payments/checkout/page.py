@@ -1,0 +1,126 @@
+"""Renders the checkout page. It has no script, and its only other file is the merchant's logo."""
+
+from typing import Any
+
+from django.http import HttpResponse
+from django.template.loader import render_to_string
+from django.utils import translation
+from django.utils.encoding import iri_to_uri
+from django.utils.translation import gettext as _
+
+from core.merchants.profile import get_merchant, local_time
+from core.models import Merchant, Mode
+from core.models.merchants import DEFAULT_BRAND_COLOR
+from payments import accounts
+from payments.checkout.states import MESSAGES, PAYABLE, State
+from payments.languages import local_moment, local_money, method_name
+from payments.models import Payment
+from payments.rules import render
+from payments.rules.aggregate import PaymentAggregate
+from payments.services import links, offers
+
+# A longer cart is summed up in one more line, which keeps the page small and quick.
+MAX_ITEMS = 10
+
+
+def show(
+    aggregate: PaymentAggregate, state: State, *, choosing: bool, notice: str = "", status: int = 200
+) -> HttpResponse:
+    """`choosing` shows the methods where the state allows it, and not the state's own message."""
+    payment, merchant = aggregate.payment, get_merchant(aggregate.payment.merchant_id)
+    context = {
+        "state": state.value,
+        "merchant": merchant.name,
+        "logo": merchant.logo_digest and links.logo_path(merchant.id, merchant.logo_digest),
+        "is_test": merchant.mode == Mode.TEST,
+        "order": payment.order,
+        "description": payment.details.get("description", ""),
+        "amount": local_money(payment.amount, payment.currency),
+        "lines": _lines(payment),
+        "link": links.checkout_path(payment.id),
+        "shop_url": iri_to_uri(aggregate.return_url),
+        "notice": notice or _last_failure(aggregate, state),
+    }
+    if not (choosing and state in PAYABLE):
+        context |= _result(aggregate, state)
+    elif payment.expires_at is None:
+        # The shop opened this attempt from its own form, so the choice of another is made there.
+        context |= _message(State.DECLINED if state is State.DECLINED else State.UNPAID)
+    else:
+        context["deadline"] = local_moment(local_time(payment.expires_at, merchant.id))
+        context["choices"] = _choices(payment)
+    return _render(context, merchant, status)
+
+
+def show_error(status: int, heading: str, text: str) -> HttpResponse:
+    return _render({"state": "error", "heading": heading, "text": text, "icon": "stop"}, None, status)
+
+
+def _render(context: dict[str, Any], merchant: Merchant | None, status: int) -> HttpResponse:
+    color = merchant.brand_color if merchant else DEFAULT_BRAND_COLOR
+    language, dash, region = translation.get_language().partition("-")
+    context |= {"language": language + dash + region.upper(), "color": color, "on_color": _text_on(color)}
+    return HttpResponse(render_to_string("checkout/page.html", context), status=status)
+
+
+def _text_on(color: str) -> str:
+    """Black or white. By WCAG's formula, the better of the two has enough contrast on any colour."""
+    channels = (each / 255 for each in bytes.fromhex(color[1:]))
+    red, green, blue = (c / 12.92 if c <= 0.04045 else ((c + 0.055) / 1.055) ** 2.4 for c in channels)
+    return "#000" if 0.2126 * red + 0.7152 * green + 0.0722 * blue > 0.179 else "#fff"
+
+
+def _message(state: State) -> dict[str, Any]:
+    return dict(zip(("heading", "text", "icon"), MESSAGES[state], strict=True))
+
+
+def _result(aggregate: PaymentAggregate, state: State) -> dict[str, Any]:
+    payment = aggregate.payment
+    if payment.captured_amount not in (0, payment.amount):
+        return _message(state) | {"charged": local_money(payment.captured_amount, payment.currency)}
+    return _message(state) | {"can_go_back": state in PAYABLE and payment.is_checkout}
+
+
+def _last_failure(aggregate: PaymentAggregate, state: State) -> str:
+    payment, attempt = aggregate.payment, aggregate.current_attempt
+    if state is State.DECLINED:
+        return render.buyer_message(payment.failure_code)
+    if state is State.UNPAID and attempt and attempt.failed and attempt.is_unopened_page:
+        return _("The payment page could not be opened, and you were not charged. Please try again.")
+    return ""
+
+
+def _choices(payment: Payment) -> list[dict[str, str]]:
+    offered = offers.offered(payment)
+    gateways = {each.account_id: accounts.get_gateway(each.account_id) for each in offered}
+    providers = [each.adapter.label for each in gateways.values()]
+    choices = []
+    for account_id, method in offered:
+        gateway, name = gateways[account_id], method_name(method)
+        # Two accounts at one provider can be told apart only by their own names.
+        provider = gateway.adapter.label if providers.count(gateway.adapter.label) == 1 else gateway.row.name
+        via = "" if provider == name else _("through %(provider)s") % {"provider": provider}
+        choices.append({"account": account_id, "method": method, "name": name, "via": via})
+    return choices
+
+
+def _lines(payment: Payment) -> list[tuple[str, str]]:
+    details = payment.details
+    items = details.get("items", ())
+    lines = [
+        (
+            each["name"] + (f" \N{MULTIPLICATION SIGN} {each['quantity']}" if each["quantity"] > 1 else ""),
+            each["quantity"] * each["unit_amount"],
+        )
+        for each in items[:MAX_ITEMS]
+    ]
+    if rest := items[MAX_ITEMS:]:
+        name = _("Other items (%(count)d)") % {"count": sum(each["quantity"] for each in rest)}
+        lines.append((name, sum(each["quantity"] * each["unit_amount"] for each in rest)))
+    if discount := details.get("discount_amount"):
+        lines.append((_("Discount"), -discount))
+    if shipping := details.get("shipping_amount"):
+        lines.append((_("Shipping"), shipping))
+    if tax := details.get("tax_amount"):
+        lines.append((_("Tax"), tax))
+    return [(name, local_money(amount, payment.currency)) for name, amount in lines]
