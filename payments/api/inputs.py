@@ -1,10 +1,9 @@
-"""What each request may hold. Nothing is coerced: 72.0, "72" and true are not amounts."""
+"""What each request may hold."""
 
 import base64
 import re
 from collections.abc import Mapping
 from datetime import date, datetime
-from functools import cache, cached_property
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -13,37 +12,14 @@ from rest_framework import serializers
 from rest_framework.serializers import ValidationError
 
 from core import money
+from payments.api.fields import OPTIONAL, Amount, Input, Text
+from payments.api.order_inputs import ORDER_FIELDS, OrderFields, check_order
 from payments.api.screening import check_text, invalid
 from payments.models import Payment
 
 MAX_LINK_DAYS = 30
 MAX_METADATA_KEYS, MAX_METADATA_KEY, MAX_METADATA_VALUE = 50, 40, 500
 MAX_PAGE = 500
-
-
-class Amount(serializers.IntegerField):
-    def __init__(self, help_text: str, **options: Any) -> None:
-        super().__init__(min_value=1, max_value=money.MAX_AMOUNT, help_text=help_text, **options)
-
-    def to_internal_value(self, data: Any) -> int:
-        if type(data) is not int:
-            raise ValidationError("Give a whole number of minor units, such as 7200 for 72.00 EUR.")
-        return data
-
-
-class Text(serializers.CharField):
-    def __init__(self, max_length: int, **options: Any) -> None:
-        super().__init__(max_length=max_length, **options)
-
-    def to_internal_value(self, data: Any) -> str:
-        if not isinstance(data, str):
-            raise ValidationError("Give a string.")
-        return data
-
-    def run_validators(self, value: str) -> None:
-        # Screening has already refused what DRF's other validators look for.
-        if len(value) > (self.max_length or 0):
-            self.fail("max_length", max_length=self.max_length)
 
 
 class Currency(Text):
@@ -105,54 +81,17 @@ class Metadata(Object):
         return data
 
 
-class Input(serializers.Serializer):
-    @cached_property
-    def _writable_fields(self) -> list[serializers.Field]:
-        return list(self.fields.values())
-
-    @classmethod
-    def check(cls, given: Mapping[str, Any]) -> dict[str, Any]:
-        """The valid values, without those that are null. Raises a Problem that names every wrong field."""
-        # Building a serializer costs more than all the rest of a request, and validating changes nothing in it.
-        shared = _instance(cls)
-        errors = {
-            name[:100]: "There is no such field." for name in list(given)[:50] if name not in shared.fields
-        }
-        try:
-            values = shared.to_internal_value(given)
-        except ValidationError as error:
-            errors.update(_flatten(error.detail))
-        if errors or len(given) > len(shared.fields):
-            raise invalid(errors)
-        return {name: value for name, value in values.items() if value is not None}
-
-
-@cache
-def _instance(kind: type[Input]) -> Input:
-    return kind()
-
-
-def _flatten(detail: Any, name: str = "") -> dict[str, str]:
-    if not isinstance(detail, dict):
-        return {name: " ".join(detail)}
-    nested = (_flatten(inner, f"{name}.{key}" if name else key) for key, inner in detail.items())
-    return {path: message for part in nested for path, message in part.items()}
-
-
-_OPTIONAL: dict[str, Any] = {"required": False, "allow_null": True}
-
-
 class NewAttempt(Input):
     payment_method = Text(
         255,
         help_text="The provider's token, and never a card number. Without one, the buyer pays on the provider's page.",
-        **_OPTIONAL,
+        **OPTIONAL,
     )
-    payment_method_type = Text(40, help_text="By default, the last attempt's.", **_OPTIONAL)
-    provider_account = Text(40, help_text="The account that the token belongs to.", **_OPTIONAL)
-    provider_options = Object(help_text="A checked set of options for each provider.", **_OPTIONAL)
+    payment_method_type = Text(40, help_text="By default, the last attempt's.", **OPTIONAL)
+    provider_account = Text(40, help_text="The account that the token belongs to.", **OPTIONAL)
+    provider_options = Object(help_text="A checked set of options for each provider.", **OPTIONAL)
     return_url = ReturnUrl(
-        2000, help_text="Where 3DS returns the browser. `payment=<id>` is added.", **_OPTIONAL
+        2000, help_text="Where the buyer ends after a checkout or 3DS. `payment=<id>` is added.", **OPTIONAL
     )
 
     def validate_payment_method(self, token: str | None) -> str | None:
@@ -161,17 +100,19 @@ class NewAttempt(Input):
         return token
 
 
-class NewPayment(NewAttempt):
+class BarePayment(NewAttempt):
+    """A new payment without its order's details."""
+
     order = Text(200, help_text="Your order's id. An order has at most one live payment.")
     amount = Amount("In the currency's minor unit.")
     currency = Currency(3)
     capture = serializers.ChoiceField(["manual", "automatic"], default="manual")
     payment_method_type = Text(
-        40, help_text="With a token, `card` by default. Without one, it narrows the choice.", **_OPTIONAL
+        40, help_text="With a token, `card` by default. Without one, it narrows the choice.", **OPTIONAL
     )
-    expires_in = Amount("Seconds until an unpaid checkout is canceled. A day by default.", **_OPTIONAL)
-    customer_email = serializers.EmailField(max_length=254, allow_blank=True, **_OPTIONAL)
-    metadata = Metadata(**_OPTIONAL)
+    expires_in = Amount("Seconds until an unpaid checkout is canceled. A day by default.", **OPTIONAL)
+    customer_email = serializers.EmailField(max_length=254, allow_blank=True, **OPTIONAL)
+    metadata = Metadata(**OPTIONAL)
 
     def validate_expires_in(self, seconds: int | None) -> int | None:
         if seconds and seconds > MAX_LINK_DAYS * 24 * 3600:
@@ -182,6 +123,15 @@ class NewPayment(NewAttempt):
         if order != order.strip():
             raise ValidationError("It starts or ends with white space, which would make it another order.")
         return order
+
+
+class NewPayment(BarePayment, OrderFields):
+    @classmethod
+    def check(cls, given: Mapping[str, Any]) -> dict[str, Any]:
+        if ORDER_FIELDS.isdisjoint(given):
+            # A serializer spends time on each of its fields, even on one that is not given.
+            return BarePayment.check(given)
+        return check_order(super().check(given))
 
 
 class Authentication(Input):
@@ -198,7 +148,7 @@ class Cancel(Input):
 
 class Refund(Input):
     amount = Amount("By default, all that is left.", required=False)
-    reason = Text(500, allow_blank=True, **_OPTIONAL)
+    reason = Text(500, allow_blank=True, **OPTIONAL)
 
 
 class Query(Input):

@@ -5,7 +5,8 @@ from typing import Any
 
 from drf_spectacular.utils import OpenApiParameter, OpenApiResponse, extend_schema
 
-from payments.api.inputs import Input, Query
+from payments.api.fields import Input
+from payments.api.inputs import Query
 from payments.models import EventType, Kind, Operation, Origin, Payment
 from payments.providers.facts import FailureCode
 
@@ -54,6 +55,14 @@ _STATUS = {
     ),
     "failure": _or_null(ref("Failure")),
 }
+# As the shop gave them. A field that it left out is absent, and events have none of them.
+_ORDER = {
+    **dict.fromkeys(("description", "statement_descriptor", "locale"), TEXT),
+    "items": _list(ref("Item")),
+    **dict.fromkeys(("shipping_amount", "tax_amount", "discount_amount"), INTEGER),
+    **dict.fromkeys(("shipping", "billing"), ref("Contact")),
+    "buyer": ref("Buyer"),
+}
 BALANCES = _object(data=_list(ref("Balance")))
 COMPONENTS = {
     "Failure": _object(
@@ -77,6 +86,7 @@ COMPONENTS = {
         created_at=TIME,
     ),
     "Payment": _object(
+        _ORDER,
         id=TEXT,
         order=TEXT,
         amount=INTEGER,

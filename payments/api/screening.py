@@ -9,8 +9,12 @@ from django.http import HttpRequest
 
 from core.http.problems import Problem, read_body
 
-# A 3DS result, the largest real body, stays under 50 kB.
+# Apart from a cart, the largest real body is a 3DS result, which stays under 50 kB.
 MAX_BODY_BYTES = 128 * 1024
+MAX_BODY_WITH_ITEMS_BYTES = 512 * 1024
+MAX_ITEMS = 500
+# An item, with the name and value of each of its fields.
+_VALUES_PER_ITEM = 9
 MAX_DEPTH = 8
 # Each value, and each group of digits in a text, is screened. Both limits are above what full metadata holds.
 MAX_VALUES = 1000
@@ -36,7 +40,16 @@ _CARD_WORD = re.compile(r"card|visa|payment.?method|(?<![a-z])(?:pan|cc)(?![a-z]
 _BARCODE_WORD = re.compile(r"bar.?code|gtin|sscc|(?<![a-z])(?:ean|upc|itf)(?![a-z])", re.IGNORECASE)
 _BARE_CODE = re.compile(r"\s*\d{3,4}\s*")
 # The shop's own numbers can look like a card's by chance, and are no place where one is put by mistake.
-_NOT_SCREENED = {"order", "amount", "return_url", "customer_email"}
+_NOT_SCREENED = {
+    *("order", "amount", "return_url", "customer_email", "customer", "buyer.ip", "buyer.user_agent"),
+    *("items.sku", "items.unit_amount", "shipping_amount", "tax_amount", "discount_amount"),
+    *("shipping.phone", "billing.phone"),
+}
+# Elsewhere, as in metadata, such a number is known by the field's name or by the word before it.
+_OWN_NUMBER_LABEL = re.compile(
+    r"(?:phone|mobile|(?<![a-z])tel|sku|customer)[\W_]?(?:id|number|no|ref)?[\W_]{0,3}$", re.IGNORECASE
+)
+_MAX_PHONE_DIGITS = 15
 
 
 def invalid(errors: dict[str, str]) -> Problem:
@@ -50,8 +63,12 @@ def invalid(errors: dict[str, str]) -> Problem:
 
 
 def read_json(request: HttpRequest) -> dict[str, Any]:
+    raw = read_body(request, MAX_BODY_WITH_ITEMS_BYTES)
+    if len(raw) > MAX_BODY_BYTES and b'"items"' not in raw:
+        detail = f"A body without `items` may have at most {MAX_BODY_BYTES} bytes."
+        raise Problem(413, "request_too_large", detail)
     # Broken bytes become lone surrogates, so that the field that holds them can be named.
-    text = read_body(request, MAX_BODY_BYTES).decode(errors="surrogateescape")
+    text = raw.decode(errors="surrogateescape")
     try:
         body = json.loads(text) if text.strip() else {}
     except RecursionError:
@@ -69,6 +86,9 @@ def read_json(request: HttpRequest) -> dict[str, Any]:
 
 
 def _check_size(body: dict[str, Any]) -> None:
+    items = len(body["items"]) if isinstance(body.get("items"), list) else 0
+    if items > MAX_ITEMS:
+        raise invalid({"items": f"Give at most {MAX_ITEMS}. Put the rest together as one item."})
     values: list[Any] = [body]
     groups = 0
     for value in values:
@@ -76,8 +96,8 @@ def _check_size(body: dict[str, Any]) -> None:
             values += [*value, *value.values()] if isinstance(value, dict) else value
         elif isinstance(value, str):
             groups += len(_JOINED_DIGITS.findall(value))
-        if len(values) > MAX_VALUES:
-            raise invalid({"body": f"It may hold at most {MAX_VALUES} names and values."})
+        if len(values) > MAX_VALUES + items * _VALUES_PER_ITEM:
+            raise invalid({"body": f"Beside its items, it may hold at most {MAX_VALUES} names and values."})
     if groups > MAX_DIGIT_GROUPS:
         raise invalid({"body": f"Its texts may hold at most {MAX_DIGIT_GROUPS} groups of digits in rows."})
 
@@ -110,9 +130,10 @@ def _screen(value: Any, name: str, depth: int, *, card_data: bool) -> None:
 
 
 def _holds_card_data(name: str, text: str) -> bool:
-    if _CODE_IN_TEXT.search(text):
+    # A product may well be called "CSC 101".
+    if _CODE_IN_TEXT.search(text) and name != "items.name":
         return True
-    runs = [found for found in _DIGIT_GROUPS.findall(text) if len(found) >= 13] if len(text) >= 13 else []
+    runs = _long_numbers(name, text) if len(text) >= 13 else []
     barcode_lengths = _barcode_lengths(f"{name} {text}") if runs else ()
     for found in runs:
         groups = re.split(r"\D", found)
@@ -131,6 +152,21 @@ def _holds_card_data(name: str, text: str) -> bool:
                 ):
                     return True
     return False
+
+
+def _long_numbers(name: str, text: str) -> list[str]:
+    """Runs of digits that are long enough for a card, apart from phone numbers, SKUs and customer ids."""
+    found = [run for run in _DIGIT_GROUPS.finditer(text) if len(run[0]) >= 13]
+    if found and not _CARD_WORD.search(f"{name} {text}"):
+        found = [run for run in found if not _is_shops_own(name, run)]
+    return [run[0] for run in found]
+
+
+def _is_shops_own(name: str, run: re.Match[str]) -> bool:
+    before = run.string[max(0, run.start() - 20) : run.start()]
+    if before.endswith("+") and sum(map(str.isdigit, run[0])) <= _MAX_PHONE_DIGITS:
+        return True
+    return bool(_OWN_NUMBER_LABEL.search(before or name))
 
 
 def _barcode_lengths(context: str) -> tuple[int, ...]:

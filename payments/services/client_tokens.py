@@ -25,15 +25,17 @@ def shop_of(token: str) -> str:
 
 
 def show(aggregate: PaymentAggregate) -> dict[str, Any]:
-    """The payment with its token and its link, for the API. Events go without."""
+    """The payment with its token, its link and its order's details, for the API. Events go without."""
     started = max(each.created_at for each in aggregate.attempts or aggregate.operations)
     payment = aggregate.payment
     expires = int((max(started, payment.expires_at or started) + LIFETIME).timestamp())
-    return render.payment(
+    shown = render.payment(
         aggregate,
         _sign(payment.id, expires, payment.merchant_id[-8:], settings.SECRET_KEY),
         links.checkout_url(payment.id) if payment.is_checkout else None,
     )
+    shown.update(payment.details)
+    return shown
 
 
 def is_valid(token: str, payment_id: str, now: datetime) -> bool:

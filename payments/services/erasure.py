@@ -21,9 +21,11 @@ WHERE id = ANY($1) AND status NOT IN ('created', 'requires_action', 'authorized'
 
 _CARD_DETAILS = "'{card_brand,card_last4,next_action}'::text[]"
 _ERASE = (
+    # The language stays, for the mail about a later refund.
     """
     UPDATE payments_payment SET customer_email = '', metadata = '{}', card_brand = '', card_last4 = '',
-        next_action = NULL
+        next_action = NULL, checkout = checkout - 'return_url',
+        details = CASE WHEN details ? 'locale' THEN jsonb_build_object('locale', details -> 'locale') END
     WHERE id = ANY($1)
     """,
     f"""
