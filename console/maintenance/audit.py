@@ -22,7 +22,7 @@ def _unattended(*kinds: str) -> str:
     return f"NOT ({jobs} OR EXISTS (SELECT FROM core_case WHERE core_case.subject = checked.subject))"
 
 
-_MOVED = "status = 'succeeded' AND kind NOT IN ('authorize', 'authenticate', 'cancel')"
+_MOVED = "status = 'succeeded' AND (kind ^@ 'capture' OR kind ^@ 'refund')"
 _SIGN = "CASE WHEN kind IN ('capture', 'capture_recovery', 'refund_reversal') THEN 1 ELSE -1 END"
 
 # Full joins, which no stale statistics can turn into a nested loop.

@@ -35,7 +35,7 @@ due AS MATERIALIZED (
 listed AS (
     INSERT INTO reconciliation_unreported (operation_id, account_id)
     SELECT id, account_id FROM due
-    WHERE account_id = $1 AND kind NOT IN ('authorize', 'authenticate', 'cancel') AND status <> 'failed'
+    WHERE account_id = $1 AND (kind ^@ 'capture' OR kind ^@ 'refund') AND status <> 'failed'
         AND NOT {_named("due.id", _EXPLAINED)}
     ON CONFLICT DO NOTHING)
 SELECT max(id), count(*) FROM due
