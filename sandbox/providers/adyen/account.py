@@ -7,7 +7,16 @@ from urllib.parse import urlencode, urlsplit
 
 from sandbox.providers.account import Account, Sandbox, amount_up_to, control, refund_amount
 from sandbox.providers.adyen.batches import Batches
-from sandbox.providers.adyen.objects import Json, Modification, Payment, Refund, new_reference
+from sandbox.providers.adyen.objects import (
+    CARD_TYPES,
+    KLARNA_TYPES,
+    PAID_AT_ONCE,
+    Json,
+    Modification,
+    Payment,
+    Refund,
+    new_reference,
+)
 from sandbox.providers.calls import to_json
 from sandbox.providers.clock import DAY_SECONDS, HOUR_SECONDS
 from sandbox.providers.stories import REFUND_FAILS_AFTER_SECONDS, STORIES
@@ -56,6 +65,7 @@ class AdyenAccount(Account):
         self.held_up: dict[str, Callable[[], None]] = {}
         self.refused_currencies: set[str] = set()
         self.captures_manually = False
+        self.methods = [*CARD_TYPES, *KLARNA_TYPES, *PAID_AT_ONCE]
         self._last_event_at = 0
 
     def notify(self, event: str, payment: Payment | None, fields: Json, *, success: bool = True) -> None:
@@ -74,9 +84,11 @@ class AdyenAccount(Account):
             item |= {
                 "amount": {"currency": payment.currency, "value": payment.amount},
                 "merchantReference": payment.reference,
-                "paymentMethod": payment.story.brand,
+                "paymentMethod": payment.variant,
                 "pspReference": payment.id,
             }
+            if event == "AUTHORISATION" and payment.additional_data:
+                item["additionalData"] = payment.additional_data
         item |= fields
         body = {"live": str(self.live).lower(), "notificationItems": [{"NotificationRequestItem": item}]}
         name, reference = f"{event}:{item['pspReference']}", item.get("merchantReference", "")
@@ -108,6 +120,11 @@ class AdyenAccount(Account):
         """Set the account's capture delay to manual. Whether a request can override that is not documented."""
         self.captures_manually = True
 
+    @control
+    def remove_method(self, method: str) -> None:
+        """The merchant account is not set up for this payment method type, such as `ideal`."""
+        self.methods.remove(method)
+
     def start(self, payment: Payment, fault: str | None) -> None:
         self.payments[payment.id] = self.charges[payment.id] = payment
         self.by_reference[payment.reference] = payment, self.clock.now() + DAY_SECONDS
@@ -118,7 +135,7 @@ class AdyenAccount(Account):
         elif payment.story.challenged:
             payment.state = "requires_action"
             self.clock.after(OFFER_SECONDS, self._close_offer, payment)
-        else:
+        elif not payment.story.delayed:
             self.authorize(payment)
 
     def dashboard_charge(self, amount: int, currency: str, capture: bool, tag: str) -> str:
@@ -153,7 +170,7 @@ class AdyenAccount(Account):
 
     @control
     def finish_processing(self, reference: str, approved: bool = True) -> None:
-        """Decide a payment that the `pending` fault left undecided, or go on with its capture or cancel."""
+        """Decide a payment that is delayed by its story or a fault, or go on with its capture or cancel."""
         if go_on := self.held_up.pop(reference, None):
             go_on()
         elif approved:
@@ -173,10 +190,14 @@ class AdyenAccount(Account):
         if self.payments[reference].native:
             raise ValueError(f"{reference} is challenged in the component: use finish_component.")
         payment, token = self._answer(reference, passed)
-        url = urlsplit(payment.return_url)
-        return url._replace(
-            query="&".join(filter(None, [url.query, urlencode({"redirectResult": token})]))
-        ).geturl()
+        if not payment.page_url:
+            return with_query(payment.return_url, urlencode({"redirectResult": token}))
+        # Adyen's own page submits the result.
+        if passed:
+            self.authorize(payment)
+            return payment.return_url
+        self.decline(payment, NOT_AUTHENTICATED)
+        return payment.page_url
 
     @control
     def finish_component(self, reference: str, passed: bool = True) -> Json:
@@ -332,6 +353,11 @@ class AdyenAccount(Account):
             self.batches.book("Refunded", payment, change, self.clock.now())
         details = {"additionalData": {"modification.action": action}}
         self.notify("CANCEL_OR_REFUND", payment, item_about(change, payment.id, "") | details)
+
+
+def with_query(address: str, query: str) -> str:
+    url = urlsplit(address)
+    return url._replace(query="&".join(filter(None, [url.query, query]))).geturl()
 
 
 def item_about(change: Modification, payment_id: str, reason: str) -> Json:

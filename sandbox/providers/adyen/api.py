@@ -9,7 +9,7 @@ import orjson
 from aiohttp import web
 
 from sandbox.providers.account import Sandbox
-from sandbox.providers.adyen import checkout
+from sandbox.providers.adyen import checkout, pages
 from sandbox.providers.adyen.checkout import error_reply
 from sandbox.providers.adyen.objects import Json
 from sandbox.providers.adyen.settlement import SettlingAccount
@@ -48,6 +48,10 @@ class AdyenApi(SettlingAccount):
         Route("POST", "/v72/payments/{id}/cancels", "cancel", checkout.cancel),
         Route("POST", "/v72/payments/{id}/refunds", "refund", checkout.refund),
         Route("POST", "/v72/cancels", "cancel", checkout.cancel_by_reference),
+        Route("POST", "/v72/sessions", "authorize", pages.open_session),
+        Route("POST", "/v72/paymentLinks", "authorize", pages.open_link),
+        Route("GET", "/v72/paymentLinks/{id}", "read", pages.read_link),
+        Route("PATCH", "/v72/paymentLinks/{id}", "cancel", pages.expire_link),
         Route("POST", "/v72/paymentMethods", "read", checkout.payment_methods),
         Route(
             "GET",

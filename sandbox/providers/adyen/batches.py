@@ -105,8 +105,8 @@ def _row(entry: Entry) -> dict[str, object]:
         row |= {
             "Psp Reference": payment.id,
             "Merchant Reference": payment.reference,
-            "Payment Method": payment.story.brand,
-            "Payment Method Variant": payment.story.brand,
+            "Payment Method": payment.variant,
+            "Payment Method Variant": payment.variant,
             "Modification Reference": modification.id,
             "Modification Merchant Reference": modification.reference,
             "Gross Currency": payment.currency,

@@ -25,13 +25,17 @@ def error_reply(status: int, number: str, message: str, kind: str = "validation"
     return Reply.json({"status": status, "errorCode": number, "message": message, "errorType": kind}, status)
 
 
-def _invalid(number: str, message: str) -> Refusal:
+def invalid(number: str, message: str) -> Refusal:
     return Refusal(error_reply(422, number, message))
 
 
-def _body(account: AdyenAccount, call: Call, *, names_merchant: bool = True) -> Json:
+def check_key(account: AdyenAccount, call: Call) -> None:
     if call.headers.get("X-API-Key") != account.credentials["api_key"]:
         raise Refusal(error_reply(403, "010", "Not allowed", "security"))
+
+
+def body_of(account: AdyenAccount, call: Call, *, names_merchant: bool = True) -> Json:
+    check_key(account, call)
     try:
         body = orjson.loads(call.body)
     except orjson.JSONDecodeError:
@@ -43,46 +47,56 @@ def _body(account: AdyenAccount, call: Call, *, names_merchant: bool = True) -> 
     return body
 
 
-def _field(body: Json, *path: str) -> Any:
+def field_at(body: Json, *path: str) -> Any:
     found: Any = body
     for name in path:
         found = found.get(name) if isinstance(found, dict) else None
     return found
 
 
-def _text(body: Json, *path: str, longest: int = 1024) -> str:
-    value = _field(body, *path)
+def text_at(body: Json, *path: str, longest: int = 1024) -> str:
+    value = field_at(body, *path)
     if not (isinstance(value, str) and 0 < len(value) <= longest):
-        raise _invalid("14_030", f"Required field '{'.'.join(path)}' is missing or not valid.")
+        raise invalid("14_030", f"Required field '{'.'.join(path)}' is missing or not valid.")
     return value
 
 
-def _amount(body: Json) -> tuple[int, str]:
-    value, currency = _field(body, "amount", "value"), _text(body, "amount", "currency")
+def amount_of(body: Json) -> tuple[int, str]:
+    value, currency = field_at(body, "amount", "value"), text_at(body, "amount", "currency")
     if type(value) is not int or value < 1:
-        raise _invalid("137", "Invalid amount specified")
+        raise invalid("137", "Invalid amount specified")
     if currency not in DECIMALS:
-        raise _invalid("138", "Unsupported currency specified")
+        raise invalid("138", "Unsupported currency specified")
     return value, currency
 
 
-def payment_methods(account: AdyenAccount, call: Call) -> Reply:
-    _body(account, call)
-    return Reply.json({"paymentMethods": [{"type": "scheme", "name": "Cards", "brands": ["visa"]}]})
-
-
-def pay(account: AdyenAccount, call: Call) -> Reply:
-    body = _body(account, call)
-    amount, currency = _amount(body)
-    reference = _text(body, "reference", longest=MAX_REFERENCE_CHARS)
-    for name in ("shopperReference", "shopperInteraction", "recurringProcessingModel"):
-        _text(body, name)
-    story = STORIES.get(_text(body, "paymentMethod", "storedPaymentMethodId"))
-    if story is None:
-        raise _invalid("800", "Contract not found")
+def check_currency(account: AdyenAccount, currency: str) -> None:
     if currency in account.refused_currencies:
         message = f"Could not find an acquirer account for the provided currency ({currency})"
         raise Refusal(error_reply(500, "905_3", message, "configuration"))
+
+
+def total_of_lines(body: Json) -> int:
+    return sum(
+        line.get("quantity", 0) * line.get("amountIncludingTax", 0) for line in body.get("lineItems", ())
+    )
+
+
+def payment_methods(account: AdyenAccount, call: Call) -> Reply:
+    body_of(account, call)
+    return Reply.json({"paymentMethods": [{"type": name, "name": name} for name in account.methods]})
+
+
+def pay(account: AdyenAccount, call: Call) -> Reply:
+    body = body_of(account, call)
+    amount, currency = amount_of(body)
+    reference = text_at(body, "reference", longest=MAX_REFERENCE_CHARS)
+    for name in ("shopperReference", "shopperInteraction", "recurringProcessingModel"):
+        text_at(body, name)
+    story = STORIES.get(text_at(body, "paymentMethod", "storedPaymentMethodId"))
+    if story is None:
+        raise invalid("800", "Contract not found")
+    check_currency(account, currency)
     payment = Payment(
         id=new_reference(),
         story=story,
@@ -90,10 +104,10 @@ def pay(account: AdyenAccount, call: Call) -> Reply:
         currency=currency,
         metadata={"reference": reference},
         reference=reference,
-        return_url=_text(body, "returnUrl"),
+        return_url=text_at(body, "returnUrl"),
         # Only the string counts.
-        manual=account.captures_manually or _field(body, "additionalData", "manualCapture") == "true",
-        native=_field(body, "authenticationData", "threeDSRequestData", "nativeThreeDS") == "preferred",
+        manual=account.captures_manually or field_at(body, "additionalData", "manualCapture") == "true",
+        native=field_at(body, "authenticationData", "threeDSRequestData", "nativeThreeDS") == "preferred",
     )
     call.story = story
     account.start(payment, call.fault)
@@ -101,11 +115,11 @@ def pay(account: AdyenAccount, call: Call) -> Reply:
 
 
 def details(account: AdyenAccount, call: Call) -> Reply:
-    body = _body(account, call, names_merchant=False)
-    name = "threeDSResult" if _field(body, "details", "threeDSResult") else "redirectResult"
-    payment = account.answered.get(_text(body, "details", name))
+    body = body_of(account, call, names_merchant=False)
+    name = "threeDSResult" if field_at(body, "details", "threeDSResult") else "redirectResult"
+    payment = account.answered.get(text_at(body, "details", name))
     if payment is None or payment.native != (name == "threeDSResult"):
-        raise _invalid("14_018", "Invalid payload provided")
+        raise invalid("14_018", "Invalid payload provided")
     call.story = payment.story
     if payment.state == "requires_action":
         if not payment.challenge_passed:
@@ -163,19 +177,22 @@ Act = Callable[[Payment, Modification], None]
 
 
 def _modify(account: AdyenAccount, call: Call, event: str, act: Act) -> Reply:
-    body, payment_id = _body(account, call), call.path_args["id"]
+    body, payment_id = body_of(account, call), call.path_args["id"]
     payment = account.payments.get(payment_id)
-    figure = _figure_of(payment) if event == "CANCELLATION" else _amount(body)
+    figure = _figure_of(payment) if event == "CANCELLATION" else amount_of(body)
     inherited = payment.reference if payment else ""
     change = Modification(new_reference(), _own_reference(body) or inherited, *figure)
-    _process(account, call, event, payment_id, change, act)
+    if payment and payment.needs_lines and change.amount not in (payment.amount, total_of_lines(body)):
+        account.refuse(event, payment_id, change, "The invoice lines do not add up to the amount")
+    else:
+        _process(account, call, event, payment_id, change, act)
     amount: Json = {} if event == "CANCELLATION" else {"amount": body["amount"]}
     return _received(body, change, paymentPspReference=payment_id, **amount)
 
 
 def cancel_by_reference(account: AdyenAccount, call: Call) -> Reply:
-    body, event = _body(account, call), "TECHNICAL_CANCEL"
-    reference = _text(body, "paymentReference", longest=MAX_REFERENCE_CHARS)
+    body, event = body_of(account, call), "TECHNICAL_CANCEL"
+    reference = text_at(body, "paymentReference", longest=MAX_REFERENCE_CHARS)
     _own_reference(body)
     found, until = account.by_reference.get(reference, (None, 0))
     payment = found if account.clock.now() < until else None
@@ -190,7 +207,7 @@ def _figure_of(payment: Payment | None) -> tuple[int, str]:
 
 
 def _own_reference(body: Json) -> str:
-    return _text(body, "reference", longest=MAX_REFERENCE_CHARS) if "reference" in body else ""
+    return text_at(body, "reference", longest=MAX_REFERENCE_CHARS) if "reference" in body else ""
 
 
 def _process(

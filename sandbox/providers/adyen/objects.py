@@ -2,7 +2,7 @@
 
 import random
 import string
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any
 
@@ -14,6 +14,10 @@ Json = dict[str, Any]
 
 ISO_DECIMALS = {currency.code: currency.exponent for currency in Currency if currency.exponent is not None}
 DECIMALS = ISO_DECIMALS | {"CLP": 2, "ISK": 2, "CVE": 0, "IDR": 0}
+CARD_TYPES = ("scheme", "applepay", "googlepay")
+KLARNA_TYPES = ("klarna", "klarna_account", "klarna_paynow")
+# These have no separate capture, whatever a request says. Each takes euros, in one country.
+PAID_AT_ONCE = {"ideal": "NL", "bcmc": "BE", "bcmc_mobile": "BE"}
 _ALPHABET = string.ascii_uppercase + string.digits
 
 
@@ -46,6 +50,21 @@ class Payment(books.Charge):
     capture: Modification | None = None
     chargeback: Modification | None = None
     charged_back: int = 0
+    method: str = "scheme"
+    # Of a try on a hosted page: that page, and what its AUTHORISATION adds.
+    page_url: str = ""
+    additional_data: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def variant(self) -> str:
+        """How webhooks and reports name the method."""
+        if self.method not in CARD_TYPES:
+            return self.method
+        return self.story.brand if self.method == "scheme" else f"{self.story.brand}_{self.method}"
+
+    @property
+    def needs_lines(self) -> bool:
+        return self.method in KLARNA_TYPES
 
     def modification(self, amount: int | None = None) -> Modification:
         """One that is made at Adyen, and so inherits the payment's reference."""
