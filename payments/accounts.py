@@ -62,6 +62,7 @@ def _open(row: ProviderAccount, webhook_secrets: tuple[str, ...] = ()) -> Gatewa
         credentials=orjson.loads(crypto.decrypt(row.credentials, owner=row.id)),
         options=row.options,
         webhook_secrets=webhook_secrets,
+        checkout_methods=row.checkout_methods or (),
     )
     return Gateway(row, adapter, account, adapter.capabilities(account))
 

@@ -20,6 +20,8 @@ class AccountConfig:
     options: Mapping[str, Any]
     # Newest first: the current one, and those still in their rotation window.
     webhook_secrets: tuple[str, ...] = field(repr=False)
+    # The methods that the merchant has chosen for checkout. Empty while the defaults apply.
+    checkout_methods: Sequence[str] = ()
 
 
 # An account, and the methods that its hosted page offers.
@@ -59,6 +61,8 @@ class MethodPolicy:
     # Whether the provider's hosted page can offer it, and whether it does until the merchant chooses.
     hosted: bool = False
     on_by_default: bool = False
+    # Its hosted page can be looked up, at a provider that has no look-up for payments.
+    page_look_up: bool = False
     # The currencies that it takes, each with its least and greatest amount in minor units. None for any.
     limits: Mapping[str, tuple[int, int]] | None = None
     # How long after the capture the provider documents that it takes refunds. None if it sets no limit.

@@ -239,6 +239,12 @@ class PaymentAggregate:
         self.cases.pop(key, None)
         self.closed_cases[key] = resolution
 
-    def look_up(self, operation: Operation) -> None:
+    def can_look_up(self, operation: Operation) -> bool:
         if self.capabilities(operation).look_up:
+            return True
+        has_page = isinstance(operation, Attempt) and operation.is_open and operation.page_reference
+        return bool(has_page) and self.policy(cast(Attempt, operation)).page_look_up
+
+    def look_up(self, operation: Operation) -> None:
+        if self.can_look_up(operation):
             self.look_ups.append(operation)

@@ -47,7 +47,12 @@ def _about_page(aggregate: PaymentAggregate, attempt: Attempt, fact: Fact) -> Fa
         attempt.page_reference = attempt.page_reference or fact.page_reference
         attempt.page_expires_at = attempt.page_expires_at or fact.page_expires_at
         if attempt.page_closed and fact.outcome is FactOutcome.ACTION_REQUIRED:
-            return FactResult.OLD_NEWS
+            if not aggregate.policy(attempt).page_look_up:
+                return FactResult.OLD_NEWS
+            # Its delayed payment has failed, and such a page then takes another try.
+            attempt.page_closed = False
+            if aggregate.cancel_wanted(attempt) and not aggregate.open_on(attempt, Kind.CANCEL):
+                aggregate.add(Kind.CANCEL, Origin.SYSTEM, attempt)
         if fact.page_closed and not attempt.page_closed:
             # The wait for a delayed method's result begins now.
             attempt.page_closed, attempt.next_action, attempt.accepted_at = True, None, aggregate.now

@@ -138,7 +138,7 @@ def _still_fits(aggregate: PaymentAggregate, refund: Operation) -> bool:
 def _later_step(
     aggregate: PaymentAggregate, operation: Operation, challenge_limit: timedelta
 ) -> CallType | None:
-    now, can_look = aggregate.now, aggregate.capabilities(operation).look_up
+    now, can_look = aggregate.now, aggregate.can_look_up(operation)
     if operation.status == Operation.Status.PENDING and not operation.accepted_at:
         # It was sent, and its worker never came back.
         operation.lose_track()
@@ -253,7 +253,7 @@ def next_check(
     if operation.unsent:
         blocked = is_blocked(aggregate, operation)
         return now + (BLOCKED_RECHECK if blocked else back_off(operation.tries, longest=LONGEST_UNSENT_RETRY))
-    can_look = aggregate.capabilities(operation).look_up and now < operation.created_at + LOOK_UP_FOR
+    can_look = aggregate.can_look_up(operation) and now < operation.created_at + LOOK_UP_FOR
     times = [_abandoned_at(aggregate, operation, challenge_limit)]
     if operation.overdue:
         times.append(now + LONGEST_LOOK_UP if can_look else None)

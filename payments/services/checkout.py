@@ -68,5 +68,5 @@ def _choose(aggregate: PaymentAggregate, account_id: str, method: str | None) ->
 def ask_provider(aggregate: PaymentAggregate) -> None:
     """The buyer is back. That proves nothing, so the provider is asked."""
     attempt = open_attempt(aggregate)
-    if attempt and attempt.page_reference and aggregate.capabilities(attempt).look_up:
+    if attempt and attempt.page_reference and aggregate.can_look_up(attempt):
         queue.enqueue([repository.look_up_job(attempt)])

@@ -185,6 +185,4 @@ def test_the_openapi_description_covers_every_path_and_fits_the_real_answers(wor
             schema = methods["get"]["responses"]["200"]["content"]["application/json"]["schema"]
             answer = world.api.read(path.format(id=ids.get(path, order.id)))
             jsonschema.validate(answer, schema | {"components": description["components"]})
-    assert set(world.api.read(order.path)) == set(
-        description["components"]["schemas"]["Payment"]["required"]
-    )
+    assert set(world.api.read(order.path)) == set(description["components"]["schemas"]["Payment"]["required"])

@@ -6,12 +6,12 @@ from typing import Any
 
 from payments.providers.adyen import attempts, calls, reports, webhooks
 from payments.providers.adyen.amounts import to_adyen
+from payments.providers.adyen.methods import METHOD_OF_TYPE, POLICIES
 from payments.providers.adyen.signatures import HMAC_KEY
 from payments.providers.base import (
     AccountConfig,
     Adapter,
     Capabilities,
-    MethodPolicy,
     Params,
     Unsupported,
     WebhookEvent,
@@ -23,8 +23,7 @@ from payments.providers.transport import ProviderHttp
 MAX_HOLD_DAYS = 28
 
 CAPABILITIES = Capabilities(
-    # Adyen names no deadline, and the schemes release a hold long before Adyen says that it has expired.
-    methods={"card": MethodPolicy(hold=timedelta(days=7), shorter_hold=attempts.visa_hold)},
+    methods=POLICIES,
     look_up=False,
     key_retention=dict.fromkeys(About, timedelta(days=7)),
     # Twice the time after which Adyen closes an abandoned challenge.
@@ -41,6 +40,7 @@ _SETTINGS = {
     "live_url_prefix": (r"[A-Za-z0-9-]{1,49}", "Give only the prefix, like 1797a841fbb37ca7-AdyenDemo."),
     "default_shopper_reference": (r".{3,256}", "Give 3 to 256 characters."),
     "default_return_url": (r"https?://\S{1,1000}", "Give an http or https URL."),
+    "theme_id": (r"[\w-]{1,64}", "Give the theme's ID, as the Customer Area has it."),
 }
 
 
@@ -59,6 +59,7 @@ class AdyenAdapter(Adapter):
         "default_shopper_reference": "For payments that name no shopper; only if all tokens are stored under it",
         "default_return_url": "Where the buyer returns from 3DS, for payments that give no return_url",
         "hold_days": f"How long to count on an authorization: 1 to {MAX_HOLD_DAYS} days, by default 5 or 7",
+        "theme_id": "The ID of the theme for Adyen's hosted pages",
     }
     webhook_events = webhooks.EVENTS
     webhook_secret_label = "HMAC key (hexadecimal)"
@@ -66,6 +67,8 @@ class AdyenAdapter(Adapter):
     webhook_secret_format = "has 64 hexadecimal digits"
 
     send = staticmethod(calls.send)
+    look_up = staticmethod(calls.look_up)
+    is_off_session = staticmethod(attempts.is_off_session)
     read = staticmethod(webhooks.read)
     download_report = staticmethod(reports.download)
 
@@ -84,10 +87,8 @@ class AdyenAdapter(Adapter):
         days = str(account.options["hold_days"])
         if not (re.fullmatch(r"[1-9][0-9]?", days) and int(days) <= MAX_HOLD_DAYS):
             raise Unsupported("hold_days", f"Give a whole number from 1 to {MAX_HOLD_DAYS}.")
-        return replace(
-            CAPABILITIES,
-            methods={**CAPABILITIES.methods, "card": MethodPolicy(hold=timedelta(days=int(days)))},
-        )
+        card = replace(POLICIES["card"], hold=timedelta(days=int(days)), shorter_hold=None)
+        return replace(CAPABILITIES, methods=POLICIES | {"card": card})
 
     def check_settings(self, account: AccountConfig) -> None:
         required = {"merchant_account", "live_url_prefix"} if account.live else {"merchant_account"}
@@ -123,7 +124,13 @@ class AdyenAdapter(Adapter):
         body = {"merchantAccount": account.options["merchant_account"]}
         reply = await calls.post(http, account, "paymentMethods", body)
         if reply.status != 200:
-            problems.append(f"Adyen answers HTTP {reply.status} when asked for the payment methods.")
-        elif not any(method.get("type") == "scheme" for method in reply.json().get("paymentMethods", ())):
+            return [*problems, f"Adyen answers HTTP {reply.status} when asked for the payment methods."]
+        types = {method.get("type") for method in reply.json().get("paymentMethods", ())}
+        if "scheme" not in types:
             problems.append("The merchant account takes no cards.")
-        return problems
+        taken = {"card", *map(METHOD_OF_TYPE.get, types)}
+        return problems + [
+            f"Checkout offers {method}, but the merchant account lacks it. Add it at Adyen, or turn it off."
+            for method in account.checkout_methods
+            if method not in taken
+        ]

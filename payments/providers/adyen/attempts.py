@@ -6,9 +6,8 @@ from datetime import timedelta
 from typing import Any, NamedTuple
 
 from payments.providers.adyen.amounts import to_adyen
+from payments.providers.adyen.order import Json, buyer_fields, order_fields
 from payments.providers.base import AccountConfig, Params, ProviderRequest, Unsupported
-
-Json = dict[str, Any]
 
 MAX_RETURN_URL_CHARS = 1024
 # Adyen's browser library marks what it encrypts, and its test cards, with these prefixes.
@@ -61,6 +60,8 @@ OPTIONS = {
 
 
 def check(account: AccountConfig, params: Params) -> None:
+    if params.get("payment_method_type", "card") != "card":
+        raise Unsupported("payment_method_type", "Only a card can be charged by its token at Adyen.")
     if not _STORED_ID.fullmatch(params["payment_method"]):
         raise Unsupported("payment_method", f"Give Adyen's storedPaymentMethodId. {_NO_CARD_DATA}")
     options = params.get("provider_options", {})
@@ -82,37 +83,52 @@ def check(account: AccountConfig, params: Params) -> None:
         raise Unsupported("return_url", problem)
 
 
+def is_off_session(params: Params) -> bool:
+    return params.get("provider_options", {}).get("recurring_processing_model") in _MERCHANT_INITIATED
+
+
 def visa_hold(params: Params, card_brand: str) -> timedelta | None:
     """Visa holds Electron cards and merchant-initiated payments for five days."""
-    by_merchant = params.get("provider_options", {}).get("recurring_processing_model") in _MERCHANT_INITIATED
     may_be_visa = not card_brand or card_brand.startswith("visa")
-    return timedelta(days=5) if card_brand == "electron" or (by_merchant and may_be_visa) else None
+    return timedelta(days=5) if card_brand == "electron" or (is_off_session(params) and may_be_visa) else None
 
 
 def _return_url(account: AccountConfig, params: Params) -> str | None:
     return params.get("return_url") or account.options.get("default_return_url")
 
 
-def payment_body(account: AccountConfig, request: ProviderRequest) -> Json:
-    options = dict(request.params.get("provider_options", {}))
-    body = {
+def common_fields(account: AccountConfig, request: ProviderRequest) -> Json:
+    return {
         "merchantAccount": account.options["merchant_account"],
         "amount": to_adyen(request.amount, request.currency),
         "reference": request.tag,
+    }
+
+
+def capture_fields(request: ProviderRequest) -> Json:
+    """Either way is spelled out, so that the account's own capture delay does not decide."""
+    if request.automatic_capture:
+        return {"captureDelayHours": 0}
+    additional = {"manualCapture": "true"}
+    if request.may_capture_part and request.revision >= 2:
+        # The card schemes expect a final authorization to be captured in full.
+        additional["authorisationType"] = "PreAuth"
+    return {"additionalData": additional}
+
+
+def payment_body(account: AccountConfig, request: ProviderRequest) -> Json:
+    options = dict(request.params.get("provider_options", {}))
+    body = {
+        **common_fields(account, request),
         "returnUrl": _return_url(account, request.params),
         "paymentMethod": {"type": "scheme", "storedPaymentMethodId": request.params["payment_method"]},
         "shopperReference": account.options.get("default_shopper_reference"),
         "shopperInteraction": "ContAuth",
         "recurringProcessingModel": "CardOnFile",
+        **capture_fields(request),
     }
-    # Either way is spelled out, so that the account's own capture delay does not decide.
-    if request.automatic_capture:
-        body["captureDelayHours"] = 0
-    else:
-        body["additionalData"] = {"manualCapture": "true"}
-        if request.may_capture_part and request.revision >= 2:
-            # The card schemes expect a final authorization to be captured in full.
-            body["additionalData"]["authorisationType"] = "PreAuth"
+    if request.revision >= 2:
+        body |= order_fields(request) | buyer_fields(request)
     if options.pop("native_three_ds", False):
         body["authenticationData"] = {"threeDSRequestData": {"nativeThreeDS": "preferred"}}
     if "browser_info" in options:

@@ -5,10 +5,12 @@ from urllib.parse import quote
 
 import orjson
 
+from payments.providers.adyen import pages
 from payments.providers.adyen.amounts import from_adyen, to_adyen
-from payments.providers.adyen.attempts import Json, payment_body
+from payments.providers.adyen.attempts import payment_body
+from payments.providers.adyen.order import Json, line_items
 from payments.providers.adyen.refusals import failure_of
-from payments.providers.base import AccountConfig, ProviderRequest
+from payments.providers.base import AccountConfig, HostedPage, ProviderRequest
 from payments.providers.facts import About, Fact, FactOutcome, FailureCode
 from payments.providers.transport import Forbidden, NoAnswer, ProviderHttp, Reply
 
@@ -28,9 +30,13 @@ _REFUND_REASONS = {
 }
 
 
+def _headers(account: AccountConfig) -> dict[str, str]:
+    return {"X-API-Key": account.credentials["api_key"], "Content-Type": "application/json"}
+
+
 async def post(http: ProviderHttp, account: AccountConfig, path: str, body: Json, key: str = "") -> Reply:
     """Only a call that moves no money may go without a key."""
-    headers = {"X-API-Key": account.credentials["api_key"], "Content-Type": "application/json"}
+    headers = _headers(account)
     if key:
         headers["Idempotency-Key"] = key
     url = f"{account.api_base}/{API_VERSION}/{path}"
@@ -95,8 +101,50 @@ def _next_action(action: Json) -> Json:
 
 
 async def authorize(http: ProviderHttp, account: AccountConfig, request: ProviderRequest) -> list[Fact]:
+    if request.page:
+        return await _open_page(http, account, request, request.page)
     reply = await post(http, account, "payments", payment_body(account, request), request.key)
     return [_authorization(reply.json())] if reply.status == 200 else _refusal(reply, About.AUTHORIZE)
+
+
+async def _open_page(
+    http: ProviderHttp, account: AccountConfig, request: ProviderRequest, page: HostedPage
+) -> list[Fact]:
+    path = "paymentLinks" if pages.is_link(request) else "sessions"
+    reply = await post(http, account, path, pages.page_body(account, request, page), request.key)
+    return [pages.open_page(reply.json(), page)] if reply.status == 201 else _refusal(reply, About.AUTHORIZE)
+
+
+def _link_url(account: AccountConfig, page: HostedPage) -> str:
+    return f"{account.api_base}/{API_VERSION}/paymentLinks/{quote(page.reference, safe='')}"
+
+
+async def _read_link(http: ProviderHttp, account: AccountConfig, page: HostedPage) -> Fact:
+    reply = await http.request("GET", _link_url(account, page), _headers(account), None)
+    if reply.status != 200:
+        raise NoAnswer(f"HTTP {reply.status} for the payment link", status=reply.status)
+    return pages.link_state(reply.json(), page)
+
+
+async def look_up(http: ProviderHttp, account: AccountConfig, request: ProviderRequest) -> list[Fact]:
+    """A payment link is all that Adyen lets us read."""
+    if request.page and request.page.reference and pages.is_link(request):
+        return [await _read_link(http, account, request.page)]
+    return []
+
+
+async def _expire_link(http: ProviderHttp, account: AccountConfig, page: HostedPage) -> list[Fact]:
+    # It is read first, because expiring a link might hide a payment that is under way and not stop it.
+    state = await _read_link(http, account, page)
+    if not state.page_closed:
+        change = orjson.dumps({"status": "expired"})
+        await http.request("PATCH", _link_url(account, page), _headers(account), change, harmless=True)
+        state = await _read_link(http, account, page)
+    if not state.page_closed:
+        raise NoAnswer("the payment link is still active")
+    if state.outcome is FactOutcome.EXPIRED:
+        return [pages.closed(page)]
+    return [state, Fact(About.CANCEL, FactOutcome.FAILED, detail="the payment link was used first")]
 
 
 async def authenticate(http: ProviderHttp, account: AccountConfig, request: ProviderRequest) -> list[Fact]:
@@ -130,21 +178,33 @@ async def authenticate(http: ProviderHttp, account: AccountConfig, request: Prov
 
 
 async def capture(http: ProviderHttp, account: AccountConfig, request: ProviderRequest) -> list[Fact]:
-    body = {"amount": to_adyen(request.amount, request.currency)}
-    return await _modify(http, account, request, _payment_path(request, "captures"), body)
+    return await _modify(http, account, request, _payment_path(request, "captures"), _amount_fields(request))
 
 
 async def cancel(http: ProviderHttp, account: AccountConfig, request: ProviderRequest) -> list[Fact]:
     if request.attempt_reference:
         return await _modify(http, account, request, _payment_path(request, "cancels"), {})
+    if request.page and pages.is_link(request):
+        return await _expire_link(http, account, request.page)
+    if request.page:
+        # A session cannot be closed. It can only place a hold, and the core cancels any that comes later.
+        return [pages.closed(request.page)]
     return await _modify(http, account, request, "cancels", {"paymentReference": request.attempt_tag})
 
 
 async def refund(http: ProviderHttp, account: AccountConfig, request: ProviderRequest) -> list[Fact]:
-    body: Json = {"amount": to_adyen(request.amount, request.currency)}
+    body = _amount_fields(request)
     if reason := _REFUND_REASONS.get(request.params.get("reason", "")):
         body["merchantRefundReason"] = reason
     return await _modify(http, account, request, _payment_path(request, "refunds"), body)
+
+
+def _amount_fields(request: ProviderRequest) -> Json:
+    fields: Json = {"amount": to_adyen(request.amount, request.currency)}
+    # Klarna needs lines for a part of the amount. Only an unsigned field says whether the buyer chose it.
+    if request.page and "klarna" in request.page.methods:
+        fields["lineItems"] = line_items(request)
+    return fields
 
 
 def _payment_path(request: ProviderRequest, modification: str) -> str:

@@ -1,5 +1,6 @@
 """Adyen's Standard webhooks. Which payment, what happened and how much are read from signed fields only."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -8,8 +9,9 @@ import orjson
 
 from payments.providers.adyen import reports
 from payments.providers.adyen.amounts import from_adyen
-from payments.providers.adyen.attempts import Json
 from payments.providers.adyen.events import IGNORED
+from payments.providers.adyen.methods import METHOD_OF_TYPE
+from payments.providers.adyen.order import Json
 from payments.providers.adyen.refusals import failure_of
 from payments.providers.adyen.signatures import Signed, check_item, check_sender, signed_fields
 from payments.providers.base import AccountConfig, BadSignature, ParsedWebhook, WebhookEvent
@@ -136,9 +138,8 @@ def _fact(signed: Signed, item: Json) -> Fact | None:
     if signed.success == "false":
         return _failure(signed, item.get("reason"))
     if event == "AUTHORISATION":
-        return Fact(
-            About.AUTHORIZE, FactOutcome.SUCCEEDED, attempt_reference=signed.reference, **_money(signed)
-        )
+        paid = {"attempt_reference": signed.reference, **_money(signed), **_chosen_on_page(item)}
+        return Fact(About.AUTHORIZE, FactOutcome.SUCCEEDED, **paid)
     if event in _EXPIRIES:
         return Fact(About.AUTHORIZE, FactOutcome.EXPIRED, attempt_reference=payment, **_money(signed))
     if event in _DISPUTES:
@@ -175,6 +176,18 @@ def _fact(signed: Signed, item: Json) -> Fact | None:
         known |= {"anonymous": True, "claimed_at": optional_time(item.get("eventDate")), **_money(signed)}
         return Fact(_REVERSALS[event], FactOutcome.REVERSED, **known)
     return None
+
+
+def _chosen_on_page(item: Json) -> dict[str, Any]:
+    """What the buyer paid with. It is unsigned, and only picks among a page's methods, which all hold or all pay."""
+    variant, more = str(item.get("paymentMethod")), item.get("additionalData", {})
+    if variant in METHOD_OF_TYPE:
+        return {"method": METHOD_OF_TYPE[variant]}
+    # A card goes by its brand, with its wallet if it has one: `visa_applepay`.
+    brand, last4 = re.match(r"[a-z]{1,20}", variant), str(more.get("cardSummary"))
+    if "checkoutSessionId" in more and brand and re.fullmatch(r"[0-9]{4}", last4):
+        return {"card_brand": brand[0], "card_last4": last4}
+    return {}
 
 
 def _failure(signed: Signed, reason: object) -> Fact | None:

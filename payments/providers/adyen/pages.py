@@ -1,0 +1,73 @@
+"""Adyen's two hosted pages: what opens each, and what its state means.
+
+A session cannot be read or closed, so it offers only methods that place a hold, which we can cancel.
+Methods that are paid at once use a payment link, which can be read and expired.
+"""
+
+from payments.providers.adyen.attempts import capture_fields, common_fields
+from payments.providers.adyen.methods import TYPES
+from payments.providers.adyen.order import Json, buyer_country, buyer_fields, order_fields, without_blanks
+from payments.providers.base import AccountConfig, HostedPage, ProviderRequest
+from payments.providers.facts import About, Fact, FactOutcome, optional_time
+from payments.providers.transport import NoAnswer
+
+MAX_DESCRIPTION_CHARS = 280
+_LINK_OUTCOMES = {
+    "expired": FactOutcome.EXPIRED,
+    "paymentPending": FactOutcome.PENDING,
+    # A link does not name its payment, so only the AUTHORISATION webhook can book the money.
+    "completed": FactOutcome.PENDING,
+    "paid": FactOutcome.PENDING,
+}
+
+
+def is_link(request: ProviderRequest) -> bool:
+    return request.automatic_capture
+
+
+def page_body(account: AccountConfig, request: ProviderRequest, page: HostedPage) -> Json:
+    body = {
+        **common_fields(account, request),
+        **order_fields(request),
+        "returnUrl": page.return_url,
+        "expiresAt": page.expires_at.isoformat(timespec="seconds"),
+        "allowedPaymentMethods": [name for method in page.methods for name in TYPES[method]],
+        **without_blanks({"themeId": account.options.get("theme_id")}),
+    }
+    if is_link(request):
+        # It names no country, since Adyen would then hide iDEAL from a buyer who lives abroad.
+        description = request.details.get("description") or request.order
+        return body | {"description": description[:MAX_DESCRIPTION_CHARS], "reusable": False}
+    optional = {
+        "countryCode": buyer_country(request),
+        # Klarna needs one, and it may hold no personal data.
+        "shopperReference": "klarna" in page.methods and request.payment_id,
+    }
+    return (
+        body | {"mode": "hosted"} | capture_fields(request) | buyer_fields(request) | without_blanks(optional)
+    )
+
+
+def open_page(result: Json, page: HostedPage) -> Fact:
+    if not all(isinstance(result.get(name), str) and result[name] for name in ("id", "url")):
+        raise NoAnswer("a page without its id or URL")
+    return Fact(
+        About.AUTHORIZE,
+        FactOutcome.ACTION_REQUIRED,
+        next_action={"type": "redirect", "url": result["url"], "method": "GET", "data": None},
+        page_reference=result["id"],
+        page_expires_at=optional_time(result.get("expiresAt")) or page.expires_at,
+    )
+
+
+def link_state(link: Json, page: HostedPage) -> Fact:
+    status = link.get("status")
+    if status == "active":
+        return open_page(link, page)
+    if status not in _LINK_OUTCOMES:
+        raise NoAnswer("a link whose status proves nothing")
+    return Fact(About.AUTHORIZE, _LINK_OUTCOMES[status], page_reference=page.reference, page_closed=True)
+
+
+def closed(page: HostedPage) -> Fact:
+    return Fact(About.CANCEL, FactOutcome.SUCCEEDED, page_reference=page.reference, page_closed=True)

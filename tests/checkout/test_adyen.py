@@ -1,0 +1,346 @@
+"""Checkout at Adyen: a session for methods that place a hold, and a payment link for those paid at once."""
+
+import json
+from datetime import datetime, timedelta
+
+import pytest
+import urllib3
+
+from core import ttl_cache
+from payments import accounts
+from payments.models import Operation, Payment
+from payments.providers.adyen import attempts
+from payments.providers.adyen import order as adyen_order
+from payments.providers.base import ProviderRequest, Unsupported
+from payments.providers.facts import About
+from payments.services import offers
+from tests.checkout.test_hosted_attempts import CHALLENGED, DECLINED, held, taken
+from tests.fixtures import books
+from tests.fixtures.adyen import altered
+from tests.fixtures.world import captured
+from tests.providers.test_adyen_calls import ACCOUNT, GIVEN
+from tests.specs import load_spec
+
+DELAYED = "pm_sandbox_delayed"
+ADDRESS = {"line1": "Calle Mayor 3", "city": "Madrid", "postal_code": "28013", "country": "ES"}
+DETAILS = {
+    "description": "Two mugs",
+    "statement_descriptor": "TIENDA SOL",
+    "locale": "es",
+    "items": [{"name": "Mug", "quantity": 2, "unit_amount": 3000, "sku": "MUG-1"}],
+    "shipping_amount": 500,
+    "tax_amount": 1000,
+    "discount_amount": 300,
+    "billing": {"name": "Test Buyer", "phone": "+34 600 000 000", "address": ADDRESS},
+    "shipping": {"name": "Test Buyer", "address": ADDRESS | {"line2": "2B"}},
+    "buyer": {"ip": "203.0.113.7"},
+}
+
+
+@pytest.fixture
+def world(make_world):
+    world = make_world("adyen")
+    world.account.checkout_methods = ["card", "klarna", "ideal", "bancontact"]
+    accounts.save_account(world.account, actor="test")
+    ttl_cache.forget()
+    return world
+
+
+def sent(world, call="authorize"):
+    return [json.loads(each["body"]) for each in world.sandbox.requests(call)]
+
+
+def method_of(order):
+    return Operation.objects.filter(payment_id=order.id, hosted=True).latest("id").method
+
+
+def finish(world, **arguments):
+    world.sandbox.control("finish_processing", reference=world.sandbox.books()[-1]["id"], **arguments)
+
+
+@pytest.mark.parametrize(
+    ("method", "types"),
+    [
+        ("card", ["scheme", "applepay", "googlepay"]),
+        ("klarna", ["klarna", "klarna_account", "klarna_paynow"]),
+        ("ideal", ["ideal"]),
+        ("bancontact", ["bcmc", "bcmc_mobile"]),
+    ],
+)
+def test_each_method_is_paid_refunded_in_part_and_reconciled(world, method, types):
+    for adyen_type in types:
+        order = world.checkout()
+        page = order.open_page(method=method)
+        order.pay_on(page, DECLINED, method=adyen_type)
+        assert order.pay_on(page, method=adyen_type).status == 303
+        world.catch_up()
+        assert (order.journals(), order.shipments, method_of(order)) == ([captured(7200)], 1, method)
+        order.refund(amount=200)
+        world.catch_up()
+        assert order["refunded_amount"] == 200
+    assert sent(world)[0]["allowedPaymentMethods"] == types
+    books.pay_out(world)
+    assert (books.unsettled(world), world.cases()) == ((0, 0), [])
+
+
+def test_a_manual_checkout_offers_only_methods_that_can_hold(world):
+    """C14."""
+    order = world.checkout(capture="manual", **DETAILS)
+    assert [each.method for each in offers.offered(Payment.objects.get(id=order.id))] == ["card", "klarna"]
+    with pytest.raises(Unsupported):
+        order.choose(method="ideal")
+    page = order.open_page()
+    assert order.pay_on(page, method="ideal").status == 400
+
+    order.pay_on(page, method="klarna")
+    world.catch_up()
+    hold = datetime.fromisoformat(order["capture_before"]) - datetime.fromisoformat(order["created_at"])
+    assert (order.status, taken(world), round(hold / timedelta(days=1))) == ("authorized", 0, 28)
+    order.capture(amount=7000)
+    world.catch_up()
+    assert (order.journals(), world.cases()) == ([captured(7000)], [])
+
+
+def test_a_currency_gets_only_the_methods_that_take_it(world):
+    for currency, methods in (("GBP", ["card", "klarna"]), ("JPY", ["card"])):
+        payment = Payment.objects.get(id=world.checkout(currency=currency).id)
+        assert [each.method for each in offers.offered(payment)] == methods
+
+
+def test_a_token_is_only_ever_a_card(world):
+    refused = world.api.post("/v1/payments", world.request(capture="automatic", payment_method_type="ideal"))
+    assert (refused.status_code, "Only a card" in refused.text) == (400, True)
+
+
+def test_the_card_that_paid_on_the_page_is_recorded(world):
+    order = world.checkout()
+    page = order.open_page()
+    order.pay_on(page, DECLINED)
+    order.pay_on(page, method="applepay")
+    world.catch_up()
+    assert Payment.objects.values_list("card_brand", "card_last4").get() == ("visa", "4242")
+
+
+def test_a_hold_that_claims_to_be_ideal_ships_only_once_it_is_captured(world):
+    order = world.checkout()
+    order.pay_on(order.open_page())
+    world.deliver([altered(world, each, paymentMethod="ideal") for each in world.webhooks()])
+    assert (order.journals(), order.shipments, method_of(order)) == ([], 0, "card")
+    world.catch_up()
+    assert order.shipments == 1
+
+
+@pytest.mark.parametrize("backwards", [False, True])
+@pytest.mark.parametrize("closed_first", [False, True])
+def test_every_hold_on_a_canceled_session_is_released(world, closed_first, backwards):
+    """C6. The buyer has two tabs, and is at the bank's challenge in both."""
+    order = world.checkout()
+    page = order.open_page()
+    order.pay_on(page, DECLINED)
+    challenges = [order.pay_on(page, CHALLENGED).headers["Location"] for _ in range(2)]
+    order.cancel()
+    if closed_first:
+        world.work()
+        assert (order.status, world.sandbox.requests("cancel")) == ("canceled", [])
+    for challenge in challenges:
+        order.post_form(challenge, result="pass")
+    assert len(held(world)) == 2
+    for _ in range(2):
+        for delivery in world.webhooks()[:: -1 if backwards else 1] * 2:
+            world.post_webhook(delivery)
+        world.work("receipts", "calls")
+    world.wait(hours=2)
+    assert (order.status, order.shipments, taken(world), held(world)) == ("canceled", 0, 0, [])
+    assert world.cases() == []
+
+
+def test_a_delayed_hold_that_comes_after_its_session_has_ended_is_released(world):
+    order = world.checkout()
+    order.pay_on(order.open_page(method="klarna"), DELAYED)
+    world.wait(hours=2, steps=2)
+    finish(world)
+    world.catch_up()
+    assert (order.status, taken(world), held(world), world.cases()) == ("created", 0, [], [])
+
+
+def test_a_link_is_expired_before_another_page_opens(world):
+    """C4."""
+    order = world.checkout()
+    link = order.open_page(method="ideal")
+    session = order.open_page(method="card")
+    assert order.pay_on(link).status == 410
+    order.pay_on(session)
+    world.catch_up()
+    assert (order.shipments, taken(world), world.cases()) == (1, 7200, [])
+
+
+def test_a_link_that_is_paid_as_it_is_being_closed_stands(world):
+    """C5."""
+    order = world.checkout()
+    link = order.open_page(method="ideal")
+    order.choose(method="card")
+    order.pay_on(link)
+    world.work()
+    assert (order["processing"], order["next_action"], len(sent(world))) == (True, None, 1)
+    world.catch_up()
+    assert (order.journals(), order.shipments, world.cases()) == ([captured(7200)], 1, [])
+
+
+@pytest.mark.parametrize("fault", ["response_lost", "500", "503"])
+def test_a_link_counts_as_closed_only_once_adyen_says_so(world, fault):
+    order = world.checkout()
+    link = order.open_page(method="ideal")
+    world.sandbox.add_fault(fault, "cancel")
+    order.cancel()
+    world.work()
+    assert order.status != "canceled"
+    world.wait(minutes=1, steps=2)
+    assert (order.status, order.pay_on(link).status, world.cases()) == ("canceled", 410, [])
+
+
+@pytest.mark.parametrize("refund_heard_first", [False, True])
+def test_money_that_an_expired_link_still_takes_is_stray(world, refund_heard_first):
+    """C6."""
+    order = world.checkout()
+    at_the_bank = order.pay_on(order.open_page(method="ideal"), CHALLENGED).headers["Location"]
+    order.cancel()
+    world.catch_up()
+    order.post_form(at_the_bank, result="pass")
+    if not refund_heard_first:
+        world.catch_up()
+        assert (world.cases(), books.held()) == (["stray_money"], 7200)
+    world.sandbox.dashboard_refund(world.sandbox.books()[-1]["id"])
+    world.deliver(world.webhooks()[::-1])
+    assert (order.status, order.shipments, len(order.journals())) == ("canceled", 0, 2)
+    assert (world.balances(), world.cases()) == ({}, [])
+
+
+def test_a_delayed_payment_on_a_link_is_processing_past_the_links_expiry(world):
+    """C7."""
+    order = world.checkout(expires_in=600)
+    order.pay_on(order.open_page(method="ideal"), DELAYED)
+    world.wait(hours=3, steps=3)
+    assert (order.status, order["processing"], order.shipments, world.cases()) == ("created", True, 0, [])
+    finish(world)
+    world.catch_up()
+    assert (order.journals(), order.shipments, world.cases()) == ([captured(7200)], 1, [])
+
+
+def test_a_buyer_whose_delayed_payment_fails_can_use_the_link_again(world):
+    order = world.checkout()
+    link = order.open_page(method="ideal")
+    order.pay_on(link, DELAYED)
+    world.wait(minutes=1)
+    assert order["processing"]
+    finish(world, approved=False)
+    world.catch_up()
+    assert (order.status, order.open_page(method="ideal")) == ("requires_action", link)
+    order.pay_on(link)
+    world.catch_up()
+    assert (order.shipments, world.cases()) == (1, [])
+
+
+def test_a_cancel_that_met_a_delayed_payment_closes_the_link_once_that_fails(world):
+    order = world.checkout()
+    link = order.open_page(method="ideal")
+    order.pay_on(link, DELAYED)
+    order.cancel()
+    world.catch_up()
+    finish(world, approved=False)
+    world.catch_up()
+    assert (order.status, order.pay_on(link).status, world.cases()) == ("canceled", 410, [])
+
+
+def test_a_link_that_runs_out_lets_the_buyer_open_another(world):
+    order = world.checkout()
+    first = order.open_page(method="bancontact")
+    world.wait(hours=1, steps=2)
+    assert (order.status, order["processing"], world.cases()) == ("created", False, [])
+    assert order.open_page(method="bancontact") != first
+
+
+def test_the_order_reaches_adyen_in_requests_that_follow_its_openapi_file(world):
+    world.account.options["theme_id"] = "theme-1"
+    accounts.save_account(world.account, actor="test")
+    given = DETAILS | {"customer_email": "buyer@example.com"}
+    orders = [world.create(**given), world.checkout(**given), world.checkout(**given)]
+    world.work()
+    orders[1].pay_on(orders[1].open_page(), method="klarna")
+    orders[2].open_page(method="ideal")
+    orders[2].cancel()
+    world.catch_up()
+
+    token, session, link = bodies = sent(world)
+    for order, body in zip(orders, bodies, strict=True):
+        assert (body["merchantOrderReference"], body["shopperStatement"]) == (order["order"], "TIENDA SOL")
+        assert (body["shopperLocale"], body["shopperEmail"]) == ("es-ES", "buyer@example.com")
+        assert (body["shopperName"]["lastName"], body["telephoneNumber"]) == ("Buyer", "+34600000000")
+        assert (body["billingAddress"]["city"], body["deliveryAddress"]["houseNumberOrName"]) == (
+            "Madrid",
+            "2B",
+        )
+        lines = [(each["quantity"], each["amountIncludingTax"]) for each in body["lineItems"]]
+        assert lines == [(2, 3000), (1, 500), (1, 1000), (1, -300)]
+    assert (token["shopperIP"], session["shopperIP"]) == ("203.0.113.7",) * 2
+    assert (session["countryCode"], session["themeId"], link["description"]) == ("ES", "theme-1", "Two mugs")
+
+    spec = load_spec("adyen/CheckoutService-v72.json.gz")
+    for request in world.sandbox.requests():
+        method, path, body = request["method"], request["path"], request["body"] or None
+        spec.check_request(method, path, body)
+        reply = urllib3.request(method, world.controls.url + path, body=body, headers=request["headers"])
+        spec.check_reply(method, path, reply.status, reply.data)
+
+
+def request_with(amount=7200, currency="EUR", **details):
+    return ProviderRequest(
+        About.AUTHORIZE,
+        "op_1",
+        "tag",
+        "tag",
+        amount,
+        currency,
+        False,
+        GIVEN,
+        None,
+        order="M-1",
+        details=details,
+    )
+
+
+def test_an_operation_of_the_first_release_keeps_its_body():
+    old = request_with(**DETAILS)._replace(revision=1)
+    assert " ".join(attempts.payment_body(ACCOUNT, old)) == (
+        "merchantAccount amount reference returnUrl paymentMethod shopperReference shopperInteraction "
+        "recurringProcessingModel additionalData"
+    )
+
+
+def test_a_breakdown_that_adyen_cannot_express_becomes_one_line():
+    halves = [{"name": "Half", "quantity": 2, "unit_amount": 150}]
+    [line] = adyen_order.line_items(request_with(300, "IDR", items=halves))
+    assert (line["description"], line["quantity"], line["amountIncludingTax"]) == ("M-1", 1, 3)
+    cart = [{"name": "x" * 300, "quantity": 1, "unit_amount": 1}] * 500
+    lines = adyen_order.line_items(request_with(500, items=cart))
+    assert (len(lines), len(lines[0]["description"])) == (500, 255)
+
+
+def test_details_that_do_not_fit_are_shortened_or_left_out():
+    texas = {"line1": "1 Main St", "city": "Austin", "postal_code": "78701-1234", "country": "US"}
+    request = request_with(
+        statement_descriptor="Café <Ñu> & the rest of a long name",
+        locale="xx",
+        billing={"name": "Buyer", "phone": "600 000 000", "address": texas | {"state": "Texas"}},
+        shipping={"address": texas | {"state": "tx"}},
+    )
+    fields = adyen_order.order_fields(request)
+    address = fields.pop("deliveryAddress")
+    assert (address["postalCode"], address["stateOrProvince"]) == ("78701", "TX")
+    assert fields == {"merchantOrderReference": "M-1", "shopperStatement": "Cafe Nu  the rest of a"}
+
+
+def test_check_account_names_a_method_that_the_merchant_account_lacks(world):
+    assert accounts.check_account(world.account.id) == []
+    world.sandbox.control("remove_method", method="ideal")
+    [problem] = accounts.check_account(world.account.id)
+    assert "offers ideal" in problem
