@@ -68,7 +68,8 @@ def _decide(aggregate: PaymentAggregate, fact: Fact, source: FactSource) -> Fact
             # Whatever presupposes a charge waits for that charge.
             undoes = fact.outcome in (FactOutcome.REVERSED, FactOutcome.RESTORED)
             follows_a_charge = undoes or fact.about in (About.REFUND, About.CANCEL_OR_REFUND, About.DISPUTE)
-            return FactResult.WAITING if follows_a_charge else FactResult.OLD_NEWS
+            waits = follows_a_charge or hosted.releases_unheard_hold(aggregate, own, fact)
+            return FactResult.WAITING if waits else FactResult.OLD_NEWS
         if attempt.hosted and (screened := hosted.screen(aggregate, attempt, fact, source)):
             return screened
         attempt.provider_reference = attempt.provider_reference or fact.attempt_reference

@@ -4,7 +4,7 @@ The buyer can try several cards there, so a decline ends nothing. Such an attemp
 the provider says that its page can take no more money. Only a fact with a `page_reference` says that.
 """
 
-from payments.models import Attempt, EventType, Kind, Origin
+from payments.models import Attempt, EventType, Kind, Operation, Origin
 from payments.providers.facts import About, Fact, FactOutcome, FactSource, FailureCode
 from payments.rules.aggregate import FactResult, PaymentAggregate
 
@@ -36,10 +36,19 @@ def screen(
     if source is not FactSource.LOOK_UP:
         # It is about one try. Only a read of the page shows whether that was the last.
         aggregate.look_up(attempt)
-    if is_cancel and not aggregate.capabilities(attempt).look_up:
-        # It releases a hold that we have yet to hear of.
+    if releases_unheard_hold(aggregate, attempt, fact):
         return FactResult.WAITING
     return FactResult.APPLIED if is_decline else FactResult.OLD_NEWS
+
+
+def releases_unheard_hold(aggregate: PaymentAggregate, tagged: Operation | None, fact: Fact) -> bool:
+    """Whether a cancel of an unknown try must wait for that try's hold, since no look-up can show it."""
+    return (
+        (fact.about, fact.outcome) == (About.CANCEL, FactOutcome.SUCCEEDED)
+        and tagged is not None
+        and aggregate.attempt_of(tagged).hosted
+        and not aggregate.capabilities(tagged).look_up
+    )
 
 
 def _about_page(aggregate: PaymentAggregate, attempt: Attempt, fact: Fact) -> FactResult | None:

@@ -1,7 +1,7 @@
 """Checkout at Adyen: a session for methods that place a hold, and a payment link for those paid at once."""
 
 import json
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 
 import pytest
 import urllib3
@@ -152,6 +152,59 @@ def test_every_hold_on_a_canceled_session_is_released(world, closed_first, backw
     world.wait(hours=2)
     assert (order.status, order.shipments, taken(world), held(world)) == ("canceled", 0, 0, [])
     assert world.cases() == []
+
+
+@pytest.mark.parametrize("closed", [False, True])
+def test_a_hold_that_was_canceled_at_adyen_is_not_canceled_again_when_heard_of_later(world, closed):
+    order = world.checkout()
+    page = order.open_page()
+    if closed:
+        order.cancel()
+        world.work()
+    order.pay_on(page)
+    world.sandbox.control("cancel_or_refund", reference=world.sandbox.books()[-1]["id"])
+    hold, release = world.webhooks()
+    world.deliver([altered(world, release, eventCode="CANCELLATION"), hold])
+    world.wait(hours=2)
+    assert (world.sandbox.requests("cancel"), order.shipments, world.cases()) == ([], 0, [])
+
+
+def test_a_report_books_a_links_payment_whose_webhooks_were_lost(world):
+    order = world.checkout()
+    link = order.open_page(method="ideal")
+    order.pay_on(link, DECLINED)
+    order.pay_on(link)
+    world.webhooks()
+    world.wait(minutes=1)
+    books.pay_out(world)
+    world.work()
+    assert (order.shipments, books.unsettled(world), world.cases()) == (1, (0, 0), [])
+
+
+def test_a_declined_try_in_the_accounting_report_contradicts_nothing(world):
+    order = world.checkout()
+    page = order.open_page()
+    order.pay_on(page, DECLINED)
+    order.pay_on(page)
+    world.catch_up()
+    rows = [
+        {
+            "Merchant Account": world.account.options["merchant_account"],
+            "Psp Reference": charge["id"],
+            "Merchant Reference": charge["metadata"]["reference"],
+            "Booking Date": f"{datetime.now(UTC):%Y-%m-%d %H:%M:%S}",
+            "TimeZone": "UTC",
+            "Record Type": record,
+            "Payment Currency": "EUR",
+            "Received (PC)": "-72.00",
+            "Captured (PC)": "",
+            "Settlement Currency": "",
+            "Payable (SC)": "",
+        }
+        for charge, record in zip(world.sandbox.books(), ("Refused", "Authorised"), strict=True)
+    ]
+    books.take(world, books.write_rows(rows))
+    assert (order.status, order.journals(), world.cases()) == ("captured", [captured(7200)], [])
 
 
 def test_a_delayed_hold_that_comes_after_its_session_has_ended_is_released(world):
