@@ -167,6 +167,19 @@ class ProviderRequest(NamedTuple):
     page: HostedPage | None = None
     details: OrderDetails = {}
     customer_email: str = ""
+    # Of a checkout payment: what a recovery needs to rebuild its link. It is kept where `asked_as` is.
+    link: str = ""
+
+
+class PageTrace(NamedTuple):
+    """What is still known of a hosted attempt's page."""
+
+    methods: Sequence[str]
+    reference: str = ""
+    expires_at: datetime | None = None
+    # Only while the buyer can pay there.
+    url: str = ""
+    closed: bool = False
 
 
 class RequestTrace(NamedTuple):
@@ -184,6 +197,9 @@ class RequestTrace(NamedTuple):
     order: str
     automatic_capture: bool
     metadata: Mapping[str, Any] | None = None
+    # `ProviderRequest.link`.
+    link: str = ""
+    page: PageTrace | None = None
 
 
 class HistoryItem(NamedTuple):
