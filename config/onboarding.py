@@ -39,6 +39,8 @@ class SetupPlan:
     public_key: str = ""
     api_base: str = ""
     rate_limit: int = 0
+    # Separated by commas, or `none`.
+    checkout_methods: str = ""
     webhook_secret: str = field(default="", repr=False)
     endpoint: str = ""
 
@@ -112,7 +114,14 @@ def _concerns_an_account(plan: SetupPlan) -> bool:
 
 
 def _changes_an_account(plan: SetupPlan) -> bool:
-    return bool(plan.credentials or plan.options or plan.public_key or plan.api_base or plan.rate_limit)
+    return bool(
+        plan.credentials
+        or plan.options
+        or plan.public_key
+        or plan.api_base
+        or plan.rate_limit
+        or plan.checkout_methods
+    )
 
 
 def _ensure_operator(name: str, password: str) -> str:
@@ -190,6 +199,9 @@ def _ensure_account(merchant: Merchant, plan: SetupPlan, notes: list[str]) -> Pr
     account.public_key = plan.public_key or account.public_key
     account.api_base = plan.api_base or account.api_base
     account.rate_limit = plan.rate_limit or account.rate_limit
+    if plan.checkout_methods:
+        names = plan.checkout_methods.replace(",", " ").split()
+        account.checkout_methods = [] if names == ["none"] else names
     return save_account(account, credentials={**kept, **plan.credentials}, actor=ACTOR)
 
 

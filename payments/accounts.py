@@ -45,12 +45,22 @@ class Gateway:
     @property
     def checkout_methods(self) -> list[str]:
         """The methods that are on, in the adapter's order."""
-        chosen = self.row.checkout_methods
-        return [
-            name
-            for name, policy in self.capabilities.methods.items()
-            if policy.hosted and (policy.on_by_default if chosen is None else name in chosen)
-        ]
+        return [name for name, is_on in _switches(self.row, self.capabilities).items() if is_on]
+
+
+def _switches(row: ProviderAccount, capabilities: Capabilities) -> dict[str, bool]:
+    chosen = row.checkout_methods
+    return {
+        name: policy.on_by_default if chosen is None else name in chosen
+        for name, policy in capabilities.methods.items()
+        if policy.hosted
+    }
+
+
+def hosted_methods(row: ProviderAccount) -> dict[str, bool]:
+    """Each method that the account's hosted page can offer, and whether it is on. It decrypts nothing."""
+    without_secrets = AccountConfig(row.id, row.merchant.mode == Mode.LIVE, row.api_base, {}, row.options, ())
+    return _switches(row, get_adapter(row.provider).capabilities(without_secrets))
 
 
 def _open(row: ProviderAccount, webhook_secrets: tuple[str, ...] = ()) -> Gateway:
@@ -134,6 +144,9 @@ def default_currencies(merchant_id: str) -> set[str]:
 
 def settings_of(row: ProviderAccount) -> changes.Settings:
     plain = model_to_dict(row, exclude=["merchant", "options"])
+    if row.checkout_methods == []:
+        # An empty setting would count as a missing one, which here means the provider's usual methods.
+        plain["checkout_methods"] = "all off"
     return row.options | plain | {"credentials": changes.secret(bytes(row.credentials))}
 
 
@@ -192,6 +205,10 @@ def _check(row: ProviderAccount, adapter: Adapter) -> None:
         raise ValidationError({"default_for": f"{', '.join(unknown)} is not an ISO 4217 currency code."})
     if unknown := [name for name in row.options if name not in adapter.options]:
         raise ValidationError({"options": f"{adapter.label} has no option {', '.join(unknown)}."})
+    known = hosted_methods(row)
+    if unknown := [name for name in row.checkout_methods or () if name not in known]:
+        problem = f"{adapter.label} has no method {', '.join(unknown)}. It has {', '.join(known)}."
+        raise ValidationError({"checkout_methods": problem})
     if row.api_base:
         address = urlsplit(row.api_base)
         on_this_machine = address.scheme == "http" and address.hostname in ("127.0.0.1", "localhost", "::1")

@@ -7,6 +7,7 @@ from django.utils.translation import gettext_lazy as _
 
 from core.money import to_major
 
+TRANSLATED = ("en", "es", "fr", "de", "pt")
 _METHODS = {
     "card": _("Card"),
     "ideal": "iDEAL",

@@ -20,6 +20,6 @@ class ToDisk(TemporaryFileUploadHandler):
 
     def new_file(self, *args: Any, **kwargs: Any) -> None:
         user = getattr(self.request, "user", None)
-        if not (user and may(user, Can.RECONCILE)):
+        if not (user and may(user, Can.RECONCILE, Can.CONFIGURE)):
             raise SkipFile
         super().new_file(*args, **kwargs)

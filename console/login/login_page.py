@@ -5,19 +5,17 @@ from textwrap import wrap
 from typing import Any
 
 import django_otp
-import qrcode
 from django import forms
 from django.http import HttpResponse
 from django.shortcuts import redirect
 from django.urls import reverse
 from django.utils.http import url_has_allowed_host_and_scheme
-from django.utils.safestring import mark_safe
 from django_otp.models import Device
 from django_otp.plugins.otp_totp.models import TOTPDevice, default_key
-from qrcode.image.svg import SvgPathFillImage
 
 from console.common.forms import carry_out, posted
 from console.common.pages import StaffRequest, action, show
+from console.common.qr_codes import qr_code
 from console.login import two_factor
 
 # In the session until it is confirmed, so that nobody else who has the password can see the same key.
@@ -51,14 +49,13 @@ def second_factor(request: StaffRequest) -> HttpResponse:
         _admit(request, device)
         return show(request, "console/login/codes.html", title="Recovery codes", codes=codes, onward=onward)
 
-    image = qrcode.make(offered.config_url, image_factory=SvgPathFillImage)
     return carry_out(
         request,
         form,
         enrol,
         "console/login/code.html",
         title="Set up two-factor login",
-        qr_code=mark_safe(image.to_string(encoding="unicode")),
+        qr_code=qr_code(offered.config_url),
         key=" ".join(wrap(b32encode(offered.bin_key).decode(), 4)),
     )
 

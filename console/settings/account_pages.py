@@ -23,6 +23,7 @@ from core.crypto import MissingKey
 from core.models import Merchant, Mode, ProviderAccount
 from core.money import EXPONENTS
 from payments import accounts
+from payments.languages import method_name
 from payments.providers import get_adapter, provider_names
 
 _SETTINGS = [
@@ -88,7 +89,7 @@ class AccountForm(forms.Form):
         )
 
 
-def _below(row: ProviderAccount) -> dict[str, Any]:
+def below(row: ProviderAccount) -> dict[str, Any]:
     back = reverse("admin:account", args=[row.id])
     return {"crumbs": [*under(row.merchant)["crumbs"], (row.name, back)], "back": back}
 
@@ -107,6 +108,7 @@ def _show(request: StaffRequest, row: ProviderAccount, **context: Any) -> HttpRe
         crumbs=under(row.merchant)["crumbs"],
         account=row,
         adapter=get_adapter(row.provider),
+        methods=[method_name(name) for name, is_on in accounts.hosted_methods(row).items() if is_on],
         webhook_url=accounts.webhook_url(row.id),
         secrets=valid.defer("secret").order_by("-id"),
         **context,
@@ -138,12 +140,16 @@ def new_account(request: StaffRequest, merchant_id: str, provider: str) -> HttpR
 @action("merchants/accounts/<account_id>/edit/", needs=Can.CONFIGURE)
 def edit_account(request: StaffRequest, account_id: str) -> HttpResponse:
     row = find(request.user, ProviderAccount, account_id)
-    return _save(request, row, title="Edit the account", **_below(row))
+    return _save(request, row, title="Edit the account", **below(row))
 
 
 def _editable(row: ProviderAccount) -> Settings:
-    """A pause has its own buttons, and saving the form leaves it as it is."""
-    return {name: value for name, value in accounts.settings_of(row).items() if name != "paused"}
+    """A pause and the checkout methods have their own buttons, and saving the form leaves them as they are."""
+    return {
+        name: value
+        for name, value in accounts.settings_of(row).items()
+        if name not in ("paused", "checkout_methods")
+    }
 
 
 def _save(request: StaffRequest, row: ProviderAccount, **context: Any) -> HttpResponse:
@@ -185,4 +191,4 @@ def rotate_webhook_secret(request: StaffRequest, account_id: str) -> HttpRespons
         messages.success(request, "Webhooks that are signed with the new secret are accepted from now on.")
         return redirect("admin:account", row.id)
 
-    return carry_out(request, form, do, title="New webhook secret", **_below(row))
+    return carry_out(request, form, do, title="New webhook secret", **below(row))

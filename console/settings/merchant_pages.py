@@ -21,6 +21,7 @@ from core.models import Merchant
 from payments.accounts import default_currencies
 from payments.events.endpoints import still_signing
 from payments.providers import get_adapter, provider_names
+from payments.services import links
 
 
 def under(merchant: Merchant) -> dict[str, Any]:
@@ -50,6 +51,7 @@ def merchant(request: StaffRequest, merchant_id: str) -> HttpResponse:
         title=row.name,
         crumbs=[("Merchants", reverse("admin:merchants"))],
         merchant=row,
+        logo=row.logo_digest and links.logo_path(row.id, row.logo_digest),
         policy=approvals.policy_of(row.id),
         keys=row.keys.order_by("-revoked_at", "-id"),
         accounts=row.accounts.order_by("id"),
@@ -70,6 +72,7 @@ class MerchantForm(forms.ModelForm):
         model = Merchant
         fields = ["name", "mode", "time_zone", "sends_mail", "mail_from"]
         help_texts = {
+            "name": "Buyers see it on the checkout page and in mail.",
             "mode": "It can never be changed.",
             "mail_from": "The sender of that mail. Empty means the installation's own address.",
         }

@@ -7,8 +7,8 @@ from core.audit.changes import Change, Settings
 from core.ids import ID_PATTERN
 from core.models import AuditEntry
 
-# The actors that are not people, besides API keys: workers, `cuadre setup`, `cuadre recover` and other commands.
-_OWN_ACTORS = ("system", "setup", "recovery", "shell", "cuadre")
+# The actors that are not staff, besides API keys: workers, `cuadre` commands, and a buyer on the checkout page.
+_OWN_ACTORS = ("system", "setup", "recovery", "shell", "cuadre", "buyer")
 
 
 def record(

@@ -79,10 +79,15 @@ def read_json(request: HttpRequest) -> dict[str, Any]:
         raise invalid({"body": "It must be a JSON object."})
     if len(text) > 2 * MAX_VALUES:
         _check_size(body)
-    _screen(body, "", 0, card_data=True)
+    screen(body)
     if _BARE_CODE.fullmatch(str(body.get("payment_method", ""))):
         raise _card_data("payment_method")
     return body
+
+
+def screen(body: dict[str, Any]) -> None:
+    """Raises a Problem if it holds card data, or anything else that cannot be stored."""
+    _screen(body, "", 0, card_data=True)
 
 
 def _check_size(body: dict[str, Any]) -> None:

@@ -1,4 +1,4 @@
-"""Mails the customer a receipt or a refund notice. Mail cannot be repeated safely, so doubt goes to a person."""
+"""Mails the buyer a receipt, a refund notice or a link. Mail cannot be repeated safely, so doubt goes to a person."""
 
 import asyncio
 import smtplib
@@ -22,7 +22,7 @@ from core.outbox.queue import Claimed
 from core.text import one_line
 from payments.events import effects, publish
 from payments.events.effects import DeliveryTry, EffectHandler, Status
-from payments.languages import in_language, local_money, method_name
+from payments.languages import in_language, local_moment, local_money, method_name
 from payments.models import Attempt, Effect, Event, EventType, Payment
 from payments.restore_guard.hold import may_have_been_handled
 
@@ -71,7 +71,7 @@ def _may_have_left(effect: Effect, event: Event) -> bool:
 def compose(effect: Effect, event: Event) -> EmailMessage:
     payment, operation = event.payment, orjson.loads(event.body)["operation"]
     with in_language(payment.locale):
-        return write_to_buyer(
+        return _write(
             payment,
             payment.customer_email,
             "receipt" if event.type == EventType.CAPTURED else "refund",
@@ -82,13 +82,28 @@ def compose(effect: Effect, event: Event) -> EmailMessage:
         )
 
 
+def compose_link(payment: Payment, to: str, url: str, message_id: str) -> EmailMessage:
+    assert payment.expires_at
+    with in_language(payment.locale):
+        return _write(
+            payment,
+            to,
+            "link",
+            message_id,
+            url=url,
+            amount=local_money(payment.amount, payment.currency),
+            description=one_line(payment.details.get("description", "")),
+            deadline=local_moment(local_time(payment.expires_at, payment.merchant_id)),
+        )
+
+
 def _method_of(payment: Payment) -> str:
     if payment.card_last4:
         return gettext("Card ending in %(last4)s") % {"last4": payment.card_last4}
     return method_name(Attempt.objects.get(id=payment.attempt_id).method or "card")
 
 
-def write_to_buyer(payment: Payment, to: str, template: str, message_id: str, **context: str) -> EmailMessage:
+def _write(payment: Payment, to: str, template: str, message_id: str, **context: str) -> EmailMessage:
     """In the active language. The template's first paragraph is the subject."""
     merchant = get_merchant(payment.merchant_id)
     context |= {"merchant": one_line(merchant.name), "order": one_line(payment.order), "payment": payment.id}

@@ -153,6 +153,7 @@ class Command(BaseCommand):
         add("--public-key", metavar="KEY", help="What the browser's card form needs.")
         add("--api-base", metavar="URL", help="Points a test account at a sandbox.")
         add("--rate-limit", type=count, metavar="N", help="Calls a second to the provider.")
+        add("--checkout-methods", metavar="LIST", help="What the checkout page offers: card,ideal or none.")
         add("--webhook-secret", metavar="SECRET", help="What the provider signs its webhooks with.")
         add("--endpoint", metavar="URL", help="Where the shop receives events.")
         add("--no-input", "--noinput", action="store_true", help="Ask nothing, even at a terminal.")

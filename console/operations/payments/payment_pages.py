@@ -16,12 +16,14 @@ from console.common.forms import Filters
 from console.common.pages import Menu, StaffRequest, page, show
 from console.common.paging import cut, paged
 from console.operations.payments import payment_search
+from console.operations.payments.payment_links import link_of
 from console.operations.payments.payment_summary import summarize
 from core.ids import first_id_at
 from core.models import Approval, AuditEntry, Case
 from core.models.approvals import WAITING
 from payments import repository
-from payments.models import Effect, Endpoint, Event, EventType, Kind, Operation, Payment
+from payments.languages import method_name
+from payments.models import Attempt, Effect, Endpoint, Event, EventType, Kind, Operation, Payment
 from payments.rules.aggregate import PaymentAggregate
 from payments.rules.permitted import allowed_actions
 from payments.services.queries import journals_of
@@ -40,10 +42,12 @@ class TimelineItem(NamedTuple):
 
 def timeline(aggregate: PaymentAggregate, user: User) -> list[TimelineItem]:
     payment = aggregate.payment
-    attempts = [each.id for each in aggregate.operations if each.kind == Kind.AUTHORIZE]
+    # The cancel of a link that nobody opened belongs to no attempt.
+    numbers = {each.id: number for number, each in enumerate(aggregate.attempts, 1)}
     items = [
-        TimelineItem(each.created_at, "operation", each, attempts.index(each.attempt_id) + 1)
+        TimelineItem(each.created_at, "operation", each, numbers.get(each.attempt_id, 0))
         for each in aggregate.operations
+        if each.kind != Kind.CHECKOUT
     ]
     # No query is ordered: a sort by id would tempt the planner to walk a primary key.
     receipts = Receipt.objects.filter(~Q(payment_id=""), payment_id=payment.id).defer("body")
@@ -105,17 +109,26 @@ def payments(request: StaffRequest) -> HttpResponse:
     return show(request, "console/payments/list.html", title="Payments", filters=filters, page=rows)
 
 
+def _method_of(attempt: Attempt | None) -> str:
+    """On a provider's page that offers several, it is known only once the buyer has used one."""
+    if attempt is None or (attempt.hosted and not (attempt.succeeded or attempt.page_closed)):
+        return ""
+    return method_name(attempt.method)
+
+
 @page("payments/<payment_id>/", needs=Can.VIEW_PAYMENTS)
 def payment(request: StaffRequest, payment_id: str) -> HttpResponse:
     [aggregate] = repository.read([find(request.user, Payment, payment_id).id])
-    items = timeline(aggregate, request.user)
+    items, attempt = timeline(aggregate, request.user), aggregate.current_attempt
     return show(
         request,
         "console/payments/payment.html",
         title=aggregate.payment.order,
         crumbs=[("Payments", reverse("admin:payments"))],
         payment=aggregate.payment,
-        attempt=aggregate.attempt,
+        attempt=attempt,
+        method=_method_of(attempt),
+        link=link_of(aggregate),
         disputes=aggregate.disputes,
         payment_summary=summarize(aggregate),
         allowed=allowed_actions(aggregate),

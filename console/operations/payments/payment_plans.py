@@ -71,7 +71,7 @@ def _plan(
         command(
             commands.Caller(payment.merchant_id, _key(arguments), context.actor, Origin.OPERATOR), payment.id
         )
-        return f"The {kind} is on its way to the provider."
+        return f"The {kind} is on its way to the provider." if payment.attempt_id else "The link is canceled."
 
     return ActionPlan(
         action=f"payment.{kind}",
@@ -113,7 +113,11 @@ def plan_capture(arguments: Arguments) -> ActionPlan:
 def plan_cancel(arguments: Arguments) -> ActionPlan:
     payment = _try_out(arguments, requests.cancel).payment
     preview = Preview(
-        will=[f"Release any hold of {format_money(payment.amount, payment.currency)}.", "Tell the shop."],
+        will=[
+            *(["Close the payment link."] if payment.is_checkout else []),
+            f"Release any hold of {format_money(payment.amount, payment.currency)}.",
+            "Tell the shop.",
+        ],
         will_not=["Charge the buyer or ship the order."],
         warnings=["This cannot be undone. The buyer would have to pay again."],
         facts=_key(arguments),

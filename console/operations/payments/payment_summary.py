@@ -6,7 +6,8 @@ from functools import partial
 from typing import NamedTuple
 
 from console.templatetags.console import money
-from payments.models import Kind, Operation, Payment
+from payments.models import Attempt, Kind, Operation, Payment
+from payments.providers.facts import FailureCode
 from payments.rules import repayments
 from payments.rules.aggregate import PaymentAggregate
 from payments.rules.money import DIRECTION, disputed, lost_to_disputes, suspense, totals
@@ -26,6 +27,9 @@ def summarize(aggregate: PaymentAggregate) -> PaymentSummary:
     usual, details = headline, [detail]
     for operation in aggregate.operations:
         if not operation.is_open or operation.kind == Kind.AUTHENTICATE:
+            continue
+        if isinstance(operation, Attempt) and operation.is_unopened_page:
+            details[0] = "The provider's page is being opened for the buyer."
             continue
         what = "authorization" if operation.kind == Kind.AUTHORIZE else operation.kind
         what = f"{what} of {money(operation.amount, operation.currency)}"
@@ -134,10 +138,16 @@ def _unpaid(payment: Payment) -> tuple[str, str, str]:
         case Status.CANCELED if payment.authorized_amount:
             released = f"The hold of {show(payment.authorized_amount)} was released. A bank can take days to drop it."
             return "plain", NOT_CHARGED, released
+        case Status.CANCELED if payment.is_checkout and payment.failure_code == FailureCode.EXPIRED:
+            return "plain", NOT_CHARGED, "Its link expired unpaid."
         case Status.CANCELED:
             return "plain", NOT_CHARGED, "It was canceled before anything was held."
         case Status.FAILED:
             return "plain", NOT_CHARGED, f"The attempt failed: {payment.failure_code.replace('_', ' ')}."
+        case Status.CREATED if payment.is_checkout and not payment.processing:
+            return "warn", "Not charged yet", "It waits for the buyer to choose a method at its link."
+        case Status.REQUIRES_ACTION if payment.is_checkout:
+            return "warn", "Not charged yet", "It waits for the buyer to pay on the provider's page."
         case Status.REQUIRES_ACTION:
             return "warn", "Not charged yet", "It waits for the buyer to finish with their bank or wallet."
     return "warn", "Not charged yet", "Nothing is held."
