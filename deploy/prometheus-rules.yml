@@ -110,6 +110,13 @@ groups:
           summary: Over 10% of the webhooks of {{ $labels.account }} have a bad signature.
           runbook: docs/monitoring.md#bad-signatures
 
+      - alert: CuadreHighDeclineRate
+        expr: max by (job) (cuadre_alerts{kind="decline_rate"}) > 0
+        labels: { severity: page }
+        annotations:
+          summary: An account's declines have jumped. It may be card testing.
+          runbook: docs/monitoring.md#high-decline-rate
+
       - alert: CuadreWebhookLag
         expr: histogram_quantile(0.99, sum by (job, le) (max without (instance) (rate(cuadre_webhook_lag_seconds_bucket[5m])))) > 60
         for: 5m

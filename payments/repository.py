@@ -21,7 +21,7 @@ from core.outbox.queue import NewJob
 from core.ttl_cache import cached
 from ledger.holds import set_holds
 from ledger.posting import post
-from payments import accounts, metrics, outages
+from payments import accounts, declines, metrics, outages
 from payments.events.publish import publish
 from payments.models import Dispute, DisputeJournal, Kind, Operation, Origin, Payment
 from payments.models.operation import OPERATION_TYPES
@@ -155,6 +155,9 @@ def changing(
         aggregates = _lock(sorted(set(payment_ids)), actor)
         loaded = [_Loaded(aggregate) for aggregate in aggregates.values()]
         yield aggregates
+        for aggregate in aggregates.values():
+            if aggregate.declines:
+                declines.record(aggregate)
         if watched := _save(loaded, jobs_in_hand):
             for watcher in WATCHERS:
                 watcher.on_money_moved(watched, actor)

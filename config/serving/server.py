@@ -9,6 +9,7 @@ from config.serving.api_server import ApiServer
 from config.serving.checkout_server import CheckoutServer
 from config.serving.observed import Application
 from config.serving.pooled_server import PooledServer
+from config.serving.waiting_room import WaitingRoom
 from console.monitoring import alerts
 from core.gc_tuning import tune_gc
 from payments.checkout.views import PREFIX as CHECKOUT_PREFIX
@@ -40,4 +41,4 @@ def build(*, threads: int, backpressure: int) -> Application:
     bodies.watch_from_this_process()
     keep_mark_from_this_process()
     tune_gc()
-    return serve
+    return WaitingRoom(serve, seats=max(2, backpressure // 4))

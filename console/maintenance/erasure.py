@@ -16,6 +16,7 @@ from console.common import task_leases
 from console.models import Erasure
 from core.audit import audit_log
 from core.ids import first_id_at, made_at
+from payments import declines
 from payments.models import Operation, Payment
 from payments.services import erasure
 from reconciliation.models import Chunk, Import
@@ -69,7 +70,7 @@ def _carry_out(payment_ids: Sequence[str]) -> list[str]:
 
 def erase_due(*, seconds: float = float("inf")) -> None:
     deadline, cutoff = time.monotonic() + seconds, timezone.now() - settings.PERSONAL_DATA_RETENTION
-    for step in (_erase_waiting, _erase_old_payments, _erase_old_files):
+    for step in (_erase_waiting, _erase_old_payments, _erase_old_files, _erase_old_declines):
         while step(cutoff) and time.monotonic() < deadline:
             pass
 
@@ -111,3 +112,8 @@ def _erase_old_files(cutoff: datetime) -> bool:
     batch = list(old.order_by("file_id", "start").values_list("id", flat=True)[:BATCH])
     deleted, _ = Chunk.objects.filter(id__in=batch).delete()
     return bool(deleted)
+
+
+def _erase_old_declines(cutoff: datetime) -> bool:
+    """They have their own, shorter retention."""
+    return bool(declines.forget_old(timezone.now(), BATCH))

@@ -15,7 +15,7 @@ from core import db
 from core.cases.kinds import Reason
 from core.models import Case, Lane, LaneState, ProviderAccount
 from core.outbox import lanes
-from payments import outages
+from payments import declines, outages
 from payments.models import Operation
 from payments.restore_guard.hold import why_held
 from reconciliation.matching import mismatches
@@ -29,6 +29,7 @@ KINDS = {
     "old_backlog": "Old backlog",
     "old_unknown": "Old unknown operations",
     "refused_credentials": "Refused credentials",
+    "decline_rate": "High decline rate",
     "parked_work": "Parked work",
     "overdue_case": "Overdue cases",
     "high_risk_mismatch": "High-risk mismatch",
@@ -84,6 +85,7 @@ def current() -> list[AlertCondition]:
         *_backlog(now, silent),
         *_unknowns(now),
         *_credentials(),
+        *_declines(now),
         *_cases(now),
     ]
 
@@ -148,6 +150,15 @@ def _credentials() -> Iterator[AlertCondition]:
     ):
         summary = f"The provider refuses the credentials of {name} ({key}). Calls that wait: {waiting[key]}."
         yield AlertCondition("refused_credentials", key, summary, waiting[key], key, merchant_id)
+
+
+def _declines(now: datetime) -> Iterator[AlertCondition]:
+    for key, number in declines.jumps(now):
+        account = ProviderAccount.objects.get(id=key)
+        summary = (
+            f"Declines at {account.name} ({key}) in the last ten minutes: {number}. It may be card testing."
+        )
+        yield AlertCondition("decline_rate", key, summary, number, key, account.merchant_id)
 
 
 def _cases(now: datetime) -> Iterator[AlertCondition]:

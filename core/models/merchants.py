@@ -1,5 +1,5 @@
 from django.contrib.postgres.fields import ArrayField
-from django.core.validators import RegexValidator
+from django.core.validators import MaxValueValidator, MinValueValidator, RegexValidator
 from django.db import models
 from django.utils import timezone
 
@@ -31,6 +31,12 @@ class Installation(models.Model):
         constraints = [models.CheckConstraint(name="one_installation", condition=models.Q(id=1))]
 
 
+def _decline_limit(default: int, help_text: str) -> "models.IntegerField[int, int]":
+    """How many declines an hour it takes to stop further tries."""
+    bounds = [MinValueValidator(1), MaxValueValidator(100_000)]
+    return models.IntegerField(default=default, db_default=default, validators=bounds, help_text=help_text)
+
+
 class Merchant(models.Model):
     """A merchant is test or live for good, and so are its keys, accounts, payments and books."""
 
@@ -49,6 +55,9 @@ class Merchant(models.Model):
         validators=[RegexValidator(r"^#[0-9a-fA-F]{6}\Z", "Write a colour such as #1d4ed8.")],
     )
     logo_digest = KeyField(blank=True, default="", db_default="", help_text="Empty if it has no logo.")
+    declines_per_payment = _decline_limit(8, "For one payment or link.")
+    declines_per_buyer = _decline_limit(12, "For one e-mail address at one IP address.")
+    declines_per_ip = _decline_limit(20, "For one IP address, which an office or a campus may share.")
     created_at = models.DateTimeField(default=timezone.now, editable=False)
 
     class Meta:

@@ -99,6 +99,7 @@ PROVIDER_CALL_SECONDS = Histogram(
     "provider",
     bounds=(0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20),
 )
+DECLINES = Counter("cuadre_declines", "Declined tries to pay, on hosted pages too.", "provider", "account")
 WEBHOOKS = Counter(
     "cuadre_webhooks",
     "Webhooks that were stored, were duplicates or had a bad signature.",

@@ -18,7 +18,9 @@ from core.http.problems import Problem
 from core.http.rate_limits import RateLimit
 from core.merchants import keys
 from core.merchants.keys import VerifiedKey
+from payments.api import prefer
 from payments.api.screening import invalid
+from payments.declines import TooManyDeclines
 from payments.providers.base import Unsupported
 from payments.restore_guard.hold import RECOVERING
 from payments.rules.requests import RequestRefused
@@ -33,6 +35,8 @@ WRITES = RateLimit(settings.WRITES_PER_SECOND, "writes")
 READS = RateLimit(settings.READS_PER_SECOND, "reads")
 # Summing a ledger costs about as much as this many plain reads.
 BALANCES_COST = 20
+# Showing this many of an order's items costs about as much as one.
+ORDER_ITEMS_PER_READ = 20
 
 
 def bearer_token(request: HttpRequest | Request) -> str:
@@ -64,6 +68,12 @@ class ApiView(APIView):
             raise Problem(403, "insufficient_scope", f"This key lacks the scope {self.scopes[method]}.")
         self.caller = caller
 
+    def dispatch(self, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
+        response: Any = super().dispatch(request, *args, **kwargs)
+        if "HTTP_PREFER" in request.META and response.status_code in (201, 202):
+            prefer.wait_for_result(request, response)
+        return response
+
     @property
     def default_response_headers(self) -> dict[str, str]:
         return {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
@@ -88,6 +98,8 @@ class ApiView(APIView):
                 problem = exc
             case RequestRefused() if exc.code == RECOVERING:
                 problem = Problem(503, exc.code, str(exc), headers={"Retry-After": "30"})
+            case TooManyDeclines():
+                problem = Problem(429, exc.code, str(exc), headers={"Retry-After": str(exc.retry_after)})
             case RequestRefused():
                 problem = Problem(409, exc.code, str(exc), **exc.extra)
             case Unsupported():

@@ -50,7 +50,8 @@ class Payments(ApiView):
             query.get("cursor"),
             query["limit"] + 1,
         )
-        self.charge_reads(len(found))
+        items = sum(len(aggregate.payment.details.get("items", ())) for aggregate in found)
+        self.charge_reads(len(found) + items // base.ORDER_ITEMS_PER_READ)
         return page_of([client_tokens.show(aggregate) for aggregate in found], query["limit"])
 
 

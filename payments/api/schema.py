@@ -173,6 +173,12 @@ _IDEMPOTENCY_KEY = OpenApiParameter(
     required=True,
     description="The same key and request return the first answer, with `Idempotent-Replayed: true`.",
 )
+_PREFER = OpenApiParameter(
+    "Prefer",
+    TEXT,
+    OpenApiParameter.HEADER,
+    description="`wait=N` sends the answer once the result is known, or after N seconds (20 at most).",
+)
 
 
 def documented(
@@ -190,7 +196,7 @@ def documented(
         tags=["payments" if "payment" in name or not is_query else "records"],
         auth=[{security: []}],  # type: ignore[list-item]
         request=None if is_query else given,
-        parameters=[_IDEMPOTENCY_KEY] if not is_query else [given] if given else [],
+        parameters=[_IDEMPOTENCY_KEY, _PREFER] if not is_query else [given] if given else [],
         responses={
             status: answer,
             ("4XX", "application/problem+json"): problem,

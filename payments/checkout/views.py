@@ -21,6 +21,7 @@ from django.views.decorators.http import require_http_methods, require_safe
 
 from core import db
 from core.db import timeouts
+from core.http.client_address import client_address
 from core.http.rate_limits import RateLimit
 from core.models import MerchantLogo
 from payments import repository
@@ -115,7 +116,8 @@ def link(request: HttpRequest, aggregate: PaymentAggregate) -> HttpResponse:
     try:
         if not (account_id := request.POST.get("provider_account")):
             raise Unsupported("provider_account", "It is required.")
-        checkout.choose(payment.id, account_id, request.POST.get("payment_method_type") or None)
+        method = request.POST.get("payment_method_type") or None
+        checkout.choose(payment.id, account_id, method, client_address(request.META))
     except Unsupported:
         status, notice = 400, _("That payment method is not available. Please choose another.")
     except RequestRefused as refusal:

@@ -1,3 +1,4 @@
+from payments.models.decline import Decline
 from payments.models.dispute import Dispute, DisputeJournal
 from payments.models.events import Effect, Endpoint, Event, EventType, OldEndpointSecret
 from payments.models.operation import Attempt, Capture, Kind, Operation, Origin
@@ -8,6 +9,7 @@ from payments.models.recovery import HighWaterMark, Recovery
 __all__ = [
     "Attempt",
     "Capture",
+    "Decline",
     "Dispute",
     "DisputeJournal",
     "Effect",

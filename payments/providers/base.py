@@ -40,6 +40,8 @@ class Params(TypedDict, total=False):
     choice: str
     methods: Sequence[str]
     fallbacks: Sequence[PageChoice]
+    # Of one that was chosen on the checkout page: the address of the browser.
+    buyer_ip: str
     # Of an authentication: what the browser brought back. Empty if the provider's approval caused it.
     details: Mapping[str, Any]
     # Of a refund.
@@ -281,6 +283,10 @@ class Adapter(ABC):
     @abstractmethod
     def check_attempt(self, account: AccountConfig, params: Params) -> None:
         """Raise Unsupported for a token or `provider_options` that the provider cannot take."""
+
+    def is_off_session(self, params: Params) -> bool:
+        """Whether the attempt's `provider_options` say that the buyer is absent."""
+        return False
 
     @abstractmethod
     async def send(

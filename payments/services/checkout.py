@@ -6,7 +6,7 @@ from django.db import IntegrityError, transaction
 
 from core import db
 from core.outbox import queue
-from payments import repository
+from payments import declines, repository
 from payments.models import Attempt, Origin, Payment
 from payments.models.payment import of_order
 from payments.restore_guard.hold import refuse_while_recovering
@@ -35,20 +35,25 @@ def open_attempt(aggregate: PaymentAggregate) -> Attempt | None:
     return attempt if usable and attempt and not aggregate.is_given_up(attempt) else None
 
 
-def choose(payment_id: str, account_id: str, method: str | None) -> None:
-    """Start a hosted attempt, unless the same choice already has one. Raises RequestRefused or Unsupported."""
+def choose(payment_id: str, account_id: str, method: str | None, ip: str = "") -> None:
+    """Start a hosted attempt, unless the same choice already has one. Raises RequestRefused or Unsupported.
+
+    `ip` is the address of the buyer's browser. The declines on the provider's page count against it.
+    """
     refuse_while_recovering()
     try:
         with transaction.atomic(), repository.changing([payment_id], actor="buyer") as aggregates:
-            _choose(aggregates[payment_id], account_id, method)
+            _choose(aggregates[payment_id], account_id, method, ip)
     except IntegrityError as error:
         if db.violated_constraint(error) != "one_live_payment_per_order":
             raise
         raise RequestRefused("order_has_payment", _REPLACED) from None
 
 
-def _choose(aggregate: PaymentAggregate, account_id: str, method: str | None) -> None:
+def _choose(aggregate: PaymentAggregate, account_id: str, method: str | None, ip: str) -> None:
     account_id, params = offers.choose(aggregate.payment, account_id, method, fail_over=True)
+    params["buyer_ip"] = ip
+    declines.check(aggregate, ip=ip)
     if (attempt := open_attempt(aggregate)) and attempt.params["choice"] == params["choice"]:
         return
     if is_replaced(aggregate.payment):

@@ -15,7 +15,7 @@ from core.audit import audit_log
 from core.db import batching
 from core.ids import new_id
 from core.money import format_money
-from payments import accounts, repository
+from payments import accounts, declines, repository
 from payments.accounts import Gateway
 from payments.models import Kind, Operation, Origin, Payment
 from payments.models.payment import CheckoutOptions
@@ -60,8 +60,10 @@ def create_payment(caller: Caller, request: Mapping[str, Any]) -> Accepted:
         aggregate = _new_payment(caller, request, new_id("pay"), new_id("op"), timezone.now())
         _choose_account(aggregate, request)
         aggregate.operations[0].idempotency_key, aggregate.operations[0].request_digest = caller.key, digest
+        if "ip" in request.get("buyer", ()):
+            declines.check(aggregate, aggregate.current_attempt)
         repository.insert(aggregate)
-    except (Unsupported, IntegrityError) as error:
+    except (Unsupported, declines.TooManyDeclines, IntegrityError) as error:
         if first := _first_request(caller, digest):
             # The first answer follows from the same request and the ids that it was given.
             aggregate = _new_payment(caller, request, first.payment_id, first.id, first.created_at)
@@ -152,7 +154,9 @@ def _hosted_attempt(aggregate: PaymentAggregate, origin: Origin, request: Mappin
         payment, named, request.get("payment_method_type"), fail_over=not named
     )
     params |= _last_return_url(aggregate) | _params(payment, request)
-    return requests.attempt(aggregate, origin, account_id=account_id, params=params)
+    attempt = requests.attempt(aggregate, origin, account_id=account_id, params=params)
+    declines.check(aggregate)
+    return attempt
 
 
 def _last_return_url(aggregate: PaymentAggregate) -> Params:
@@ -171,6 +175,7 @@ def new_attempt(caller: Caller, payment_id: str, request: Mapping[str, Any]) -> 
         params = inherited | _last_return_url(aggregate) | _params(payment, request)
         attempt = requests.attempt(aggregate, origin, account_id=named, params=params)
         _check_attempt(gateway, payment, params)
+        declines.check(aggregate, attempt)
         if named != last.account_id and payment.attempt_id and not last.hosted:
             policy = aggregate.policy(attempt)
             audit_log.record(

@@ -38,6 +38,7 @@ _ERASE = (
         body::jsonb, '{payment}', (body::jsonb -> 'payment') || '{"metadata": {}, "card": null, "next_action": null}')
     WHERE payment_id = ANY($1)
     """,
+    "UPDATE payments_decline SET ip = NULL, buyer = NULL WHERE payment_id = ANY($1)",
     f"UPDATE core_case SET theirs = theirs - {_CARD_DETAILS} WHERE payment_id = ANY($1)",
 )
 

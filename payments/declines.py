@@ -1,0 +1,157 @@
+"""Stops card testing, in which a script tries stolen cards at a shop to learn which of them work.
+
+Declines are limited for each payment, each IP address, and each e-mail address at one IP address. An e-mail
+address alone is never limited, because anyone could then lock its owner out.
+"""
+
+import hmac
+import math
+from collections.abc import Iterator, Sequence
+from datetime import datetime, timedelta
+from functools import partial
+from ipaddress import IPv6Address, ip_address, ip_network
+from typing import NamedTuple
+
+import orjson
+from django.conf import settings
+from django.db import transaction
+from django.db.models import Count
+
+from core import db
+from core.db import batching
+from core.ids import first_id_at, new_id
+from core.merchants.profile import get_merchant
+from core.monitoring import metrics
+from payments import accounts
+from payments.models import Attempt, Decline, Kind, Operation, Origin
+from payments.providers.facts import FailureCode
+from payments.rules.aggregate import PaymentAggregate
+from payments.rules.recompute import recomputing
+from payments.rules.requests import RequestRefused
+
+# A decline counts against the limits for this long.
+WINDOW = timedelta(hours=1)
+KEPT = timedelta(days=1)
+# An account's declines have jumped when, in the last ten minutes, there are this many of them, they are this
+# share of its attempts, and they come this many times as fast as over the day before.
+RECENT = timedelta(minutes=10)
+JUMP_DECLINES, JUMP_SHARE, JUMP_FACTOR = 15, 0.3, 3
+
+# These say nothing about the card, and a provider's trouble must not lock buyers out.
+_NOT_DECLINES = (
+    FailureCode.PROCESSING_ERROR,
+    FailureCode.PROVIDER_REFUSED,
+    FailureCode.EXPIRED,
+    FailureCode.CANCELED,
+)
+_DECLINES = db.Table(Decline)
+
+
+class TooManyDeclines(RequestRefused):
+    def __init__(self, retry_after: int) -> None:
+        message = "Too many cards were declined for this payment or this buyer. Try again later."
+        super().__init__("too_many_declines", message)
+        self.retry_after = retry_after
+
+
+def check(aggregate: PaymentAggregate, attempt: Attempt | None = None, ip: str = "") -> None:
+    """Raises TooManyDeclines if the buyer may not try now. `ip` is that of the checkout page's client."""
+    if attempt and _is_off_session(attempt):
+        return
+    if seconds := _seconds_blocked(aggregate, ip):
+        raise TooManyDeclines(seconds)
+
+
+def record(aggregate: PaymentAggregate) -> None:
+    """Store the declines that a change has seen, and close a provider's page that has had too many."""
+    for attempt in aggregate.declines:
+        if attempt.failure_code in _NOT_DECLINES:
+            continue
+        provider = aggregate.provider_of(attempt.account_id).name
+        transaction.on_commit(partial(metrics.DECLINES.add, provider, attempt.account_id))
+        if _is_off_session(attempt):
+            continue
+        page_ip = attempt.params.get("buyer_ip", "")
+        keys = _keys(aggregate, page_ip)._asdict()
+        decline = Decline(id=new_id("dec"), account_id=attempt.account_id, at=aggregate.now, **keys)
+        db.write(_DECLINES.inserting([decline]))
+        can_take_cards = attempt.is_open and not attempt.page_closed and not aggregate.is_given_up(attempt)
+        if can_take_cards and _seconds_blocked(aggregate, page_ip):
+            with recomputing(aggregate):
+                aggregate.add(Kind.CANCEL, Origin.SYSTEM, attempt)
+
+
+def _is_off_session(attempt: Attempt) -> bool:
+    return accounts.get_gateway(attempt.account_id).adapter.is_off_session(attempt.params)
+
+
+class _Keys(NamedTuple):
+    payment_id: str
+    ip: str | None = None
+    buyer: str | None = None
+
+
+def _keys(aggregate: PaymentAggregate, page_ip: str) -> _Keys:
+    payment = aggregate.payment
+    ip = page_ip or payment.details.get("buyer", {}).get("ip")
+    if not ip:
+        return _Keys(payment.id)
+    source, email = f"{payment.merchant_id} {_subscriber(ip)}", payment.customer_email.lower()
+    return _Keys(payment.id, _digest(source), _digest(f"{source} {email}") if email else None)
+
+
+def _subscriber(ip: str) -> str:
+    """One IPv6 subscriber has a whole /64 of addresses to choose from."""
+    address = ip_address(ip)
+    if isinstance(address, IPv6Address):
+        return str(address.ipv4_mapped or ip_network((address.packed, 64), strict=False))
+    return str(address)
+
+
+def _digest(text: str) -> str:
+    return hmac.digest(settings.SECRET_KEY.encode(), f"decline:{text}".encode(), "sha256")[:16].hex()
+
+
+def _seconds_blocked(aggregate: PaymentAggregate, page_ip: str) -> int:
+    merchant = get_merchant(aggregate.payment.merchant_id)
+    limits = (merchant.declines_per_payment, merchant.declines_per_ip, merchant.declines_per_buyer)
+    reached_at = _limit_reached_at((*_keys(aggregate, page_ip), *limits))
+    return max(0, math.ceil((reached_at + WINDOW - aggregate.now).total_seconds())) if reached_at else 0
+
+
+# With a limit of N, a buyer is blocked for as long as the Nth latest decline is within the window.
+_NTH_LATEST = """
+SELECT greatest(
+    (SELECT at FROM payments_decline WHERE payment_id = asked->>0
+     ORDER BY at DESC OFFSET (asked->>3)::int - 1 LIMIT 1),
+    (SELECT at FROM payments_decline WHERE ip = asked->>1
+     ORDER BY at DESC OFFSET (asked->>4)::int - 1 LIMIT 1),
+    (SELECT at FROM payments_decline WHERE buyer = asked->>2
+     ORDER BY at DESC OFFSET (asked->>5)::int - 1 LIMIT 1))
+FROM json_array_elements($1::json) WITH ORDINALITY given(asked, place) ORDER BY place
+"""
+
+
+@batching.shared
+def _limit_reached_at(keys_and_limits: Sequence[tuple[str | int | None, ...]]) -> list[datetime | None]:
+    return [at for (at,) in db.run(_NTH_LATEST, orjson.dumps(keys_and_limits).decode())]
+
+
+def jumps(now: datetime) -> Iterator[tuple[str, int]]:
+    """Each account whose declines have jumped, with their number. No count reads more rows than decide it."""
+    since = first_id_at("dec", now - RECENT)
+    recent = Decline.objects.filter(id__gte=since).values_list("account_id").annotate(number=Count("*"))
+    for account_id, number in recent.filter(number__gte=JUMP_DECLINES):
+        attempts = Operation.objects.filter(
+            id__gte=first_id_at("op", now - RECENT), account_id=account_id, kind=Kind.AUTHORIZE
+        )
+        earlier = Decline.objects.filter(id__lt=since, account_id=account_id)
+        most_attempts, most_earlier = int(number / JUMP_SHARE), int(number * (KEPT / RECENT) / JUMP_FACTOR)
+        if not attempts[most_attempts:].exists() and not earlier[most_earlier:].exists():
+            yield account_id, number
+
+
+def forget_old(now: datetime, limit: int) -> int:
+    old = Decline.objects.filter(id__lt=first_id_at("dec", now - KEPT)).order_by("id")
+    deleted, _ = Decline.objects.filter(id__in=old.values("id")[:limit]).delete()
+    return deleted

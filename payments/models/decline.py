@@ -1,0 +1,24 @@
+from django.db import models
+
+from core.db.fields import KeyField
+
+
+class Decline(models.Model):
+    """A declined try to pay, kept for a day. payments/declines.py counts them."""
+
+    id = KeyField(primary_key=True)
+    account_id = KeyField()
+    payment_id = KeyField()
+    ip = KeyField(null=True, help_text="A keyed digest of the merchant and the buyer's IP address.")
+    buyer = KeyField(null=True, help_text="The same, with the e-mail address.")
+    at = models.DateTimeField()
+
+    class Meta:
+        indexes = [
+            models.Index(name="decline_by_payment", fields=["payment_id", "at"]),
+            models.Index(name="decline_by_ip", fields=["ip", "at"]),
+            models.Index(name="decline_by_buyer", fields=["buyer", "at"]),
+        ]
+
+    def __str__(self) -> str:
+        return self.id
