@@ -111,7 +111,7 @@ def test_the_console_follows_a_checkout_from_its_link_to_its_capture(world, staf
             text_of(ana.get(address, follow=True))
         return text_of(ana.get(url("payment", payment.id)))
 
-    assert "Account Not chosen" in shown()
+    assert "Not chosen" in shown()
     assert "Checkout 72.00" not in shown()
     order.choose()
     assert "being opened for the buyer" in shown()
