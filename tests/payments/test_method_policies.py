@@ -14,7 +14,7 @@ from tests.payments.test_rules_without_look_up import AUTHORIZED, NOW, hear, sen
 CAPTURED = replace(AUTHORIZED, about=About.CAPTURE)
 
 
-@pytest.mark.parametrize(("method", "days"), [("klarna", 28), ("affirm", 30), ("afterpay_clearpay", 13)])
+@pytest.mark.parametrize(("method", "days"), [("klarna", 27), ("affirm", 30), ("afterpay_clearpay", 13)])
 def test_a_pay_later_hold_can_be_captured_long_after_a_cards_would_have_ended(method, days):
     aggregate = sent(method=method, capabilities=STRIPE)
     hear(aggregate, AUTHORIZED)

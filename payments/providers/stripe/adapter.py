@@ -8,36 +8,22 @@ from payments.providers.base import (
     Activity,
     Adapter,
     Capabilities,
-    MethodPolicy,
     Params,
     ParsedWebhook,
     ProviderRequest,
     Unsupported,
 )
 from payments.providers.facts import About, Fact
-from payments.providers.stripe import activity, calls, history, webhooks
+from payments.providers.stripe import activity, calls, history, sessions, webhooks
 from payments.providers.stripe.activity import WITH_SOURCES
 from payments.providers.stripe.amounts import to_stripe
 from payments.providers.stripe.calls import get
+from payments.providers.stripe.methods import DELAYED, METHODS
 from payments.providers.stripe.objects import Json
 from payments.providers.transport import NotRun, ProviderError, ProviderHttp
 
-_DAY = timedelta(days=1)
-
 CAPABILITIES = Capabilities(
-    methods={
-        # The shortest of the card networks' holds. A response names the real one, and a webhook does not.
-        "card": MethodPolicy(hold=timedelta(days=4, hours=18)),
-        "affirm": MethodPolicy(hold=30 * _DAY, refund_window=120 * _DAY),
-        "afterpay_clearpay": MethodPolicy(hold=13 * _DAY, refund_window=120 * _DAY),
-        "cashapp": MethodPolicy(hold=7 * _DAY, refund_window=90 * _DAY),
-        "klarna": MethodPolicy(hold=28 * _DAY, refund_window=180 * _DAY),
-        "paypal": MethodPolicy(hold=10 * _DAY, refund_window=180 * _DAY),
-        "alipay": MethodPolicy(hold=None, refund_window=90 * _DAY),
-        **dict.fromkeys(
-            ("bancontact", "eps", "ideal", "p24"), MethodPolicy(hold=None, refund_window=180 * _DAY)
-        ),
-    },
+    methods=METHODS,
     look_up=True,
     key_retention=dict.fromkeys(About, timedelta(hours=24)),
     result_deadline={
@@ -55,6 +41,7 @@ CAPABILITIES = Capabilities(
 # Each read, with the name of its permission in Stripe's dashboard, and what needs it.
 _READS: tuple[tuple[str, Json, str, str], ...] = (
     ("payment_intents", {"expand[]": "data.latest_charge"}, "Charges and Refunds", "payments"),
+    ("checkout/sessions", {}, "Checkout Sessions", "checkout"),
     ("refunds", {}, "Charges and Refunds", "refunds"),
     ("balance_transactions", {}, "Balance", "reconciliation"),
     ("balance_transactions", WITH_SOURCES, "Balance Transaction Sources", "reconciliation"),
@@ -85,7 +72,7 @@ class StripeAdapter(Adapter):
     webhook_secret_format = "starts with whsec_ and has no spaces"
 
     prepare = staticmethod(calls.prepare)
-    look_up = staticmethod(calls.look_up)
+    confirm = staticmethod(webhooks.confirm)
     verify = staticmethod(webhooks.verify)
     list_history = staticmethod(history.fetch)
 
@@ -114,13 +101,18 @@ class StripeAdapter(Adapter):
                 raise Unsupported(f"provider_options.{name}", "Stripe's only option is `customer`.")
             if not (isinstance(value, str) and value.startswith("cus_")):
                 raise Unsupported("provider_options.customer", "Give a Stripe customer id (cus_…).")
-        if params["payment_method_type"] != "card" and not params.get("return_url"):
+        if params["payment_method_type"] not in ("card", *DELAYED) and not params.get("return_url"):
             raise Unsupported("return_url", "This method redirects the buyer, so it needs a return URL.")
 
     async def send(
         self, http: ProviderHttp, account: AccountConfig, request: ProviderRequest
     ) -> Sequence[Fact]:
-        return await calls.SENDERS[request.about](http, account, request)
+        return await (sessions.send if request.page else calls.SENDERS[request.about])(http, account, request)
+
+    async def look_up(
+        self, http: ProviderHttp, account: AccountConfig, request: ProviderRequest
+    ) -> Sequence[Fact]:
+        return await (sessions.look_up if request.page else calls.look_up)(http, account, request)
 
     def read(self, account: AccountConfig, body: bytes) -> ParsedWebhook:
         return webhooks.read(body)

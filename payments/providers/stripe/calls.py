@@ -1,13 +1,15 @@
 """Stripe's API calls, and what each kind of reply proves."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 from urllib.parse import quote, urlencode
 
 from core.ids import new_id
 from payments.providers.base import AccountConfig, ProviderRequest
 from payments.providers.facts import About, Fact, FactOutcome, FailureCode
+from payments.providers.stripe import orders
 from payments.providers.stripe.amounts import to_stripe
+from payments.providers.stripe.methods import DELAYED
 from payments.providers.stripe.objects import (
     ASKED,
     CAPTURE_ASKED,
@@ -41,12 +43,22 @@ async def get(
     return reply.json()
 
 
-async def _post(http: ProviderHttp, account: AccountConfig, path: str, form: Json, key: str = "") -> Reply:
+def _pairs(form: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Stripe's encoding of nested values, as in `a[b][0]=c`. It refuses an empty value, so those are left out."""
+    for key, value in form.items():
+        name = f"{prefix}[{key}]" if prefix else key
+        if isinstance(value, dict | list):
+            yield from _pairs(value if isinstance(value, dict) else dict(enumerate(value)), name)
+        elif value not in (None, ""):
+            yield name, value
+
+
+async def post(http: ProviderHttp, account: AccountConfig, path: str, form: Json, key: str = "") -> Reply:
     """Only a call that cannot move money may go without a key. Of the 500s, only a replayed one is returned."""
     headers = _headers(account) | {"Content-Type": "application/x-www-form-urlencoded"}
     if key:
         headers["Idempotency-Key"] = key
-    body = urlencode({name: value for name, value in form.items() if value}).encode()
+    body = urlencode(list(_pairs(form))).encode()
     reply = await http.request("POST", f"{account.api_base}/v1/{path}", headers, body, with_500=True)
     if reply.status == 500 and not _is_replay(reply):
         raise NoAnswer("HTTP 500", status=500)
@@ -77,37 +89,62 @@ def _refusal(reply: Reply) -> Json:
 
 
 def _marks(request: ProviderRequest) -> Json:
-    marks = {TAG: request.tag, PAYMENT: request.payment_id, ASKED: request.asked_as}
-    return {f"metadata[{name}]": value for name, value in marks.items()}
+    return {TAG: request.tag, PAYMENT: request.payment_id, ASKED: request.asked_as}
 
 
-def _intent_path(request: ProviderRequest) -> str:
-    return f"payment_intents/{quote(request.attempt_reference, safe='')}"
+def attempt_metadata(request: ProviderRequest) -> Json:
+    return {ORDER: request.order, **_marks(request)}
+
+
+def _intent_path(intent_id: str) -> str:
+    return f"payment_intents/{quote(intent_id, safe='')}"
+
+
+async def get_intent(http: ProviderHttp, account: AccountConfig, intent_id: str) -> Json:
+    return await get(http, account, _intent_path(intent_id), _WITH_CHARGE)
 
 
 async def _read_intent(http: ProviderHttp, account: AccountConfig, request: ProviderRequest) -> list[Fact]:
     """Empty if it was never confirmed."""
-    intent = await get(http, account, _intent_path(request), _WITH_CHARGE)
+    intent = await get_intent(http, account, request.attempt_reference)
     untouched = intent["status"] == "requires_payment_method" and not intent.get("last_payment_error")
     return [] if untouched else intent_facts(intent)
+
+
+def capture_method(request: ProviderRequest) -> str:
+    return "automatic" if request.automatic_capture else "manual"
+
+
+def _token_field(request: ProviderRequest) -> Json:
+    token = request.params["payment_method"]
+    is_from_element = token.startswith("ctoken_") and request.revision > 1
+    return {"confirmation_token" if is_from_element else "payment_method": token}
 
 
 def _intent_form(request: ProviderRequest, *, confirmed: bool) -> Json:
     """Left unconfirmed, an intent has no payment method, so nobody can charge it by mistake."""
     params = request.params
-    return {
+    form = {
         "amount": to_stripe(request.amount, request.currency),
         "currency": request.currency.lower(),
-        "payment_method": confirmed and params["payment_method"],
+        **(_token_field(request) if confirmed else {}),
         "allowed_payment_method_types[]": params["payment_method_type"],
-        "capture_method": "automatic" if request.automatic_capture else "manual",
-        "confirm": confirmed and "true",
-        "return_url": confirmed and params.get("return_url"),
+        "capture_method": capture_method(request),
+        "confirm": "true" if confirmed else None,
+        "return_url": params.get("return_url") if confirmed else None,
         "customer": params.get("provider_options", {}).get("customer"),
-        f"metadata[{ORDER}]": request.order,
-        **_marks(request),
+        "metadata": attempt_metadata(request),
         **_WITH_CHARGE,
     }
+    if request.revision == 1:
+        return form
+    # Not `receipt_email`, which would make Stripe send a receipt of its own, whatever the account's settings.
+    form["metadata[customer_email]"] = request.customer_email
+    return (
+        form
+        | orders.intent_fields(request.details, [params["payment_method_type"]])
+        | orders.intent_lines(request)
+    )
 
 
 async def prepare(http: ProviderHttp, account: AccountConfig, request: ProviderRequest) -> str:
@@ -115,7 +152,7 @@ async def prepare(http: ProviderHttp, account: AccountConfig, request: ProviderR
         await _read_intent(http, account, request)
         return request.attempt_reference if request.prepared else ""
     form = _intent_form(request, confirmed=False)
-    reply = await _post(http, account, "payment_intents", form, new_id("try"))
+    reply = await post(http, account, "payment_intents", form, new_id("try"))
     if reply.status == 200:
         return reply.json()["id"]
     # Stripe works. The send will be refused likewise, and that fails the attempt.
@@ -126,11 +163,11 @@ async def prepare(http: ProviderHttp, account: AccountConfig, request: ProviderR
 async def authorize(http: ProviderHttp, account: AccountConfig, request: ProviderRequest) -> list[Fact]:
     if request.prepared:
         return await _confirm(http, account, request)
-    reply = await _post(http, account, "payment_intents", _intent_form(request, confirmed=True), request.key)
-    return intent_facts(reply.json()) if reply.status == 200 else [_declined(reply)]
+    reply = await post(http, account, "payment_intents", _intent_form(request, confirmed=True), request.key)
+    return intent_facts(reply.json()) if reply.status == 200 else [decline_of(reply)]
 
 
-def _declined(reply: Reply) -> Fact:
+def decline_of(reply: Reply) -> Fact:
     error = _refusal(reply)
     reference = (error.get("payment_intent") or {}).get("id", "")
     known = {"attempt_reference": reference, "only_this_try": not _is_final(reply), **failure_of(error)}
@@ -138,16 +175,11 @@ def _declined(reply: Reply) -> Fact:
 
 
 async def _confirm(http: ProviderHttp, account: AccountConfig, request: ProviderRequest) -> list[Fact]:
-    params = request.params
-    form = {
-        "payment_method": params["payment_method"],
-        "return_url": params.get("return_url"),
-        **_WITH_CHARGE,
-    }
-    reply = await _post(http, account, f"{_intent_path(request)}/confirm", form, request.key)
+    form = {**_token_field(request), "return_url": request.params.get("return_url"), **_WITH_CHARGE}
+    reply = await post(http, account, f"{_intent_path(request.attempt_reference)}/confirm", form, request.key)
     if reply.status == 200:
         return intent_facts(reply.json())
-    declined = [] if reply.status == 500 else [_declined(reply)]
+    declined = [] if reply.status == 500 else [decline_of(reply)]
     if declined and not declined[0].only_this_try:
         return declined
     return await _read_intent(http, account, request) or [*declined, Fact(About.AUTHORIZE, FactOutcome.STUCK)]
@@ -163,6 +195,7 @@ async def capture(http: ProviderHttp, account: AccountConfig, request: ProviderR
         "amount_to_capture": to_stripe(request.amount, request.currency),
         f"metadata[{CAPTURE_TAG}]": request.tag,
         f"metadata[{CAPTURE_ASKED}]": request.asked_as,
+        **orders.capture_fields(request),
     }
     return await _change_intent(http, account, request, "capture", form)
 
@@ -174,11 +207,11 @@ async def cancel(http: ProviderHttp, account: AccountConfig, request: ProviderRe
 async def _change_intent(
     http: ProviderHttp, account: AccountConfig, request: ProviderRequest, verb: str, form: Json
 ) -> list[Fact]:
-    path, form = f"{_intent_path(request)}/{verb}", {**form, **_WITH_CHARGE}
-    reply = await _post(http, account, path, form, request.key)
+    path, form = f"{_intent_path(request.attempt_reference)}/{verb}", {**form, **_WITH_CHARGE}
+    reply = await post(http, account, path, form, request.key)
     if reply.status == 500 and request.about is About.CANCEL:
         # Its key only replays the error from now on. An intent can be canceled once at most, so it needs none.
-        reply = await _post(http, account, path, form)
+        reply = await post(http, account, path, form)
     if reply.status == 200:
         intent = reply.json()
         processing = intent["status"] == "processing"
@@ -200,7 +233,7 @@ async def _change_intent(
         if state.tag == request.tag:
             return facts
         failure["code"] = FailureCode.ALREADY_CAPTURED
-    elif state.outcome is FactOutcome.PENDING:
+    elif state.outcome is FactOutcome.PENDING and state.method not in DELAYED:
         raise NoAnswer("the intent is still processing")
     return [*facts, Fact(request.about, FactOutcome.FAILED, **failure)]
 
@@ -211,9 +244,9 @@ async def refund(http: ProviderHttp, account: AccountConfig, request: ProviderRe
         "payment_intent": request.attempt_reference,
         "amount": to_stripe(request.amount, request.currency),
         "reason": reason if reason in _REFUND_REASONS else None,
-        **_marks(request),
+        "metadata": _marks(request),
     }
-    reply = await _post(http, account, "refunds", form, request.key)
+    reply = await post(http, account, "refunds", form, request.key)
     if reply.status == 200:
         return refund_facts(reply.json())
     failed = [Fact(About.REFUND, FactOutcome.FAILED, **failure_of(_refusal(reply)))]

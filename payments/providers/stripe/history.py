@@ -36,7 +36,7 @@ def _findings(account: AccountConfig, event: Json) -> Iterator[HistoryItem]:
     thing = event["data"]["object"]
     facts = READERS[event["type"]](thing, time_of(event["created"]))
     metadata = thing.get("metadata") or {}
-    if not {TAG, PAYMENT, ASKED} <= metadata.keys():
+    if thing["object"] == "checkout.session" or not {TAG, PAYMENT, ASKED} <= metadata.keys():
         yield HistoryItem(account.id, facts)
         return
     currency, is_refund = thing["currency"].upper(), thing["object"] == "refund"

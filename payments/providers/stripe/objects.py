@@ -1,5 +1,6 @@
 """Translates Stripe's objects into facts, the same way for a response, a webhook and a look-up."""
 
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
@@ -11,6 +12,8 @@ Json = dict[str, Any]
 # Metadata keys. A capture's metadata lands on its intent, so it has a key of its own.
 TAG = "cuadre"
 CAPTURE_TAG = "cuadre_capture"
+# On a session and its intent: the methods that the page offers, with spaces between them.
+METHODS_OFFERED = "cuadre_methods"
 # Only a recovery reads these. A value may have 500 characters, which is more than any of them needs.
 PAYMENT = "cuadre_payment"
 ORDER = "cuadre_order"
@@ -40,6 +43,7 @@ _PAGES = {
     "redirect_to_url": "url",
     "alipay_handle_redirect": "url",
     "cashapp_handle_redirect_or_display_qr_code": "hosted_instructions_url",
+    "oxxo_display_details": "hosted_voucher_url",
 }
 
 _REFUND_OUTCOMES = {
@@ -71,7 +75,7 @@ _LAST_INQUIRY_RANK = 2
 
 def failure_of(error: Json) -> dict[str, Any]:
     detail = error.get("decline_code") or error.get("code") or error.get("type") or ""
-    if error.get("param") in ("payment_method", "customer"):
+    if error.get("param") in ("payment_method", "confirmation_token", "customer"):
         usual = FailureCode.INVALID_PAYMENT_METHOD
     else:
         usual = (
@@ -92,11 +96,15 @@ def intent_facts(intent: Json, at: datetime | None = None) -> list[Fact]:
     """`at` is the time of the event, where the intent came in one."""
     status, currency, metadata = intent["status"], intent["currency"].upper(), intent.get("metadata") or {}
     charge = intent.get("latest_charge")
-    details = charge.get("payment_method_details") if isinstance(charge, dict) else None
-    card = (details or {}).get("card") or {}
+    details = (charge.get("payment_method_details") if isinstance(charge, dict) else None) or {}
+    if (intent.get("next_action") or {}).get("type") == "oxxo_display_details":
+        # A voucher has no charge until it is paid, so the latest one is from an earlier try.
+        details = {"type": "oxxo"}
+    card = details.get("card") or {}
     known: dict[str, Any] = {
         "tag": metadata.get(TAG, ""),
         "attempt_reference": intent["id"],
+        "method": details.get("type") or "",
         "card_brand": card.get("brand") or "",
         "card_last4": card.get("last4") or "",
     }
@@ -124,10 +132,45 @@ def intent_facts(intent: Json, at: datetime | None = None) -> list[Fact]:
     raise ValueError("a PaymentIntent has a status that is not known")
 
 
+def session_facts(session: Json, at: datetime | None = None) -> list[Fact]:
+    """`payment_status` cannot tell a hold from a debit on its way, so only an expanded intent tells of money."""
+    status, intent = session["status"], session.get("payment_intent")
+    page: dict[str, Any] = {
+        "page_reference": session["id"],
+        "page_expires_at": time_of(session["expires_at"]),
+        "page_closed": status != "open",
+    }
+    known = {"tag": (session.get("metadata") or {}).get(TAG, ""), **page}
+    [state] = intent_facts(intent, at) if isinstance(intent, dict) else [None]
+    # Money counts whatever the session says, since the session may lag behind its intent.
+    if state and state.outcome is FactOutcome.SUCCEEDED and state.about is not About.CANCEL:
+        return [replace(state, **page | {"page_closed": True})]
+    if status == "open":
+        action = _redirect(session["url"])
+        return [Fact(About.AUTHORIZE, FactOutcome.ACTION_REQUIRED, next_action=action, **known)]
+    if status == "expired" and not (isinstance(intent, dict) and intent["status"] == "processing"):
+        return [Fact(About.AUTHORIZE, FactOutcome.EXPIRED, **known)]
+    if state is None:
+        return [Fact(About.AUTHORIZE, FactOutcome.PENDING, attempt_reference=_id_of(intent), **known)]
+    if state.outcome is FactOutcome.ACTION_REQUIRED:
+        # Stripe's page has given the buyer a voucher.
+        state = replace(state, outcome=FactOutcome.PENDING, next_action=None)
+    return [replace(state, **page)]
+
+
+def failed_session_facts(session: Json, at: datetime | None = None) -> list[Fact]:
+    """Only the event's type says that a delayed payment has failed."""
+    return [replace(fact, outcome=FactOutcome.FAILED) for fact in session_facts(session, at)]
+
+
+def _redirect(url: str) -> Json:
+    return {"type": "redirect", "url": url, "method": "GET", "data": None}
+
+
 def _next_action(intent: Json) -> Json:
     for kind, field in _PAGES.items():
         if url := (intent["next_action"].get(kind) or {}).get(field):
-            return {"type": "redirect", "url": url, "method": "GET", "data": None}
+            return _redirect(url)
     # Without a return URL, Stripe.js runs the challenge: `handleNextAction({clientSecret})`.
     return {
         "type": "component",

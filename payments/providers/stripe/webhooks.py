@@ -8,7 +8,20 @@ from datetime import datetime
 import orjson
 
 from payments.providers.base import AccountConfig, BadSignature, ParsedWebhook, WebhookEvent
-from payments.providers.stripe.objects import dispute_facts, intent_facts, refund_facts, time_of
+from payments.providers.stripe import calls, sessions
+from payments.providers.stripe.objects import (
+    CAPTURE_TAG,
+    METHODS_OFFERED,
+    TAG,
+    Json,
+    dispute_facts,
+    failed_session_facts,
+    intent_facts,
+    refund_facts,
+    session_facts,
+    time_of,
+)
+from payments.providers.transport import ProviderHttp
 
 TOLERANCE_SECONDS = 300
 
@@ -19,6 +32,10 @@ READERS = {
     "payment_intent.payment_failed": intent_facts,
     "payment_intent.succeeded": intent_facts,
     "payment_intent.canceled": intent_facts,
+    "checkout.session.completed": session_facts,
+    "checkout.session.async_payment_succeeded": session_facts,
+    "checkout.session.async_payment_failed": failed_session_facts,
+    "checkout.session.expired": session_facts,
     "refund.created": refund_facts,
     "refund.updated": refund_facts,
     "refund.failed": refund_facts,
@@ -48,7 +65,7 @@ _BY_REASON = {
     """,
     "The payment's own events carry the same information.": """
         charge.captured charge.expired charge.failed charge.pending charge.refunded charge.succeeded
-        charge.updated checkout credit_note invoice invoice_payment invoiceitem order source
+        charge.updated credit_note invoice invoice_payment invoiceitem order source
     """,
     "Reconciliation reads this from the balance history.": """
         application_fee balance climate payout reporting reserve topup transfer
@@ -106,6 +123,36 @@ def read(body: bytes) -> ParsedWebhook:
     kind = event["type"]
     if event.get("account"):
         return ParsedWebhook(irrelevant="It belongs to a connected account.")
-    if reader := READERS.get(kind) or REPEATERS.get(kind):
-        return ParsedWebhook(reader(event["data"]["object"], time_of(event.get("created"))))
-    return ParsedWebhook(irrelevant=why_ignored(kind))
+    if not (reader := READERS.get(kind) or REPEATERS.get(kind)):
+        return ParsedWebhook(irrelevant=why_ignored(kind))
+    thing = event["data"]["object"]
+    if is_foreign_session(thing):
+        return ParsedWebhook(
+            irrelevant="Cuadre did not open this session. Its payment has events of its own."
+        )
+    if _needs_a_read(thing):
+        return ParsedWebhook(unconfirmed=True)
+    return ParsedWebhook(reader(thing, time_of(event.get("created"))))
+
+
+def is_foreign_session(thing: Json) -> bool:
+    return thing.get("object") == "checkout.session" and TAG not in (thing.get("metadata") or {})
+
+
+def _needs_a_read(thing: Json) -> bool:
+    """A completed session does not show its payment, and an intent does not show which method the buyer chose."""
+    if thing.get("object") == "checkout.session":
+        return bool(thing["status"] == "complete")
+    metadata = thing.get("metadata") or {}
+    had_a_choice = " " in metadata.get(METHODS_OFFERED, "") and CAPTURE_TAG not in metadata
+    return had_a_choice and thing["status"] in ("requires_capture", "succeeded")
+
+
+async def confirm(http: ProviderHttp, account: AccountConfig, body: bytes) -> ParsedWebhook:
+    event = orjson.loads(body)
+    thing, at = event["data"]["object"], time_of(event.get("created"))
+    # The read may show money that moved long after this event, whose time must then not date it.
+    at = at if event["type"].endswith("succeeded") or thing.get("payment_status") == "paid" else None
+    if thing["object"] == "checkout.session":
+        return ParsedWebhook(session_facts(await sessions.read(http, account, thing["id"]), at))
+    return ParsedWebhook(intent_facts(await calls.get_intent(http, account, thing["id"]), at))

@@ -1,6 +1,7 @@
 """A Stripe account: what happens to its payments, refunds and disputes, and the events that tell of it."""
 
 import secrets
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlencode, urlsplit
 
 from sandbox.providers import webhooks
@@ -10,7 +11,11 @@ from sandbox.providers.clock import DAY_SECONDS
 from sandbox.providers.stories import REFUND_FAILS_AFTER_SECONDS, STORIES
 from sandbox.providers.stripe.balance import Balance
 from sandbox.providers.stripe.listing import Listing
+from sandbox.providers.stripe.methods import ConfirmationToken
 from sandbox.providers.stripe.objects import API_VERSION, Dispute, Event, Intent, Json, Refund, new_id
+
+if TYPE_CHECKING:
+    from sandbox.providers.stripe.sessions import Session
 
 DEFAULT_EVENTS = frozenset(
     {
@@ -20,6 +25,10 @@ DEFAULT_EVENTS = frozenset(
         "payment_intent.payment_failed",
         "payment_intent.succeeded",
         "payment_intent.canceled",
+        "checkout.session.completed",
+        "checkout.session.async_payment_succeeded",
+        "checkout.session.async_payment_failed",
+        "checkout.session.expired",
         "refund.created",
         "refund.updated",
         "refund.failed",
@@ -33,6 +42,11 @@ CARD_DECLINED = {
     "code": "card_declined",
     "decline_code": "generic_decline",
     "message": "Your card was declined.",
+}
+METHOD_DECLINED = {
+    "type": "card_error",
+    "code": "payment_method_provider_decline",
+    "message": "The payment was declined.",
 }
 AUTHENTICATION_FAILED = {
     "type": "invalid_request_error",
@@ -58,6 +72,8 @@ class StripeAccount(Account):
         self.webhooks.subscribed = DEFAULT_EVENTS
         self.created = self.now()
         self.intents: Listing[Intent] = Listing("payment_intent")
+        self.sessions: Listing[Session] = Listing("checkout.session")
+        self.confirmation_tokens: Listing[ConfirmationToken] = Listing("confirmation_token")
         self.refunds: Listing[Refund] = Listing("refund")
         self.disputes: Listing[Dispute] = Listing("dispute")
         self.events: Listing[Event] = Listing("event")
@@ -109,60 +125,65 @@ class StripeAccount(Account):
             self.search_index.setdefault(pair, []).append(entry)
         intent.metadata = metadata
 
-    def confirm(self, intent: Intent, call: Call) -> None:
-        intent.confirmed, intent.error, intent.state = True, None, "pending"
+    def new_intent(self, amount: int, currency: str, capture_method: str, **fields: Any) -> Intent:
+        intent_id = new_id("pi")
+        return Intent(
+            id=intent_id,
+            story=STORIES["pm_card_visa"],
+            amount=amount,
+            currency=currency,
+            metadata={},
+            created=self.now(),
+            live=self.live,
+            capture_method=capture_method,
+            client_secret=new_id(f"{intent_id}_secret"),
+            **fields,
+        )
+
+    def add_intent(self, intent: Intent, metadata: dict[str, str]) -> None:
+        intent.created = self.now()
+        self.intents.add(intent)
+        self.charges[intent.id] = intent
+        self.set_metadata(intent, metadata)
+
+    def confirm(self, intent: Intent, call: Call | None) -> None:
+        story, flow, fault = intent.story, intent.method.flow, call and call.fault
+        intent.confirmed, intent.error, intent.state, intent.next_action = True, None, "pending", None
         # The noisy story always has old news to deliver late, even with automatic capture.
-        if call.fault == "pending" or intent.story.noisy:
+        if fault == "pending" or story.noisy:
             self._announce_intent("processing", intent, call)
-        if call.fault == "pending":
+        if fault == "pending":
             return
-        if intent.story.declined or call.fault == "decline":
+        if story.declined or fault == "decline":
             self._decline(intent, call)
-        elif intent.story.challenged:
+        elif flow == "debit" or (story.delayed and flow != "voucher"):
+            self._new_charge(intent)
+            self._announce_intent("processing", intent, call)
+        # A session's page stands in for the bank's page too.
+        elif story.challenged or flow == "voucher" or (flow == "redirect" and not intent.session):
             self._challenge(intent, call)
         else:
             self._authorize(intent, call)
 
     def dashboard_charge(self, amount: int, currency: str, capture: bool, tag: str) -> str:
-        intent_id = new_id("pi")
-        intent = Intent(
-            id=intent_id,
-            story=STORIES["pm_card_visa"],
-            has_method=True,
-            amount=positive(amount),
-            currency=currency,
-            metadata={},
-            created=self.now(),
-            live=self.live,
-            capture_method="automatic_async" if capture else "manual",
-            method_types=[],
-            customer=None,
-            description=None,
-            client_secret=new_id(f"{intent_id}_secret"),
-            return_url=None,
-        )
-        self.intents.add(intent)
-        self.charges[intent.id], intent.confirmed = intent, True
-        self.set_metadata(intent, {"cuadre": tag} if tag else {})
+        capture_method = "automatic_async" if capture else "manual"
+        intent = self.new_intent(positive(amount), currency, capture_method, has_method=True, confirmed=True)
+        self.add_intent(intent, {"cuadre": tag} if tag else {})
         self._authorize(intent, None)
         return intent.id
 
-    def _challenge(self, intent: Intent, call: Call) -> None:
-        url = self.challenge_url(intent)
-        if intent.return_url:
-            action, details = "redirect_to_url", {"url": url, "return_url": intent.return_url}
-        else:
-            action, details = "use_stripe_sdk", {"type": "three_d_secure_redirect", "stripe_js": url}
-        intent.state, intent.next_action = "requires_action", {"type": action, action: details}
+    def _challenge(self, intent: Intent, call: Call | None) -> None:
+        intent.state, intent.next_action = "requires_action", intent.action_at(self.challenge_url(intent))
         self._announce_intent("requires_action", intent, call)
 
     def _new_charge(self, intent: Intent) -> None:
-        intent.charge_id, intent.charged_at, intent.next_action = new_id("ch"), self.now(), None
-        intent.charge_metadata = intent.metadata
+        intent.charge_id = new_id("ch" if intent.method.type == "card" else "py")
+        intent.charged_at, intent.charge_metadata, intent.next_action = self.now(), intent.metadata, None
 
     def _decline(self, intent: Intent, call: Call | None) -> None:
         self._new_charge(intent)
-        self._fail(intent, {**CARD_DECLINED, "charge": intent.charge_id}, call)
+        error = CARD_DECLINED if intent.method.type == "card" else METHOD_DECLINED
+        self._fail(intent, {**error, "charge": intent.charge_id}, call)
         self._announce_charge("failed", intent, call)
 
     def _fail(self, intent: Intent, error: Json, call: Call | None) -> None:
@@ -173,8 +194,9 @@ class StripeAccount(Account):
         self._new_charge(intent)
         intent.state, intent.authorized = "authorized", intent.amount
         if intent.capture_method == "manual":
-            intent.capture_before = int(self.clock.now() + self.hold_seconds)
-            self.clock.after(self.hold_seconds, self._hold_ran_out, intent)
+            seconds = intent.method.hold_days * DAY_SECONDS or self.hold_seconds
+            intent.capture_before = int(self.clock.now() + seconds)
+            self.clock.after(seconds, self._hold_ran_out, intent)
             self._announce_intent("amount_capturable_updated", intent, call)
         else:
             self.capture(intent, intent.amount, call)
@@ -224,6 +246,8 @@ class StripeAccount(Account):
             self._authorize(intent, None)
         else:
             self._fail(intent, AUTHENTICATION_FAILED, None)
+        if intent.session:
+            return intent.session.follow_intent()
         if not intent.return_url:
             return None
         url = urlsplit(intent.return_url)
@@ -232,9 +256,12 @@ class StripeAccount(Account):
 
     @control
     def finish_processing(self, reference: str, approved: bool = True) -> None:
-        """Decide an intent that the `pending` fault left processing."""
-        intent = self._intent_in("processing", reference)
+        """Decide a debit, a voucher, or what the delayed story or the `pending` fault left processing."""
+        is_voucher = self.intents[reference].method.flow == "voucher"
+        intent = self._intent_in("requires_action" if is_voucher else "processing", reference)
         (self._authorize if approved else self._decline)(intent, None)
+        if intent.session:
+            intent.session.follow_intent()
 
     def expire_hold(self, reference: str, webhook: bool) -> None:
         intent = self._intent_in("requires_capture", reference)

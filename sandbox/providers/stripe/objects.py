@@ -3,11 +3,12 @@
 import random
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 import orjson
 
 from sandbox.providers import books
+from sandbox.providers.stripe.methods import CARD, Method
 
 API_VERSION = "2026-12-16.endive"
 Json = dict[str, Any]
@@ -29,6 +30,13 @@ def new_id(prefix: str) -> str:
     return f"{prefix}_{_ids.getrandbits(96):024x}"
 
 
+class IntentOwner(Protocol):
+    """The Checkout Session that made an intent."""
+
+    def follow_intent(self) -> str:
+        """Act on the intent's result, and return where the buyer's browser goes next."""
+
+
 @dataclass(slots=True, kw_only=True, eq=False)
 class Intent(books.Charge):
     """A PaymentIntent together with its latest charge."""
@@ -36,11 +44,15 @@ class Intent(books.Charge):
     created: int
     live: bool
     capture_method: str
-    method_types: list[str]
-    customer: str | None
-    description: str | None
     client_secret: str
-    has_method: bool
+    method_types: list[str] = field(default_factory=list)
+    customer: str | None = None
+    # The description, shipping address and statement descriptor.
+    order: Json = field(default_factory=dict)
+    lines_total: int | None = None
+    session: IntentOwner | None = None
+    method: Method = CARD
+    has_method: bool = False
     confirmed: bool = False
     return_url: str | None = None
     next_action: Json | None = None
@@ -60,6 +72,20 @@ class Intent(books.Charge):
             return "requires_confirmation" if self.has_method else "requires_payment_method"
         return INTENT_STATUS[self.state]
 
+    def action_at(self, url: str) -> Json:
+        """The `next_action` that sends the buyer to this page."""
+        details: Json = {"url": url, "return_url": self.return_url}
+        if self.method.type == "oxxo":
+            action, details = "oxxo_display_details", {"hosted_voucher_url": url, "number": "1" * 14}
+        elif self.method.type == "cashapp":
+            action = "cashapp_handle_redirect_or_display_qr_code"
+            details = {"hosted_instructions_url": url, "mobile_auth_url": url}
+        elif self.return_url:
+            action = "alipay_handle_redirect" if self.method.type == "alipay" else "redirect_to_url"
+        else:
+            action, details = "use_stripe_sdk", {"type": "three_d_secure_redirect", "stripe_js": url}
+        return {"type": action, action: details}
+
     def json(self, expand: Collection[str] = ()) -> Json:
         expanded = self.charge_id and "latest_charge" in expand
         return {
@@ -77,15 +103,16 @@ class Intent(books.Charge):
             "created": self.created,
             "currency": self.currency.lower(),
             "customer": self.customer,
-            "description": self.description,
+            "description": None,
             "last_payment_error": self.error,
             "latest_charge": self.charge_json() if expanded else self.charge_id,
             "livemode": self.live,
             "metadata": self.metadata,
             "next_action": self.next_action,
             "payment_method": self.story.token if self.has_method else None,
-            "payment_method_types": ["card"],
+            "payment_method_types": self.method_types or [self.method.type],
             "status": self.status,
+            **self.order,
         }
 
     def charge_json(self) -> Json:
@@ -95,6 +122,9 @@ class Intent(books.Charge):
         card: Json = {"brand": self.story.brand, "last4": self.story.last4, "exp_month": 12, "exp_year": 2034}
         if self.capture_before:
             card["capture_before"] = self.capture_before
+        if wallet := self.method.wallet:
+            card["wallet"] = {"type": wallet, wallet: {}}
+        kind = self.method.type
         return {
             "id": self.charge_id,
             "object": "charge",
@@ -107,7 +137,7 @@ class Intent(books.Charge):
             "created": self.charged_at,
             "currency": self.currency.lower(),
             "customer": self.customer,
-            "description": self.description,
+            "description": self.order.get("description"),
             "disputed": self.dispute is not None,
             "failure_code": failure.get("code"),
             "failure_message": failure.get("message"),
@@ -116,9 +146,9 @@ class Intent(books.Charge):
             "paid": paid,
             "payment_intent": self.id,
             "payment_method": self.story.token,
-            "payment_method_details": {"type": "card", "card": card},
+            "payment_method_details": {"type": kind, kind: card if kind == "card" else {}},
             "refunded": 0 < self.captured == refunded,
-            "status": "succeeded" if paid else "failed",
+            "status": "succeeded" if paid else "pending" if self.state == "pending" else "failed",
         }
 
 

@@ -24,7 +24,9 @@ CURRENCIES = frozenset(currency.code for currency in Currency if currency.expone
 MIN_AMOUNT = 50
 MIN_AMOUNT_BY_CURRENCY = {"GBP": 30}
 
-NAME = re.compile(r"([^\[\]]+)(?:\[([^\[\]]*)\])?")
+NAME = re.compile(r"[^\[\]]+(\[[^\[\]]*\])*")
+# Any scheme will do: an app returns through its own.
+ABSOLUTE_URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]*://\S+")
 INTEGER = re.compile(r"-?[0-9]{1,18}")
 
 
@@ -53,57 +55,86 @@ def check_charge_amount(amount: int, currency: str) -> None:
 
 
 @lru_cache(maxsize=1024)  # callers send the same few names again and again
-def _split_name(encoded: str) -> tuple[str, str | None]:
+def _split_name(encoded: str) -> tuple[str, ...]:
     name = unquote_plus(encoded)
-    if not (match := NAME.fullmatch(name)):
+    if not NAME.fullmatch(name):
         raise _unknown(name)
-    return match[1], match[2]
+    return tuple(name.replace("]", "").split("["))
 
 
 def _unknown(name: str) -> Invalid:
     return Invalid(f"Received unknown parameter: {name}", name, "parameter_unknown")
 
 
+def _decode(call: Call) -> dict[str, Any]:
+    """`name[key]=` makes a hash, and `name[]=` or `name[0]=` an array. Both can nest."""
+    content_type = call.headers.get("Content-Type", "")
+    if call.body and not content_type.startswith("application/x-www-form-urlencoded"):
+        raise Invalid("Invalid request: the body must be application/x-www-form-urlencoded.")
+    values: dict[str, Any] = {}
+    try:
+        for pair in filter(None, f"{call.query}&{call.body.decode()}".split("&")):
+            encoded, _, value = pair.partition("=")
+            *parents, last = _split_name(encoded)
+            node = values
+            for parent in parents:
+                if not isinstance(node := node.setdefault(parent, {}), dict):
+                    raise Invalid(f"Invalid hash: {parent}", parent)
+            node[last or str(len(node))] = unquote_plus(value, errors="strict")
+    except UnicodeDecodeError:
+        raise Invalid("Invalid request: the parameters are not valid UTF-8.") from None
+    return values
+
+
 class Params:
-    """The parameters of one call. `name[key]=` makes a hash, and `name[]=` or `name[0]=` an array."""
+    """The parameters of one call, or of the hash at `prefix` within them."""
 
-    def __init__(self, call: Call, allowed: Collection[str]) -> None:
-        content_type = call.headers.get("Content-Type", "")
-        if call.body and not content_type.startswith("application/x-www-form-urlencoded"):
-            raise Invalid("Invalid request: the body must be application/x-www-form-urlencoded.")
-        self._values: dict[str, Any] = {}
-        try:
-            for pair in filter(None, f"{call.query}&{call.body.decode()}".split("&")):
-                encoded, _, value = pair.partition("=")
-                name, key = _split_name(encoded)
-                if name not in allowed:
-                    raise _unknown(name)
-                self._put(name, key, unquote_plus(value, errors="strict"))
-        except UnicodeDecodeError:
-            raise Invalid("Invalid request: the parameters are not valid UTF-8.") from None
+    def __init__(self, source: Call | dict[str, Any], allowed: Collection[str], prefix: str = "") -> None:
+        self._values, self._prefix = source if isinstance(source, dict) else _decode(source), prefix
+        for name in self._values:
+            if name not in allowed:
+                raise _unknown(self.path(name))
 
-    def _put(self, name: str, key: str | None, value: str) -> None:
-        if key is None:
-            self._values[name] = value
-        elif isinstance(members := self._values.setdefault(name, {}), dict):
-            members[key or str(len(members))] = value
-        else:
-            raise Invalid(f"Invalid hash: {name}", name)
+    def __bool__(self) -> bool:
+        return bool(self._values)
 
-    def text(self, name: str, choices: Collection[str] | None = None) -> str | None:
-        value = self._values.get(name)
-        if isinstance(value, dict):
-            raise Invalid(f"Invalid string: {name}", name)
+    def path(self, name: str) -> str:
+        return f"{self._prefix}[{name}]" if self._prefix else name
+
+    def nested(self, name: str, allowed: Collection[str]) -> "Params":
+        return Params(self._members(name), allowed, self.path(name))
+
+    def each(self, name: str, allowed: Collection[str], most: int) -> list["Params"]:
+        """An array of hashes."""
+        members = self._members(name)
+        if len(members) > most or not all(map(str.isdigit, members)):
+            raise Invalid(f"Invalid array of up to {most}: {name}", self.path(name))
+        array = self.nested(name, members)
+        return [array.nested(index, allowed) for index in members]
+
+    def text(self, name: str, choices: Collection[str] | None = None, longest: int = 5000) -> str | None:
+        value, name = self._values.get(name), self.path(name)
+        if isinstance(value, dict) or len(value or "") > longest:
+            raise Invalid(f"Invalid string of up to {longest} characters: {name}", name)
         if value == "":
             raise Invalid(f"You passed an empty string for '{name}'.", name, "parameter_invalid_empty")
         if value and choices and value not in choices:
             raise Invalid(f"Invalid {name}: must be one of {', '.join(choices)}", name)
         return value
 
-    def required(self, name: str) -> str:
-        if (value := self.text(name)) is None:
-            raise Invalid(f"Missing required param: {name}.", name, "parameter_missing")
+    def required(self, name: str, choices: Collection[str] | None = None, longest: int = 5000) -> str:
+        if (value := self.text(name, choices, longest)) is None:
+            raise Invalid(f"Missing required param: {self.path(name)}.", self.path(name), "parameter_missing")
         return value
+
+    def url(self, name: str) -> str | None:
+        url = self.text(name)
+        if url and not ABSOLUTE_URL.fullmatch(url):
+            raise Invalid("Not a valid URL", name, "url_invalid")
+        return url
+
+    def number(self, name: str, minimum: int) -> int:
+        return integer(self.required(name), self.path(name), minimum)
 
     def positive(self, name: str) -> int | None:
         value = self.text(name)
@@ -116,13 +147,19 @@ class Params:
         return None if value is None else value.lower() == "true"
 
     def hash(self, name: str) -> dict[str, str]:
+        members = self._members(name)
+        for key, value in members.items():
+            if isinstance(value, dict):
+                raise _unknown(f"{self.path(name)}[{key}][{next(iter(value))}]")
+        return members
+
+    def _members(self, name: str) -> dict[str, Any]:
         if isinstance(members := self._values.get(name) or {}, str):
             raise Invalid(f"Invalid hash: {name}", name)
         return members
 
     def array(self, name: str, choices: Collection[str] | None = None) -> list[str]:
-        members = self._values.get(name, {})
-        if isinstance(members, str) or not all(map(str.isdigit, members)):
+        if isinstance(self._values.get(name), str) or not all(map(str.isdigit, members := self.hash(name))):
             raise Invalid(f"Invalid array: {name}", name)
         for value in members.values():
             if choices is not None and value not in choices:

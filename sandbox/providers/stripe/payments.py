@@ -1,92 +1,95 @@
 """The calls that move money: create, confirm, capture, cancel and refund."""
 
-import re
-
 from sandbox.providers.calls import Call, Refusal, Reply
-from sandbox.providers.stories import STORIES, Story
 from sandbox.providers.stripe.account import CARD_DECLINED, StripeAccount
 from sandbox.providers.stripe.errors import Invalid, error_reply, no_such, refused
+from sandbox.providers.stripe.methods import METHODS, TOKENS, TYPES, ConfirmationToken, eligible
 from sandbox.providers.stripe.objects import Intent, Refund, new_id
-from sandbox.providers.stripe.params import Params, check_amount, check_charge_amount, integer
+from sandbox.providers.stripe.orders import ORDER_PARAMS, check_amount_details, order_fields
+from sandbox.providers.stripe.params import Params, check_amount, check_charge_amount
 
-CONFIRM_PARAMS = frozenset({"payment_method", "return_url", "expand"})
-CREATE_PARAMS = CONFIRM_PARAMS | {
-    "allowed_payment_method_types",
-    "amount",
-    "capture_method",
-    "confirm",
-    "currency",
-    "customer",
-    "description",
-    "metadata",
-}
+CONFIRM_PARAMS = frozenset({"confirmation_token", "payment_method", "return_url", "expand"})
+CREATE_PARAMS = (
+    CONFIRM_PARAMS
+    | ORDER_PARAMS
+    | {
+        "allowed_payment_method_types",
+        "amount",
+        "amount_details",
+        "capture_method",
+        "confirm",
+        "currency",
+        "customer",
+        "metadata",
+        "payment_details",
+    }
+)
 EXPANDABLE = ("latest_charge",)
 CAPTURE_METHODS = ("automatic", "automatic_async", "manual")
 CANCELLATION_REASONS = ("abandoned", "duplicate", "fraudulent", "requested_by_customer")
 REFUND_REASONS = ("duplicate", "fraudulent", "requested_by_customer")
 CONFIRMABLE = ("requires_payment_method", "requires_confirmation", "requires_action")
 CANCELABLE = (*CONFIRMABLE, "requires_capture", "processing")
-# Any scheme will do: an app returns through its own.
-ABSOLUTE_URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]*://\S+")
 
 
 def create(account: StripeAccount, call: Call) -> Reply:
     params = Params(call, CREATE_PARAMS)
-    amount = integer(params.required("amount"), "amount", minimum=1)
-    currency = params.required("currency").upper()
+    amount, currency = params.number("amount", minimum=1), params.required("currency").upper()
     check_charge_amount(amount, currency)
-    story, return_url = _story(params), _return_url(params)
     expand, metadata = params.array("expand", EXPANDABLE), params.metadata()
     confirming = params.flag("confirm")
-    if return_url and not confirming:
-        raise Invalid("return_url cannot be passed unless confirm is true.", "return_url")
-    if confirming and not story:
-        raise _method_missing()
-    method_types = params.array("allowed_payment_method_types")
-    if story and method_types and "card" not in method_types:
-        raise Invalid("The PaymentMethod provided (card) is not allowed for this intent.", "payment_method")
+    for name in ("return_url", "confirmation_token"):
+        if params.text(name) and not confirming:
+            raise Invalid(f"{name} cannot be passed unless confirm is true.", name)
     customer = params.text("customer")
     if customer and not customer.startswith("cus_"):
         raise no_such("customer", customer, "customer")
-
-    intent_id = new_id("pi")
-    intent = Intent(
-        id=intent_id,
-        story=story or STORIES["pm_card_visa"],
-        has_method=story is not None,
-        amount=amount,
-        currency=currency,
-        metadata={},
-        created=account.now(),
-        live=account.live,
-        capture_method=params.text("capture_method", CAPTURE_METHODS) or "automatic_async",
+    params.nested("payment_details", ("order_reference",)).text("order_reference")
+    method_types = params.array("allowed_payment_method_types", TYPES)
+    intent = account.new_intent(
+        amount,
+        currency,
+        params.text("capture_method", CAPTURE_METHODS) or "automatic_async",
         method_types=method_types,
         customer=customer,
-        description=params.text("description"),
-        client_secret=new_id(f"{intent_id}_secret"),
-        return_url=return_url,
+        order=order_fields(params, method_types or TYPES),
+        lines_total=check_amount_details(params, amount),
     )
-    account.intents.add(intent)
-    account.charges[intent.id] = intent
-    account.set_metadata(intent, metadata)
-    call.story = story
+    _take_method(account, intent, params, call, confirming=bool(confirming))
+    account.add_intent(intent, metadata)
     return _confirm(account, intent, call, expand) if confirming else Reply.json(intent.json(expand))
 
 
 def confirm(account: StripeAccount, call: Call) -> Reply:
     params = Params(call, CONFIRM_PARAMS)
-    story, return_url, expand = _story(params), _return_url(params), params.array("expand", EXPANDABLE)
+    expand = params.array("expand", EXPANDABLE)
     intent = _intent_to("confirm", CONFIRMABLE, account, call)
-    if story:
-        intent.story, intent.has_method = story, True
-    if not intent.has_method:
-        raise _method_missing()
-    intent.return_url, call.story = return_url, intent.story
+    _take_method(account, intent, params, call, confirming=True)
     return _confirm(account, intent, call, expand)
 
 
+def create_confirmation_token(account: StripeAccount, call: Call) -> Reply:
+    """Stripe's test helper, which does what the Payment Element does in a browser."""
+    token = ConfirmationToken(
+        new_id("ctoken"), account.now(), Params(call, ("payment_method",)).required("payment_method")
+    )
+    if token.payment_method not in TOKENS:
+        raise no_such("PaymentMethod", token.payment_method, "payment_method")
+    account.confirmation_tokens.add(token)
+    return Reply.json(
+        {
+            "id": token.id,
+            "object": "confirmation_token",
+            "created": token.created,
+            "expires_at": token.expires_at,
+            "livemode": account.live,
+            "payment_method_preview": {"type": TOKENS[token.payment_method][1].type},
+        }
+    )
+
+
 def capture(account: StripeAccount, call: Call) -> Reply:
-    params = Params(call, ("amount_to_capture", "final_capture", "metadata", "expand"))
+    params = Params(call, ("amount_details", "amount_to_capture", "final_capture", "metadata", "expand"))
     amount, expand = params.positive("amount_to_capture"), params.array("expand", EXPANDABLE)
     if params.flag("final_capture") is False:
         raise Invalid("This PaymentIntent does not support multicapture.", "final_capture")
@@ -97,6 +100,7 @@ def capture(account: StripeAccount, call: Call) -> Reply:
     if amount > intent.authorized:
         message = f"The amount to capture is greater than the capturable amount, {intent.authorized}."
         raise refused("amount_too_large", message, param="amount_to_capture")
+    check_amount_details(params, amount, intent.lines_total)
     call.story = intent.story
     if call.fault == "decline":
         return error_reply(402, **CARD_DECLINED, charge=intent.charge_id, payment_intent=intent.json(expand))
@@ -110,6 +114,8 @@ def cancel(account: StripeAccount, call: Call) -> Reply:
     reason = params.text("cancellation_reason", CANCELLATION_REASONS)
     expand = params.array("expand", EXPANDABLE)
     intent = _intent_to("cancel", CANCELABLE, account, call)
+    if intent.method.is_delayed and intent.confirmed and intent.state != "declined":
+        raise _unexpected_state("cancel", intent)
     call.story = intent.story
     account.cancel(intent, reason, call)
     return Reply.json(intent.json(expand))
@@ -124,6 +130,8 @@ def refund(account: StripeAccount, call: Call) -> Reply:
         check_amount(amount, intent.currency, "amount")
     if intent.state != "captured":
         raise _unexpected_state("refund", intent)
+    if not intent.method.refunds_after(account.now() - intent.charged_at):
+        raise refused("charge_not_refundable", f"This payment by {intent.method.type} cannot be refunded.")
     if intent.dispute in ("open", "lost"):
         raise refused("charge_disputed", f"Charge {intent.charge_id} has been charged back.")
     if not intent.refundable:
@@ -152,18 +160,38 @@ def _confirm(account: StripeAccount, intent: Intent, call: Call, expand: list[st
     return Reply.json(intent.json(expand))
 
 
-def _story(params: Params) -> Story | None:
-    token = params.text("payment_method")
-    if token and token not in STORIES:
-        raise no_such("PaymentMethod", token, "payment_method")
-    return STORIES[token] if token else None
-
-
-def _return_url(params: Params) -> str | None:
-    url = params.text("return_url")
-    if url and not ABSOLUTE_URL.fullmatch(url):
-        raise Invalid("Not a valid URL", "return_url", "url_invalid")
-    return url
+def _take_method(
+    account: StripeAccount, intent: Intent, params: Params, call: Call, confirming: bool
+) -> None:
+    """Give the intent the call's payment method. Nothing changes unless all is valid."""
+    name, return_url, token = params.text("payment_method"), params.url("return_url"), None
+    if token_id := params.text("confirmation_token"):
+        token = account.confirmation_tokens.named_by("confirmation_token", token_id)
+        if token.intent_id or account.now() >= token.expires_at:
+            raise Invalid("This ConfirmationToken has been used, or has expired.", "confirmation_token")
+        name = name or token.payment_method
+    if name and name not in TOKENS:
+        raise no_such("PaymentMethod", name, "payment_method")
+    if not (name or intent.has_method):
+        if confirming:
+            raise _method_missing()
+        return
+    story, method = TOKENS[name] if name else (intent.story, intent.method)
+    if story.delayed and intent.method_types:
+        # This story can be told with any method.
+        method = METHODS[intent.method_types[0]]
+    if method.type not in eligible(
+        intent.method_types or TYPES, intent.amount, intent.currency, intent.capture_method
+    ):
+        raise Invalid(
+            f"The PaymentMethod provided ({method.type}) is not allowed for this intent.", "payment_method"
+        )
+    if confirming and method.flow == "redirect" and not return_url:
+        raise Invalid(f"A payment by {method.type} needs a return_url.", "return_url", "parameter_missing")
+    if token:
+        token.intent_id = intent.id
+    intent.story, intent.method, intent.has_method, intent.return_url = story, method, True, return_url
+    call.story = story
 
 
 def _method_missing() -> Invalid:
@@ -173,7 +201,8 @@ def _method_missing() -> Invalid:
 
 def _intent_to(verb: str, statuses: tuple[str, ...], account: StripeAccount, call: Call) -> Intent:
     intent = account.intents.in_path(call)
-    if intent.status not in statuses:
+    # A session's intent can only be captured or canceled, once it holds money.
+    if intent.status not in statuses or (intent.session and intent.status != "requires_capture"):
         raise _unexpected_state(verb, intent)
     return intent
 

@@ -1,0 +1,89 @@
+"""Checkout Sessions: the calls that open, close and read a hosted attempt's page."""
+
+from datetime import UTC, datetime, timedelta
+from urllib.parse import quote
+
+from payments.providers.base import AccountConfig, ProviderRequest
+from payments.providers.facts import About, Fact, FactOutcome, FailureCode
+from payments.providers.stripe import calls, orders
+from payments.providers.stripe.objects import METHODS_OFFERED, Json, session_facts
+from payments.providers.transport import NoAnswer, ProviderHttp
+
+# Stripe wants 30 minutes by its own clock, which may be ahead of ours.
+SHORTEST_LIFE = timedelta(minutes=35)
+_WITH_PAYMENT = {"expand[]": "payment_intent.latest_charge"}
+
+
+def _path(session_id: str) -> str:
+    return f"checkout/sessions/{quote(session_id, safe='')}"
+
+
+async def read(http: ProviderHttp, account: AccountConfig, session_id: str) -> Json:
+    return await calls.get(http, account, _path(session_id), _WITH_PAYMENT)
+
+
+async def open_page(http: ProviderHttp, account: AccountConfig, request: ProviderRequest) -> list[Fact]:
+    page = request.page
+    assert page
+    # A session's metadata does not reach its intent, so each gets its own.
+    metadata = calls.attempt_metadata(request) | {METHODS_OFFERED: " ".join(page.methods)}
+    form = {
+        "mode": "payment",
+        "line_items": orders.session_lines(request),
+        "allowed_payment_method_types": list(page.methods),
+        "success_url": page.return_url,
+        "cancel_url": page.cancel_url,
+        "expires_at": int(max(page.expires_at, datetime.now(UTC) + SHORTEST_LIFE).timestamp()),
+        "client_reference_id": request.payment_id,
+        "customer_email": request.customer_email,
+        "locale": orders.locale(request.details),
+        # The buyer pays the amount and currency that Cuadre's page showed.
+        "adaptive_pricing": {"enabled": "false"},
+        "metadata": metadata,
+        "payment_intent_data": {
+            "capture_method": calls.capture_method(request),
+            "metadata": metadata,
+            **orders.intent_fields(request.details, page.methods),
+        },
+    }
+    reply = await calls.post(http, account, "checkout/sessions", form, request.key)
+    return session_facts(reply.json()) if reply.status == 200 else [calls.decline_of(reply)]
+
+
+async def close_page(http: ProviderHttp, account: AccountConfig, request: ProviderRequest) -> list[Fact]:
+    """A session can be expired once at most, so the call needs no key, and no stored 500 can block it."""
+    assert request.page
+    session_id = request.page.reference
+    reply = await calls.post(http, account, f"{_path(session_id)}/expire", _WITH_PAYMENT)
+    session = reply.json() if reply.status == 200 else await read(http, account, session_id)
+    if session["status"] == "open":
+        raise NoAnswer(f"HTTP {reply.status}, and the session is still open", status=reply.status)
+    [state] = session_facts(session)
+    if state.about is About.CANCEL:
+        return [state]
+    if state.outcome in (FactOutcome.EXPIRED, FactOutcome.FAILED):
+        closed = {"page_reference": session_id, "attempt_reference": state.attempt_reference}
+        return [Fact(About.CANCEL, FactOutcome.SUCCEEDED, page_closed=True, **closed)]
+    code = FailureCode.ALREADY_CAPTURED if state.about is About.CAPTURE else FailureCode.PROVIDER_REFUSED
+    return [state, Fact(About.CANCEL, FactOutcome.FAILED, code=code, detail="session_complete")]
+
+
+async def send(http: ProviderHttp, account: AccountConfig, request: ProviderRequest) -> list[Fact]:
+    if request.about is About.AUTHORIZE:
+        return await open_page(http, account, request)
+    if request.about is About.AUTHENTICATE:
+        return await look_up(http, account, request)
+    if request.about is About.CANCEL and not request.attempt_reference:
+        return await close_page(http, account, request)
+    # The session is complete, and its intent is now like any other.
+    return await calls.SENDERS[request.about](http, account, request)
+
+
+async def look_up(http: ProviderHttp, account: AccountConfig, request: ProviderRequest) -> list[Fact]:
+    assert request.page
+    if request.about is About.REFUND or not request.page.reference:
+        return await calls.look_up(http, account, request)
+    facts = session_facts(await read(http, account, request.page.reference))
+    if request.about is About.AUTHENTICATE:
+        facts.append(Fact(About.AUTHENTICATE, FactOutcome.SUCCEEDED))
+    return facts
