@@ -25,7 +25,7 @@ def main() -> None:
         create_app(*(os.environ[name] for name in SETTINGS)),
         host="127.0.0.1",
         port=port,
-        access_log=None,  # the query of a 3DS return holds the provider's secrets
+        access_log=None,
         print=lambda _: print(f"Shop listening on http://127.0.0.1:{port}", flush=True),
         shutdown_timeout=SHUTDOWN_SECONDS,
         loop=uvloop.new_event_loop(),

@@ -48,8 +48,6 @@ def create_app(cuadre_url: str, api_key: str, webhook_secret: str, database: str
             web.get("/orders/{order}", checkout.show_order),
             web.post("/orders/{order}/cart", checkout.change_cart),
             web.post("/orders/{order}/pay", checkout.pay),
-            web.get("/orders/{order}/return", checkout.back_from_bank),
-            web.post("/orders/{order}/return", checkout.back_from_bank),
             web.post("/orders/{order}/refund", checkout.refund),
             web.post("/events", events.receive),
             web.get("/events", received_events),

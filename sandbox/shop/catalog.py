@@ -9,11 +9,12 @@ class Product(NamedTuple):
     name: str
     note: str
     price: int  # in cents
-    stock: int
+    # With a stock, the money is only held until a unit is reserved. Without one, it is taken at once.
+    stock: int | None = None
 
 
 PRODUCTS = {
-    "coffee-set": Product("Pour-over coffee set", "Stoneware, two cups", 7200, stock=1000),
-    "kettle": Product("Gooseneck kettle", "Steel, one litre", 9000, stock=1000),
+    "coffee-set": Product("Pour-over coffee set", "Made to order, so charged at once", 7200),
+    "kettle": Product("Gooseneck kettle", "Charged once it is reserved", 9000, stock=1000),
     "oil-jug": Product("Olive oil jug", "Sells out as you pay", 3450, stock=0),
 }

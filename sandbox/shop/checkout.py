@@ -1,7 +1,6 @@
 """What the buyer's browser may ask of the shop. Nothing that it sends marks an order as paid."""
 
 import asyncio
-import hashlib
 import re
 from contextlib import suppress
 
@@ -11,9 +10,9 @@ from sandbox.shop.catalog import CURRENCY, PRODUCTS
 from sandbox.shop.cuadre import Cuadre, Json, Refused, Unavailable
 from sandbox.shop.store import Store
 
-# Fits every id and token that the page sends, and is safe in a header.
+# Fits every id that the page sends, and is safe in a header.
 FIELD = re.compile(r"[\w-]{1,100}", re.ASCII)
-SHOWN_TO_BUYER = ("id", "client_token", "status", "allowed_actions", "refunded_amount", "card", "provider")
+SHOWN_TO_BUYER = ("id", "status", "processing", "failure", "allowed_actions", "refunded_amount")
 # How long a press of Pay waits for the old cart's payment to be canceled.
 CANCEL_POLLS, CANCEL_POLL_SECONDS = 50, 0.2
 CART_IS_FIXED = "This order is paid or being paid, so its item can no longer be changed."
@@ -24,15 +23,8 @@ class Checkout:
         self._store, self._cuadre = store, cuadre
 
     async def catalog(self, request: web.Request) -> web.Response:
-        accounts = await self._cuadre.get("/v1/provider_accounts")
-        return web.json_response(
-            {
-                "cuadre_url": self._cuadre.url,
-                "currency": CURRENCY,
-                "products": [{"id": sku, **product._asdict()} for sku, product in PRODUCTS.items()],
-                "provider_accounts": accounts["data"],
-            }
-        )
+        products = [{"id": sku, **product._asdict()} for sku, product in PRODUCTS.items()]
+        return web.json_response({"currency": CURRENCY, "products": products})
 
     async def place_order(self, request: web.Request) -> web.Response:
         return web.json_response({"id": self._store.place_order(await _product(request))}, status=201)
@@ -56,27 +48,28 @@ class Checkout:
         )
 
     async def pay(self, request: web.Request) -> web.Response:
-        """The first card creates the payment, and each later one is a new attempt on it.
+        """One request to Cuadre gives the `checkout_url`, where the browser then goes.
 
         The page makes up a `click` for each press of its button and repeats it on a retry.
         """
-        token, account, click = await _fields(request, "payment_method", "provider_account", "click")
-        order = self._order(request)
-        card = {
-            "payment_method": token,
-            "provider_account": account,
-            "return_url": str(request.url.with_path(f"/orders/{order['id']}/return")),
+        [click], order = await _fields(request, "click"), self._order(request)
+        if self._store.shipments(order["id"]):
+            raise web.HTTPConflict(text="This order is already paid.")
+        product = PRODUCTS[order["product"]]
+        body = {
+            "order": order["id"],
+            "amount": order["amount"],
+            "currency": order["currency"],
+            "capture": "automatic" if product.stock is None else "manual",
+            "items": [{"name": product.name, "quantity": 1, "unit_amount": order["amount"]}],
+            "return_url": str(request.url.with_path("/").with_query(order=order["id"])),
+            "metadata": {"product": order["product"]},
         }
-        if order["payment"]:
-            await self._cuadre.post(f"/v1/payments/{order['payment']}/attempts", card, key=f"attempt-{click}")
-        else:
-            self._store.link_payment(order["id"], await self._create_payment(order, card, click))
-        return web.json_response({}, status=202)
+        payment = await self._payment_for(order, body, click)
+        self._store.link_payment(order["id"], payment["id"])
+        return web.json_response({"checkout_url": payment["checkout_url"]})
 
-    async def _create_payment(self, order: Json, card: Json, click: str) -> str:
-        # Manual capture: the money is only held until the stock is reserved.
-        terms = {"order": order["id"], "amount": order["amount"], "currency": order["currency"]}
-        body = terms | card | {"metadata": {"product": order["product"]}}
+    async def _payment_for(self, order: Json, body: Json, click: str) -> Json:
         try:
             return await self._create_or_find(body, click)
         except Refused as refusal:
@@ -86,14 +79,14 @@ class Checkout:
         # A refusal stores nothing, so the key is still free.
         return await self._create_or_find(body, click)
 
-    async def _create_or_find(self, body: Json, click: str) -> str:
+    async def _create_or_find(self, body: Json, click: str) -> Json:
         try:
-            payment = await self._cuadre.post("/v1/payments", body, key=f"pay-{click}")
+            return await self._cuadre.post("/v1/payments", body, key=f"pay-{click}")
         except Refused as refusal:
             if refusal.problem["code"] != "order_has_payment":
                 raise
-            return refusal.problem["payment"]  # an earlier try got through, though its answer did not
-        return payment["id"]
+            # The buyer came back or has a second tab, and gets the same link.
+            return await self._cuadre.get(f"/v1/payments/{refusal.problem['payment']}")
 
     async def _cancel_old_payment(self, order: Json, payment_id: str) -> None:
         """The cart has changed since that payment began. Returns only once it can take no money."""
@@ -109,19 +102,6 @@ class Checkout:
                 raise web.HTTPConflict(text=CART_IS_FIXED)
             await asyncio.sleep(CANCEL_POLL_SECONDS)
         raise Unavailable(f"{payment_id} is not canceled yet")
-
-    async def back_from_bank(self, request: web.Request) -> web.Response:
-        """Pass on what the browser brought, unread. Even the payment's id comes from our own record."""
-        order = self._order(request)
-        brought = [*request.query.items(), *(await request.post()).items()]
-        details = {name: value for name, value in brought if isinstance(value, str)}
-        # A reload of this page brings the same details, and so sends the same key.
-        digest = hashlib.sha256(ascii((order["payment"], sorted(details.items()))).encode()).hexdigest()
-        if order["payment"]:
-            path = f"/v1/payments/{order['payment']}/authentication"
-            with suppress(Refused):  # the page shows the payment's true status either way
-                await self._cuadre.post(path, {"details": details}, key=f"return-{digest[:32]}")
-        raise web.HTTPSeeOther(f"/?order={order['id']}")
 
     async def refund(self, request: web.Request) -> web.Response:
         """Open to the buyer for the sake of the demo. A real shop keeps it behind its staff's login."""

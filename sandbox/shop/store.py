@@ -185,7 +185,8 @@ class Store:
 
     def _in_stock(self, product: str) -> bool:
         [taken] = self._rows("SELECT count(*) AS units FROM orders WHERE product = ? AND reserved", product)
-        return taken["units"] < PRODUCTS[product].stock
+        stock = PRODUCTS[product].stock
+        return stock is None or taken["units"] < stock
 
     # For auditors
 

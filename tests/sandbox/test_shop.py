@@ -59,7 +59,7 @@ class Scene:
     async def _record(self, request):
         self.posts.append((request.path, request.headers["Idempotency-Key"], await request.json()))
         if not self.problems:
-            return web.json_response({"id": "pay_1"})
+            return web.json_response({"id": "pay_1", "checkout_url": "https://pay.example/1"})
         problem = self.problems.pop(0)
         return web.json_response(problem, status=problem["status"], content_type="application/problem+json")
 
@@ -79,8 +79,7 @@ class Scene:
         return self.call("POST", "/orders", json={"product": product}).json()["id"]
 
     def pay(self, order, click):
-        card = {"payment_method": "pm_card_visa", "provider_account": "acc_1", "click": click}
-        return self.call("POST", f"/orders/{order}/pay", json=card | {"amount": 1}).status
+        return self.call("POST", f"/orders/{order}/pay", json={"click": click, "amount": 1})
 
     def choose(self, order, product):
         return self.call("POST", f"/orders/{order}/cart", json={"product": product}).status
@@ -190,16 +189,24 @@ def test_a_capture_is_resent_under_one_key_until_it_is_answered(scene):
     assert len({key for _, key, _ in scene.posts[:3]}) == 1
 
 
-def test_a_repeated_click_reuses_its_key_and_a_second_card_is_an_attempt(scene):
+def test_a_repeated_click_reuses_its_key_and_a_later_one_gets_the_same_link(scene):
     order = scene.order()
     scene.problems.append({"status": 502})
+    assert scene.pay(order, "a").status == 503
+    link = scene.pay(order, "a").json()
 
-    assert [scene.pay(order, click) for click in "aab"] == [503, 202, 202]
-
-    lost, retried, second_card = scene.posts
+    lost, retried = scene.posts
     assert lost == retried
     assert (retried[0], retried[2]["amount"]) == ("/v1/payments", 7200)
-    assert second_card[0] == "/v1/payments/pay_1/attempts"
+    scene.problems.append({"status": 409, "code": "order_has_payment", "payment": "pay_1"})
+    scene.payments["pay_1"] = {"id": "pay_1", **link}
+    assert scene.pay(order, "b").json() == link == {"checkout_url": "https://pay.example/1"}
+
+
+def test_an_order_that_has_shipped_is_not_paid_again(scene):
+    order = scene.order()
+    scene.push(event("payment.captured", order))
+    assert (scene.pay(order, "a").status, scene.posts) == (409, [])
 
 
 def old_payment(scene, status):
@@ -220,7 +227,7 @@ def test_a_changed_cart_starts_no_other_payment_if_the_old_one_cannot_be_cancele
     old_payment(scene, "captured")
     scene.problems.append({"status": 409, "code": "invalid_state"})
 
-    assert scene.pay(order, "a") == 409
+    assert scene.pay(order, "a").status == 409
     assert [path for path, *_ in scene.posts] == ["/v1/payments", "/v1/payments/pay_old/cancel"]
     kept = scene.call("GET", f"/orders/{order}").json()
     assert (kept["product"], kept["amount"], kept["payment"]["id"]) == ("coffee-set", 7200, "pay_old")
@@ -232,7 +239,7 @@ def test_a_changed_cart_starts_no_other_payment_while_the_cancel_has_no_result(s
     old_payment(scene, "authorized")
     scene.payments["pay_old"]["processing"] = True
 
-    assert scene.pay(order, "a") == 503
+    assert scene.pay(order, "a").status == 503
     assert [path for path, *_ in scene.posts] == ["/v1/payments", "/v1/payments/pay_old/cancel"]
 
 
@@ -254,24 +261,6 @@ def test_a_late_cancel_of_an_earlier_payment_leaves_the_orders_present_one_alone
     scene.push(event("payment.canceled", order, payment="pay_old"))
     assert scene.decisions() == ["pay_new/capture"]
     assert scene.choose(order, "kettle") == 409
-
-
-def test_the_return_from_the_bank_is_passed_on_and_proves_nothing(scene):
-    order = scene.order()
-    scene.problems.append({"status": 409, "code": "order_has_payment", "payment": "pay_ours"})
-    scene.pay(order, "a")
-
-    for _ in range(2):
-        back = scene.call(
-            "POST", f"/orders/{order}/return?payment=pay_other&success=true", fields={"MD": "x"}
-        )
-
-    assert (back.status, back.headers["Location"]) == (303, f"/?order={order}")
-    _, first, reloaded = scene.posts
-    assert first == reloaded
-    assert first[0] == "/v1/payments/pay_ours/authentication"
-    assert first[2] == {"details": {"payment": "pay_other", "success": "true", "MD": "x"}}
-    assert scene.shipped() == []
 
 
 @pytest.mark.parametrize(

@@ -2,27 +2,32 @@
 
 import asyncio
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from aiohttp.test_utils import TestServer
+from django.db import connection
 from playwright.sync_api import expect
 
 from payments.models import Payment
 from sandbox.shop import events as shop_events
 from sandbox.shop.app import create_app
-from tests.fixtures.world import Order
+from tests.fixtures.world import Order, only_at
+
+GOOD, DECLINED, CHALLENGED = "pm_card_visa", "pm_card_visa_chargeDeclined", "pm_card_threeDSecure2Required"
+PATIENCE_MS = 60_000
 
 
 @pytest.fixture
-def shop(stripe_world, console_server, tmp_path, monkeypatch):
+def shop(world, console_server, settings, tmp_path, monkeypatch):
     """Its address. It hears of events through the feed."""
+    settings.PUBLIC_URL = console_server
     monkeypatch.setattr(shop_events, "FEED_SECONDS", 0.2)
     loop = asyncio.new_event_loop()
     thread = threading.Thread(target=loop.run_forever, daemon=True)
     thread.start()
 
     async def start():
-        world = stripe_world
         server = TestServer(create_app(console_server, world.api.token, world.shop.secret, tmp_path / "db"))
         await server.start_server()
         return server
@@ -35,33 +40,128 @@ def shop(stripe_world, console_server, tmp_path, monkeypatch):
     loop.close()
 
 
-def work_until(world, page, condition):
-    for _ in range(300):
-        world.catch_up()
-        if condition():
-            return
-        page.wait_for_timeout(100)
-    pytest.fail(page.locator("body").inner_text())
+@pytest.fixture
+def page(world, shop, browse):
+    """The shop in a browser, while workers run and webhooks come."""
+    done = threading.Event()
+
+    def work():
+        try:
+            while not done.wait(0.1):
+                world.catch_up()
+        finally:
+            connection.close()
+
+    with ThreadPoolExecutor(1) as pool:
+        working = pool.submit(work)
+        try:
+            page = browse()
+            page.context.set_default_timeout(PATIENCE_MS)
+            page.goto(shop)
+            yield page
+        finally:
+            done.set()
+        working.result()
 
 
-def test_a_buyer_who_changes_the_cart_during_a_challenge_pays_only_the_new_amount(stripe_world, shop, browse):
-    world, page = stripe_world, browse()
-    page.goto(shop)
-    page.get_by_label("Visa 3220").check()
-    page.get_by_role("button", name="Pay €72.00").click()
-    work_until(world, page, lambda: not page.url.startswith(shop))
+def check_out(page, price="€72.00"):
+    page.get_by_role("button", name=f"Pay {price}").click()
+    page.wait_for_url("**/pay/pay_*/*")
+
+
+def choose(page, account):
+    page.locator(f'form:has([value="{account.id}"]) button').first.click()
+    page.wait_for_url("**/hosted/**")
+
+
+def pay(page, token=GOOD):
+    page.get_by_label("Token").select_option(token)
+    page.get_by_role("button", name="Pay", exact=True).click()
+
+
+def expect_headline(page, text):
+    expect(page.locator("#headline")).to_have_text(text, timeout=PATIENCE_MS)
+
+
+def expect_paid_once(world, page, shop, amount=7200):
+    expect_headline(page, "Paid and shipped")
+    charges = [charge for each in world.sandboxes.values() for charge in each.books()]
+    assert [each["captured"] for each in charges if each["captured"]] == [amount]
+    assert [each["amount"] for each in page.request.get(f"{shop}shipments").json()] == [amount]
+    assert world.cases() == []
+
+
+def test_a_buyer_pays_after_a_decline_and_3d_secure(world, shop, page):
+    check_out(page)
+    expect(page.locator("main")).to_contain_text("Pour-over coffee set")
+    choose(page, world.account)
+    pay(page, DECLINED)
+    expect(page.get_by_role("alert")).to_contain_text("declined")
+    pay(page, CHALLENGED)
+    page.get_by_role("button", name="Pass authentication").click()
+    expect(page.get_by_role("heading", name="Paid")).to_be_visible(timeout=PATIENCE_MS)
+    expect_paid_once(world, page, shop)
+
+
+def test_a_buyer_goes_back_and_pays_at_another_provider(world, shop, page):
+    other, _ = world.add_account("adyen" if world.provider == "stripe" else "stripe")
+    check_out(page)
+    link = page.url
+    choose(page, world.account)
     page.go_back()
-    expect(page.locator("#headline")).to_have_text("Your bank needs a word")
+    expect(page).to_have_url(link)
+    choose(page, other)
+    pay(page)
+    expect_paid_once(world, page, shop)
+    assert Payment.objects.get().account_id == other.id
+
+
+def test_two_tabs_share_one_page_and_a_tab_that_is_closed_loses_nothing(world, shop, page):
+    check_out(page)
+    link, order = page.url, Payment.objects.get().order
+    second = page.context.new_page()
+    second.goto(f"{shop}?order={order}")
+    expect_headline(second, "Not paid yet")
+    check_out(second)
+    assert second.url == link
+    choose(page, world.account)
+    choose(second, world.account)
+    assert second.url == page.url
+
+    # The provider takes the form, and the tab is gone before it can return to Cuadre.
+    def lose_the_redirect(route):
+        route.fetch(max_redirects=0)
+        route.fulfill(body="")
+
+    second.route("**/hosted/**", lose_the_redirect)
+    pay(second)
+    second.close()
+
+    pay(page)
+    expect(page.get_by_role("alert")).to_contain_text("closed")
+    page.goto(f"{shop}?order={order}")
+    expect_paid_once(world, page, shop)
+    page.goto(link)
+    expect(page.get_by_role("heading", name="Paid")).to_be_visible()
+
+
+@only_at("stripe")
+def test_a_buyer_who_changes_the_cart_pays_only_the_new_amount(world, shop, page):
+    check_out(page)
+    choose(page, world.account)
+    old_page = page.url
+    page.go_back()
+    page.go_back()
+    expect_headline(page, "Not paid yet")
 
     page.get_by_label("Gooseneck kettle").check()
-    page.get_by_label("Visa 4242").check()
-    page.get_by_role("button", name="Pay €90.00").click()
-    work_until(world, page, lambda: page.locator("#headline").inner_text() == "Paid and shipped")
+    check_out(page, "€90.00")
+    assert page.request.post(old_page, form={"token": GOOD}).status == 410
+    choose(page, world.account)
+    pay(page)
+    expect_paid_once(world, page, shop, 9000)
     page.reload()
     expect(page.locator(".total")).to_have_text("Gooseneck kettle€90.00")
     expect(page.get_by_label("Pour-over coffee set")).to_be_disabled()
-
     old, new = (Order(world, each.id) for each in Payment.objects.order_by("id"))
     assert (old.status, new.status, old["order"]) == ("canceled", "captured", new["order"])
-    assert [each["amount"] for each in page.request.get(f"{shop}shipments").json()] == [9000]
-    assert world.at_provider()[1] == 9000

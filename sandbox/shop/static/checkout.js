@@ -1,24 +1,13 @@
 // The page only shows a payment's status. The order ships when the shop's server hears `payment.captured`.
 
-// In a real checkout, the provider's own card form hands you the token.
-const CARDS = [
-  ["pm_card_visa", "Visa 4242", "Everything succeeds"],
-  ["pm_card_threeDSecure2Required", "Visa 3220", "Asks for 3-D Secure"],
-  ["pm_card_visa_chargeDeclined", "Visa 0002", "Is declined"],
-  ["pm_sandbox_lost_response", "Lost response", "The first answer is lost"],
-  ["pm_sandbox_silent", "Silent provider", "No answer and no webhook"],
-  ["pm_sandbox_noisy_webhooks", "Noisy webhooks", "Three times each, newest first"],
-  ["pm_sandbox_refund_fails_later", "Refund fails later", "The bank returns the refund"],
-];
-const PROVIDER_NAMES = { stripe: "Stripe", adyen: "Adyen", paypal: "PayPal" };
+const UNPAID = ["created", "requires_action", "failed", "canceled"];
 const BUSY_POLL_MS = 400;
 const IDLE_POLL_MS = 2000;
 
 const $ = (id) => document.getElementById(id);
 const form = $("checkout");
-let catalog, order, status, timer;
+let catalog, order, timer;
 let orderId = new URLSearchParams(location.search).get("order");
-let leaveForBank = false; // only right after a press of Pay, or Back would bounce the buyer out again
 let unanswered = {}; // by request, the click to repeat until it gets a definite answer
 let newestRefresh = 0;
 
@@ -32,11 +21,12 @@ const post = (url, body) =>
   request(url, { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) });
 
 // The click becomes the idempotency key, so pressing again after a lost answer cannot pay or refund twice.
-async function postOnce(url, body) {
-  const intention = url + JSON.stringify(body);
+async function postOnce(url, product) {
+  const intention = url + product;
   try {
-    await post(url, { ...body, click: (unanswered[intention] ??= crypto.randomUUID()) });
+    const answer = await post(url, { click: (unanswered[intention] ??= crypto.randomUUID()) });
     delete unanswered[intention];
+    return answer;
   } catch (error) {
     if (error.status < 500) delete unanswered[intention];
     throw error;
@@ -44,13 +34,11 @@ async function postOnce(url, body) {
 }
 
 async function pay() {
-  const { product, ...card } = Object.fromEntries(new FormData(form));
+  const product = form.elements.product.value;
   orderId ??= (await post("/orders", { product })).id;
   history.replaceState(null, "", `/?order=${orderId}`);
-  sessionStorage.setItem(orderId, new URLSearchParams(card));
   await post(`/orders/${orderId}/cart`, { product });
-  await postOnce(`/orders/${orderId}/pay`, card);
-  leaveForBank = true;
+  location.assign((await postOnce(`/orders/${orderId}/pay`, product)).checkout_url);
 }
 
 async function refresh() {
@@ -58,16 +46,10 @@ async function refresh() {
   const mine = ++newestRefresh;
   try {
     const latest = await request(`/orders/${encodeURIComponent(orderId)}`);
-    // Straight from Cuadre: the client token opens this one payment's status, and nothing else.
-    const latestStatus = latest.payment && await request(
-      `${catalog.cuadre_url}/v1/payments/${latest.payment.id}/status`,
-      { headers: { Authorization: `Bearer ${latest.payment.client_token}` } },
-    );
     if (mine !== newestRefresh) return;
     if (latest.product !== order?.product) form.elements.product.value = latest.product;
-    [order, status] = [latest, latestStatus];
+    order = latest;
     render();
-    if (leaveForBank && status?.next_action?.url && !status.processing) goToBank();
   } catch (error) {
     if (mine !== newestRefresh) return;
     if (error.status === 404) return location.replace("/");
@@ -76,29 +58,19 @@ async function refresh() {
   timer = setTimeout(refresh, $("status").className === "busy" ? BUSY_POLL_MS : IDLE_POLL_MS);
 }
 
-function goToBank() {
-  leaveForBank = false;
-  const { url, method, data } = status.next_action;
-  if (method !== "POST") return location.assign(url);
-  const redirect = Object.assign(document.createElement("form"), { method, action: url });
-  for (const [name, value] of Object.entries(data ?? {})) {
-    redirect.append(Object.assign(document.createElement("input"), { type: "hidden", name, value }));
-  }
-  document.body.appendChild(redirect).submit();
-}
-
-function describe() {
-  if (!status) return ["", "Ready to pay", "We hold the money, reserve the item, and only then charge you."];
+function describe(payment) {
+  if (!payment) return ["", "Ready to pay", "You choose how to pay on the next page."];
   // A slow provider is not a decline: never invite a second payment while this one is open.
-  if (status.processing) return ["busy", "Processing", "Waiting for the provider. Please do not pay again."];
+  if (payment.processing) return ["busy", "Processing", "Waiting for the provider. Please do not pay again."];
   const heard = (type) => order.events.some((event) => event.type === type);
-  switch (status.status) {
+  switch (payment.status) {
+    case "created":
     case "requires_action":
-      return ["", "Your bank needs a word", "Confirm the payment to continue."];
+      return ["", "Not paid yet", "Press Pay to carry on, or choose another item."];
     case "failed":
-      return ["bad", "The payment did not go through", status.failure?.buyer_message ?? "Try another card."];
+      return ["bad", "The payment did not go through", payment.failure.buyer_message];
     case "canceled":
-      return ["bad", "Order canceled", "We could not complete it, so the hold on your card was released."];
+      return ["bad", "Order canceled", "You were not charged."];
     case "captured":
       if (heard("refund.reversed") || heard("refund.failed")) {
         return ["bad", "The refund did not arrive", "The order is still paid. You can refund it again."];
@@ -108,7 +80,7 @@ function describe() {
         : ["busy", "Paid", "Packing your order."];
     case "partially_refunded":
     case "refunded":
-      return ["good", "Refunded", `${money(order.payment.refunded_amount)} is on its way back to your card.`];
+      return ["good", "Refunded", `${money(payment.refunded_amount)} is on its way back to you.`];
     case "reversed":
       return ["bad", "Payment reversed", "The bank took this payment back."];
     default:
@@ -117,20 +89,17 @@ function describe() {
 }
 
 function render() {
-  const idle = !status?.processing;
-  const changeable = !status || (idle && ["requires_action", "failed", "canceled"].includes(status.status));
-  if (!changeable) form.elements.product.value = order.product;
+  const payment = order?.payment;
+  const idle = !payment?.processing;
+  const payable = !payment || (idle && UNPAID.includes(payment.status));
+  if (!payable) form.elements.product.value = order.product;
   const product = catalog.products.find(({ id }) => id === form.elements.product.value);
-  const changed = Boolean(order) && product.id !== order.product;
-  const payable = !status || changed || (idle && status.status === "failed");
   $("order-name").textContent = order ? `Order ${order.id}` : "Your order";
   $("item").textContent = product.name;
   $("price").textContent = money(product.price);
-  $("pay").textContent = status?.status === "failed" && !changed ? "Pay with this card" : `Pay ${money(product.price)}`;
-  $("products").disabled = !changeable;
-  $("pay").disabled = $("accounts").disabled = $("cards").disabled = !payable;
-  $("bank").hidden = changed || !(idle && status?.next_action?.url);
-  $("refund").hidden = !(idle && order?.shipped && order.payment.allowed_actions.includes("refund"));
+  $("pay").textContent = `Pay ${money(product.price)}`;
+  $("pay").disabled = $("products").disabled = !payable;
+  $("refund").hidden = !(idle && order?.shipped && payment.allowed_actions.includes("refund"));
   $("refund").disabled = false;
   $("again").hidden = !order;
   $("history").hidden = !order?.events.length;
@@ -138,7 +107,7 @@ function render() {
   $("events").replaceChildren(
     ...events.map(({ type }) => Object.assign(document.createElement("li"), { textContent: type })),
   );
-  showStatus(...describe());
+  showStatus(...describe(payment));
 }
 
 function showStatus(tone, headline, detail) {
@@ -154,13 +123,13 @@ function showError(error) {
 
 const money = (cents) => (cents / 100).toLocaleString("en", { style: "currency", currency: catalog.currency });
 
-function offer(fieldset, name, choices) {
-  for (const [index, [value, title, note]] of choices.entries()) {
+function listProducts() {
+  for (const [index, { id, name, note, price }] of catalog.products.entries()) {
     const label = $("choice").content.cloneNode(true);
-    Object.assign(label.querySelector("input"), { name, value, checked: index === 0 });
-    label.querySelector("strong").textContent = title;
-    label.querySelector("small").textContent = note;
-    $(fieldset).append(label);
+    Object.assign(label.querySelector("input"), { name: "product", value: id, checked: index === 0 });
+    label.querySelector("strong").textContent = name;
+    label.querySelector("small").textContent = `${money(price)} · ${note}`;
+    $("products").append(label);
   }
 }
 
@@ -176,20 +145,10 @@ async function press(button, action) {
 
 async function start() {
   catalog = await request("/catalog");
-  const accounts = catalog.provider_accounts.toSorted((a, b) => b.default - a.default);
-  offer("products", "product", catalog.products.map((p) => [p.id, p.name, `${money(p.price)} · ${p.note}`]));
-  offer("accounts", "provider_account", accounts.map(
-    (account) => [account.id, PROVIDER_NAMES[account.provider] ?? account.provider, `${account.mode} mode`],
-  ));
-  offer("cards", "payment_method", CARDS);
-  // The trip to the bank reloads the page, which should still show what the buyer chose.
-  for (const [name, value] of new URLSearchParams(sessionStorage.getItem(orderId) ?? "")) {
-    for (const input of document.getElementsByName(name)) input.checked ||= input.value === value;
-  }
+  listProducts();
   form.onchange = render;
   form.onsubmit = (event) => (event.preventDefault(), press($("pay"), pay));
-  $("refund").onclick = () => press($("refund"), () => postOnce(`/orders/${orderId}/refund`, {}));
-  $("bank").onclick = goToBank;
+  $("refund").onclick = () => press($("refund"), () => postOnce(`/orders/${orderId}/refund`, order.product));
   if (orderId) await refresh();
   else render();
 }
