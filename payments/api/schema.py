@@ -83,11 +83,16 @@ COMPONENTS = {
         provider_reference=_or_null(TEXT),
         failure=_or_null(ref("Failure")),
         stray_amount=_note(INTEGER, "The part that is outside the payment's totals."),
+        page=_note(
+            _or_null(_object(reference=TEXT, payment_method_type=TEXT, expires_at=_or_null(TIME))),
+            "Of a hosted attempt: the provider's page, once it has been opened.",
+        ),
         created_at=TIME,
     ),
     "Payment": _object(
         _ORDER,
         id=TEXT,
+        merchant=TEXT,
         order=TEXT,
         amount=INTEGER,
         currency=TEXT,

@@ -128,6 +128,11 @@ def _evidence(account_id: str, facts: Sequence[Fact]) -> list[Evidence]:
 def _rebuild_payment(payment_id: str, steps: list[_TracedRequest]) -> int:
     steps = sorted(steps, key=lambda step: step.operation_id)
     attempts = [step for step in steps if step.trace.about is About.AUTHORIZE]
+    attempts = [_with_closed_page(step, steps) for step in attempts]
+    links = [step.trace.link for step in attempts if step.trace.link]
+    # A link's own request takes the order as an attempt does, and is otherwise none.
+    link_id = restore.link_id(payment_id)
+    steps = [step for step in steps if step.operation_id != link_id]
     adopted = 0
     keepers: list[str] = []
     # Stray money stops new charges for its order, and these were made already.
@@ -139,12 +144,18 @@ def _rebuild_payment(payment_id: str, steps: list[_TracedRequest]) -> int:
         if not attempts:
             raise RequestRefused("not_found", "Nothing shows its order and amount.")
         # The shop's record has its metadata, and the provider has not.
-        _create(next((step for step in attempts if step.trace.metadata), attempts[0]))
+        _create(next((step for step in attempts if step.trace.metadata), attempts[0]), links)
         adopted += 1
     # All attempts come before any fact, since the end of an early one would otherwise close the payment.
     with repository.changing([payment_id], actor=ACTOR) as aggregates:
         aggregate = aggregates[payment_id]
-        adopted += sum(restore.adopt(aggregate, step.operation_id, step.trace) for step in attempts)
+        for link in links:
+            restore.restore_link_key(aggregate, link)
+        adopted += sum(
+            restore.adopt(aggregate, step.operation_id, step.trace)
+            for step in attempts
+            if step.operation_id != link_id
+        )
     if aggregate.payment.automatic_capture:
         # A cancel that lost the race with the money still rules out shipping.
         steps.sort(key=lambda step: step.trace.about is not About.CANCEL)
@@ -156,19 +167,29 @@ def _rebuild_payment(payment_id: str, steps: list[_TracedRequest]) -> int:
     for keeper in keepers:
         repository.offer_order(keeper)
     [aggregate] = repository.read([payment_id])
-    if adopted and aggregate.attempt.succeeded and aggregate.capabilities(aggregate.attempt).look_up:
+    attempt = aggregate.current_attempt
+    if adopted and attempt and attempt.succeeded and aggregate.capabilities(attempt).look_up:
         # It brings what the findings lack, such as the hold's real end.
-        queue.enqueue([repository.look_up_job(aggregate.attempt)])
+        queue.enqueue([repository.look_up_job(attempt)])
     return adopted
 
 
-def _create(step: _TracedRequest) -> None:
+def _with_closed_page(attempt: _TracedRequest, steps: list[_TracedRequest]) -> _TracedRequest:
+    """Attempts are taken back before any fact, so each must know already whether its page is still open."""
+    if not (page := attempt.trace.page):
+        return attempt
+    facts = [fact for step in steps if step.operation_id == attempt.operation_id for fact in step.facts]
+    closed = any(fact.page_closed or fact.outcome is FactOutcome.SUCCEEDED for fact in facts)
+    return attempt._replace(trace=attempt.trace._replace(page=page._replace(closed=page.closed or closed)))
+
+
+def _create(step: _TracedRequest, links: list[str]) -> None:
     trace = step.trace
     payment = Payment(
         id=trace.payment_id,
         merchant_id=accounts.get_gateway(trace.account_id).row.merchant_id,
         account_id=trace.account_id,
-        attempt_id=step.operation_id,
+        attempt_id="" if links else step.operation_id,
         order=trace.order,
         amount=trace.amount,
         currency=trace.currency,
@@ -178,6 +199,8 @@ def _create(step: _TracedRequest) -> None:
         version=restore.VERSION_LEAP,
     )
     aggregate = PaymentAggregate(payment, [], timezone.now(), repository.provider_of, actor=ACTOR)
-    attempt = restore.add_attempt(aggregate, step.operation_id, trace)
-    rows = repository.PAYMENTS.inserting([payment]), repository.OPERATIONS.inserting([attempt])
-    queue.enqueue([repository.send_job(aggregate, attempt)], *rows)
+    if links:
+        restore.add_link(aggregate, links[0])
+    else:
+        restore.add_attempt(aggregate, step.operation_id, trace)
+    repository.insert(aggregate)

@@ -12,8 +12,9 @@ from core.cases.operators import Refused
 from core.ids import ID_PATTERN
 from payments import accounts, tags
 from payments.models import Kind, Operation, Origin, Payment
-from payments.providers.base import HistoryItem, RequestTrace
-from payments.providers.facts import About, Fact, FactOutcome, FailureCode
+from payments.providers.base import HistoryItem, PageTrace, RequestTrace
+from payments.providers.facts import About, Fact, FactOutcome, FailureCode, optional_time
+from payments.rules import restore
 
 Json = dict[str, Any]
 
@@ -53,16 +54,17 @@ def read_record(lines: Iterable[str]) -> list[HistoryItem]:
 def _note(payments: defaultdict[str, _Seen], line: Json) -> None:
     kind = line["id"].partition("_")[0]
     if kind == "op":
-        seen, asked = payments[line["payment"]], line
+        seen, asked = payments[line["payment"]], line["id"]
         seen.accepted.append(line)
     elif kind in ("pay", "evt"):
         payment = line if kind == "pay" else line["payment"]
-        seen, asked = payments[payment["id"]], payment["operations"][0]
+        seen, is_checkout = payments[payment["id"]], payment.get("expires_at")
+        asked = restore.link_id(payment["id"]) if is_checkout else payment["operations"][0]["id"]
         seen.snapshots.append(payment)
     else:
         raise ValueError("it is not a payment, an operation or an event")
     if key := line.get("idempotency_key"):
-        seen.keys[asked["id"]] = str(key)
+        seen.keys[asked] = str(key)
 
 
 def _findings(payment_id: str, seen: _Seen) -> Iterator[HistoryItem]:
@@ -77,12 +79,14 @@ def _findings(payment_id: str, seen: _Seen) -> Iterator[HistoryItem]:
             account_of.setdefault(operation["id"], snapshot["provider_account"])
     if not all(map(ID_PATTERN.fullmatch, [payment_id, *operations])):
         raise ValueError("an id is not one of Cuadre's")
+    if is_checkout := bool(payment.get("expires_at")):
+        yield _link(payment, seen)
     attempt: Json = {}
     has_stray = any(each["stray_amount"] for each in operations.values())
     for operation_id, operation in sorted(operations.items()):
-        if not _matters(operation, first=not attempt, has_stray=has_stray):
+        if not _matters(operation, first=not (attempt or is_checkout), has_stray=has_stray):
             continue
-        account_id = account_of.get(operation_id) or payment["provider_account"]
+        account_id = account_of.get(operation_id) or payment["provider_account"] or _any_account(payment)
         if accounts.find_gateway(account_id) is None:
             raise ValueError(f"this database has no account {account_id}")
         attempt = operation if operation["kind"] == Kind.AUTHORIZE else attempt
@@ -101,8 +105,48 @@ def _findings(payment_id: str, seen: _Seen) -> Iterator[HistoryItem]:
             order=payment["order"],
             automatic_capture=payment["capture"] == "automatic",
             metadata=payment["metadata"],
+            page=_page(payment, attempt),
         )
-        yield HistoryItem(account_id, _facts(payment, operation, trace), trace)
+        # A link that nobody opened was canceled without the provider.
+        facts = [] if is_checkout and not attempt else _facts(payment, operation, trace)
+        yield HistoryItem(account_id, facts, trace)
+
+
+def _link(payment: Json, seen: _Seen) -> HistoryItem:
+    link_id, account_id = restore.link_id(payment["id"]), _any_account(payment)
+    asked_as = f"{Origin.API}::{seen.keys.get(link_id, '')}"
+    trace = RequestTrace(
+        tag=tags.tag_of(link_id),
+        about=About.AUTHORIZE,
+        account_id=account_id,
+        payment_id=payment["id"],
+        asked_as=asked_as,
+        amount=int(payment["amount"]),
+        currency=payment["currency"],
+        attempt_reference=None,
+        order=payment["order"],
+        automatic_capture=payment["capture"] == "automatic",
+        metadata=payment["metadata"],
+        link=f"{datetime.fromisoformat(payment['expires_at']).isoformat()} {asked_as}",
+    )
+    return HistoryItem(account_id, [], trace)
+
+
+def _any_account(payment: Json) -> str:
+    """A checkout has no account until its buyer chooses one, so its merchant's default stands in."""
+    rows = accounts.accounts_of(payment["merchant"])
+    if not rows:
+        raise ValueError(f"this database has no account of the merchant {payment['merchant']}")
+    return max(rows, key=lambda row: row.is_default).id
+
+
+def _page(payment: Json, attempt: Json) -> PageTrace | None:
+    if not (page := attempt.get("page")):
+        return None
+    closed = attempt["status"] in _OUTCOMES
+    url = "" if closed or not payment["next_action"] else payment["next_action"]["url"]
+    expires_at = optional_time(page["expires_at"])
+    return PageTrace([page["payment_method_type"]], page["reference"], expires_at, url, closed)
 
 
 def _came_with_authorization(operation: Json, account_id: str) -> bool:
@@ -131,7 +175,7 @@ def _matters(operation: Json, *, first: bool, has_stray: bool) -> bool:
         return operation["status"] == Operation.Status.SUCCEEDED and not operation["stray_amount"]
     if operation["kind"] != Kind.AUTHORIZE:
         return operation["kind"] in _KINDS and not operation["stray_amount"]
-    began = first or operation["provider_reference"] or not operation["failure"]
+    began = first or operation["provider_reference"] or operation.get("page") or not operation["failure"]
     return bool(began) and operation["origin"] in _ASKED
 
 
@@ -141,6 +185,9 @@ def _facts(payment: Json, operation: Json, trace: RequestTrace) -> list[Fact]:
     if outcome is FactOutcome.PENDING and not operation["provider_reference"]:
         return []
     known: Json = {"tag": trace.tag, "attempt_reference": trace.attempt_reference or "", "code": code}
+    if trace.page and about in (About.AUTHORIZE, About.CANCEL):
+        # Without these, it would pass for news of one try on the page, which ends nothing.
+        known |= {"page_reference": trace.page.reference, "page_closed": trace.page.closed}
     if about is not About.CANCEL:
         known |= {"amount": int(operation["amount"]), "currency": operation["currency"]}
     if about is not About.AUTHORIZE:

@@ -78,7 +78,16 @@ def operation(operation: Operation, locale: str | None) -> Json:
         "provider_reference": operation.provider_reference or None,
         "failure": failed and {**failed, "provider_code": operation.failure_detail or None},
         "stray_amount": operation.stray_amount,
+        "page": _page(operation) if operation.page_reference else None,
         "created_at": operation.created_at,
+    }
+
+
+def _page(attempt: Operation) -> Json:
+    return {
+        "reference": attempt.page_reference,
+        "payment_method_type": attempt.method,
+        "expires_at": attempt.page_expires_at,
     }
 
 
@@ -89,6 +98,7 @@ def accepted(accepted: Operation) -> Json:
         "provider_reference": None,
         "failure": None,
         "stray_amount": 0,
+        "page": None,
     }
     return operation(accepted, None) | as_new
 
@@ -99,6 +109,7 @@ def payment(
     payment, attempt = aggregate.payment, aggregate.current_attempt
     return {
         "id": payment.id,
+        "merchant": payment.merchant_id,
         "order": payment.order,
         "amount": payment.amount,
         "currency": payment.currency,

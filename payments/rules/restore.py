@@ -1,10 +1,11 @@
 """After a restore: take back the operations that the backup lacks, and doubt those that it shows as unsent."""
 
+from datetime import datetime
 from typing import Any
 
-from core.ids import made_at
+from core.ids import derived_id, made_at
 from payments.models import Attempt, Kind, Operation, Origin, Payment
-from payments.providers.base import RequestTrace
+from payments.providers.base import PageTrace, RequestTrace
 from payments.providers.facts import FailureCode
 from payments.rules.aggregate import PaymentAggregate
 from payments.rules.recompute import recomputing
@@ -17,6 +18,38 @@ VERSION_LEAP = 1000
 def asked_as(operation: Operation) -> str:
     """Who asked for an operation and under which key, as one text that `adopt` can read back."""
     return f"{operation.origin}:{operation.request_digest}:{operation.idempotency_key}"
+
+
+def link_of(aggregate: PaymentAggregate) -> str:
+    """A checkout's expiry and the request that made it, as one text that `add_link` can read back."""
+    expires_at = aggregate.payment.expires_at
+    return f"{expires_at.isoformat()} {asked_as(aggregate.operations[0])}" if expires_at else ""
+
+
+def link_id(payment_id: str) -> str:
+    """For the request that made a link. Nobody was shown its old id, and this one also sorts first."""
+    return derived_id("op", payment_id, Kind.CHECKOUT)
+
+
+def add_link(aggregate: PaymentAggregate, link: str) -> None:
+    payment, (expires_at, asked) = aggregate.payment, link.split(" ", 1)
+    payment.expires_at, payment.processing = datetime.fromisoformat(expires_at), False
+    origin = Origin(asked.partition(":")[0])
+    request = aggregate.add(
+        Kind.CHECKOUT, origin, None, id=link_id(payment.id), account_id=payment.account_id
+    )
+    request.created_at = payment.created_at
+    request.succeed(payment.created_at)
+    restore_link_key(aggregate, link)
+
+
+def restore_link_key(aggregate: PaymentAggregate, link: str) -> None:
+    _restore_key(aggregate.operations[0], link.split(" ", 1)[1])
+
+
+def _restore_key(operation: Operation, asked: str) -> None:
+    if not operation.idempotency_key:
+        _, operation.request_digest, operation.idempotency_key = asked.split(":", 2)
 
 
 def doubt(operation: Operation) -> bool:
@@ -34,8 +67,9 @@ def doubt(operation: Operation) -> bool:
 def adopt(aggregate: PaymentAggregate, operation_id: str, trace: RequestTrace) -> bool:
     """Add the operation under its old id and key, and say whether it was missing. Facts then settle it."""
     if known := next((each for each in aggregate.operations if each.id == operation_id), None):
-        if not known.idempotency_key:
-            _, known.request_digest, known.idempotency_key = trace.asked_as.split(":", 2)
+        _restore_key(known, trace.asked_as)
+        if trace.page and isinstance(known, Attempt) and known.is_open:
+            _restore_page(known, trace.page)
         return False
     aggregate.payment.version += VERSION_LEAP
     with recomputing(aggregate):
@@ -71,18 +105,37 @@ def _add(
 
 
 def add_attempt(aggregate: PaymentAggregate, operation_id: str, trace: RequestTrace) -> Attempt:
+    fields: dict[str, Any] = {"method": "card"}
+    if page := trace.page:
+        params = {"choice": f"{trace.account_id}:{page.methods[0]}", "methods": page.methods, "fallbacks": []}
+        fields = {"hosted": True, "method": page.methods[0], "params": params}
     attempt = aggregate.attempt_of(
-        _add(aggregate, operation_id, trace, None, account_id=trace.account_id, method="card")
+        _add(aggregate, operation_id, trace, None, account_id=trace.account_id, **fields)
     )
     # Its token is lost, so it is never sent again. It waits for the provider's word.
     attempt.accepted_at = attempt.created_at
+    if page:
+        _restore_page(attempt, page)
     return attempt
+
+
+def _restore_page(attempt: Attempt, page: PageTrace) -> None:
+    """The buyer may have its URL, so the attempt stays open until the provider says that the page is closed."""
+    attempt.challenged_at = attempt.challenged_at or attempt.created_at
+    attempt.accepted_at = attempt.accepted_at or attempt.created_at
+    attempt.page_reference = attempt.page_reference or page.reference
+    attempt.page_expires_at = attempt.page_expires_at or page.expires_at
+    if page.closed:
+        # Otherwise a link that has expired since would cancel what was paid in time.
+        attempt.page_closed, attempt.next_action = True, None
+    elif page.url and not attempt.page_closed:
+        attempt.next_action = {"type": "redirect", "url": page.url, "method": "GET", "data": None}
 
 
 def _replace_attempt(aggregate: PaymentAggregate, attempt: Attempt) -> None:
     """An attempt starts only once the earlier ones are dead. Money that they take after all is stray."""
-    payment, last = aggregate.payment, aggregate.attempt
-    if attempt.id < last.id or last.succeeded:
+    payment, last = aggregate.payment, aggregate.current_attempt
+    if last and (attempt.id < last.id or last.succeeded):
         attempt.fail(aggregate.now, FailureCode.CANCELED)
         return
     _fail_open(aggregate, attempt, FailureCode.CANCELED, Kind.AUTHORIZE)
@@ -93,8 +146,11 @@ def _replace_attempt(aggregate: PaymentAggregate, attempt: Attempt) -> None:
 
 def _add_follow_up(aggregate: PaymentAggregate, operation_id: str, trace: RequestTrace) -> None:
     named = (each for each in aggregate.attempts if each.provider_reference == trace.attempt_reference)
-    attempt = next(named, aggregate.attempt)
-    if trace.about != Kind.CANCEL and not attempt.provider_reference:
+    attempt = next(named, aggregate.current_attempt)
+    if attempt is None and trace.about == Kind.CANCEL:
+        _add(aggregate, operation_id, trace, None, account_id=trace.account_id)
+        return
+    if attempt is None or (trace.about != Kind.CANCEL and not attempt.provider_reference):
         raise RequestRefused(
             "invalid_state", f"Nothing shows the authorization that {operation_id} followed."
         )

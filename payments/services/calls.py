@@ -85,6 +85,7 @@ def request_for(aggregate: PaymentAggregate, operation: Operation) -> ProviderRe
         payment_id=operation.payment_id,
         order=aggregate.payment.order,
         asked_as=restore.asked_as(operation),
+        link=restore.link_of(aggregate),
         page=_page_of(aggregate, attempt) if attempt.hosted else None,
         details=aggregate.payment.details,
         customer_email=aggregate.payment.customer_email,
