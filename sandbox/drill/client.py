@@ -26,10 +26,20 @@ class Left(Exception):
 
 
 class Client:
-    def __init__(self, session: aiohttp.ClientSession, url: str, api_key: str, answers: IO[bytes]) -> None:
+    def __init__(
+        self,
+        session: aiohttp.ClientSession,
+        browsers: aiohttp.ClientSession,
+        url: str,
+        api_key: str,
+        answers: IO[bytes],
+        tries: IO[bytes],
+    ) -> None:
         self.counts: Counter[str] = Counter()
         self.patient, self.unanswered = True, 0
-        self._session, self._url, self._answers = session, url, answers
+        # Buyers have connections of their own, since the checkout page holds one while it waits.
+        self.browsers = browsers
+        self._session, self._url, self._answers, self._tries = session, url, answers, tries
         self._headers = {"Authorization": f"Bearer {api_key}", "Content-Type": "application/json"}
 
     async def post(self, order: str, key: str, path: str, body: Json) -> Json:
@@ -37,7 +47,9 @@ class Client:
         status, answer = await self._ask("POST", path, {"Idempotency-Key": key}, orjson.dumps(body))
         self.unanswered -= 1
         told = {name: answer.get(name) for name in ("id", "amount", "code")}
-        self._write(order=order, key=key, path=path, status=status, email=body.get("customer_email"), **told)
+        self.note_answer(
+            order=order, key=key, path=path, status=status, email=body.get("customer_email"), **told
+        )
         self.counts["acknowledged" if status < 300 else "refused"] += 1
         if status >= 300 and answer.get("code") != "order_has_payment":
             raise Left
@@ -46,12 +58,12 @@ class Client:
     async def wait_for(self, order: str, payment_id: str, wanted: str) -> Json:
         """The payment, once it rests in this status."""
         path, deadline = f"/v1/payments/{payment_id}", time.monotonic() + PATIENCE_SECONDS
-        waits = _doubling(FIRST_LOOK_SECONDS)
+        waits = doubling(FIRST_LOOK_SECONDS)
         while True:
             await asyncio.sleep(waits())
             status, payment = await self._ask("GET", path, {})
             if status != 200:
-                self._write(order=order, key="", path=path, status=status)
+                self.note_answer(order=order, key="", path=path, status=status)
                 raise Left
             if payment["status"] == wanted and not payment["processing"]:
                 return payment
@@ -67,7 +79,7 @@ class Client:
     async def _ask(
         self, method: str, path: str, headers: Json, body: bytes | None = None
     ) -> tuple[int, Json]:
-        waits = _doubling(FIRST_RETRY_SECONDS)
+        waits = doubling(FIRST_RETRY_SECONDS)
         while True:
             with suppress(aiohttp.ClientError, TimeoutError):
                 async with self._session.request(
@@ -79,10 +91,13 @@ class Client:
             self.counts["retries"] += 1
             await asyncio.sleep(waits())
 
-    def _write(self, **answer: Any) -> None:
+    def note_answer(self, **answer: Any) -> None:
         self._answers.write(orjson.dumps(answer, option=orjson.OPT_APPEND_NEWLINE))
 
+    def note_try(self, **tried: Any) -> None:
+        self._tries.write(orjson.dumps(tried, option=orjson.OPT_APPEND_NEWLINE))
 
-def _doubling(first: float) -> Callable[[], float]:
+
+def doubling(first: float) -> Callable[[], float]:
     waits = iter([first, first * 2, first * 4])
     return lambda: min(next(waits, LONGEST_WAIT_SECONDS), LONGEST_WAIT_SECONDS)

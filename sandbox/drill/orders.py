@@ -3,9 +3,11 @@
 import asyncio
 import itertools
 import random
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 from contextlib import suppress
+from typing import Any
 
+from sandbox.drill.buyer import Buyer
 from sandbox.drill.client import Client, Json, Left
 
 GOOD, DECLINED, CHALLENGED = "pm_card_visa", "pm_card_visa_chargeDeclined", "pm_card_threeDSecure2Required"
@@ -22,6 +24,8 @@ TOKENS = {
 }
 # Every provider writes these as ISO 4217 does, so the auditor needs no table of scales.
 CURRENCIES = ("EUR", "USD", "JPY")
+# Of those that a link offers. Their result comes at once, and each can be refunded in part.
+METHODS = ("card", "paypal", "ideal")
 
 
 class Order:
@@ -30,27 +34,32 @@ class Order:
     ) -> None:
         self._client, self._dice = client, random.Random(f"{seed}:{number}")
         self._name, self._keys = f"D-{number}", itertools.count()
-        self._payment = ""
+        self._payment, self._number = "", number
+        self._token = self._dice.choices(list(TOKENS), list(TOKENS.values()))[0]
         self._request: Json = {
             "order": self._name,
             "amount": self._dice.randrange(1000, 50_000),
             "currency": self._dice.choice(CURRENCIES),
-            "payment_method": self._dice.choices(list(TOKENS), list(TOKENS.values()))[0],
             "capture": "manual" if self._chance(0.35) else "automatic",
-            "provider_account": self._dice.choice(accounts),
             "return_url": return_url,
         }
+        # Every second order goes through checkout.
+        if number % 2:
+            self._request |= {"payment_method": self._token, "provider_account": self._dice.choice(accounts)}
         if self._chance(0.15):
             self._request["customer_email"] = f"{self._name}@buyers.example"
 
     async def play(self) -> None:
         with suppress(Left):
-            await self._submit()
+            link = await self._submit()
             if self._chance(0.03):
                 # At once, so that it races the authorization.
                 await self._ask("cancel")
                 return
-            await self._get_past_the_bank()
+            if link:
+                await self._check_out(Buyer(self._client, self._name, self._number, link))
+            else:
+                await self._get_past_the_bank()
             if self._request["capture"] == "manual":
                 await self._wait_for("authorized")
                 if self._chance(0.12):
@@ -58,19 +67,58 @@ class Order:
                     return
                 part = {"amount": self._request["amount"] * 3 // 4} if self._chance(0.25) else {}
                 await self._ask("capture", **part)
-            if self._chance(0.12) or self._request["payment_method"] == FAILS_LATER:
+            if self._chance(0.12) or self._token == FAILS_LATER:
                 await self._refund()
 
-    async def _submit(self) -> None:
+    async def _submit(self) -> str | None:
+        """Returns the payment's link, if it has one."""
         answer = await self._post("/v1/payments", self._request)
+        link = answer["checkout_url"]
         if self._chance(0.05):
-            # The checkout died, and the buyer starts again.
+            # The shop's checkout died, and the buyer starts again.
             answer = await self._post("/v1/payments", self._request)
         self._payment = answer.get("id") or answer["payment"]
+        return link
+
+    async def _check_out(self, buyer: Buyer) -> None:
+        if self._chance(0.03):
+            # The link is never opened.
+            raise Left
+        page = await self._reach_a_page(buyer)
+        if self._chance(0.05):
+            raise Left
+        if self._chance(0.03):
+            # The shop gives the order up just as the buyer pays.
+            await _together(self._ask("cancel"), buyer.pay(page, GOOD))
+            raise Left
+        back = await buyer.pay(page, self._token, passes_challenge=self._chance(0.8))
+        if not back:
+            if self._chance(0.2):
+                raise Left
+            back = await buyer.pay(page, GOOD)
+        # Some close the tab before they are back.
+        if back and self._chance(0.8):
+            await buyer.come_back(back)
+
+    async def _reach_a_page(self, buyer: Buyer) -> str:
+        offers = [each for each in await buyer.offers() if each.payment_method_type in METHODS]
+        first = self._dice.choice(offers)
+        # Sometimes in two tabs at once.
+        tabs = [buyer.open_page(first) for _ in range(2 if self._chance(0.1) else 1)]
+        *_, page = await _together(*tabs)
+        others = [each for each in offers if each.provider_account != first.provider_account]
+        if not (others and self._chance(0.12)):
+            return page
+        # The buyer goes back and picks another provider. Some pay on the first page too, meanwhile or later.
+        switching = asyncio.ensure_future(buyer.open_page(self._dice.choice(others)))
+        if self._chance(0.5):
+            await asyncio.wait([switching], timeout=self._dice.choice((0, None)))
+            await buyer.pay(page, GOOD)
+        return await switching
 
     async def _get_past_the_bank(self) -> None:
-        declined = self._request["payment_method"] == DECLINED
-        if self._request["payment_method"] == CHALLENGED:
+        declined = self._token == DECLINED
+        if self._token == CHALLENGED:
             payment = await self._wait_for("requires_action")
             if self._chance(0.1):
                 raise Left
@@ -107,3 +155,12 @@ class Order:
 
     def _chance(self, probability: float) -> bool:
         return self._dice.random() < probability
+
+
+async def _together(*steps: Awaitable[Any]) -> list[Any]:
+    """Each runs to its end even if another raises, so that the auditor hears of all that was done."""
+    results = await asyncio.gather(*steps, return_exceptions=True)
+    for each in results:
+        if isinstance(each, BaseException):
+            raise each
+    return results

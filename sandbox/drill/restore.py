@@ -15,6 +15,7 @@ from config.launcher.errors import CannotStart
 from config.launcher.service import CUADRE
 from sandbox.demo.storefront import Storefront, eventually, expect
 from sandbox.drill import settling
+from sandbox.drill.buyer import Buyer
 from sandbox.drill.client import Client, Json
 from sandbox.drill.orders import GOOD
 from sandbox.drill.stage import Stage
@@ -35,10 +36,12 @@ async def strike(stage: Stage, client: Client) -> None:
     """Raises WentWrong if Cuadre takes a request from the restored database, or sends no alert."""
     backup, shop = stage.folder / "backup.dump", Storefront(stage)
     await asyncio.to_thread(_run, stage, "pg_dump", "--format=custom", f"--file={backup}")
-    sales = await asyncio.gather(*(_sell_and_refund(client, each) for each in stage.account_ids))
+    sales = await asyncio.gather(
+        *(_sell_and_refund(client, each, by_link) for each in stage.account_ids for by_link in (False, True))
+    )
     answered = [each for sale in sales for each in sale]
     await asyncio.to_thread(settling.drain, stage)
-    record = shop.get("/v1/events")["data"]
+    record = shop.get("/v1/events", limit="500")["data"]
     record += [answer | {"idempotency_key": request.key} for request, answer in answered]
 
     await asyncio.to_thread(
@@ -54,16 +57,19 @@ async def strike(stage: Stage, client: Client) -> None:
         expect(f"{request.key} after the recovery", (await client.post(*request))["id"], first["id"])
 
 
-async def _sell_and_refund(client: Client, account_id: str) -> list[tuple[Request, Json]]:
-    order = f"R-{account_id}"
+async def _sell_and_refund(client: Client, account_id: str, by_link: bool) -> list[tuple[Request, Json]]:
+    order = f"R-{account_id}{'-link' if by_link else ''}"
     body = {"order": order, "amount": 10_000, "currency": "EUR", "capture": "automatic"}
     body |= {
-        "payment_method": GOOD,
+        "payment_method": None if by_link else GOOD,
         "provider_account": account_id,
         "return_url": "https://shop.example/back",
     }
     sale = Request(order, f"{order}-sale", "/v1/payments", body)
     payment = await client.post(*sale)
+    if by_link:
+        buyer = Buyer(client, order, 0, payment["checkout_url"])
+        await buyer.pay(await buyer.open_page((await buyer.offers())[0]), GOOD)
     await client.wait_for(order, payment["id"], "captured")
     refund = Request(order, f"{order}-refund", f"/v1/payments/{payment['id']}/refunds", {"amount": 3000})
     return [(sale, payment), (refund, await client.post(*refund))]

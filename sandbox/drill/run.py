@@ -21,7 +21,7 @@ from sandbox.drill.settling import STALL_SECONDS, Stalled
 from sandbox.drill.stage import Stage
 
 REQUEST_SECONDS = 10
-CONNECTIONS = 64
+CONNECTIONS, BROWSERS = 64, 256
 # New orders wait beyond these, so that a slow machine takes longer and does not drown.
 MOST_OPEN_ORDERS, MOST_READY_JOBS = 5000, 6000
 # They also wait once this much traffic is unanswered, or the next faults would strike a service that is down.
@@ -83,13 +83,19 @@ class Drill:
         stage = self._stage
         # A thread for each fault that can be under way, and one for the watch.
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(len(FAULTS)))
-        connector, timeout = (
-            aiohttp.TCPConnector(limit=CONNECTIONS),
-            aiohttp.ClientTimeout(sock_read=REQUEST_SECONDS),
-        )
-        with (stage.folder / "answers.jsonl").open("wb") as answers:
-            async with aiohttp.ClientSession(connector=connector, timeout=timeout) as session:
-                client = Client(session, stage.url, stage.settings["CUADRE_API_KEY"], answers)
+        timeout = aiohttp.ClientTimeout(sock_read=REQUEST_SECONDS)
+        shops, buyers = (aiohttp.TCPConnector(limit=limit) for limit in (CONNECTIONS, BROWSERS))
+        with (
+            (stage.folder / "answers.jsonl").open("wb") as answers,
+            (stage.folder / "tries.jsonl").open("wb") as tries,
+        ):
+            async with (
+                aiohttp.ClientSession(connector=shops, timeout=timeout) as session,
+                aiohttp.ClientSession(connector=buyers, timeout=timeout) as browsers,
+            ):
+                client = Client(
+                    session, browsers, stage.url, stage.settings["CUADRE_API_KEY"], answers, tries
+                )
                 if self._plan.faults:
                     self._say("Restoring a backup under the running service.")
                     await restore.strike(stage, client)

@@ -22,6 +22,9 @@ _END_WAITS = """
 UPDATE core_job SET due = now() WHERE id IN (
     SELECT id FROM core_job WHERE NOT leased AND due > now() AND lane <> 'imports' FOR UPDATE SKIP LOCKED)
 """
+_EXPIRE_LINKS = """
+UPDATE payments_payment SET expires_at = now() WHERE expires_at > now() AND status IN ('created', 'requires_action')
+"""
 _ABANDON_CHALLENGES = """
 UPDATE payments_operation
 SET challenged_at = challenged_at - interval '2 hours'
@@ -55,8 +58,8 @@ def drain(stage: Stage) -> None:
 
 
 def pass_deadlines(stage: Stage) -> None:
-    """Date back what is still open: challenges first, which are then canceled, and then all that has no result."""
-    for statement in (_ABANDON_CHALLENGES, _PASS_DEADLINES):
+    """Backdate links and challenges, which are then canceled, and after them all that has no result."""
+    for statement in (_EXPIRE_LINKS, _ABANDON_CHALLENGES, _PASS_DEADLINES):
         stage.sql(statement)
         drain(stage)
 

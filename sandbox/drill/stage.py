@@ -28,7 +28,8 @@ class Stage(Playground):
         self.database = database
         self.mailbox = folder / "mailbox.jsonl"
         settings = {"DATABASE_URL": database.url, "EMAIL_URL": f"smtp://{LOOPBACK}:{self._mail_port}"}
-        super().__init__(folder, ports=ports, settings=settings)
+        # Each buyer names an address, as a proxy would.
+        super().__init__(folder, ports=ports, settings=settings | {"CUADRE_PROXIES": "1"})
 
     def start(self) -> None:
         listening = partial(is_listening, self._mail_port)

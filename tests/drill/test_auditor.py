@@ -11,6 +11,8 @@ def operation(name, kind, amount, key="", **fields):
     usual = {
         "payment_id": "pay_1",
         "parent_id": "",
+        "attempt_id": "op_1",
+        "hosted": False,
         "status": "succeeded",
         "provider": "adyen",
         "met_500": False,
@@ -156,6 +158,45 @@ def test_an_intent_that_was_never_confirmed_is_no_second_charge(file):
     assert broken(file) == set()
     file.charges[1]["confirmed"] = True
     assert broken(file) == {checks.charged_once}
+
+
+def tried(page="page_1", **fields):
+    return {"page": page, "token": "pm_card_visa", "current": True, "finished": True, **fields}
+
+
+def test_a_hosted_page_may_make_one_charge_for_each_try_of_the_buyer(file):
+    file.operations[0]["hosted"], file.tries = True, [tried()]
+    nothing = {"state": "declined", "authorized": 0, "captured": 0, "refunded": 0, "refunds": []}
+    file.charges.append(file.charges[0] | nothing)
+    assert broken(file) == {checks.charged_once}
+    file.tries.insert(0, tried(finished=False))
+    assert broken(file) == set()
+    file.charges[1]["state"] = "authorized"
+    assert checks.charged_once in broken(file)
+
+
+def test_a_page_that_was_closed_excuses_no_other_failure_and_no_hold_that_was_announced(file):
+    file.operations += [
+        operation("op_0", "authorize", 7200, status="failed", hosted=True, attempt_id="op_0"),
+        operation("op_3", "cancel", 7200, attempt_id="op_0"),
+    ]
+    hold = {"state": "authorized", "captured": 0, "refunded": 0, "refunds": [], "operations": ["op_0"]}
+    file.charges.append(file.charges[0] | hold | {"unheard": True})
+    assert broken(file) == set()
+    file.operations[1]["status"] = "failed"
+    assert broken(file) == {checks.no_needless_case}
+    file.charges[1]["unheard"] = False
+    assert broken(file) >= {checks.charged_once, checks.books_agree}
+
+
+def test_a_link_must_end_and_must_not_turn_away_a_buyer_who_paid():
+    totals = {"captured_amount": 0, "refunded_amount": 0, "currency": "EUR"}
+    file = File(payments=[{"id": "pay_1", "status": "created", **totals}])
+    assert broken(file) == {checks.links_end}
+    file.payments[0]["status"], file.tries = "canceled", [tried(current=False)]
+    assert broken(file) == set()
+    file.tries.append(tried("page_2"))
+    assert broken(file) == {checks.links_end}
 
 
 def test_a_refund_whose_result_was_withheld_explains_its_own_amount_and_no_more(file):

@@ -3,6 +3,7 @@
 import time
 import uuid
 from functools import partial
+from urllib.parse import urlsplit
 
 import pytest
 
@@ -32,6 +33,13 @@ class Crashing:
 
     def create(self, **fields):
         return Order(self.world, self.ask("create", "/v1/payments", self.world.request(**fields))["id"])
+
+    def choose(self, order, account):
+        """The buyer presses the button again if the page does not answer."""
+        form = {"provider_account": account.id}
+        post = partial(self.world.api.request, "POST", urlsplit(order["checkout_url"]).path, data=form)
+        self.crashes.during("choose", post)
+        assert post().status_code == 303
 
     def work(self, step, lane):
         struck = len(self.crashes.struck)
@@ -108,6 +116,48 @@ def test_a_cancel_releases_the_hold_wherever_it_crashes(world, crashing, crashes
         assert (order.journals(), world.cases()) == ([], [])
 
     assert crashes.moments("send cancel") == AT_A_COMMIT | AT_A_CALL
+
+
+def test_a_checkout_is_charged_once_wherever_it_crashes(world, crashing, crashes):
+    shop = crashing(world)
+    for told in shop.stories():
+        order = shop.create(token=None, capture="automatic")
+        shop.choose(order, world.account)
+        shop.work("open page", Lane.CALLS)
+        order.pay_on(order["next_action"]["url"])
+        # Adyen and PayPal take the money only in answer to a further call of ours.
+        shop.carry_out("page")
+        shop.carry_out("payment")
+        world.catch_up()
+
+        assert (order.journals(), order.shipments) == ([captured(7200)], 1)
+        assert (world.at_provider()[1], world.cases()) == (told * 7200, [])
+        assert "payment.failed" not in order.told()
+
+    for step in ("create", "choose"):
+        assert crashes.moments(step) >= AT_A_COMMIT
+    assert crashes.moments("open page") == AT_A_COMMIT | AT_A_CALL
+
+
+def test_a_page_is_closed_before_the_next_opens_wherever_it_crashes(world, crashing, crashes):
+    shop, (other, at_other) = crashing(world), world.add_account("stripe")
+    for told in shop.stories():
+        order = world.checkout()
+        first = order.open_page()
+        shop.choose(order, other)
+        shop.work("switch", Lane.CALLS)
+        world.catch_up()
+        second = order["next_action"]["url"]
+        for page in (first, second):
+            order.pay_on(page)
+            world.catch_up()
+
+        charges = world.sandbox.books() + at_other.books()
+        assert (first != second, order.journals(), order.shipments) == (True, [captured(7200)], 1)
+        assert sum(each["captured"] for each in charges) == told * 7200
+        assert ("authorized" in [each["state"] for each in charges], world.cases()) == (False, [])
+
+    assert crashes.moments("switch") == AT_A_COMMIT | AT_A_CALL
 
 
 def test_the_shop_hears_of_a_capture_under_one_event_id_wherever_the_delivery_crashes(

@@ -7,6 +7,7 @@ from sandbox.drill.auditor.evidence import File, Row
 
 OPEN = ("pending", "unknown")
 CAPTURED = "payment.captured"
+DECLINED = "pm_card_visa_chargeDeclined"
 # The cases that this traffic gives cause for. Any other, such as a technical error, is Cuadre's own doing.
 FORESEEN = ("unresolved_unknown", "stray_money", "reversal", "uncertain_effect")
 
@@ -31,6 +32,24 @@ def unheard_failures(file: File) -> int:
         for refund in charge["refunds"]
         if charge["unheard"] and refund["state"] == "failed" and standing.intersection(refund["operations"])
     )
+
+
+def _hosted(file: File) -> set[str]:
+    return {operation["id"] for operation in file.operations if operation["hosted"]}
+
+
+def _known_charges(file: File) -> list[Row]:
+    """Without a hold that the buyer placed on a page after Cuadre had left it, and whose webhook was dropped.
+
+    That is an Adyen session, which can be neither closed nor read. Its hold is never captured, and lapses.
+    """
+    left = {each["id"] for each in file.operations if each["hosted"] and each["status"] == "failed"}
+    return [
+        each
+        for each in file.charges
+        if (each["provider"], each["state"], each["unheard"]) != ("adyen", "authorized", True)
+        or not left.intersection(each["operations"])
+    ]
 
 
 def _cases(file: File, reason: str) -> list[Row]:
@@ -65,7 +84,9 @@ def acknowledgements(file: File) -> Iterator[str]:
 
 
 def charged_once(file: File) -> Iterator[str]:
-    holding = [each["id"] for each in file.charges if each["captured"] or each["state"] == "authorized"]
+    holding = [
+        each["id"] for each in _known_charges(file) if each["captured"] or each["state"] == "authorized"
+    ]
     if len(holding) > 1:
         yield f"the buyer's money is taken or held by {' and '.join(holding)}"
     known = {operation["id"] for operation in file.operations}
@@ -74,8 +95,10 @@ def charged_once(file: File) -> Iterator[str]:
             yield f"{charge['provider']} has {charge['id']}, which no operation asked for"
     # An intent that was never confirmed has asked nothing of the buyer's bank.
     asked = (each for charge in file.charges if charge["confirmed"] for each in charge["operations"])
+    # On a hosted page, each try that the buyer made may be a charge of its own.
+    most_tries = max(Counter(each["page"] for each in file.tries).values(), default=1)
     for operation_id, times in Counter(asked).items():
-        if times > 1:
+        if times > (most_tries if operation_id in _hosted(file) else 1):
             yield f"{operation_id} made {times} charges"
 
 
@@ -103,7 +126,7 @@ def books_agree(file: File) -> Iterator[str]:
         yield "its debits and credits differ"
     if len(currencies := {row["currency"] for row in file.balances + file.payments + file.charges}) > 1:
         yield f"it is recorded in {' and '.join(sorted(currencies))}"
-    held = any(charge["state"] == "authorized" for charge in file.charges)
+    held = any(charge["state"] == "authorized" for charge in _known_charges(file))
     if held != any(payment["status"] == "authorized" for payment in file.payments) and not unsettled(file):
         yield (
             "the provider still holds the buyer's money" if held else "it is authorized, and nothing is held"
@@ -117,8 +140,7 @@ def shipped_once(file: File) -> Iterator[str]:
     for shipment in file.shipments:
         if shipment["amount"] != taken(file):
             yield f"it shipped for {shipment['amount']}, and the provider took {taken(file)}"
-    canceled = any(answer["path"].endswith("/cancel") and answer["status"] < 300 for answer in file.answers)
-    if canceled and file.shipments and len(file.payments) == 1:
+    if _shop_canceled(file) and file.shipments and len(file.payments) == 1:
         yield "it shipped after its cancel was acknowledged"
 
 
@@ -131,6 +153,25 @@ def paid_orders_ship(file: File) -> Iterator[str]:
     for event in file.events:
         if event["id"] not in pushed:
             yield f"{event['type']} was never pushed to the shop"
+
+
+def links_end(file: File) -> Iterator[str]:
+    """By now every link has expired. One that its buyer finished paying must have paid the order."""
+    if unsettled(file):
+        return
+    for payment in file.payments:
+        if payment["status"] in ("created", "requires_action"):
+            yield f"{payment['id']} is still {payment['status']}, with nothing under way"
+    last = file.tries[-1] if file.tries else None
+    if not (last and last["finished"] and last["current"] and last["token"] != DECLINED):
+        return
+    excused = _shop_canceled(file) or any(charge["unheard"] for charge in file.charges)
+    if not (excused or any(charge["captured"] or charge["state"] == "authorized" for charge in file.charges)):
+        yield "the buyer finished paying on the link's page, and nothing was taken or held"
+
+
+def _shop_canceled(file: File) -> bool:
+    return any(answer["path"].endswith("/cancel") and answer["status"] < 300 for answer in file.answers)
 
 
 def mailed_once(file: File) -> Iterator[str]:
@@ -163,10 +204,13 @@ def no_needless_case(file: File) -> Iterator[str]:
         each["met_500"] for each in file.operations
     )
     # A cancel stops the resends of an attempt in doubt. If that never arrived, the provider has nothing to tell.
-    canceled = any(each["kind"] == "cancel" for each in file.operations)
+    # Closing a hosted page excuses only that page's own operations.
+    hosted = _hosted(file)
+    cancels = {each["attempt_id"] for each in file.operations if each["kind"] == "cancel"}
+    canceled = bool(cancels - hosted)
     moved = any(charge["authorized"] or charge["captured"] for charge in file.charges)
     for operation in unsettled(file):
-        if not (withheld or (canceled and not moved)):
+        if not (withheld or ((canceled or operation["attempt_id"] in cancels) and not moved)):
             yield f"the {operation['kind']} {operation['id']} is unsettled, though the provider withheld nothing"
     for case in file.cases:
         if case["reason"] not in FORESEEN:
@@ -179,8 +223,16 @@ def no_needless_case(file: File) -> Iterator[str]:
         for each in refund["operations"]
         if refund["state"] == "failed"
     }
+    # A page that could not be opened has no charge, and fails so that another can open.
+    tried = {each for charge in file.charges if charge["confirmed"] for each in charge["operations"]}
+    excused = failed_refunds | (hosted - tried)
+    if not all(each["finished"] and each["token"] != DECLINED for each in file.tries):
+        # PayPal declines the payer's funding only in answer to our call.
+        excused |= {each["id"] for each in file.operations if each["kind"] == "authenticate"}
     for operation in file.operations:
-        if operation["status"] == "failed" and not (refused or operation["id"] in failed_refunds):
+        if operation["status"] == "failed" and not (
+            refused or operation["id"] in excused or operation["attempt_id"] in cancels
+        ):
             yield f"the {operation['kind']} {operation['id']} failed, though the provider refused nothing"
 
 
@@ -191,6 +243,7 @@ CHECKS: dict[str, Callable[[File], Iterator[str]]] = {
     "The ledger agrees with the providers": books_agree,
     "Nothing ships twice, or unpaid": shipped_once,
     "Every paid order ships": paid_orders_ship,
+    "Every link is paid, or ends": links_end,
     "Each mail comes once, or is in a case": mailed_once,
     "Whatever is unsettled is in a case": unsettled_is_in_a_case,
     "Nothing fails or waits for a person without cause": no_needless_case,

@@ -27,6 +27,8 @@ class File:
 
     # The clients'
     answers: list[Row] = field(default_factory=list)
+    # The buyer's, on the providers' hosted pages
+    tries: list[Row] = field(default_factory=list)
     # The providers'. Each charge and each of its refunds has `operations`, the ids in its tags.
     charges: list[Row] = field(default_factory=list)
     # The shop's
@@ -47,7 +49,7 @@ _CUADRE = {
     "payments": 'SELECT "order", id, status, currency, captured_amount, refunded_amount FROM payments_payment',
     "operations": f"""
         SELECT "order", operation.id, payment_id, parent_id, kind, operation.status, operation.amount, origin,
-            idempotency_key AS key, provider, calls @> '[{{"http": 500}}]' AS met_500
+            operation.attempt_id, hosted, idempotency_key AS key, provider, calls @> '[{{"http": 500}}]' AS met_500
         FROM payments_operation operation {_OF_PAYMENT}
         JOIN core_provideraccount account ON account.id = operation.account_id""",
     "events": f'SELECT "order", event.id, type FROM payments_event event {_OF_PAYMENT}',
@@ -72,6 +74,7 @@ def gather(folder: Path, settings: Mapping[str, str]) -> dict[str, File]:
             getattr(files[row.pop("order") or NO_ORDER], record).append(row)
 
     keep("answers", _lines(folder / "answers.jsonl"))
+    keep("tries", _lines(folder / "tries.jsonl"))
     keep(
         "mails", (mail | {"order": mail["to"].partition("@")[0]} for mail in _lines(folder / "mailbox.jsonl"))
     )

@@ -24,6 +24,8 @@ def report(files: Mapping[str, File]) -> bool:
     for file in files.values():
         compared["acknowledgements"] += sum(answer["status"] < 300 for answer in file.answers)
         compared["payments"] += len(file.payments)
+        compared["checkout payments"] += sum(each["kind"] == "checkout" for each in file.operations)
+        compared["tries on hosted pages"] += len(file.tries)
         compared["operations"] += len(file.operations)
         compared.update(f"charges at {charge['provider']}" for charge in file.charges)
         compared["refunds at the providers"] += sum(len(charge["refunds"]) for charge in file.charges)
