@@ -5,7 +5,7 @@ import sys
 
 import uvloop
 
-from benchmarks import interfaces, payments, upkeep
+from benchmarks import checkout, interfaces, payments, upkeep
 from benchmarks.bench import Bench, running
 from core.gc_tuning import tune_gc
 from sandbox.demo.playground import Playground
@@ -18,6 +18,7 @@ PARTS = {
         payments.providers,
         payments.lifecycle,
         payments.burst,
+        checkout.checkout,
         interfaces.api,
         interfaces.neighbours,
         interfaces.webhooks,

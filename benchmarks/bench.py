@@ -52,7 +52,7 @@ class Bench:
         return request("POST", path, {**self._auth, "Idempotency-Key": secrets.token_hex(16)}, body or {})
 
     def create(
-        self, provider: str = "stripe", capture: str = "automatic", token: str = "pm_card_visa"
+        self, provider: str = "stripe", capture: str = "automatic", token: str | None = "pm_card_visa"
     ) -> bytes:
         body = {
             "order": f"B-{secrets.token_hex(8)}",
@@ -64,7 +64,7 @@ class Bench:
         }
         return self.post("/v1/payments", body)
 
-    async def create_many(self, count: int, rate: float = 500, **options: str) -> list[dict[str, Any]]:
+    async def create_many(self, count: int, rate: float = 500, **options: Any) -> list[dict[str, Any]]:
         made: list[dict[str, Any]] = []
         await self.client.at_rate(
             rate, count, lambda _: self.create(**options), lambda body: made.append(orjson.loads(body))
@@ -129,9 +129,10 @@ class Bench:
 
 @contextmanager
 def running(history: str | None) -> Iterator[Playground]:
-    settings = {}
+    # The load names each buyer's address, as a proxy would.
+    settings = {"CUADRE_PROXIES": "1"}
     if history:
-        settings = {**scratch.KEYS, "DATABASE_URL": history}
+        settings |= {**scratch.KEYS, "DATABASE_URL": history}
         with psycopg.connect(history) as database:
             if not database.execute("SELECT FROM core_auditentry WHERE actor = 'seed' LIMIT 1").rowcount:
                 raise SystemExit("--history takes only a database that benchmarks.seed has filled.")

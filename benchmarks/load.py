@@ -1,6 +1,7 @@
 """Open-loop HTTP load on loopback. A request's time counts from when it was due, so queueing shows."""
 
 import asyncio
+import re
 import statistics
 import time
 from collections import Counter
@@ -48,6 +49,17 @@ class Client:
         self._room = asyncio.Semaphore(connections)
 
     async def send(self, data: bytes) -> tuple[int, bytes]:
+        head, body = await self._exchange(data)
+        return int(head[9:12]), body
+
+    async def redirect(self, data: bytes) -> str:
+        """Where the answer sends a browser, if anywhere."""
+        head, _ = await self._exchange(data)
+        assert int(head[9:12]) < 400, head
+        found = re.search(rb"(?i)\nlocation: (\S+)", head)
+        return found[1].decode() if found else ""
+
+    async def _exchange(self, data: bytes) -> tuple[bytes, bytes]:
         async with self._room:
             while self._idle and self._idle[-1][0].at_eof():
                 self._idle.pop()[1].close()
@@ -60,7 +72,7 @@ class Client:
             length = head.lower().partition(b"content-length: ")[2].partition(b"\r")[0]
             body = await reader.readexactly(int(length))
             self._idle.append(connection)
-            return int(head[9:12]), body
+            return head, body
 
     async def at_rate(
         self,
