@@ -13,6 +13,7 @@ from config.launcher.files import try_lock, write_env
 from config.launcher.ports import LOOPBACK, Ports
 from config.launcher.process import ORPHAN_SECONDS, Watchdog
 from sandbox.demo.playground import PORTS, Playground
+from sandbox.demo.storefront import Storefront
 from sandbox.demo.stories import tell_all
 
 USUAL_PORT = 8000
@@ -71,9 +72,11 @@ def _show_logs(playground: Playground) -> None:
 
 def _welcome(playground: Playground) -> None:
     settings, url, home = playground.settings, playground.url, playground.folder.parent
+    gift = Storefront(playground).checkout("GIFT-1", 5000, description="A gift card")
     print(f"""
 The demo is running. Ctrl-C stops it and throws its data away.
 
+  Pay this  {gift["checkout_url"]}
   Shop      {playground.shop_url}
   Console   {url}/admin/   user {settings["CUADRE_OPERATOR"]}, password {settings["CUADRE_OPERATOR_PASSWORD"]}
             To approve what admin asks for, log in as finance with the same password.
@@ -81,13 +84,12 @@ The demo is running. Ctrl-C stops it and throws its data away.
   Mail      {playground.mail_folder}
   Logs      {playground.folder}
 
-Take a payment yourself:
+Make a link of your own, pay it at its checkout_url, and see the order ship:
 
   curl {url}/v1/payments -H 'Authorization: Bearer {settings["CUADRE_API_KEY"]}' \\
     -H 'Idempotency-Key: my-first' -H 'Content-Type: application/json' \\
-    -d '{{"order": "MY-1", "amount": 2500, "currency": "EUR", "payment_method": "pm_card_visa",
-         "capture": "automatic"}}'
-  sleep 2; curl '{playground.shop_url}/shipments?order=MY-1'
+    -d '{{"order": "MY-1", "amount": 2500, "currency": "EUR", "capture": "automatic"}}'
+  curl '{playground.shop_url}/shipments?order=MY-1'
 
 Its keys and addresses, for a shell:
 

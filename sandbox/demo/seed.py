@@ -1,6 +1,6 @@
 """Gives an empty database the demo's operator and merchants, and prints their settings as JSON.
 
-It runs as `python -m sandbox.local.seed SANDBOX_URL EVENTS_URL`, with the service's settings.
+It runs as `python -m sandbox.demo.seed SANDBOX_URL EVENTS_URL`, with the service's settings.
 """
 
 import json
@@ -23,7 +23,7 @@ def seed(sandbox: Controls, events_url: str) -> dict[str, str]:
 
     from config.onboarding import ACTOR, SetupPlan, SetupResult, carry_out
     from core.merchants.profile import save_merchant
-    from payments.accounts import webhook_url
+    from payments.accounts import get_gateway, save_account, webhook_url
     from payments.providers import get_adapter, provider_names
 
     settings = {"CUADRE_OPERATOR": "admin", "CUADRE_OPERATOR_PASSWORD": secrets.token_hex(8)}
@@ -44,6 +44,9 @@ def seed(sandbox: Controls, events_url: str) -> dict[str, str]:
             )
         )
         assert outcome.account
+        methods = get_gateway(outcome.account.id).capabilities.methods
+        outcome.account.checkout_methods = [name for name, policy in methods.items() if policy.hosted]
+        save_account(outcome.account, actor=ACTOR)
         url = webhook_url(outcome.account.id)
         theirs.configure_webhooks(url)
         ours = {"account": outcome.account.id, "sandbox_account": theirs.id, "api_base": theirs.api_base}

@@ -58,6 +58,15 @@ class Storefront:
         body = {"order": order, "amount": amount, "currency": "EUR", "payment_method": token, **more}
         return _accepted(f"paying for {order}", self.send("/v1/payments", body), 201)
 
+    def checkout(self, order: str, amount: int, **more: Any) -> Json:
+        """Create a payment in euros with no token, which the buyer pays at its `checkout_url`."""
+        body = {"order": order, "amount": amount, "currency": "EUR", "capture": "automatic", **more}
+        return _accepted(f"making a link for {order}", self.send("/v1/payments", body), 201)
+
+    def submit(self, url: str, **form: str) -> urllib3.BaseHTTPResponse:
+        """Send a form as the buyer's browser does, without following the redirect."""
+        return self.http.request("POST", url, fields=form, encode_multipart=False, redirect=False)
+
     def ask(self, payment: Json, action: str, **body: Any) -> Json:
         """Start an operation: `attempts`, `authentication`, `capture`, `cancel` or `refunds`."""
         return _accepted(action, self.send(f"/v1/payments/{payment['id']}/{action}", body), 202)

@@ -1,18 +1,23 @@
-"""The operator's and finance's examples are run as they are written, with real ids in place of theirs."""
+"""The shop's, the operator's and finance's examples are run as they are written, with real ids in place of theirs."""
 
+import json
 import re
 import shlex
+from datetime import UTC, datetime
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from django.core.management import call_command, get_commands, load_command_class
+from standardwebhooks import Webhook
 
 from config.cli import LAUNCHERS
 from core.outbox import replay
 from payments.models import Payment
-from tests.deployment.manual import ROOT, block
+from tests.deployment.manual import ROOT, block, blocks
 from tests.fixtures.cases import bad_release, silently_paid
 from tests.fixtures.finance import move_to, sell, sheets
+from tests.fixtures.world import Order
 
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]
 
@@ -33,6 +38,33 @@ def follow(tmp_path, monkeypatch, capfd):
         return printed
 
     return run
+
+
+def test_the_two_views_that_open_the_storefront_guide_take_a_payment(stripe_world, console_server, rf):
+    world, shipped = stripe_world, []
+    views = {
+        "CUADRE_URL": console_server,
+        "CUADRE_API_KEY": world.api.token,
+        "SHOP_WEBHOOK_SECRET": world.shop.secret,
+        "ship_unless_shipped": shipped.append,
+    }
+    exec(blocks("integrating.md", "python")[0], views)
+
+    first, again = (views["pay"](rf.post("/"), SimpleNamespace(number="A-1", cents=4800)) for _ in range(2))
+    order = Order(world, Payment.objects.get().id)
+    assert first.url == again.url == order["checkout_url"]
+    order.pay_on(order.open_page())
+    world.catch_up()
+
+    for event in world.shop.received:
+        body, now = json.dumps(event), datetime.now(UTC)
+        headers = {
+            "webhook-id": event["id"],
+            "webhook-timestamp": str(int(now.timestamp())),
+            "webhook-signature": Webhook(world.shop.secret).sign(event["id"], now, body),
+        }
+        assert views["events"](rf.post("/", body, "application/json", headers=headers)).status_code == 204
+    assert (shipped, order["captured_amount"]) == (["A-1"], 4800)
 
 
 def test_finance_exports_closes_and_verifies_a_month(settled, follow):

@@ -7,6 +7,19 @@ from sandbox.demo.storefront import Storefront, eventually, expect
 from sandbox.demo.stories import story
 
 
+@story("A buyer pays a link", act=10)
+def a_checkout(shop: Storefront) -> Iterator[str]:
+    payment = shop.checkout("M-417", 4800)
+    yield "One request with no card in it gave the shop a checkout_url."
+    shop.submit(payment["checkout_url"], provider_account=shop.playground.settings["STRIPE_ACCOUNT"])
+    page = shop.wait_for(payment, "requires_action")["next_action"]["url"]
+    expect("the page after a decline", shop.submit(page, token="pm_card_visa_chargeDeclined").status, 200)
+    expect("the page after a good card", shop.submit(page, token="pm_card_visa").status, 303)
+    yield "On the provider's page, the first card was declined and the second paid. The buyer closed the tab."
+    shop.expect_paid_once(payment)
+    yield "One charge, one journal, one shipment."
+
+
 @story("Order M-418, for 72.00 EUR", act=10)
 def an_order(shop: Storefront) -> Iterator[str]:
     payment = shop.wait_for(shop.pay("M-418", 7200, customer_email="buyer@example.com"), "authorized")
@@ -60,13 +73,7 @@ def a_challenge(shop: Storefront) -> Iterator[str]:
     )
     expect("shipments during the challenge", shop.at_shop("/shipments", order="M-421"), [])
     yield "The bank asked for a challenge, and nothing shipped meanwhile."
-    passed = shop.http.request(
-        "POST",
-        payment["next_action"]["url"],
-        fields={"result": "pass"},
-        encode_multipart=False,
-        redirect=False,
-    )
+    passed = shop.submit(payment["next_action"]["url"], result="pass")
     shop.ask(payment, "authentication", details=dict(parse_qsl(urlsplit(passed.headers["Location"]).query)))
     shop.expect_paid_once(payment)
     yield "The buyer passed it. One charge, one journal, one shipment."
