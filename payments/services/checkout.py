@@ -7,7 +7,7 @@ from django.db import IntegrityError, transaction
 from core import db
 from core.outbox import queue
 from payments import declines, repository
-from payments.models import Attempt, Origin, Payment
+from payments.models import Attempt, Decline, Origin, Payment
 from payments.models.payment import of_order
 from payments.restore_guard.hold import refuse_while_recovering
 from payments.rules import requests
@@ -54,7 +54,8 @@ def _choose(aggregate: PaymentAggregate, account_id: str, method: str | None, ip
     account_id, params = offers.choose(aggregate.payment, account_id, method, fail_over=True)
     params["buyer_ip"] = ip
     declines.check(aggregate, ip=ip)
-    if (attempt := open_attempt(aggregate)) and attempt.params["choice"] == params["choice"]:
+    attempt = open_attempt(aggregate)
+    if attempt and attempt.params["choice"] == params["choice"] and not _may_have_ended(aggregate, attempt):
         return
     if is_replaced(aggregate.payment):
         raise RequestRefused("order_has_payment", _REPLACED)
@@ -68,6 +69,13 @@ def _choose(aggregate: PaymentAggregate, account_id: str, method: str | None, ip
         requests.check_count(
             aggregate, requests.attempt(aggregate, Origin.API, account_id=account_id, params=params)
         )
+
+
+def _may_have_ended(aggregate: PaymentAggregate, attempt: Attempt) -> bool:
+    """A provider ends its page after some declines. If that page cannot be read, we would never know."""
+    if attempt.challenged_at is None or aggregate.can_look_up(attempt):
+        return False
+    return Decline.objects.filter(payment_id=attempt.payment_id, at__gte=attempt.challenged_at).exists()
 
 
 def ask_provider(aggregate: PaymentAggregate) -> None:

@@ -13,7 +13,7 @@ from payments.providers.adyen import attempts
 from payments.providers.adyen import order as adyen_order
 from payments.providers.base import ProviderRequest, Unsupported
 from payments.providers.facts import About
-from payments.services import offers
+from payments.services import checkout, offers
 from tests.checkout.test_hosted_attempts import CHALLENGED, DECLINED, held, taken
 from tests.fixtures import books
 from tests.fixtures.adyen import altered
@@ -302,6 +302,25 @@ def test_a_cancel_that_met_a_delayed_payment_closes_the_link_once_that_fails(wor
     finish(world, approved=False)
     world.catch_up()
     assert (order.status, order.pay_on(link).status, world.cases()) == ("canceled", 410, [])
+
+
+@pytest.mark.parametrize("method", ["card", "ideal"])
+def test_a_buyer_who_has_used_up_a_pages_tries_gets_a_new_one(world, method):
+    order = world.checkout()
+    first = order.open_page(method=method)
+    assert [order.pay_on(first, DECLINED).status for _ in range(6)] == [200] * 5 + [410]
+    world.catch_up()
+    second = order.open_page(method=method)
+    assert order.open_page(method=method) == second != first
+    order.pay_on(second)
+    world.catch_up()
+    assert (order.shipments, world.cases()) == (1, [])
+
+
+def test_a_session_names_the_browser_that_chose_it(world):
+    checkout.choose(world.checkout(**DETAILS).id, world.account.id, "card", ip="198.51.100.4")
+    world.work()
+    assert sent(world)[0]["shopperIP"] == "198.51.100.4"
 
 
 def test_a_link_that_runs_out_lets_the_buyer_open_another(world):

@@ -50,7 +50,8 @@ def order_fields(request: ProviderRequest) -> Json:
 
 def buyer_fields(request: ProviderRequest) -> Json:
     """What a payment link has no place for. The user agent fits only in a whole `browserInfo`."""
-    return without_blanks({"shopperIP": request.details.get("buyer", {}).get("ip")})
+    ip = request.params.get("buyer_ip") or request.details.get("buyer", {}).get("ip")
+    return without_blanks({"shopperIP": ip})
 
 
 def buyer_country(request: ProviderRequest) -> str:
