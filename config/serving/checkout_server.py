@@ -1,8 +1,6 @@
 """Serves the checkout page. Anyone can call it, so it has its own rate limit, queue and connections."""
 
 import io
-import threading
-import time
 from collections.abc import Iterable
 from typing import Any
 
@@ -19,18 +17,12 @@ from payments.checkout import views
 AT_ONCE = 2
 # Far above the page's one form.
 MAX_FORM_BYTES = 4096
-# How long a buyer's request is held for a result, before it gets a page that reloads itself.
-HOLD_SECONDS = 4.0
-# The pause between two looks at the payment is a tenth of the time waited so far, and at least this.
-PAUSE_SECONDS = 0.04
 
 
 class CheckoutServer:
     def __init__(self, application: Application, *, waiting: int) -> None:
         self._pool = PooledServer(application, at_once=AT_ONCE, waiting=waiting, busy=_refuse_as_busy)
         self._limit = RateLimit(settings.CHECKOUT_REQUESTS_PER_SECOND, "requests")
-        # A request that is held has no database connection, but it keeps one of the server's threads.
-        self._holding = threading.Semaphore(waiting)
 
     def __call__(self, environ: dict[str, Any], start_response: Any) -> Iterable[bytes]:
         if self._limit.take(client_address(environ)):
@@ -38,24 +30,8 @@ class CheckoutServer:
         # The body is read here, so that a slow sender holds no connection.
         body = environ["wsgi.input"].read(MAX_FORM_BYTES) if environ["REQUEST_METHOD"] == "POST" else b""
         environ |= {"wsgi.input": io.BytesIO(body), "CONTENT_LENGTH": str(len(body))}
-        if not self._holding.acquire(blocking=False):
-            return self._pool(environ, start_response)
-        try:
-            return self._hold_for_result(environ, start_response)
-        finally:
-            self._holding.release()
-
-    def _hold_for_result(self, environ: dict[str, Any], start_response: Any) -> Iterable[bytes]:
-        began = time.monotonic()
-        heads: list[tuple[str, Any]] = []
-        while True:
-            waited = time.monotonic() - began
-            environ |= {views.MAY_WAIT: waited < HOLD_SECONDS, views.HAS_WAITED: bool(heads)}
-            body = list(self._pool(environ, lambda status, headers: heads.append((status, headers))))
-            if not heads[-1][0].startswith(str(views.NOT_YET)):
-                start_response(*heads[-1])
-                return body
-            time.sleep(max(PAUSE_SECONDS, waited / 10))
+        # Reading the answer to its end gives the connection back, before the request goes on to wait.
+        return list(self._pool(environ, start_response))
 
 
 def _refuse(status: int, environ: dict[str, Any], start_response: Any) -> Iterable[bytes]:

@@ -31,16 +31,13 @@ from payments.languages import in_language
 from payments.providers.base import Unsupported
 from payments.rules.aggregate import PaymentAggregate
 from payments.rules.requests import RequestRefused
-from payments.services import checkout, links
+from payments.services import checkout, links, waiting
 
 logger = logging.getLogger(__name__)
 
 PREFIX = "/pay/"
-# In the WSGI environment: the server will run the view again in a moment if it answers NOT_YET.
-MAY_WAIT = "cuadre.may_wait"
-# In the WSGI environment: the view has already answered this request with NOT_YET.
-HAS_WAITED = "cuadre.has_waited"
-NOT_YET = 202
+# How long a buyer's request is held for a result, before it gets a page that reloads itself.
+HOLD_SECONDS = 5
 # A page that waits reloads itself this many times. After that the buyer can reload it.
 MAX_RELOADS = 30
 # How long the buyer sees the result before the shop's page.
@@ -78,15 +75,17 @@ def _for_buyers(view: View) -> View:
                 # Without the path, which holds the link's signature.
                 logger.exception("the checkout page of %s failed", arguments.get("payment_id"))
                 response = _try_later(500)
-        for name, value in _HEADERS.items():
-            response.headers.setdefault(name, value)
-        if settings.SECURE_HSTS_SECONDS:
-            response["Strict-Transport-Security"] = (
-                f"max-age={settings.SECURE_HSTS_SECONDS}; includeSubDomains; preload"
-            )
-        return response
+        return _with_headers(response)
 
     return serve
+
+
+def _with_headers(response: HttpResponse) -> HttpResponse:
+    for name, value in _HEADERS.items():
+        response.headers.setdefault(name, value)
+    if seconds := settings.SECURE_HSTS_SECONDS:
+        response["Strict-Transport-Security"] = f"max-age={seconds}; includeSubDomains; preload"
+    return response
 
 
 def _of_payment(view: Callable[[HttpRequest, PaymentAggregate], HttpResponse]) -> View:
@@ -137,9 +136,11 @@ def link(request: HttpRequest, aggregate: PaymentAggregate) -> HttpResponse:
 @require_safe
 @_of_payment
 def wait(request: HttpRequest, aggregate: PaymentAggregate) -> HttpResponse:
-    payment, state = aggregate.payment, state_of(aggregate)
-    if state is State.OPENING:
-        return _keep_waiting(request, aggregate, state)
+    return _once_past(request, aggregate, (State.OPENING,), _send_to_provider)
+
+
+def _send_to_provider(aggregate: PaymentAggregate, state: State) -> HttpResponse:
+    payment = aggregate.payment
     if state is State.OPEN and payment.next_action:
         return _redirect(payment.next_action["url"])
     return _redirect(links.checkout_path(payment.id))
@@ -148,20 +149,46 @@ def wait(request: HttpRequest, aggregate: PaymentAggregate) -> HttpResponse:
 @require_safe
 @_of_payment
 def come_back(request: HttpRequest, aggregate: PaymentAggregate) -> HttpResponse:
-    state = state_of(aggregate)
-    if state is State.OPEN and not request.META.get(HAS_WAITED) and not _look_ups.take(aggregate.payment.id):
+    if state_of(aggregate) is State.OPEN and not _look_ups.take(aggregate.payment.id):
         checkout.ask_provider(aggregate)
-    if state in (State.OPEN, State.CONFIRMING):
-        return _keep_waiting(request, aggregate, state)
+    return _once_past(request, aggregate, (State.OPEN, State.CONFIRMING), _show_result)
+
+
+def _show_result(aggregate: PaymentAggregate, state: State) -> HttpResponse:
     response = page.show(aggregate, state, choosing=True)
     if aggregate.return_url and not (state in PAYABLE and aggregate.payment.is_checkout):
         response["Refresh"] = f"{RESULT_SECONDS}; url={iri_to_uri(aggregate.return_url)}"
     return response
 
 
-def _keep_waiting(request: HttpRequest, aggregate: PaymentAggregate, state: State) -> HttpResponse:
-    if request.META.get(MAY_WAIT):
-        return HttpResponse(status=NOT_YET)
+def _once_past(
+    request: HttpRequest,
+    aggregate: PaymentAggregate,
+    states: tuple[State, ...],
+    answer: Callable[[PaymentAggregate, State], HttpResponse],
+) -> HttpResponse:
+    """Give `answer` once the payment is in none of these states. Until then, a page that reloads itself."""
+    language = translation.get_language()
+
+    def respond(latest: PaymentAggregate) -> HttpResponse:
+        state = state_of(latest)
+        with in_language(language):
+            return _with_headers(
+                _reloading(request, latest, state) if state in states else answer(latest, state)
+            )
+
+    if state_of(aggregate) in states:
+        waiting.respond_when(
+            request,
+            aggregate.payment.id,
+            seconds=HOLD_SECONDS,
+            ready=lambda latest: state_of(latest) not in states,
+            respond=respond,
+        )
+    return respond(aggregate)
+
+
+def _reloading(request: HttpRequest, aggregate: PaymentAggregate, state: State) -> HttpResponse:
     response = page.show(aggregate, state, choosing=False)
     given = request.GET.get("reloads", "")[:3]
     if (reloads := int(given) if given.isdecimal() else 0) < MAX_RELOADS:

@@ -95,6 +95,24 @@ def test_a_rolling_restart_under_traffic_refuses_nothing_and_takes_each_payment_
     assert audit.returncode == 0, audit.stdout + audit.stderr
 
 
+def test_a_buyer_is_sent_on_to_the_provider_and_comes_back_to_the_result(deployment, shop):
+    def follow(url, until):
+        return eventually(url, lambda: shop.http.request("GET", url), until)
+
+    link = shop.pay("by-link", 2500, None, capture="automatic")["checkout_url"]
+    shown = shop.http.request("GET", link)
+    assert (link.startswith(deployment.public_url), shown.status) == (True, 200)
+    assert "max-age" in shown.headers["Strict-Transport-Security"]
+
+    chosen = shop.http.request(
+        "POST", link, fields={"provider_account": deployment.settings["STRIPE_ACCOUNT"]}
+    )
+    sent_on = follow(deployment.public_url + chosen.headers["Location"], lambda answer: answer.status == 303)
+    assert sent_on.headers["Referrer-Policy"] == "no-referrer"
+    paid = shop.http.request("POST", sent_on.headers["Location"], fields={"token": "pm_card_visa"})
+    follow(paid.headers["Location"], lambda answer: b'data-state="paid"' in answer.data)
+
+
 def test_an_operator_logs_in_through_the_proxy_and_a_form_from_elsewhere_is_refused(deployment, tls):
     cookies = HTTPCookieProcessor()
     browser, origin = (
