@@ -99,7 +99,8 @@ def _choices(payment: Payment) -> list[dict[str, str]]:
         gateway, name = gateways[account_id], method_name(method)
         # Two accounts at one provider can be told apart only by their own names.
         provider = gateway.adapter.label if providers.count(gateway.adapter.label) == 1 else gateway.row.name
-        via = "" if provider == name else _("through %(provider)s") % {"provider": provider}
+        says_nothing = provider == name or len(gateways) == 1
+        via = "" if says_nothing else _("through %(provider)s") % {"provider": provider}
         choices.append({"account": account_id, "method": method, "name": name, "via": via})
     return choices
 

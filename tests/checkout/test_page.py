@@ -143,7 +143,7 @@ def test_the_link_of_a_failed_debit_dies_with_its_order(stripe_world, end):
     world.catch_up()
     assert (state(visit(link_of(order))), choose(order).status_code) == ("processing", 409)
 
-    world.sandbox.finish_processing(order.reference, approved=False)
+    world.sandbox.control("finish_processing", reference=order.reference, approved=False)
     world.catch_up()
     declined = visit(link_of(order))
     assert order["failure"]["buyer_message"] in words(declined)

@@ -66,7 +66,7 @@ def every_state(world):
     yield "authorized", link_of(new("pm_card_visa", capture="manual"))
     debit = new("pm_sandbox_delayed")
     yield "processing", link_of(debit)
-    world.sandbox.finish_processing(debit.reference, approved=False)
+    world.sandbox.control("finish_processing", reference=debit.reference, approved=False)
     world.catch_up()
     yield "declined", link_of(debit)
     order = new()

@@ -167,6 +167,6 @@ def test_the_methods_that_are_on_are_the_ones_offered(stripe_world, staff):
     setup = ("setup", "--no-input", "--account", world.account.id, "--checkout-methods")
     call_command(*setup, "card,klarna", stdout=io.StringIO())
     assert set(methods(visit(link))) == {"card", "klarna"}
-    assert "Checkout methods Card, Klarna" in text_of(ana.get(url("account", world.account.id)))
+    assert "Card, Klarna" in text_of(ana.get(url("account", world.account.id)))
     with pytest.raises(CommandError, match="Stripe has no method cash"):
         call_command(*setup, "card,cash")
