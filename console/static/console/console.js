@@ -23,6 +23,10 @@ document.addEventListener("click", async (event) => {
     button.textContent = "Copied";
   }
 });
+// Unfold's own listener on a file input expects its own widget, and throws without it.
+document.addEventListener("change", (event) => {
+  if (event.target.type === "file") event.stopPropagation();
+}, { capture: true });
 // The server refuses a repeat anyway, but the second answer would replace a secret that is shown only once.
 document.addEventListener("submit", (event) => {
   const form = event.target;

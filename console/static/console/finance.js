@@ -29,8 +29,6 @@ document.addEventListener("change", ({ target }) => {
 document.addEventListener("change", (event) => {
   const input = event.target;
   if (!input.dataset.mostBytes) return;
-  // Unfold's own listener expects its own widget, and throws without it.
-  event.stopPropagation();
   const tooLarge = input.files[0]?.size > Number(input.dataset.mostBytes);
   input.setCustomValidity(tooLarge ? "This is past the limit. Zip it, or use cuadre import_report." : "");
   input.reportValidity();
