@@ -45,7 +45,7 @@ def record(*, failed: Collection[str], answered: Collection[str]) -> None:
     ended = 0
     if recovering := failing.intersection(answered):
         ended, _ = Outage.objects.filter(account__in=recovering, last_failure_at__lt=now - CALM).delete()
-    if ended or not just_failed().issuperset(failed):
+    if ended or not (failing & just_failed()).issuperset(failed):
         ttl_cache.forget()
 
 
