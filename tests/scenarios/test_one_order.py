@@ -262,9 +262,9 @@ def test_a_declined_payment_offers_no_attempt_while_a_newer_one_has_its_order(wo
     world.catch_up()
     second = world.authorized(amount=9000, order="M-1")
     listed = world.api.read("/v1/payments", order="M-1", status="failed")["data"]
-    assert first["allowed_actions"] == listed[0]["allowed_actions"] == []
+    assert first["allowed_actions"] == listed[0]["allowed_actions"] == ["cancel"]
     assert refusal(first.ask("attempts", payment_method="pm_card_visa")) == (409, "order_amount_differs")
 
     second.cancel()
     world.catch_up()
-    assert first["allowed_actions"] == ["attempt"]
+    assert first["allowed_actions"] == ["attempt", "cancel"]

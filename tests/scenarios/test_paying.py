@@ -73,7 +73,7 @@ def test_a_decline_fails_the_payment_and_a_second_card_pays_it(world):
     assert (order.status, order["failure"]["code"], order["allowed_actions"]) == (
         "failed",
         "card_declined",
-        ["attempt"],
+        ["attempt", "cancel"],
     )
 
     order.attempt("pm_card_visa")
