@@ -1,4 +1,4 @@
-"""Merchants, and their approval policy."""
+"""Merchants, with their decline limits and approval policy."""
 
 from typing import Any
 
@@ -101,6 +101,27 @@ def _save(request: StaffRequest, row: Merchant, **context: Any) -> HttpResponse:
         return redirect("admin:merchant", saved.id)
 
     return edit.carry_out(request, form, do, **context)
+
+
+class DeclineLimitsForm(forms.ModelForm):
+    class Meta:
+        model = Merchant
+        fields = ["declines_per_payment", "declines_per_buyer", "declines_per_ip"]
+        labels = {"declines_per_ip": "Declines per IP address"}
+
+
+@action("merchants/<merchant_id>/decline-limits/", needs=Can.CONFIGURE)
+def edit_decline_limits(request: StaffRequest, merchant_id: str) -> HttpResponse:
+    row = find(request.user, Merchant, merchant_id)
+    edit, form = Edit(row, settings_of), DeclineLimitsForm(posted(request), instance=row)
+
+    def do(_: dict[str, Any]) -> HttpResponse:
+        save_merchant(form.instance, actor=request.user.username)
+        messages.success(request, "The decline limits are saved.")
+        return redirect("admin:merchant", row.id)
+
+    lead = "After this many declines in an hour, further tries are refused. That stops scripts that test stolen cards."
+    return edit.carry_out(request, form, do, title="Decline limits", lead=lead, **under(row))
 
 
 class PolicyForm(forms.Form):

@@ -134,18 +134,18 @@ def test_an_email_address_counts_only_together_with_the_ip(stripe_world):
 
 
 def test_an_ipv6_network_is_one_address_and_merchants_count_apart(stripe_world, make_world):
-    world, other = stripe_world, make_world("stripe", name="Other")
+    world = stripe_world
     limit(world, ip=1)
-    limit(other, ip=1)
     request = world.request(DECLINED, buyer={"ip": "2001:db8:0:1::1"})
     first = world.api.post("/v1/payments", request, key="once")
     world.catch_up()
     assert refusal(pay(world, "2001:db8:0:1::2")) == REFUSED
     assert world.api.post("/v1/payments", request, key="once").json == first.json
-    assert (pay(world, "2001:db8:0:2::1").status_code, pay(other, "2001:db8:0:1::1").status_code) == (
-        201,
-        201,
-    )
+    assert pay(world, "2001:db8:0:2::1").status_code == 201
+
+    other = make_world("stripe", name="Other")
+    limit(other, ip=1)
+    assert pay(other, "2001:db8:0:1::1").status_code == 201
 
 
 @pytest.mark.parametrize(

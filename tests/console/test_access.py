@@ -36,6 +36,7 @@ OPENED_BY = {
     " forget_mapping",
     "read_payloads": "payload import_source",
     "configure": "merchants merchant new_merchant edit_merchant edit_policy new_key revoke_key new_account"
+    " edit_decline_limits"
     " edit_account rotate_webhook_secret new_endpoint edit_endpoint rotate_endpoint_secret staff new_member"
     " edit_member reset_two_factor",
     "read_audit_log": "audit_log",

@@ -28,6 +28,7 @@ JOBS = {
     " approve_request decline_request bookkeeping opening_balance forget_mapping",
     "auditor": f"{READING} {BOOKS} audit_log",
     "administrator": "new_merchant edit_merchant edit_policy new_key revoke_key new_account edit_account"
+    " edit_decline_limits"
     " rotate_webhook_secret new_endpoint edit_endpoint rotate_endpoint_secret new_member edit_member"
     " reset_two_factor audit_log",
 }

@@ -19,6 +19,11 @@ def edits(world):
     return {
         "edit_merchant": ([merchant.id], {"name": merchant.name, "time_zone": "UTC"}, {"sends_mail": "on"}),
         "edit_policy": ([merchant.id], {"required": "on"}, {"refund_limits": "50.00 EUR"}),
+        "edit_decline_limits": (
+            [merchant.id],
+            {"declines_per_payment": 8, "declines_per_buyer": 12, "declines_per_ip": 20},
+            {"declines_per_ip": 50},
+        ),
         "edit_account": (
             [account.id],
             {"name": "Stripe", "api_base": account.api_base, "is_default": "on", "active": "on"}
