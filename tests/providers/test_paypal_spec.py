@@ -10,7 +10,7 @@ from payments import accounts
 from payments.providers.paypal import fetch_limit
 from payments.providers.transport import ProviderHttp
 from sandbox.providers.paypal.errors import error_reply
-from tests.fixtures.paypal import CHALLENGED, ask
+from tests.fixtures.paypal import CHALLENGED, DETAILS, ask
 from tests.specs import load_spec
 
 FILES = {
@@ -53,9 +53,11 @@ def play_everything(world):
     for capture in ("manual", "automatic"):
         for method in ("card", "paypal"):
             world.create("pm_card_visa_chargeDeclined", capture=capture, payment_method_type=method)
-            order = world.create(CHALLENGED, capture=capture, payment_method_type=method)
+            order = world.create(CHALLENGED, capture=capture, payment_method_type=method, **DETAILS)
             world.work()
             order.answer_challenge(browser_returns=False)
+            order = world.checkout(capture=capture, **DETAILS)
+            order.pay_on(order.open_page(method=method))
     world.create("pm_unknown")
     for call, fault in [("authorize", "pending"), ("capture", "pending"), ("capture", "decline")]:
         world.work()

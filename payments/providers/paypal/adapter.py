@@ -16,7 +16,7 @@ from payments.providers.base import (
 )
 from payments.providers.facts import About
 from payments.providers.paypal import activity, calls, client, webhooks
-from payments.providers.paypal.amounts import to_paypal
+from payments.providers.paypal.amounts import LIMITS, to_paypal
 from payments.providers.transport import ProviderError, ProviderHttp
 
 # By whether the account is live.
@@ -24,7 +24,12 @@ _API_BASES = {True: "https://api-m.paypal.com", False: "https://api-m.sandbox.pa
 _SEARCH = Activity(lag=timedelta(hours=3), longest_window=timedelta(days=31), reach=timedelta(days=3 * 365))
 # An eCheck takes up to about a week to clear, and an automatic capture waits as its authorization.
 _POLICY = MethodPolicy(
-    hold=timedelta(days=29), result_deadline=timedelta(days=10), refund_window=timedelta(days=180)
+    hold=timedelta(days=29),
+    result_deadline=timedelta(days=10),
+    refund_window=timedelta(days=180),
+    hosted=True,
+    on_by_default=True,
+    limits=LIMITS,
 )
 
 CAPABILITIES = Capabilities(
@@ -97,6 +102,9 @@ class PayPalAdapter(Adapter):
                 raise Unsupported(f"provider_options.{name}", f"Give {' or '.join(allowed[name])}.")
         if "payment_type" in options and options.get("token_type") == "single_use_token":
             raise Unsupported("provider_options.payment_type", "It is only for a card in the vault.")
+
+    def is_off_session(self, params: Params) -> bool:
+        return params.get("provider_options", {}).get("payment_type", "ONE_TIME") != "ONE_TIME"
 
     def read(self, account: AccountConfig, body: bytes) -> ParsedWebhook:
         return webhooks.read(body)

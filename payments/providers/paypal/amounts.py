@@ -15,6 +15,14 @@ CURRENCIES = _WHOLE | {
     *("AUD", "BRL", "CAD", "CHF", "CNY", "CZK", "DKK", "EUR", "GBP", "HKD", "ILS"),
     *("MXN", "MYR", "NOK", "NZD", "PHP", "PLN", "RUB", "SEK", "SGD", "THB", "USD"),
 }
+# In minor units. The greatest is the spec's, and an account or a payer may have a lower one.
+LIMITS = {
+    currency: (
+        to_minor(Decimal(1), currency) if currency in _WHOLE else 1,
+        to_minor(Decimal(10**15), currency) - 1,
+    )
+    for currency in CURRENCIES
+}
 _VALUE = re.compile(r"[0-9]+|[0-9]*\.[0-9]+")
 
 

@@ -1,5 +1,6 @@
 """Translates PayPal's resources into facts, the same way for a response, a confirmed webhook and a look-up."""
 
+from dataclasses import replace
 from datetime import datetime
 from typing import Any
 from urllib.parse import urlsplit
@@ -9,6 +10,8 @@ from payments.providers.paypal.amounts import from_paypal, unsigned
 from payments.providers.paypal.client import CAPTURES, Json
 
 _TAG_PREFIX = "cuadre-"
+# The `reference_id` of an order that is approved on PayPal's page, by which a webhook's read knows it too.
+HOSTED_UNIT = "checkout"
 
 # By the issue of an error, or the card processor's response code.
 _CODES = {
@@ -97,7 +100,27 @@ def order_facts(order: Json) -> list[Fact]:
 
     The order's refunds are left out: its list does not tell a refund from a reversal.
     """
-    card = order.get("payment_source", {}).get("card", {})
+    facts = _payment_facts(order)
+    if not _is_hosted(order):
+        return facts
+    is_closed = order["status"] in ("COMPLETED", "VOIDED") or facts[0].outcome is FactOutcome.FAILED
+    method = "card" if _card_of(order) else "paypal"
+    return [
+        replace(fact, page_reference=order["id"], page_closed=is_closed, method=method if is_closed else "")
+        for fact in facts
+    ]
+
+
+def _is_hosted(order: Json) -> bool:
+    return order["purchase_units"][0].get("reference_id") == HOSTED_UNIT
+
+
+def _card_of(order: Json) -> Json:
+    return order.get("payment_source", {}).get("card", {})
+
+
+def _payment_facts(order: Json) -> list[Fact]:
+    card = _card_of(order)
     known: dict[str, Any] = {
         "tag": tag_in(order["purchase_units"][0], "custom_id"),
         "attempt_reference": order["id"],
@@ -129,7 +152,9 @@ def _before_payment(order: Json, card: Json, known: dict[str, Any]) -> Fact:
     if status not in ("CREATED", "SAVED", "PAYER_ACTION_REQUIRED", "APPROVED"):
         raise ValueError("an order has no payment, and a status that does not explain it")
     answer = result.get("three_d_secure", {}).get("authentication_status", "")
-    if _passed(result) or (status == "APPROVED" and not card):
+    # On its own page, PayPal decides whether to challenge a guest's card, and need not show a result.
+    needs_no_result = not card or (_is_hosted(order) and not result)
+    if _passed(result) or (status == "APPROVED" and needs_no_result):
         return Fact(About.AUTHORIZE, FactOutcome.APPROVED, **known)
     if status == "APPROVED" or answer in ("N", "R", "U"):
         # PayPal would let us go on at our own risk. Only our call can take money, so not making it is final.
@@ -141,10 +166,14 @@ def _before_payment(order: Json, card: Json, known: dict[str, Any]) -> Fact:
             detail=detail,
             **known,
         )
-    if url := _link(order, "payer-action", "approve"):
-        action = {"type": "redirect", "url": url, "method": "GET", "data": None}
+    if action := payer_action(order):
         return Fact(About.AUTHORIZE, FactOutcome.ACTION_REQUIRED, next_action=action, **known)
     return Fact(About.AUTHORIZE, FactOutcome.PENDING, **known)
+
+
+def payer_action(order: Json) -> Json | None:
+    url = _link(order, "payer-action", "approve")
+    return {"type": "redirect", "url": url, "method": "GET", "data": None} if url else None
 
 
 def _passed(result: Json) -> bool:

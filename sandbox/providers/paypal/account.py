@@ -8,6 +8,7 @@ from sandbox.providers.account import Account, Sandbox, amount_up_to, control, r
 from sandbox.providers.calls import to_json
 from sandbox.providers.clock import DAY_SECONDS, HOUR_SECONDS
 from sandbox.providers.paypal import balance
+from sandbox.providers.paypal.approval import ApprovalPage
 from sandbox.providers.paypal.resources import (
     Authorization,
     Capture,
@@ -15,6 +16,7 @@ from sandbox.providers.paypal.resources import (
     Json,
     Order,
     Refund,
+    money,
     new_id,
     stamp,
 )
@@ -32,6 +34,13 @@ DEFAULT_EVENTS = frozenset(
 )
 # Three hours to send the payer to PayPal, and three more to approve and pay.
 UNPAID_ORDER_SECONDS = 6 * HOUR_SECONDS
+
+
+def _with_token(back: str | None, order: Order) -> str | None:
+    if not back:
+        return None
+    url, ours = urlsplit(back), urlencode({"token": order.id})
+    return url._replace(query=f"{url.query}&{ours}" if url.query else ours).geturl()
 
 
 class PayPalAccount(Account):
@@ -55,6 +64,7 @@ class PayPalAccount(Account):
         # By the order's id.
         self.inquiries: dict[str, Dispute] = {}
         self.unpaid_order_seconds: float = UNPAID_ORDER_SECONDS
+        self.keeps_declined_approvals = True
         self.events: dict[str, bytes] = {}
         self.invoice_ids: set[str] = set()
         self.balance = balance.Balance()
@@ -90,6 +100,34 @@ class PayPalAccount(Account):
         order.action_url = self.challenge_url(order)
         self.clock.after(self.unpaid_order_seconds, self._order_ran_out, order)
 
+    def open_page(self, order: Order, wallet_first: bool) -> None:
+        self.orders[order.id] = self.charges[order.id] = order
+        self.challenge(order)
+        self.pages[order.id] = page = ApprovalPage(
+            id=order.id,
+            price="{value} {currency_code}".format(**money(order.amount, order.currency)),
+            methods=("paypal", "card") if wallet_first else ("card", "paypal"),
+            cancel_url=_with_token(order.cancel_url, order),
+            account=self,
+            order=order,
+        )
+        order.action_url, order.confirmed = self.page_url(page), False
+
+    def approve(self, order: Order) -> str:
+        """The payer has finished on PayPal's page, which shows no 3-D Secure result. Returns where they go."""
+        order.status = "APPROVED"
+        self.announce("CHECKOUT.ORDER.APPROVED", "checkout-order", order.json(), order)
+        return _with_token(order.return_url, order) or order.action_url
+
+    def decline_funding(self, order: Order) -> None:
+        if not self.keeps_declined_approvals:
+            order.status = "PAYER_ACTION_REQUIRED"
+
+    @control
+    def keep_declined_approvals(self, kept: bool) -> None:
+        """Whether an order still reads as approved once its funding was declined. PayPal does not say."""
+        self.keeps_declined_approvals = kept
+
     @control
     def set_order_lifetime(self, seconds: float) -> None:
         """How long new orders wait for the payer. PayPal's guides say 6 hours, and its API reference 12."""
@@ -100,6 +138,8 @@ class PayPalAccount(Account):
         order = self.order_named(reference)
         if order.state != "requires_action":
             raise ValueError(f"{reference} does not wait for the payer.")
+        if order.id in self.pages:
+            return self.approve(order) if passed else order.action_url
         approved = passed or order.source == "card"
         if order.source == "card":
             order.authentication = {
@@ -109,10 +149,7 @@ class PayPalAccount(Account):
         if approved:
             order.state, order.status = "pending" if passed else "declined", "APPROVED"
             self.announce("CHECKOUT.ORDER.APPROVED", "checkout-order", order.json(), order)
-        if not (back := order.return_url if approved else order.cancel_url):
-            return None
-        url, ours = urlsplit(back), urlencode({"token": order.id})
-        return url._replace(query=f"{url.query}&{ours}" if url.query else ours).geturl()
+        return _with_token(order.return_url if approved else order.cancel_url, order)
 
     def _order_ran_out(self, order: Order) -> None:
         if order.status == "COMPLETED":
@@ -127,7 +164,10 @@ class PayPalAccount(Account):
     def pay(self, order: Order, fault: str | None) -> None:
         """The order is COMPLETED whatever the card's issuer says."""
         order.status, order.state, now = "COMPLETED", "pending", self.clock.now()
-        fault = "decline" if order.story.declined else fault
+        order.confirmed = True
+        fault = "decline" if order.story.declined else "pending" if order.story.delayed else fault
+        if order.invoice_id and fault != "decline":
+            self.invoice_ids.add(order.invoice_id)
         if order.intent == "CAPTURE":
             self.capture(order, order.amount, fault)
             return
@@ -195,7 +235,12 @@ class PayPalAccount(Account):
     ) -> Capture:
         now = self.clock.now()
         capture = Capture(
-            order=order, amount=amount, invoice_id=invoice_id, final=final, created=now, updated=now
+            order=order,
+            amount=amount,
+            invoice_id=invoice_id or order.invoice_id,
+            final=final,
+            created=now,
+            updated=now,
         )
         self.captures[capture.id] = capture
         order.captures.append(capture)
@@ -243,7 +288,7 @@ class PayPalAccount(Account):
 
     @control
     def finish_processing(self, reference: str, approved: bool = True) -> None:
-        """Decide the authorization or capture that the `pending` fault left under review."""
+        """Decide the authorization or capture that the `pending` fault or the delayed story left pending."""
         order = self.order_named(reference)
         if capture := next((each for each in order.captures if each.status == "PENDING"), None):
             self._decide_capture(capture, approved)

@@ -1,24 +1,21 @@
 """The calls that change something. Each returns the resource that it made or changed."""
 
-import re
 from collections.abc import Mapping
-from decimal import Decimal
-from typing import Any, TypeVar
-
-import orjson
+from typing import TypeVar
 
 from sandbox.providers.calls import Call, Refusal
 from sandbox.providers.clock import DAY_SECONDS
 from sandbox.providers.paypal.account import PayPalAccount
 from sandbox.providers.paypal.errors import error_reply, invalid, not_found, unprocessable
+from sandbox.providers.paypal.fields import body_of, field, money, text
+from sandbox.providers.paypal.order_details import check_details
 from sandbox.providers.paypal.resources import (
-    CURRENCIES,
     Authorization,
     Capture,
     Json,
     Order,
     Refund,
-    decimals,
+    link,
     new_id,
     present,
 )
@@ -28,8 +25,6 @@ T = TypeVar("T")
 
 MAX_CAPTURE_PERCENT = 115
 REFUND_SECONDS = 180 * DAY_SECONDS
-MAX_TAG_LENGTH = 127
-VALUE = re.compile(r"-?[0-9]{1,20}|-?[0-9]{0,20}\.[0-9]{1,10}")
 
 
 def in_path(resources: Mapping[str, T], call: Call) -> T:
@@ -38,57 +33,19 @@ def in_path(resources: Mapping[str, T], call: Call) -> T:
     return resources[call.path_args["id"]]
 
 
-def _body(call: Call) -> Json:
-    try:
-        body = orjson.loads(call.body or b"{}")
-    except orjson.JSONDecodeError:
-        body = None
-    if not isinstance(body, dict):
-        raise invalid("MALFORMED_REQUEST_JSON")
-    return body
-
-
-def _field(parent: object, name: str, kind: type, required: bool = False) -> Any:
-    value = parent.get(name) if isinstance(parent, dict) else None
-    if value is None and required:
-        raise invalid("MISSING_REQUIRED_PARAMETER", name)
-    if value is not None and not isinstance(value, kind):
-        raise invalid("INVALID_PARAMETER_SYNTAX", name)
-    return kind() if value is None else value
-
-
-def _tag(parent: Json, name: str) -> str:
-    if len(text := _field(parent, name, str)) > MAX_TAG_LENGTH:
-        raise invalid("INVALID_STRING_LENGTH", name)
-    return text
-
-
-def _money(money: Json) -> tuple[int, str]:
-    currency, value = (_field(money, name, str, required=True) for name in ("currency_code", "value"))
-    if not VALUE.fullmatch(value):
-        raise invalid("INVALID_PARAMETER_SYNTAX", "value")
-    if currency not in CURRENCIES:
-        raise unprocessable("INVALID_CURRENCY_CODE")
-    if len(value.partition(".")[2]) > decimals(currency):
-        raise unprocessable("DECIMAL_PRECISION" if decimals(currency) else "DECIMALS_NOT_SUPPORTED")
-    if (amount := int(Decimal(value).scaleb(decimals(currency)))) <= 0:
-        raise unprocessable("CANNOT_BE_ZERO_OR_NEGATIVE")
-    return amount, currency
-
-
 def _part_of(order: Order, body: Json, usual: int, mismatch: str) -> int:
     if "amount" not in body:
         return usual
-    amount, currency = _money(_field(body, "amount", dict))
+    amount, currency = money(field(body, "amount", dict))
     if currency != order.currency:
         raise unprocessable(mismatch)
     return amount
 
 
 def create_order(account: PayPalAccount, call: Call) -> Order:
-    body = _body(call)
-    intent, units = _field(body, "intent", str, True), _field(body, "purchase_units", list, True)
-    sources = _field(body, "payment_source", dict, required=True)
+    body = body_of(call)
+    intent, units = field(body, "intent", str, True), field(body, "purchase_units", list, True)
+    sources = field(body, "payment_source", dict, required=True)
     if intent not in ("AUTHORIZE", "CAPTURE"):
         raise invalid("INVALID_PARAMETER_VALUE", "intent")
     if len(units) != 1 or list(sources) not in (["card"], ["paypal"]):
@@ -96,34 +53,44 @@ def create_order(account: PayPalAccount, call: Call) -> Order:
     if not call.key:
         raise invalid("PAYPAL_REQUEST_ID_REQUIRED")
     [(kind, source)] = sources.items()
-    amount, currency = _money(_field(units[0], "amount", dict, required=True))
-    token = _field(source, "single_use_token", str) or _field(source, "vault_id", str, required=True)
+    amount, currency = money(field(units[0], "amount", dict, required=True))
+    check_details(units[0], source)
+    # A wallet with no vault id is for the payer to approve. Its story is the one that they choose then.
+    needs_approval = kind == "paypal" and "vault_id" not in source
+    token = field(source, "single_use_token", str) or field(source, "vault_id", str, not needs_approval)
+    token = "pm_card_visa" if needs_approval else token
     if token not in STORIES and "vault_id" in source:
         # As in PayPal's own saved reply to a vault id that does not exist.
         raise Refusal(error_reply(403, "PERMISSION_DENIED"))
     if token not in STORIES:
         raise unprocessable("PAYMENT_SOURCE_CANNOT_BE_USED")
-    if stored := _field(source, "stored_credential", dict):
+    if stored := field(source, "stored_credential", dict):
         indicators = [
-            _field(stored, name, str, required=True) for name in ("payment_initiator", "payment_type")
+            field(stored, name, str, required=True) for name in ("payment_initiator", "payment_type")
         ]
         if indicators == ["MERCHANT", "ONE_TIME"]:
             raise unprocessable("INCOMPATIBLE_PARAMETER_VALUE")
-    context = _field(source, "experience_context", dict)
-    verification = _field(_field(source, "attributes", dict), "verification", dict)
+    context = field(source, "experience_context", dict)
+    verification = field(field(source, "attributes", dict), "verification", dict)
     order = Order(
         id=new_id(),
         story=STORIES[token],
         amount=amount,
         currency=currency,
-        metadata=present(custom_id=_tag(units[0], "custom_id")),
+        metadata=present(custom_id=text(units[0], "custom_id")),
         api_base=account.api_base,
         intent=intent,
         source=kind,
-        return_url=_field(context, "return_url", str),
-        cancel_url=_field(context, "cancel_url", str),
+        return_url=field(context, "return_url", str),
+        cancel_url=field(context, "cancel_url", str),
         created=account.clock.now(),
+        reference_id=text(units[0], "reference_id", 256) or "default",
+        invoice_id=text(units[0], "invoice_id"),
     )
+    if needs_approval:
+        account.open_page(order, context.get("landing_page") == "LOGIN")
+        return order
+    _refuse_repeated(account, order.invoice_id)
     if kind == "paypal" and (order.story.declined or call.fault == "decline"):
         # Only a card's decline comes inside an order.
         raise unprocessable("INSTRUMENT_DECLINED")
@@ -133,6 +100,11 @@ def create_order(account: PayPalAccount, call: Call) -> Order:
     else:
         account.pay(order, call.fault)
     return order
+
+
+def _refuse_repeated(account: PayPalAccount, invoice_id: str) -> None:
+    if invoice_id in account.invoice_ids:
+        raise unprocessable("DUPLICATE_INVOICE_ID")
 
 
 def authorize_order(account: PayPalAccount, call: Call) -> Order:
@@ -149,16 +121,20 @@ def _pay_order(account: PayPalAccount, call: Call, intent: str, repeated: str) -
         raise unprocessable("ACTION_DOES_NOT_MATCH_INTENT")
     if order.status != "APPROVED":
         raise unprocessable(repeated if order.status == "COMPLETED" else "ORDER_NOT_APPROVED")
+    _refuse_repeated(account, order.invoice_id)
+    if order.id in account.pages and (order.story.declined or call.fault == "decline"):
+        account.decline_funding(order)
+        raise Refusal(error_reply(422, "INSTRUMENT_DECLINED", links=[link("redirect", order.action_url)]))
     account.pay(order, call.fault)
     return order
 
 
 def capture(account: PayPalAccount, call: Call) -> Capture:
-    authorization, body = in_path(account.authorizations, call), _body(call)
-    order, invoice_id = authorization.order, _tag(body, "invoice_id")
+    authorization, body = in_path(account.authorizations, call), body_of(call)
+    order, invoice_id = authorization.order, text(body, "invoice_id")
     amount = _part_of(order, body, order.amount, "AUTH_CAPTURE_CURRENCY_MISMATCH")
-    if invoice_id in account.invoice_ids:
-        raise unprocessable("DUPLICATE_INVOICE_ID")
+    _refuse_repeated(account, invoice_id)
+    text(body, "soft_descriptor", 22)
     expired = authorization.expires <= authorization.updated
     refusals = {
         "PENDING": "TRANSACTION_REFUSED",
@@ -171,7 +147,7 @@ def capture(account: PayPalAccount, call: Call) -> Capture:
     taken = sum(each.amount for each in order.captures if each.counts)
     if (taken + amount) * 100 > order.amount * MAX_CAPTURE_PERCENT:
         raise unprocessable("MAX_CAPTURE_AMOUNT_EXCEEDED")
-    return account.capture(order, amount, call.fault, invoice_id, _field(body, "final_capture", bool))
+    return account.capture(order, amount, call.fault, invoice_id, field(body, "final_capture", bool))
 
 
 def void(account: PayPalAccount, call: Call) -> Authorization:
@@ -188,7 +164,7 @@ def void(account: PayPalAccount, call: Call) -> Authorization:
 
 
 def refund(account: PayPalAccount, call: Call) -> Refund:
-    captured, body = in_path(account.captures, call), _body(call)
+    captured, body = in_path(account.captures, call), body_of(call)
     amount = _part_of(captured.order, body, captured.left, "REFUND_CAPTURE_CURRENCY_MISMATCH")
     for refused, issue in (
         (captured.status == "PENDING", "PENDING_CAPTURE"),
@@ -205,4 +181,4 @@ def refund(account: PayPalAccount, call: Call) -> Refund:
     ):
         if refused:
             raise unprocessable(issue)
-    return account.refund(captured, amount, _tag(body, "custom_id"), call.fault)
+    return account.refund(captured, amount, text(body, "custom_id"), call.fault)

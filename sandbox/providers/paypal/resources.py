@@ -52,6 +52,8 @@ class Order(books.Charge):
     return_url: str | None
     cancel_url: str | None
     created: float
+    reference_id: str = "default"
+    invoice_id: str = ""
     status: str = "CREATED"
     action_url: str = ""
     # Of a card's challenge. None until it is answered.
@@ -76,9 +78,10 @@ class Order(books.Charge):
             refunds=[refund.json() for capture in self.captures for refund in capture.returns],
         )
         unit = present(
-            reference_id="default",
+            reference_id=self.reference_id,
             amount=money(self.amount, self.currency),
             custom_id=self.custom_id,
+            invoice_id=self.invoice_id,
             payments=payments,
         )
         links = [link("self", f"{self.api_base}/v2/checkout/orders/{self.id}")]

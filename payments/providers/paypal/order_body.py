@@ -1,0 +1,187 @@
+"""The body that creates an order, with the shop's details cut to PayPal's limits."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from payments.providers.base import HostedPage, ProviderRequest, Unsupported
+from payments.providers.order import Contact, Item
+from payments.providers.paypal.amounts import to_paypal
+from payments.providers.paypal.client import Json
+from payments.providers.paypal.resources import HOSTED_UNIT
+
+MAX_TEXT = 127
+MAX_DESCRIPTOR = 22
+_LOCALE = re.compile(r"[a-z]{2}(-[A-Z][a-z]{3})?(-[A-Z]{2}|-[0-9]{3})?(?=-|$)")
+_LANDING_PAGES = {("card",): "GUEST_CHECKOUT", ("paypal",): "LOGIN"}
+
+
+def _present(**fields: Any) -> Json:
+    """PayPal refuses an empty text."""
+    return {name: value for name, value in fields.items() if value}
+
+
+def _cut(text: str, most: int = MAX_TEXT) -> str:
+    """On one line. PayPal's limits assume ASCII, so they are counted in bytes."""
+    return " ".join(text.split()).encode()[:most].decode(errors="ignore").rstrip()
+
+
+def order_body(request: ProviderRequest) -> Json:
+    unit = {"amount": to_paypal(request.amount, request.currency), "custom_id": request.tag}
+    # A guest's card is taken on the wallet's page too.
+    kind = "paypal" if request.page else request.params["payment_method_type"]
+    source = _page_source(request.page) if request.page else _token_source(request)
+    if request.revision >= 2:
+        unit |= _purchase(request)
+        payer = _cardholder(request) if kind == "card" else _wallet_owner(request)
+        for name, value in payer.items():
+            source[name] = source[name] | value if name in source else value
+    return {
+        "intent": "CAPTURE" if request.automatic_capture else "AUTHORIZE",
+        "purchase_units": [unit],
+        "payment_source": {kind: source},
+    }
+
+
+def capture_details(request: ProviderRequest) -> Json:
+    """A capture's invoice id is its tag, so the order number goes in its note."""
+    if request.revision < 2:
+        return {}
+    return _present(note_to_payer=_cut(request.order), soft_descriptor=_descriptor(request))
+
+
+def _page_source(page: HostedPage) -> Json:
+    context = {
+        "return_url": page.return_url,
+        "cancel_url": page.cancel_url,
+        "landing_page": _LANDING_PAGES.get(tuple(page.methods), "NO_PREFERENCE"),
+        # By default PayPal's button promises one more review at the shop.
+        "user_action": "PAY_NOW",
+    }
+    return {"experience_context": context}
+
+
+def _token_source(request: ProviderRequest) -> Json:
+    params = request.params
+    options = params.get("provider_options", {})
+    source: Json = {options.get("token_type", "vault_id"): params["payment_method"]}
+    if url := params.get("return_url"):
+        # The browser's return proves nothing, so giving up can lead to the same page.
+        source["experience_context"] = {"return_url": url, "cancel_url": url}
+    if request.revision >= 2 and params["payment_method_type"] == "card" and "vault_id" in source:
+        source["stored_credential"] = _stored_credential(options.get("payment_type", "ONE_TIME"))
+    if method := options.get("verification"):
+        source["attributes"] = {"verification": {"method": method}}
+    return source
+
+
+def _stored_credential(payment_type: str) -> Json:
+    """Where strong customer authentication applies, issuers may decline a stored card that comes without it."""
+    initiator = "CUSTOMER" if payment_type == "ONE_TIME" else "MERCHANT"
+    return {"payment_initiator": initiator, "payment_type": payment_type, "usage": "SUBSEQUENT"}
+
+
+def _descriptor(request: ProviderRequest) -> str:
+    return _cut(request.details.get("statement_descriptor", ""), MAX_DESCRIPTOR)
+
+
+def _purchase(request: ProviderRequest) -> Json:
+    details = request.details
+    description = _cut(details.get("description", "")) or _cut(request.order)
+    recipient = details.get("shipping", {})
+    return _present(
+        reference_id=request.page and HOSTED_UNIT,
+        # PayPal refuses a repeated invoice id, so it ends with the attempt's own. With the #, no order
+        # number can pass for one of our tags.
+        invoice_id=f"#{_cut(request.order, MAX_TEXT - len(request.key) - 2)}-{request.key}",
+        description=description,
+        soft_descriptor=_descriptor(request),
+        shipping=_present(
+            name=_present(full_name=_cut(recipient.get("name", ""), 300)), address=_address(recipient)
+        ),
+        **_cart(request, description),
+    )
+
+
+def _cart(request: ProviderRequest, description: str) -> Json:
+    details = request.details
+    items = details.get("items", ())
+    shipping, tax = details.get("shipping_amount", 0), details.get("tax_amount", 0)
+    discount = details.get("discount_amount", 0)
+    if not (items or shipping or tax or discount):
+        return {}
+    item_total = request.amount - shipping - tax + discount
+    parts = {"item_total": item_total, **_present(shipping=shipping, tax_total=tax, discount=discount)}
+    try:
+        if item_total >= 0:
+            return _priced(request, items, parts)
+    except Unsupported:
+        # A part is a fraction of a currency that PayPal takes only in whole units.
+        pass
+    line: Item = {"name": description, "quantity": 1, "unit_amount": request.amount}
+    return _priced(request, [line], {"item_total": request.amount})
+
+
+def _priced(request: ProviderRequest, items: Sequence[Item], parts: dict[str, int]) -> Json:
+    breakdown = {name: to_paypal(amount, request.currency) for name, amount in parts.items()}
+    return {
+        "amount": {**to_paypal(request.amount, request.currency), "breakdown": breakdown},
+        "items": [
+            _present(
+                name=_cut(item["name"]),
+                quantity=str(item["quantity"]),
+                unit_amount=to_paypal(item["unit_amount"], request.currency),
+                sku=_cut(item.get("sku", "")),
+            )
+            for item in items
+        ],
+    }
+
+
+def _address(contact: Contact) -> Json:
+    address = contact.get("address", {})
+    if "country" not in address:
+        return {}
+    return _present(
+        address_line_1=_cut(address.get("line1", ""), 300),
+        address_line_2=_cut(address.get("line2", ""), 300),
+        admin_area_2=_cut(address.get("city", ""), 120),
+        admin_area_1=_cut(address.get("state", ""), 300),
+        postal_code=_cut(address.get("postal_code", ""), 60),
+        country_code=address["country"],
+    )
+
+
+def _email(request: ProviderRequest) -> Json:
+    return _present(email_address=request.customer_email.isascii() and request.customer_email)
+
+
+def _cardholder(request: ProviderRequest) -> Json:
+    billing = request.details.get("billing", {})
+    return _present(
+        name=_cut(billing.get("name", ""), 300),
+        billing_address=_address(billing),
+        attributes=_present(customer=_email(request)),
+    )
+
+
+def _wallet_owner(request: ProviderRequest) -> Json:
+    details = request.details
+    billing = details.get("billing", {})
+    given_name, _, surname = _cut(billing.get("name", ""), 140).partition(" ")
+    locale = _LOCALE.match(details.get("locale", ""))
+    # The shop would never hear of an address that the payer chose at PayPal.
+    shipping = "SET_PROVIDED_ADDRESS" if _address(details.get("shipping", {})) else "NO_SHIPPING"
+    return _present(
+        name=_present(given_name=given_name, surname=surname),
+        address=_address(billing),
+        experience_context=_present(locale=locale and locale[0], shipping_preference=shipping),
+        **_email(request),
+    )
+
+
+def without_addresses(request: ProviderRequest) -> ProviderRequest:
+    details = request.details.copy()
+    details.pop("shipping", None)
+    details.pop("billing", None)
+    return request._replace(details=details)
