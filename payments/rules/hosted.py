@@ -6,13 +6,19 @@ the provider says that its page can take no more money. Only a fact with a `page
 
 from payments.models import Attempt, EventType, Kind, Operation, Origin
 from payments.providers.facts import About, Fact, FactOutcome, FactSource, FailureCode
+from payments.rules import outcomes
 from payments.rules.aggregate import FactResult, PaymentAggregate
+
+# After this many calls to pay one approved page, the buyer has to open a new one.
+MAX_TRIES_TO_PAY = 5
 
 
 def screen(
     aggregate: PaymentAggregate, attempt: Attempt, fact: Fact, source: FactSource
 ) -> FactResult | None:
     """Deal with a fact that the usual rules would misread. None leaves it to them."""
+    if fact.outcome is FactOutcome.APPROVED and attempt.is_open:
+        return _screen_approval(aggregate, attempt, source)
     if fact.page_reference:
         return _about_page(aggregate, attempt, fact)
     if not attempt.was_challenged:
@@ -39,6 +45,24 @@ def screen(
     if releases_unheard_hold(aggregate, attempt, fact):
         return FactResult.WAITING
     return FactResult.APPLIED if is_decline else FactResult.OLD_NEWS
+
+
+def approval_is_spent(aggregate: PaymentAggregate, attempt: Attempt) -> bool:
+    """The provider refused to pay what the buyer approved, and its page may still read as approved.
+
+    So a look-up cannot show that the buyer has chosen other funding. Only a webhook or their return does.
+    """
+    tries = aggregate.on(attempt, Kind.AUTHENTICATE)
+    return bool(tries) and tries[-1].failed
+
+
+def _screen_approval(aggregate: PaymentAggregate, attempt: Attempt, source: FactSource) -> FactResult | None:
+    if source is FactSource.LOOK_UP and approval_is_spent(aggregate, attempt):
+        return FactResult.OLD_NEWS
+    if sum(not each.is_open for each in aggregate.on(attempt, Kind.AUTHENTICATE)) >= MAX_TRIES_TO_PAY:
+        outcomes.give_up(aggregate, attempt, FailureCode.CARD_DECLINED)
+        return FactResult.APPLIED
+    return None
 
 
 def releases_unheard_hold(aggregate: PaymentAggregate, tagged: Operation | None, fact: Fact) -> bool:

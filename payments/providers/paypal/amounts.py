@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from decimal import Decimal
 
-from core.money import to_major, to_minor
+from core.money import MAX_AMOUNT, to_major, to_minor
 from payments.providers.base import Unsupported
 from payments.providers.scales import Scale
 
@@ -15,14 +15,8 @@ CURRENCIES = _WHOLE | {
     *("AUD", "BRL", "CAD", "CHF", "CNY", "CZK", "DKK", "EUR", "GBP", "HKD", "ILS"),
     *("MXN", "MYR", "NOK", "NZD", "PHP", "PLN", "RUB", "SEK", "SGD", "THB", "USD"),
 }
-# In minor units. The greatest is the spec's, and an account or a payer may have a lower one.
-LIMITS = {
-    currency: (
-        to_minor(Decimal(1), currency) if currency in _WHOLE else 1,
-        to_minor(Decimal(10**15), currency) - 1,
-    )
-    for currency in CURRENCIES
-}
+# In minor units. The API's own maximum is above Cuadre's, but an account or a payer may have a lower one.
+LIMITS = dict.fromkeys(CURRENCIES, (1, MAX_AMOUNT))
 _VALUE = re.compile(r"[0-9]+|[0-9]*\.[0-9]+")
 
 
