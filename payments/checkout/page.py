@@ -15,6 +15,7 @@ from payments import accounts
 from payments.checkout.states import MESSAGES, PAYABLE, State
 from payments.languages import local_moment, local_money, method_name
 from payments.models import Payment
+from payments.providers.facts import FailureCode
 from payments.rules import render
 from payments.rules.aggregate import PaymentAggregate
 from payments.services import links, offers
@@ -84,7 +85,8 @@ def _result(aggregate: PaymentAggregate, state: State) -> dict[str, Any]:
 def _last_failure(aggregate: PaymentAggregate, state: State) -> str:
     payment, attempt = aggregate.payment, aggregate.current_attempt
     if state is State.DECLINED:
-        return render.buyer_message(payment.failure_code)
+        # A decline of what the buyer approved leaves the payment open, with no failure of its own.
+        return render.buyer_message(payment.failure_code or FailureCode.CARD_DECLINED)
     if state is State.UNPAID and attempt and attempt.failed and attempt.is_unopened_page:
         return _("The payment page could not be opened, and you were not charged. Please try again.")
     return ""

@@ -95,6 +95,8 @@ def state_of(aggregate: PaymentAggregate) -> State:
         return State.CONFIRMING
     if payment.has_expired(aggregate.now):
         return State.EXPIRED
+    if checkout.was_sent_back(aggregate):
+        return State.DECLINED
     if hosted:
         return State.OPENING if is_opening else State.OPEN
     return State.DECLINED if payment.status == Status.FAILED else State.UNPAID

@@ -141,7 +141,7 @@ def wait(request: HttpRequest, aggregate: PaymentAggregate) -> HttpResponse:
 
 def _send_to_provider(aggregate: PaymentAggregate, state: State) -> HttpResponse:
     payment = aggregate.payment
-    if state is State.OPEN and payment.next_action:
+    if state in (State.OPEN, State.DECLINED) and payment.next_action:
         return _redirect(payment.next_action["url"])
     return _redirect(links.checkout_path(payment.id))
 
@@ -149,7 +149,10 @@ def _send_to_provider(aggregate: PaymentAggregate, state: State) -> HttpResponse
 @require_safe
 @_of_payment
 def come_back(request: HttpRequest, aggregate: PaymentAggregate) -> HttpResponse:
-    if state_of(aggregate) is State.OPEN and not _look_ups.take(aggregate.payment.id):
+    # When the page reloads itself, the buyer has not been to the provider again.
+    if checkout.was_sent_back(aggregate) and "reloads" not in request.GET:
+        aggregate = checkout.try_approval_again(aggregate.payment.id)
+    elif state_of(aggregate) is State.OPEN and not _look_ups.take(aggregate.payment.id):
         checkout.ask_provider(aggregate)
     return _once_past(request, aggregate, (State.OPEN, State.CONFIRMING), _show_result)
 

@@ -7,11 +7,13 @@ from django.db import IntegrityError, transaction
 from core import db
 from core.outbox import queue
 from payments import declines, repository
-from payments.models import Attempt, Decline, Origin, Payment
+from payments.models import Attempt, Decline, Kind, Origin, Payment
 from payments.models.payment import of_order
+from payments.providers.facts import About, Fact, FactOutcome, FactSource
 from payments.restore_guard.hold import refuse_while_recovering
 from payments.rules import requests
 from payments.rules.aggregate import PaymentAggregate
+from payments.rules.evidence import decide
 from payments.rules.recompute import recomputing
 from payments.rules.requests import RequestRefused
 from payments.services import offers
@@ -76,6 +78,25 @@ def _may_have_ended(aggregate: PaymentAggregate, attempt: Attempt) -> bool:
     if attempt.challenged_at is None or aggregate.can_look_up(attempt):
         return False
     return Decline.objects.filter(payment_id=attempt.payment_id, at__gte=attempt.challenged_at).exists()
+
+
+def was_sent_back(aggregate: PaymentAggregate) -> bool:
+    """The buyer approved on the provider's page, and paying that has failed. They can choose other funding."""
+    attempt = open_attempt(aggregate)
+    tries = aggregate.on(attempt, Kind.AUTHENTICATE) if attempt else []
+    # A try that the shop asked for may have come before any approval.
+    return bool(tries) and not tries[-1].is_open and (tries[-1].failed or tries[-1].origin == Origin.SYSTEM)
+
+
+def try_approval_again(payment_id: str) -> PaymentAggregate:
+    """A buyer who was sent back has returned. The adapter pays only if the provider shows their approval."""
+    with transaction.atomic(), repository.changing([payment_id], actor="buyer") as aggregates:
+        aggregate = aggregates[payment_id]
+        if was_sent_back(aggregate):
+            reference = aggregate.attempt.provider_reference
+            approval = Fact(About.AUTHORIZE, FactOutcome.APPROVED, attempt_reference=reference)
+            decide(aggregate, approval, FactSource.RESPONSE)
+    return aggregate
 
 
 def ask_provider(aggregate: PaymentAggregate) -> None:

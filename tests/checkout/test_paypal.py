@@ -4,11 +4,11 @@ import json
 
 import pytest
 
-from payments import repository
 from payments.models import Operation
 from payments.providers.base import Unsupported
-from payments.services import checkout
+from payments.rules.requests import RequestRefused
 from tests.fixtures import books
+from tests.fixtures.buyer import choose, link_of, state, visit, words
 from tests.fixtures.paypal import CHALLENGED, DETAILS, direct, euros
 from tests.fixtures.world import captured
 
@@ -29,7 +29,7 @@ def keys_that_paid(world):
 
 
 def come_back(order):
-    checkout.ask_provider(*repository.read([order.id]))
+    visit(f"{link_of(order)}/return")
     order.world.work()
 
 
@@ -123,6 +123,23 @@ def test_a_payer_whose_funding_is_declined_chooses_another_and_pays_once(world, 
     assert (len(set(keys_that_paid(world))), "payment.failed" in order.told()) == (2, False)
 
 
+@pytest.mark.parametrize("still_approved", [True, False])
+def test_the_checkout_page_tells_of_declined_funding_and_leads_back_to_paypal(world, still_approved):
+    world.sandbox.control("keep_declined_approvals", kept=still_approved)
+    order = world.checkout()
+    page = order.open_page(method="paypal")
+    order.pay_on(page, DECLINED, method="paypal")
+    come_back(order)
+    shown = visit(f"{link_of(order)}/return?reloads=1")
+    world.work()
+    assert (state(shown), "declined" in words(shown), len(keys_that_paid(world))) == ("declined", True, 1)
+
+    assert visit(choose(order, payment_method_type="paypal").location).location == page
+    order.pay_on(page)
+    come_back(order)
+    assert state(visit(f"{link_of(order)}/return?reloads=1")) == "paid"
+
+
 def test_an_order_whose_funding_is_declined_again_and_again_gives_way_to_a_new_one(world):
     order, page = with_declined_funding(world, capture="manual")
     for _ in range(6):
@@ -143,14 +160,16 @@ def test_a_payer_who_fails_the_challenge_is_back_on_the_page(world):
     assert (order.status, keys_that_paid(world)) == ("requires_action", [])
 
 
-def test_a_cancel_waits_for_a_capture_whose_answer_was_lost(world):
+def test_another_provider_is_not_tried_when_the_answer_to_the_capture_was_lost(world):
+    other, other_sandbox = world.add_account("stripe")
     order = world.checkout()
     order.pay_on(order.open_page())
     world.sandbox.add_fault("response_lost", "authenticate")
     come_back(order)
-    order.cancel()
+    with pytest.raises(RequestRefused, match="may still succeed"):
+        order.choose(other)
     world.wait(seconds=20, steps=2, webhooks=False)
-    assert (order.status, order.journals(), world.cases()) == ("captured", [captured(7200)], [])
+    assert (order.journals(), other_sandbox.requests(), world.cases()) == ([captured(7200)], [], [])
 
 
 @pytest.mark.parametrize(
