@@ -54,7 +54,9 @@ class PooledServer:
                 yield b""
                 yield from response
             finally:
-                response.close()
+                # The checkout page answers with a plain list.
+                if hasattr(response, "close"):
+                    response.close()
         finally:
             self._spare.put(connection)
             self._room.release()

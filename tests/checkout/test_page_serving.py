@@ -15,8 +15,7 @@ from tests.fixtures.buyer import choose, words
 
 def answer(environ, start_response):
     start_response("200 OK", [])
-    # A response that can be closed, as Django's can.
-    return (chunk for chunk in [environ["wsgi.input"].read()])
+    return [environ["wsgi.input"].read()]
 
 
 def test_an_address_that_floods_the_page_is_refused_and_others_are_served(settings):

@@ -27,7 +27,7 @@ OPENED_BY = {
     "": "index recovery_codes",
     "view_payments": "payments payment unknown_operations operation event effect receipts receipt search alerts"
     " cases replays",
-    "capture_cancel": "capture cancel",
+    "capture_cancel": "capture cancel new_link mail_link",
     "refund": "refund",
     "read_ledger": "balances journals journal",
     "repair": "resend_delivery pause_lane resume_lane replay_group replay_filed",
@@ -38,7 +38,7 @@ OPENED_BY = {
     "configure": "merchants merchant new_merchant edit_merchant edit_policy new_key revoke_key new_account"
     " edit_decline_limits"
     " edit_account rotate_webhook_secret new_endpoint edit_endpoint rotate_endpoint_secret staff new_member"
-    " edit_member reset_two_factor",
+    " edit_member edit_branding edit_checkout_methods reset_two_factor",
     "read_audit_log": "audit_log",
     "configure repair": "account check_account pause_account resume_account",
     "read_ledger reconcile": "mismatch_cases statement figure aged_items journal_rows imports import payouts"

@@ -23,14 +23,14 @@ BOOKS = (
 JOBS = {
     "support": f"{READING} refund",
     "operator": f"{READING} {BOOKS} capture cancel refund assign_case comment_on_case remedy replay_group"
-    " replay_filed resend_delivery pause_lane pause_account check_account payload import_source",
+    " replay_filed resend_delivery pause_lane pause_account check_account new_link payload import_source",
     "finance": f"{READING} {BOOKS} refund upload fetch_now assign_case comment_on_case remedy approvals"
     " approve_request decline_request bookkeeping opening_balance forget_mapping",
     "auditor": f"{READING} {BOOKS} audit_log",
     "administrator": "new_merchant edit_merchant edit_policy new_key revoke_key new_account edit_account"
     " edit_decline_limits"
     " rotate_webhook_secret new_endpoint edit_endpoint rotate_endpoint_secret new_member edit_member"
-    " reset_two_factor audit_log",
+    " reset_two_factor edit_branding edit_checkout_methods audit_log",
 }
 
 

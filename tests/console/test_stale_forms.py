@@ -30,6 +30,8 @@ def edits(world):
             | {"rate_limit": 25, "books_from": "2026-01-01"},
             {"active": "", "even_so": "on"},
         ),
+        "edit_branding": ([merchant.id], {"brand_color": "#000000"}, {"brand_color": "#ffffff"}),
+        "edit_checkout_methods": ([account.id], {"checkout_methods": "card"}, {"checkout_methods": "ideal"}),
         "edit_endpoint": ([world.endpoint.id], {"url": world.endpoint.url, "active": "on"}, {"active": ""}),
         "edit_member": (
             [member.pk],
