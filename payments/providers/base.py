@@ -59,6 +59,8 @@ class MethodPolicy:
     partial_capture: bool = True
     # How long an accepted attempt may wait for its result before a person is asked.
     result_deadline: timedelta = timedelta(hours=24)
+    # How long the buyer has to act, where that is longer than for a challenge, as with a voucher.
+    time_to_act: timedelta | None = None
     refundable: bool = True
     # Whether the provider's hosted page can offer it, and whether it does until the merchant chooses.
     hosted: bool = False

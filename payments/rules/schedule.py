@@ -198,7 +198,7 @@ def _abandoned_at(aggregate: PaymentAggregate, attempt: Operation, limit: timede
         return None
     if not (attempt.next_action and attempt.challenged_at) or aggregate.on(attempt, Kind.CANCEL):
         return None
-    return attempt.page_expires_at or attempt.challenged_at + limit
+    return attempt.page_expires_at or attempt.challenged_at + (aggregate.policy(attempt).time_to_act or limit)
 
 
 def describe_overdue(operation: Operation) -> str:

@@ -12,6 +12,7 @@ from payments.rules.requests import RequestRefused
 from payments.services import offers
 from tests.checkout.test_hosted_attempts import CHALLENGED, DECLINED, held, taken
 from tests.fixtures import books
+from tests.fixtures.disaster import Disaster
 from tests.fixtures.stripe import dashboard, variant
 from tests.fixtures.world import captured
 
@@ -198,7 +199,7 @@ def test_the_link_of_a_failed_debit_dies_with_its_order(world, end):
     order.cancel() if end == "given up" else world.paid(order=order["order"])
     world.catch_up()
     opened = len(world.sandbox.requests("authorize"))
-    with pytest.raises(RequestRefused, match="canceled" if end == "given up" else "newer payment"):
+    with pytest.raises(RequestRefused, match="has failed or waits" if end == "given up" else "newer payment"):
         order.choose()
     world.catch_up()
     assert (len(world.sandbox.requests("authorize")), order.journals(), world.cases()) == (opened, [], [])
@@ -212,6 +213,43 @@ def test_the_link_of_a_failed_debit_can_be_paid_again(world):
     assert (order.shipments, taken(world), world.cases()) == (1, 7200, [])
 
 
+def test_a_recovery_rebuilds_each_kind_of_session_from_stripes_history(world, tmp_path):
+    disaster = Disaster(world, tmp_path)
+    with disaster.losing():
+        paid, on_hold, untouched = (
+            world.checkout(),
+            world.checkout(capture="manual"),
+            world.checkout(capture="manual"),
+        )
+        paid.pay_on(paid.open_page(), method="ideal")
+        on_hold.pay_on(on_hold.open_page(), method="klarna")
+        page, failed = untouched.open_page(), debited(world)
+        finish(failed, approved=False)
+        waiting = debited(world)
+        orders = [paid, on_hold, untouched, failed, waiting]
+        before = [(each.status, each["processing"], each["capture"], each.journals()) for each in orders]
+    disaster.recover()
+    world.wait(minutes=1)
+    assert [(each.status, each["processing"], each["capture"], each.journals()) for each in orders] == before
+    assert [method_of(each) for each in (paid, on_hold, waiting)] == ["ideal", "klarna", "sepa_debit"]
+
+    assert untouched["next_action"]["url"] == page
+    untouched.pay_on(page)
+    finish(waiting)
+    world.wait(days=6)
+    assert (untouched.status, waiting.shipments, world.cases()) == ("authorized", 1, [])
+    assert "payment.expiring" not in on_hold.told()
+
+
+def test_a_key_that_may_not_read_sessions_still_recovers(world, tmp_path):
+    disaster = Disaster(world, tmp_path)
+    with disaster.losing():
+        order = world.paid()
+    world.sandbox.control("restrict_key", unreadable=["checkout"])
+    disaster.recover()
+    assert order.status == "captured"
+
+
 def test_a_session_that_another_program_opened_is_filed(world):
     order = world.checkout()
     order.pay_on(order.open_page())
@@ -221,7 +259,11 @@ def test_a_session_that_another_program_opened_is_filed(world):
 
 
 def test_check_account_names_what_checkout_needs(world):
-    events = [each for each in accounts.get_gateway(world.account.id).adapter.webhook_events if "session" not in each]
+    events = [
+        each
+        for each in accounts.get_gateway(world.account.id).adapter.webhook_events
+        if "session" not in each
+    ]
     world.sandbox.configure_webhooks(accounts.webhook_url(world.account.id), events=events)
     world.sandbox.control("restrict_key", unreadable=["checkout"])
     permission, subscription = accounts.check_account(world.account.id)
@@ -248,13 +290,17 @@ def test_the_payment_elements_token_pays_once(world):
 def test_the_payment_elements_token_outlasts_an_outage(world):
     token = element_token(world)
     world.sandbox.add_fault("503", "authorize")
+    world.create()
+    world.work()
     order = world.create(token, capture="automatic")
     world.wait(seconds=20, steps=3)
-    assert (order.shipments, world.sandbox.requests("authorize")[-1]["path"][-8:]) == (1, "/confirm")
+    [charged] = [each for each in world.sandbox.requests("authorize") if token in each["body"]]
+    assert (order.shipments, charged["path"]) == (1, f"/stripe/v1/payment_intents/{order.reference}/confirm")
 
 
 def test_the_delayed_story_keeps_a_token_payment_processing(world):
     order = world.create(DELAYED, capture="automatic", payment_method_type="sepa_debit", return_url=None)
+    world.catch_up()
     world.wait(days=2, steps=2)
     assert (order["processing"], order.shipments, world.cases()) == (True, 0, [])
     finish(order)

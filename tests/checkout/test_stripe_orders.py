@@ -43,7 +43,10 @@ def test_a_session_has_the_orders_lines_and_details(world):
     assert (form["locale"], form["customer_email"]) == ("es-419", "buyer@example.com")
     assert form["payment_intent_data[statement_descriptor_suffix]"] == "Ceramica Sol y Luna de"
     assert form["payment_intent_data[shipping][address][city]"] == "Madrid"
-    assert (form["payment_intent_data[description]"], order.journals()[0]["processor_receivable"]) == ("Two mugs", 7200)
+    assert (form["payment_intent_data[description]"], order.journals()[0]["processor_receivable"]) == (
+        "Two mugs",
+        7200,
+    )
 
 
 def test_a_token_payment_has_them_too_and_can_be_captured_in_part(world):
@@ -106,7 +109,8 @@ def test_a_descriptor_goes_where_its_method_takes_it(text, method, expected):
 
 
 @pytest.mark.parametrize(
-    ("ours", "theirs"), [("es-ES", "es"), ("pt-BR", "pt-BR"), ("de-CH", "de"), ("zh-Hant-TW", "zh-TW"), ("eu", None)]
+    ("ours", "theirs"),
+    [("es-ES", "es"), ("pt-BR", "pt-BR"), ("de-CH", "de"), ("zh-Hant-TW", "zh-TW"), ("eu", None)],
 )
 def test_the_page_gets_the_nearest_language_that_it_has(ours, theirs):
     assert orders.locale({"locale": ours}) == theirs

@@ -8,11 +8,18 @@ import urllib3
 
 from tests.specs import stripe_spec
 
-LINE = {"quantity": 2, "price_data": {"currency": "eur", "unit_amount": 3600, "product_data": {"name": "Mug"}}}
+LINE = {
+    "quantity": 2,
+    "price_data": {"currency": "eur", "unit_amount": 3600, "product_data": {"name": "Mug"}},
+}
 
 
 def open_session(api, **params):
-    usual = {"mode": "payment", "line_items": [LINE], "success_url": "https://shop.example/{CHECKOUT_SESSION_ID}"}
+    usual = {
+        "mode": "payment",
+        "line_items": [LINE],
+        "success_url": "https://shop.example/{CHECKOUT_SESSION_ID}",
+    }
     return api.sdk.checkout.sessions.create(usual | params)
 
 
@@ -30,8 +37,16 @@ def test_a_session_stays_open_after_a_decline_and_completes_on_the_same_intent(a
 
     assert pay(session).headers["Location"] == f"https://shop.example/{session.id}"
     done = api.sdk.checkout.sessions.retrieve(session.id, {"expand": ["payment_intent"]})
-    assert (declined.status, done.status, done.payment_status, done.url) == ("open", "complete", "unpaid", None)
-    assert (done.payment_intent.id, done.payment_intent.status) == (declined.payment_intent, "requires_capture")
+    assert (declined.status, done.status, done.payment_status, done.url) == (
+        "open",
+        "complete",
+        "unpaid",
+        None,
+    )
+    assert (done.payment_intent.id, done.payment_intent.status) == (
+        declined.payment_intent,
+        "requires_capture",
+    )
     with pytest.raises(stripe.InvalidRequestError, match="Only an open"):
         api.sdk.checkout.sessions.expire(session.id)
 
@@ -49,7 +64,10 @@ def test_a_session_expires_by_itself(api):
         ({"line_items": [LINE] * 101}, "line_items"),
         ({"payment_method_types": ["card"]}, "payment_method_types"),
         ({"allowed_payment_method_types": ["oxxo"]}, "allowed_payment_method_types"),
-        ({"payment_intent_data": {"statement_descriptor": "TIENDA"}}, "payment_intent_data[statement_descriptor]"),
+        (
+            {"payment_intent_data": {"statement_descriptor": "TIENDA"}},
+            "payment_intent_data[statement_descriptor]",
+        ),
     ],
 )
 def test_a_bad_session_is_refused_by_its_parameter(api, params, named):

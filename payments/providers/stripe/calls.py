@@ -14,6 +14,7 @@ from payments.providers.stripe.objects import (
     ASKED,
     CAPTURE_ASKED,
     CAPTURE_TAG,
+    LINK,
     ORDER,
     PAYMENT,
     TAG,
@@ -93,7 +94,7 @@ def _marks(request: ProviderRequest) -> Json:
 
 
 def attempt_metadata(request: ProviderRequest) -> Json:
-    return {ORDER: request.order, **_marks(request)}
+    return {ORDER: request.order, LINK: request.link, **_marks(request)}
 
 
 def _intent_path(intent_id: str) -> str:

@@ -1,42 +1,78 @@
-"""Stripe's list of events, whose objects bear our metadata. A recovery rebuilds lost payments from it."""
+"""Stripe's open sessions and its events, which bear our metadata. A recovery rebuilds lost payments from them."""
 
 from collections.abc import Iterator
 from datetime import datetime
 
-from payments.providers.base import AccountConfig, HistoryItem, RequestTrace
-from payments.providers.facts import About
+from payments.providers.base import AccountConfig, HistoryItem, PageTrace, RequestTrace
+from payments.providers.facts import About, Fact
 from payments.providers.stripe.amounts import from_stripe
 from payments.providers.stripe.calls import get
 from payments.providers.stripe.objects import (
     ASKED,
     CAPTURE_ASKED,
+    CAPTURE_METHOD,
     CAPTURE_TAG,
+    LINK,
+    METHODS_OFFERED,
     ORDER,
     PAYMENT,
     TAG,
     Json,
+    session_facts,
     time_of,
 )
-from payments.providers.stripe.webhooks import READERS
-from payments.providers.transport import ProviderHttp
+from payments.providers.stripe.webhooks import READERS, is_foreign_session
+from payments.providers.transport import ProviderError, ProviderHttp
 
 PAGE_SIZE = 100
+_SESSIONS, _EVENTS = "checkout/sessions", "events"
 
 
 async def fetch(
     http: ProviderHttp, account: AccountConfig, since: datetime, cursor: str
 ) -> tuple[list[HistoryItem], str]:
-    query: Json = {"created[gte]": int(since.timestamp()), "types[]": list(READERS), "limit": PAGE_SIZE}
-    page = await get(http, account, "events", query | ({"starting_after": cursor} if cursor else {}))
-    findings = [finding for event in page["data"] for finding in _findings(account, event)]
-    return findings, page["data"][-1]["id"] if page["has_more"] else ""
+    """A cursor is the list's name and the last id seen. A session that closes meanwhile has an event."""
+    name, _, last = (cursor or _SESSIONS).partition(":")
+    query: Json = {"created[gte]": int(since.timestamp()), "limit": PAGE_SIZE}
+    query |= {"starting_after": last} if last else {}
+    if name == _SESSIONS:
+        page, following = await _open_sessions(http, account, query), _EVENTS
+        found = [(session, session_facts(session)) for session in page["data"]]
+    else:
+        page, following = await get(http, account, _EVENTS, query | {"types[]": list(READERS)}), ""
+        found = [_read(event) for event in page["data"]]
+    findings = [finding for thing, facts in found for finding in _findings(account, thing, facts)]
+    return findings, f"{name}:{page['data'][-1]['id']}" if page["has_more"] else following
 
 
-def _findings(account: AccountConfig, event: Json) -> Iterator[HistoryItem]:
+async def _open_sessions(http: ProviderHttp, account: AccountConfig, query: Json) -> Json:
+    """No event tells of a session until it closes."""
+    try:
+        return await get(http, account, _SESSIONS, query | {"status": "open"})
+    except ProviderError as error:
+        if error.status != 403:
+            raise
+        # A key that may not read sessions has opened none.
+        return {"data": [], "has_more": False}
+
+
+def _read(event: Json) -> tuple[Json, list[Fact]]:
     thing = event["data"]["object"]
-    facts = READERS[event["type"]](thing, time_of(event["created"]))
+    return thing, READERS[event["type"]](thing, time_of(event["created"]))
+
+
+def _page_trace(metadata: Json, fact: Fact) -> PageTrace | None:
+    if METHODS_OFFERED not in metadata:
+        return None
+    url = fact.next_action["url"] if fact.page_reference and fact.next_action else ""
+    return PageTrace(metadata[METHODS_OFFERED].split(), fact.page_reference, fact.page_expires_at, url)
+
+
+def _findings(account: AccountConfig, thing: Json, facts: list[Fact]) -> Iterator[HistoryItem]:
     metadata = thing.get("metadata") or {}
-    if thing["object"] == "checkout.session" or not {TAG, PAYMENT, ASKED} <= metadata.keys():
+    if is_foreign_session(thing):
+        return
+    if not {TAG, PAYMENT, ASKED} <= metadata.keys():
         yield HistoryItem(account.id, facts)
         return
     currency, is_refund = thing["currency"].upper(), thing["object"] == "refund"
@@ -46,11 +82,13 @@ def _findings(account: AccountConfig, event: Json) -> Iterator[HistoryItem]:
         account_id=account.id,
         payment_id=metadata[PAYMENT],
         asked_as=metadata[ASKED],
-        amount=from_stripe(thing["amount"], currency),
+        amount=from_stripe(thing.get("amount_total") or thing["amount"], currency),
         currency=currency,
         attempt_reference=facts[0].attempt_reference,
         order=metadata.get(ORDER, ""),
-        automatic_capture=thing.get("capture_method") != "manual",
+        automatic_capture=thing.get("capture_method", metadata.get(CAPTURE_METHOD)) != "manual",
+        link=metadata.get(LINK, ""),
+        page=_page_trace(metadata, facts[0]),
     )
     if {CAPTURE_TAG, CAPTURE_ASKED} <= metadata.keys() and thing["status"] == "succeeded":
         yield HistoryItem(account.id, [], trace)

@@ -46,6 +46,7 @@ METHODS = {
         hold=None,
         hosted=True,
         limits={"MXN": (10_00, 10_000_00)},
+        time_to_act=17 * _DAY,
         result_deadline=18 * _DAY,
         refundable=False,
     ),

@@ -18,6 +18,8 @@ METHODS_OFFERED = "cuadre_methods"
 PAYMENT = "cuadre_payment"
 ORDER = "cuadre_order"
 ASKED = "cuadre_asked"
+LINK = "cuadre_link"
+CAPTURE_METHOD = "cuadre_capture_method"
 CAPTURE_ASKED = "cuadre_capture_asked"
 
 # By the decline code, or else the error's code.

@@ -6,7 +6,7 @@ from urllib.parse import quote
 from payments.providers.base import AccountConfig, ProviderRequest
 from payments.providers.facts import About, Fact, FactOutcome, FailureCode
 from payments.providers.stripe import calls, orders
-from payments.providers.stripe.objects import METHODS_OFFERED, Json, session_facts
+from payments.providers.stripe.objects import CAPTURE_METHOD, METHODS_OFFERED, Json, session_facts
 from payments.providers.transport import NoAnswer, ProviderHttp
 
 # Stripe wants 30 minutes by its own clock, which may be ahead of ours.
@@ -39,7 +39,7 @@ async def open_page(http: ProviderHttp, account: AccountConfig, request: Provide
         "locale": orders.locale(request.details),
         # The buyer pays the amount and currency that Cuadre's page showed.
         "adaptive_pricing": {"enabled": "false"},
-        "metadata": metadata,
+        "metadata": metadata | {CAPTURE_METHOD: calls.capture_method(request)},
         "payment_intent_data": {
             "capture_method": calls.capture_method(request),
             "metadata": metadata,
