@@ -73,8 +73,11 @@ def _decide(aggregate: PaymentAggregate, fact: Fact, source: FactSource) -> Fact
         if attempt.hosted and (screened := hosted.screen(aggregate, attempt, fact, source)):
             return screened
         attempt.provider_reference = attempt.provider_reference or fact.attempt_reference
-        if fact.method in attempt.params.get("methods", ()):
+        if fact.method in attempt.params.get("methods", ()) and fact.method != attempt.method:
             attempt.method = fact.method
+            if attempt.hold_is_guess:
+                # The guess was for another method, and this fact brings a new one.
+                attempt.hold_expires_at = None
         if source.confirms:
             attempt.contested = False
         fact = _as_capture_if_implied(aggregate, attempt, fact)
