@@ -169,7 +169,7 @@ def cancellation(
         aggregate.add(Kind.CANCEL, Origin.SYSTEM, attempt)
     elif cancel.origin != Origin.SYSTEM and not attempt.failed:
         aggregate.emit(EventType.CANCEL_FAILED, cancel)
-    elif by_tag:
+    elif by_tag or (attempt.is_open and attempt.page_closed):
         # Nothing is known to be held. The attempt's own result, or its deadline, comes next.
         pass
     elif attempt.leftover == Leftover.HOLD or not attempt.failed:

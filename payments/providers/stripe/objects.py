@@ -146,7 +146,7 @@ def session_facts(session: Json, at: datetime | None = None) -> list[Fact]:
     [state] = intent_facts(intent, at) if isinstance(intent, dict) else [None]
     # Money counts whatever the session says, since the session may lag behind its intent.
     if state and state.outcome is FactOutcome.SUCCEEDED and state.about is not About.CANCEL:
-        return [replace(state, **page | {"page_closed": True})]
+        return [replace(state, page_reference=session["id"], page_closed=True)]
     if status == "open":
         action = _redirect(session["url"])
         return [Fact(About.AUTHORIZE, FactOutcome.ACTION_REQUIRED, next_action=action, **known)]

@@ -62,7 +62,7 @@ async def close_page(http: ProviderHttp, account: AccountConfig, request: Provid
     if state.about is About.CANCEL:
         return [state]
     if state.outcome in (FactOutcome.EXPIRED, FactOutcome.FAILED):
-        closed = {"page_reference": session_id, "attempt_reference": state.attempt_reference}
+        closed: Json = {"page_reference": session_id, "attempt_reference": state.attempt_reference}
         return [Fact(About.CANCEL, FactOutcome.SUCCEEDED, page_closed=True, **closed)]
     code = FailureCode.ALREADY_CAPTURED if state.about is About.CAPTURE else FailureCode.PROVIDER_REFUSED
     return [state, Fact(About.CANCEL, FactOutcome.FAILED, code=code, detail="session_complete")]
