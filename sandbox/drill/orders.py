@@ -92,6 +92,10 @@ class Order:
             await _together(self._ask("cancel"), buyer.pay(page, GOOD))
             raise Left
         back = await buyer.pay(page, self._token, passes_challenge=self._chance(0.8))
+        if back and self._token == DECLINED:
+            # A wallet's funding is declined only after its approval, and Cuadre's page tells the buyer.
+            await buyer.come_back(back)
+            back = ""
         if not back:
             if self._chance(0.2):
                 raise Left
