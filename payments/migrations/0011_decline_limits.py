@@ -19,7 +19,7 @@ class Migration(migrations.Migration):
                 ("payment_id", core.db.fields.KeyField(db_collation="C")),
                 (
                     "ip",
-                    core.db.fields.KeyField(
+                    models.CharField(
                         db_collation="C",
                         help_text="A keyed digest of the merchant and the buyer's IP address.",
                         null=True,
@@ -27,7 +27,7 @@ class Migration(migrations.Migration):
                 ),
                 (
                     "buyer",
-                    core.db.fields.KeyField(
+                    models.CharField(
                         db_collation="C", help_text="The same, with the e-mail address.", null=True
                     ),
                 ),

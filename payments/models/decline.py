@@ -9,8 +9,10 @@ class Decline(models.Model):
     id = KeyField(primary_key=True)
     account_id = KeyField()
     payment_id = KeyField()
-    ip = KeyField(null=True, help_text="A keyed digest of the merchant and the buyer's IP address.")
-    buyer = KeyField(null=True, help_text="The same, with the e-mail address.")
+    ip = models.CharField(
+        null=True, db_collation="C", help_text="A keyed digest of the merchant and the buyer's IP address."
+    )
+    buyer = models.CharField(null=True, db_collation="C", help_text="The same, with the e-mail address.")
     at = models.DateTimeField()
 
     class Meta:
