@@ -146,7 +146,7 @@ def test_the_link_of_a_failed_debit_dies_with_its_order(stripe_world, end):
     world.sandbox.control("finish_processing", reference=order.reference, approved=False)
     world.catch_up()
     declined = visit(link_of(order))
-    assert order["failure"]["buyer_message"] in words(declined)
+    assert "Your payment was declined" in words(declined)
     assert (state(declined), methods(declined)) == ("declined", ["card", "sepa_debit"])
 
     order.cancel() if end == "canceled" else world.paid(order=order["order"])
