@@ -34,10 +34,9 @@ def test_a_buyer_pays_by_keyboard_after_going_back_and_a_decline(world, phone, c
     expect(phone.locator("h1")).to_contain_text("Amount to pay")
     phone.get_by_role("button").first.click()
     phone.wait_for_url(order["next_action"]["url"])
-    if world.provider != "paypal":
-        phone.get_by_label("Token").select_option("pm_card_visa_chargeDeclined")
-        phone.get_by_role("button", name="Pay").click()
-        expect(phone.get_by_role("alert")).to_contain_text("declined")
+    phone.get_by_label("Token").select_option("pm_card_visa_chargeDeclined")
+    phone.get_by_role("button", name="Pay").click()
+    expect(phone.get_by_role("alert")).to_contain_text("declined")
     phone.get_by_label("Token").select_option("pm_card_visa")
     phone.get_by_role("button", name="Pay").click()
     expect(phone.locator("h1")).to_have_text("Waiting for confirmation")
@@ -45,6 +44,26 @@ def test_a_buyer_pays_by_keyboard_after_going_back_and_a_decline(world, phone, c
     expect(phone.locator("h1")).to_have_text("Paid", timeout=15_000)
     phone.wait_for_url(f"**/healthz?payment={order.id}")
     assert (order.shipments, len(order.operations("authorize"))) == (1, 1)
+
+
+def test_a_buyer_whose_wallet_is_declined_goes_back_to_paypal_and_pays(make_world, phone):
+    """C13."""
+    world = make_world("paypal")
+    order = world.checkout(payment_method_type="paypal", return_url=None)
+    phone.goto(order.open_page(method="paypal"))
+    phone.get_by_label("Token").select_option("pm_card_visa_chargeDeclined")
+    phone.get_by_role("button", name="Pay").click()
+    expect(phone.locator("h1")).to_have_text("Waiting for confirmation")
+    world.work()
+    expect(phone.get_by_role("alert")).to_contain_text("declined", timeout=15_000)
+
+    phone.get_by_role("button").click()
+    phone.wait_for_url(order["next_action"]["url"])
+    phone.get_by_role("button", name="Pay").click()
+    expect(phone.locator("h1")).to_have_text("Confirming your payment")
+    world.work()
+    expect(phone.locator("h1")).to_have_text("Paid", timeout=15_000)
+    assert (order.shipments, len(world.sandbox.requests("authenticate"))) == (1, 2)
 
 
 def every_state(world):

@@ -140,6 +140,15 @@ def test_the_checkout_page_tells_of_declined_funding_and_leads_back_to_paypal(wo
     assert state(visit(f"{link_of(order)}/return?reloads=1")) == "paid"
 
 
+def test_a_late_webhook_tries_the_declined_funding_only_once_more(world):
+    order = world.checkout()
+    order.pay_on(order.open_page(), DECLINED, method="paypal")
+    come_back(order)
+    world.deliver(world.webhooks() * 3)
+    world.wait(minutes=2, steps=3)
+    assert (order.status, len(keys_that_paid(world))) == ("requires_action", 2)
+
+
 def test_an_order_whose_funding_is_declined_again_and_again_gives_way_to_a_new_one(world):
     order, page = with_declined_funding(world, capture="manual")
     for _ in range(6):
@@ -226,7 +235,7 @@ def test_the_order_reaches_paypal(world, source):
         {"name": "Sticker", "quantity": "1", "unit_amount": euros("0.00")["amount"]},
     ]
     assert (unit["description"], unit["soft_descriptor"]) == ("Two mugs", "TIENDA")
-    assert unit["invoice_id"].startswith("#M-1-op_")
+    assert unit["invoice_id"].startswith("order-M-1-op_")
     assert unit["shipping"] == {"name": {"full_name": "Test Recipient"}, "address": address}
     if source == "card":
         assert (payer["name"], payer["billing_address"]) == ("Test Buyer", address)
@@ -241,7 +250,7 @@ def test_the_order_reaches_paypal(world, source):
 def test_long_texts_and_a_large_cart_are_kept_within_paypals_limits(world):
     world.paid(
         amount=5000,
-        order="9" * 100,
+        order="#9" * 50,
         payment_method_type="paypal",
         description="ñ" * 1000,
         statement_descriptor="D" * 100,

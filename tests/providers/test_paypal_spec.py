@@ -31,7 +31,14 @@ RESOURCES = {
 
 def spec_for(path):
     [name] = [name for prefix, name in FILES.items() if prefix in path]
-    return load_spec(f"paypal/{name}")
+    return load_spec(f"paypal/{name}", _allow_guest_checkout if "orders" in name else None)
+
+
+def _allow_guest_checkout(document):
+    """The file lists this value, with a length limit that is one character too short for it."""
+    context = document["components"]["schemas"]["paypal_wallet_experience_context"]
+    landing_page = context["properties"]["landing_page"]
+    landing_page["maxLength"] = max(map(len, landing_page["enum"]))
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ from payments.providers.paypal.resources import HOSTED_UNIT
 MAX_TEXT = 127
 MAX_DESCRIPTOR = 22
 _LOCALE = re.compile(r"[a-z]{2}(-[A-Z][a-z]{3})?(-[A-Z]{2}|-[0-9]{3})?(?=-|$)")
-_LANDING_PAGES = {("card",): "GUEST_CHECKOUT", ("paypal",): "LOGIN"}
+_LANDING_PAGES: dict[tuple[str, ...], str] = {("card",): "GUEST_CHECKOUT", ("paypal",): "LOGIN"}
 
 
 def _present(**fields: Any) -> Json:
@@ -85,15 +85,22 @@ def _descriptor(request: ProviderRequest) -> str:
     return _cut(request.details.get("statement_descriptor", ""), MAX_DESCRIPTOR)
 
 
+def _invoice_id(request: ProviderRequest) -> str:
+    """PayPal refuses a repeated one, so it ends with the attempt's id. Its reports allow few other characters.
+
+    With the prefix, no order number can pass for one of our tags.
+    """
+    order = re.sub(r"[^A-Za-z0-9_.-]", "_", f"order-{request.order}")
+    return f"{order[: MAX_TEXT - len(request.key) - 1]}-{request.key}"
+
+
 def _purchase(request: ProviderRequest) -> Json:
     details = request.details
     description = _cut(details.get("description", "")) or _cut(request.order)
     recipient = details.get("shipping", {})
     return _present(
         reference_id=request.page and HOSTED_UNIT,
-        # PayPal refuses a repeated invoice id, so it ends with the attempt's own. With the #, no order
-        # number can pass for one of our tags.
-        invoice_id=f"#{_cut(request.order, MAX_TEXT - len(request.key) - 2)}-{request.key}",
+        invoice_id=_invoice_id(request),
         description=description,
         soft_descriptor=_descriptor(request),
         shipping=_present(
