@@ -29,7 +29,7 @@ def show(
 ) -> HttpResponse:
     """`choosing` shows the methods where the state allows it, and not the state's own message."""
     payment, merchant = aggregate.payment, get_merchant(aggregate.payment.merchant_id)
-    context = {
+    context: dict[str, Any] = {
         "state": state.value,
         "merchant": merchant.name,
         "logo": merchant.logo_digest and links.logo_path(merchant.id, merchant.logo_digest),
@@ -59,7 +59,7 @@ def show_error(status: int, heading: str, text: str) -> HttpResponse:
 
 def _render(context: dict[str, Any], merchant: Merchant | None, status: int) -> HttpResponse:
     color = merchant.brand_color if merchant else DEFAULT_BRAND_COLOR
-    language, dash, region = translation.get_language().partition("-")
+    language, dash, region = (translation.get_language() or "en").partition("-")
     context |= {"language": language + dash + region.upper(), "color": color, "on_color": _text_on(color)}
     return HttpResponse(render_to_string("checkout/page.html", context), status=status)
 

@@ -24,10 +24,12 @@ _REPLACED = "A newer payment has taken this order."
 
 def is_replaced(payment: Payment) -> bool:
     """Whether a newer payment has taken the order of one that failed. Its link is then dead for good."""
+    if payment.status != Payment.Status.FAILED:
+        return False
     newer = Payment.objects.filter(
         of_order(payment.order), merchant_id=payment.merchant_id, id__gt=payment.id
     )
-    return payment.status == Payment.Status.FAILED and newer.exists()
+    return newer.exists()
 
 
 def open_attempt(aggregate: PaymentAggregate) -> Attempt | None:
