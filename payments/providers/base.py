@@ -181,7 +181,6 @@ class PageTrace(NamedTuple):
     methods: Sequence[str]
     reference: str = ""
     expires_at: datetime | None = None
-    # Only while the buyer can pay there.
     url: str = ""
     closed: bool = False
 

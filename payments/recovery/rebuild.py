@@ -128,7 +128,7 @@ def _evidence(account_id: str, facts: Sequence[Fact]) -> list[Evidence]:
 def _rebuild_payment(payment_id: str, steps: list[_TracedRequest]) -> int:
     steps = sorted(steps, key=lambda step: step.operation_id)
     attempts = [step for step in steps if step.trace.about is About.AUTHORIZE]
-    attempts = [_with_closed_page(step, steps) for step in attempts]
+    attempts = [_with_whole_page(step, steps) for step in attempts]
     links = [step.trace.link for step in attempts if step.trace.link]
     # A link's own request takes the order as an attempt does, and is otherwise none.
     link_id = restore.link_id(payment_id)
@@ -174,13 +174,17 @@ def _rebuild_payment(payment_id: str, steps: list[_TracedRequest]) -> int:
     return adopted
 
 
-def _with_closed_page(attempt: _TracedRequest, steps: list[_TracedRequest]) -> _TracedRequest:
-    """Attempts are taken back before any fact, so each must know already whether its page is still open."""
-    if not (page := attempt.trace.page):
+def _with_whole_page(attempt: _TracedRequest, steps: list[_TracedRequest]) -> _TracedRequest:
+    """Attempts are taken back before any fact, so each must know already all that is said of its page."""
+    own = [step for step in steps if step.operation_id == attempt.operation_id]
+    if not (pages := [step.trace.page for step in own if step.trace.page]):
         return attempt
-    facts = [fact for step in steps if step.operation_id == attempt.operation_id for fact in step.facts]
-    closed = any(fact.page_closed or fact.outcome is FactOutcome.SUCCEEDED for fact in facts)
-    return attempt._replace(trace=attempt.trace._replace(page=page._replace(closed=page.closed or closed)))
+    facts = [fact for step in own for fact in step.facts]
+    closed = any(page.closed for page in pages) or any(
+        fact.page_closed or fact.outcome is FactOutcome.SUCCEEDED for fact in facts
+    )
+    fullest = max(pages, key=lambda page: (bool(page.url), bool(page.reference)))
+    return attempt._replace(trace=attempt.trace._replace(page=fullest._replace(closed=closed)))
 
 
 def _create(step: _TracedRequest, links: list[str]) -> None:

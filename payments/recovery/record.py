@@ -105,7 +105,7 @@ def _findings(payment_id: str, seen: _Seen) -> Iterator[HistoryItem]:
             order=payment["order"],
             automatic_capture=payment["capture"] == "automatic",
             metadata=payment["metadata"],
-            page=_page(payment, attempt),
+            page=_page(snapshots, attempt),
         )
         # A link that nobody opened was canceled without the provider.
         facts = [] if is_checkout and not attempt else _facts(payment, operation, trace)
@@ -140,13 +140,23 @@ def _any_account(payment: Json) -> str:
     return max(rows, key=lambda row: row.is_default).id
 
 
-def _page(payment: Json, attempt: Json) -> PageTrace | None:
+def _page(snapshots: list[Json], attempt: Json) -> PageTrace | None:
     if not (page := attempt.get("page")):
         return None
-    closed = attempt["status"] in _OUTCOMES
-    url = "" if closed or not payment["next_action"] else payment["next_action"]["url"]
-    expires_at = optional_time(page["expires_at"])
-    return PageTrace([page["payment_method_type"]], page["reference"], expires_at, url, closed)
+    urls = (
+        snapshot["next_action"]["url"]
+        for snapshot in snapshots
+        for each in snapshot["operations"]
+        if snapshot["next_action"]
+        and (each["id"], each["status"]) == (attempt["id"], Operation.Status.PENDING)
+    )
+    return PageTrace(
+        methods=[page["payment_method_type"]],
+        reference=page["reference"],
+        expires_at=optional_time(page["expires_at"]),
+        url=next(urls, ""),
+        closed=attempt["status"] in _OUTCOMES,
+    )
 
 
 def _came_with_authorization(operation: Json, account_id: str) -> bool:

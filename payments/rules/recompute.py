@@ -193,7 +193,8 @@ def _status(aggregate: PaymentAggregate, attempt: Attempt, totals: money.Totals)
         return Status.AUTHORIZED
     if attempt.is_open and attempt.next_action:
         return Status.REQUIRES_ACTION
-    return Status.CREATED if attempt.page_closed else Status(aggregate.payment.status)
+    status = Status(aggregate.payment.status)
+    return Status.CREATED if attempt.page_closed and status is Status.REQUIRES_ACTION else status
 
 
 def _close_answered_cases(aggregate: PaymentAggregate) -> None:

@@ -69,7 +69,9 @@ def adopt(aggregate: PaymentAggregate, operation_id: str, trace: RequestTrace) -
     if known := next((each for each in aggregate.operations if each.id == operation_id), None):
         _restore_key(known, trace.asked_as)
         if trace.page and isinstance(known, Attempt) and known.is_open:
-            _restore_page(known, trace.page)
+            with recomputing(aggregate):
+                _restore_page(known, trace.page)
+            _withdraw_closed_page(aggregate)
         return False
     aggregate.payment.version += VERSION_LEAP
     with recomputing(aggregate):
@@ -77,6 +79,7 @@ def adopt(aggregate: PaymentAggregate, operation_id: str, trace: RequestTrace) -
             _replace_attempt(aggregate, add_attempt(aggregate, operation_id, trace))
         else:
             _add_follow_up(aggregate, operation_id, trace)
+    _withdraw_closed_page(aggregate)
     return True
 
 
@@ -125,11 +128,18 @@ def _restore_page(attempt: Attempt, page: PageTrace) -> None:
     attempt.accepted_at = attempt.accepted_at or attempt.created_at
     attempt.page_reference = attempt.page_reference or page.reference
     attempt.page_expires_at = attempt.page_expires_at or page.expires_at
-    if page.closed:
-        # Otherwise a link that has expired since would cancel what was paid in time.
-        attempt.page_closed, attempt.next_action = True, None
-    elif page.url and not attempt.page_closed:
+    if page.url and not attempt.page_closed:
         attempt.next_action = {"type": "redirect", "url": page.url, "method": "GET", "data": None}
+    # Otherwise a link that has expired since would cancel what was paid in time.
+    attempt.page_closed = attempt.page_closed or page.closed
+
+
+def _withdraw_closed_page(aggregate: PaymentAggregate) -> None:
+    """Its URL was shown for one step, to bring back the `payment.requires_action` event that the shop has."""
+    attempt = aggregate.current_attempt
+    if attempt and attempt.page_closed and attempt.next_action:
+        with recomputing(aggregate):
+            attempt.next_action = None
 
 
 def _replace_attempt(aggregate: PaymentAggregate, attempt: Attempt) -> None:

@@ -57,6 +57,16 @@ def test_a_manual_checkout_holds_the_money_until_the_shop_captures_it(world):
     assert (order.journals(), order.shipments, world.cases()) == ([captured(7000)], 1, [])
 
 
+def test_a_hold_that_was_placed_on_the_page_can_be_canceled(world):
+    order = world.checkout(capture="manual")
+    order.pay_on(order.open_page())
+    world.catch_up()
+    order.cancel()
+    assert (order.status, order["processing"]) == ("authorized", True)
+    world.catch_up()
+    assert (order.status, held(world), world.cases()) == ("canceled", [], [])
+
+
 @pytest.mark.parametrize("seed", range(2))
 def test_declines_on_the_page_never_fail_the_payment(world, seed):
     """C2."""

@@ -2,6 +2,7 @@
 
 import pytest
 
+from payments.models import Event
 from tests.fixtures.disaster import Disaster
 from tests.fixtures.world import captured, only_at
 
@@ -56,6 +57,7 @@ def test_the_shops_record_brings_back_links_their_pages_and_their_keys(world, di
     assert "took back 0 lost" in disaster.recover("--record", disaster.record, "--vouch", *world.sandboxes)
     disaster.repeat_every_request()
     assert (standing(world, orders), world.at_provider()) == (before, at_provider)
+    assert set(Event.objects.values_list("id", flat=True)) == {event["id"] for event in world.shop.received}
 
     on_the_page.pay_on(page)
     held.capture()
