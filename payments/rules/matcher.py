@@ -9,7 +9,7 @@ from datetime import timedelta
 
 from payments import tags
 from payments.models import Attempt, Operation
-from payments.providers.facts import About, Fact, FactOutcome
+from payments.providers.facts import About, Fact, FactOutcome, FactSource
 from payments.rules import conflicts
 from payments.rules.aggregate import PaymentAggregate
 
@@ -21,19 +21,28 @@ def payment_query(account: str, tagged_ids: str, references: str) -> str:
     """A subquery for the `payment_id` and `account_id` that a fact names. Both are NULL if it names none.
 
     This step searches all payments, for thousands of facts at once, so it is SQL and so are its arguments.
-    Our tag decides. Without one, the references are tried in their order, in the fact's own account first.
+    Our tag decides, unless a person has already imported or linked that charge to another payment, where its
+    money is booked. Without a tag, the references are tried in their order, in the fact's own account first.
+    Most facts agree with their tagged operation, and need only the first search.
     """
+    first_tag = f"(array_remove({tagged_ids}, NULL))[1]"
     return f"""
     SELECT found[1] AS payment_id, found[2] AS account_id FROM (SELECT coalesce(
-        (SELECT ARRAY[payment_id, account_id] FROM payments_operation WHERE id = ANY({tagged_ids})
-            ORDER BY array_position({tagged_ids}, id::text) LIMIT 1),
+        (SELECT ARRAY[payment_id, account_id] FROM payments_operation
+            WHERE id = {first_tag} AND array_position({references}, nullif(provider_reference, '')::text) > 0),
         (SELECT ARRAY[payment_id, account_id] FROM (
-            SELECT payment_id, account_id, provider_reference AS name FROM payments_operation
+            SELECT payment_id, account_id, origin, id AS name FROM payments_operation
+            WHERE id = ANY({tagged_ids})
+            UNION ALL
+            SELECT payment_id, account_id, origin, provider_reference FROM payments_operation
             WHERE provider_reference = ANY({references}) AND provider_reference <> ''
             UNION ALL
-            SELECT payment_id, account_id, alias FROM payments_operation
+            SELECT payment_id, account_id, origin, alias FROM payments_operation
             WHERE alias = ANY({references}) AND alias <> ''
-        ) named ORDER BY account_id <> {account}, array_position({references}, name::text) LIMIT 1)
+        ) named ORDER BY
+            NOT (origin = 'provider' AND account_id = {account} AND {first_tag} IS NOT NULL),
+            array_position({tagged_ids}, name::text), account_id <> {account}, array_position({references}, name::text)
+        LIMIT 1)
     ) AS found OFFSET 0) best"""
 
 
@@ -111,11 +120,14 @@ def restorable(aggregate: PaymentAggregate, attempt: Attempt, fact: Fact) -> lis
     ]
 
 
-def is_release(aggregate: PaymentAggregate, attempt: Attempt, fact: Fact) -> bool:
+def is_release(aggregate: PaymentAggregate, attempt: Attempt, fact: Fact, source: FactSource) -> bool:
     """Whether a refund that we do not know is the provider's record of releasing the rest of the hold.
 
     A real refund can look the same. But a hold is released once, for all that was left, as it is captured or canceled.
+    If a report shows that the money did leave, a person imports the refund, and that overrules this guess.
     """
+    if fact.about is not About.REFUND or (source is FactSource.OPERATOR and not fact.may_be_release):
+        return False
     if known := attempt.release_reference:
         return fact.reference == known
     if not fact.may_be_release:

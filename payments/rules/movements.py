@@ -22,7 +22,7 @@ def movement(
         )
     if fact.amount == 0 and (operation is None or fact.outcome is FactOutcome.REVERSED):
         return _nothing_moved(aggregate, attempt, operation, fact, source)
-    if operation is None and fact.about is About.REFUND and matcher.is_release(aggregate, attempt, fact):
+    if operation is None and matcher.is_release(aggregate, attempt, fact, source):
         attempt.release_reference = fact.reference
         return FactResult.OLD_NEWS
     if operation is None:

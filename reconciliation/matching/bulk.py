@@ -103,7 +103,9 @@ judged AS (
         WHEN kind IN {_BOOKED_FROM_REPORT} THEN 'booked'
         WHEN untagged AND $5 AND kind <> 'unknown' OR EXISTS (
             SELECT FROM reconciliation_match
-            WHERE outside_payment = placed.payment_name AND outside_payment <> '' AND account_id = $1 OFFSET 0
+            WHERE outside_payment = placed.payment_name AND outside_payment <> '' AND account_id = $1
+            -- A webhook may be claiming that charge now. With this lock, one of the two sees the other.
+            OFFSET 0 FOR SHARE
             ) THEN 'outside'
         -- Its payment may turn out to be outside activity further on in the same file.
         WHEN kind IN ('chargeback', 'chargeback_reversal', 'reversal') AND NOT $6 THEN 'booked'

@@ -6,6 +6,7 @@ import pytest
 
 from payments import accounts
 from payments.providers.transport import ProviderError
+from tests.fixtures import books
 from tests.fixtures.paypal import ask
 from tests.fixtures.stripe import dashboard, variant
 from tests.fixtures.world import captured, refunded
@@ -99,3 +100,19 @@ def test_a_real_refund_as_large_as_the_uncaptured_rest_is_booked(world, unlike):
     as_reversal = variant(world, refund, destination_details={"type": "card", "card": {"type": "reversal"}})
     world.deliver([refund if unlike == "one from the balance" else as_reversal])
     assert order.journals() == [captured(4500), refunded(2700)]
+
+
+def test_a_real_refund_that_passed_for_a_release_can_be_imported_from_the_report(world, desk):
+    order = world.authorized()
+    order.capture(amount=4500)
+    world.catch_up()
+    dashboard(world, "refunds", payment_intent=order.reference, amount=2700)
+    [refund] = world.webhooks()
+    world.deliver(
+        [variant(world, refund, destination_details={"type": "card", "card": {"type": "reversal"}})]
+    )
+    books.take_report(world)
+
+    desk.use_approved("import_operation")
+    world.deliver([refund])
+    assert (order.journals(), world.cases()) == ([captured(4500), refunded(2700)], [])

@@ -1,24 +1,31 @@
 """A person repairs a mismatch, and the provider's own webhook for the same money comes afterwards."""
 
+import time
+from concurrent.futures import ThreadPoolExecutor
 from datetime import date
 from importlib import import_module
 from unittest.mock import Mock
 
 import pytest
-from django.db import connection
+from django.db import connection, transaction
 
 from core import db
 from core.cases.operators import Refused
 from core.models import Lane
 from ledger.models import Journal
+from payments import repository, tags
 from payments.models import Payment
-from payments.providers.facts import About, FactOutcome
+from payments.providers.facts import About, Fact, FactOutcome, FactSource
+from payments.rules import repairs
+from payments.services.apply import Evidence, apply
 from reconciliation.finance import ageing
+from reconciliation.importing import imports
 from reconciliation.models import Match, ProvisionalBooking
 from tests.fixtures import books
 from tests.fixtures.cases import silently_sent
 from tests.fixtures.locks import holding
 from tests.fixtures.stripe import dashboard
+from tests.fixtures.world import at_once
 from tests.reconciliation.test_corners import in_days, overdue_payout, paypal_report
 from tests.reconciliation.test_mismatches import capture_unannounced, with_amount
 from tests.remedies.test_ways_out import hear
@@ -365,3 +372,44 @@ def test_watching_for_provisional_bookings_costs_a_payment_no_statement(stripe_w
 
     [watching] = [call.args[0] for call in run.call_args_list if "provisionalbooking" in call.args[0]]
     assert "INSERT INTO payments_event" in watching
+
+
+def test_an_imported_charge_is_not_booked_again_when_its_webhook_brings_our_tag(stripe_world, desk):
+    world = stripe_world
+    order = silently_sent(world)
+    webhooks, reference = world.webhooks(), order.reference
+    with repository.changing([order.id]) as aggregates:
+        attempt = aggregates[order.id].attempt
+        repairs.settle(aggregates[order.id], attempt, tags.tag_of(attempt.id), succeeded=False, reference="")
+    books.take(world, books.write_rows([books.stripe_row("a", "72.00", payment_intent_id=reference)]))
+    desk.use_approved("import_operation")
+
+    world.deliver(webhooks)
+    review_twice(world)
+
+    assert world.balances() == {"processor_receivable": 7200, "merchant_payable": 7200}
+
+
+def test_a_row_that_is_imported_while_its_outside_charge_is_claimed_is_booked_once(stripe_world, desk):
+    world = stripe_world
+    order = silently_sent(world)
+    names = {"payment_intent_id": order.reference}
+    books.take(world, books.write_rows([books.stripe_row("a", "72.00", **names)]))
+    desk.use_approved("book_outside")
+    refund = dashboard(world, "refunds", payment_intent=order.reference, amount=500)["id"]
+    row = books.stripe_row("b", "-5.00", category="refund", source_id=refund, **names)
+    file, tag = books.submit(world, books.write_rows([row])), tags.tag_of(order["operations"][0]["id"])
+    charge = Fact(About.CAPTURE, FactOutcome.SUCCEEDED, tag, attempt_reference=order.reference)
+    waiting_for_us = "SELECT pid FROM pg_locks WHERE pg_backend_pid() = ANY(pg_blocking_pids(pid))"
+
+    with ThreadPoolExecutor(1) as pool:
+        with transaction.atomic():
+            apply([Evidence(world.account.id, FactSource.WEBHOOK, charge)])
+            importing = pool.submit(at_once, lambda: imports.run(file))
+            while not (importing.done() or db.run(waiting_for_us)):
+                time.sleep(0.02)
+        importing.result()
+    world.catch_up()
+    review_twice(world)
+
+    assert world.balances() == {"processor_receivable": 6700, "merchant_payable": 6700}
