@@ -27,6 +27,8 @@ def refuse(aggregate: PaymentAggregate, operation: Operation, code: FailureCode,
     if operation.kind == Kind.CAPTURE:
         attempt = aggregate.attempt_of(operation)
         if aggregate.capture is None and aggregate.holds_first(attempt):
+            # An earlier cancel of it was refused, if there was one, so this is a new reason.
+            attempt.given_up_as = ""
             give_up(aggregate, attempt, code)
         elif aggregate.capture is None:
             aggregate.emit(EventType.CAPTURE_FAILED, operation)
@@ -39,6 +41,6 @@ def give_up(aggregate: PaymentAggregate, attempt: Attempt, code: FailureCode) ->
 
     Until then the attempt may have taken the money in some other way, and a second one must not start.
     """
-    if not aggregate.on(attempt, Kind.CANCEL):
+    if not (attempt.given_up_as or aggregate.is_given_up(attempt)):
         attempt.given_up_as = code
         aggregate.add(Kind.CANCEL, Origin.SYSTEM, attempt)

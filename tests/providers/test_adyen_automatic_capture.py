@@ -89,3 +89,18 @@ def test_a_request_that_adyen_ran_twice_leaves_a_hold_that_is_canceled_and_not_b
     world.catch_up()
     assert [each["state"] for each in world.sandbox.books()] == ["captured", "canceled"]
     assert (order.journals(), world.cases()) == ([captured(7200)], [])
+
+
+def test_a_refused_capture_releases_the_hold_though_an_earlier_cancel_was_refused(world):
+    order = world.create("pm_card_threeDSecure2Required", capture="automatic")
+    world.catch_up()
+    world.sandbox.add_fault("decline", "cancel")
+    order.attempt()
+    world.catch_up()
+    assert "cancel:failed" in order.operations()
+
+    world.sandbox.add_fault("decline", "capture")
+    order.answer_challenge()
+    world.catch_up()
+    assert "capture:failed" in order.operations()
+    assert (order.status, world.sandbox.books()[0]["state"]) == ("failed", "canceled")
