@@ -10,7 +10,7 @@ from core.cases.kinds import CaseKind
 from core.money import format_money
 from payments.models import EventType, Kind, Operation, Origin
 from payments.providers.facts import Fact, FactOutcome, FactSource, FailureCode
-from payments.rules import conflicts, money, outcomes
+from payments.rules import conflicts, money, outcomes, repayments
 from payments.rules.aggregate import RECOVERY_OF, REVERSAL_OF, FactResult, PaymentAggregate
 
 _NEWS: dict[str, EventType] = {
@@ -85,6 +85,14 @@ def _open_case(aggregate: PaymentAggregate, reversal: Operation, **fields: Any) 
 
 
 def review_failed_refunds(aggregate: PaymentAggregate) -> None:
+    """A lost dispute or a reversed capture closes a failed refund's case. If that money returns, the case does too."""
+    _offset_lost_disputes(aggregate)
+    for debt in repayments.debts(aggregate).values():
+        if debt.owed and f"reversal:{debt.reversal.id}" not in aggregate.cases:
+            _open_case(aggregate, debt.reversal, recurs=True)
+
+
+def _offset_lost_disputes(aggregate: PaymentAggregate) -> None:
     """A failed refund is not owed while lost disputes have given the buyer all that was left of the payment."""
     capture = aggregate.capture
     if capture is None or not aggregate.disputes:
@@ -122,6 +130,7 @@ def restore(aggregate: PaymentAggregate, operation: Operation, fact: Fact) -> Fa
     restored = replace(fact, amount=reversal.amount, currency=reversal.currency)
     _follow(aggregate, operation, RECOVERY_OF, restored, compensates=reversal)
     aggregate.close_case(f"reversal:{reversal.id}", "The provider has made it good.")
+    review_failed_refunds(aggregate)
     return FactResult.APPLIED
 
 

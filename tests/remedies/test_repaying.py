@@ -176,3 +176,21 @@ def test_the_upgrade_closes_repaid_cases_and_keeps_dismissed_ones_settled(world,
     assert "still owed" not in Case.objects.get(payment_id=repaid.id).summary
     dismissed.refund(amount=100)
     assert "is owed" not in staff("support").get(url("refund", dismissed.id)).text
+
+
+def test_a_failed_refund_is_owed_again_once_its_reversed_capture_is_restored(stripe_world):
+    world = stripe_world
+    order = fail(world, world.paid(amount=10000), 3000)
+    hear(world, order, About.CAPTURE, FactOutcome.REVERSED)
+    hear(world, order, About.CAPTURE, FactOutcome.RESTORED)
+    assert [missing(case) for case in Case.objects.filter(resolved_at=None)] == [["Repay 30.00 EUR"]]
+
+
+def test_the_rest_of_a_failed_refund_is_owed_again_once_a_lost_dispute_is_won(stripe_world):
+    world = stripe_world
+    order = fail(world, world.paid(amount=10000), 3000)
+    order.refund(amount=1000)
+    world.catch_up()
+    for rank, outcome in enumerate((FactOutcome.LOST, FactOutcome.WON), start=4):
+        hear(world, order, About.DISPUTE, outcome, reference="du_1", rank=rank)
+    assert [missing(case) for case in Case.objects.filter(resolved_at=None)] == [["Repay 20.00 EUR"]]
