@@ -118,9 +118,16 @@ def list_journals(merchant_id: str, payment_id: str | None, after: str | None, l
     ]
 
 
-# What `merchant_payable` still shows, though it has gone back to buyers or may yet.
+# What `merchant_payable` still shows, though it has gone back to buyers or may yet. A refund that is still
+# unsent waits for its payment's chargeback, and is then refused unless there is room for both.
 _OWED_TO_BUYERS = """
-SELECT currency, sum(pending_refund_amount + disputed_amount)::bigint FROM payments_payment
+SELECT currency, sum(pending_refund_amount + disputed_amount - CASE WHEN disputed_amount = 0 THEN 0 ELSE (
+    SELECT least(coalesce(sum(refund.amount), 0), pending_refund_amount, greatest(0,
+        pending_refund_amount + disputed_amount - (captured_amount - refunded_amount - reversed_amount)))
+    FROM payments_operation refund
+    WHERE payment_id = payments_payment.id AND kind = 'refund' AND NOT of_stray
+        AND resolved_at IS NULL AND first_sent_at IS NULL AND accepted_at IS NULL
+) END)::bigint FROM payments_payment
 WHERE merchant_id = $1 AND (pending_refund_amount > 0 OR disputed_amount > 0) AND $2 IN ('', account_id)
 GROUP BY currency
 """

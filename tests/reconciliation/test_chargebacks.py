@@ -202,3 +202,16 @@ def test_the_upgrade_makes_the_same_disputes_and_ties_as_a_new_installation(worl
     upgrade_disputes_again()
     assert stored() == expected
     assert expected[2] == [(True, 3000), (True, 0), (True, 700)]
+
+
+@pytest.mark.parametrize(("disputed", "refund", "deducted"), [(10000, 10000, 10000), (3000, 2000, 5000)])
+def test_a_refund_that_waits_for_a_chargeback_is_deducted_only_as_far_as_both_can_be_paid(
+    stripe_world, disputed, refund, deducted
+):
+    world = stripe_world
+    order, _ = sell(world), sell(world)
+    world.sandbox.add_fault("429", "refund")
+    order.refund(amount=refund)
+    world.sandbox.open_dispute(order.reference, disputed)
+    world.catch_up()
+    assert (order.operations()[-1], releasable(world)) == ("refund:pending", 20000 - deducted)
