@@ -21,6 +21,10 @@ def settings_of(account: BankAccount) -> Settings:
     return options | {f"{role}_column": name for role, name in columns.items()}
 
 
+def settings_by_number(merchant_id: str) -> dict[str, Settings]:
+    return {each.number: settings_of(each) for each in BankAccount.objects.filter(merchant_id=merchant_id)}
+
+
 @transaction.atomic
 def save_mapping(merchant_id: str, bank_account: str, options: Options, *, actor: str) -> BankAccount:
     """Remember how this account's statements are read. Its later files find this by themselves.

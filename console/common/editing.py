@@ -18,7 +18,7 @@ from core.audit.changes import Settings
 M = TypeVar("M", bound=Model)
 
 
-class _OpenedField(forms.CharField):
+class OpenedField(forms.CharField):
     widget = forms.HiddenInput
 
     def __init__(self, settings: Settings) -> None:
@@ -30,6 +30,18 @@ class _OpenedField(forms.CharField):
             return self.signer.unsign_object(super().clean(value))
         except signing.BadSignature:
             raise ValidationError("This is not what the form was opened with.") from None
+
+
+def refuse_if_changed(request: HttpRequest, opened: Settings, stored: Settings) -> None:
+    if meanwhile := changes.between(opened, stored):
+        raise ValidationError(
+            format_html(
+                "Nothing was saved, because this was changed after you opened the form. {}. "
+                '<a href="{}">Open the form again</a> to start from the present values.',
+                ". ".join(changes.in_words(meanwhile)),
+                request.get_full_path(),
+            )
+        )
 
 
 class Edit(Generic[M]):
@@ -54,21 +66,13 @@ class Edit(Generic[M]):
         """As forms.carry_out, but `do` runs under the lock, and only if nobody has saved a change since."""
         if self.opened is None:
             return carry_out(request, form, do, template, **context)
-        form.fields["opened"] = _OpenedField(self.opened)
+        form.fields["opened"] = OpenedField(self.opened)
 
         @transaction.atomic
         def do_unless_stale(given: dict[str, Any]) -> HttpResponse:
             type(self.lock)._default_manager.select_for_update(no_key=True).get(pk=self.lock.pk)
             stored = self.settings_of(type(self.row)._default_manager.get(pk=self.row.pk))
-            if meanwhile := changes.between(given.pop("opened"), stored):
-                raise ValidationError(
-                    format_html(
-                        "Nothing was saved, because this was changed after you opened the form. {}. "
-                        '<a href="{}">Open the form again</a> to start from the present values.',
-                        ". ".join(changes.in_words(meanwhile)),
-                        request.get_full_path(),
-                    )
-                )
+            refuse_if_changed(request, given.pop("opened"), stored)
             return do(given)
 
         return carry_out(request, form, do_unless_stale, template, **context)

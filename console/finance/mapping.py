@@ -5,14 +5,18 @@ from typing import Any
 
 from django import forms
 from django.contrib import messages
+from django.core.exceptions import ValidationError
 from django.http import HttpResponse
 from django.shortcuts import redirect
 from django.urls import reverse
 
 from console.common.access import Can, find
+from console.common.editing import OpenedField, refuse_if_changed
 from console.common.forms import posted
 from console.common.pages import StaffRequest, action, show
 from console.finance.questions import field_for
+from core.audit.changes import Settings
+from core.locks import merchant_lock
 from reconciliation import bank_accounts
 from reconciliation.formats import Mapping, Options, Proposal, Unreadable, preview, propose_mapping
 from reconciliation.formats.banks.mapping import is_complete
@@ -44,8 +48,9 @@ _INCOMPLETE = "Choose the booking date, and either one amount column or both mon
 class MappingForm(forms.Form):
     """A column's field is its role after `column_`, since `currency` is also an option."""
 
-    def __init__(self, data: Any, columns: list[str]) -> None:
+    def __init__(self, data: Any, columns: list[str], opened: OpenedField) -> None:
         super().__init__(data)
+        self.fields["opened"] = opened
         choices = [(name, name) for name in columns]
         for role, label in (USUAL | DIRECTION | FURTHER).items():
             field = forms.ChoiceField(label=label, choices=[("", "—"), *choices], required=False)
@@ -89,18 +94,32 @@ def _proposed(file: Import, proposal: Proposal, known: Options) -> dict[str, Any
     }
 
 
+def _save(request: StaffRequest, file: Import, bank_account: str, options: Options, opened: Settings) -> None:
+    """`opened` has every account's mapping as it was when the form opened, since the form chooses the account."""
+    number = bank_accounts.normal_number(bank_account)
+    with merchant_lock(file.merchant_id):
+        stored = bank_accounts.settings_by_number(file.merchant_id)
+        refuse_if_changed(request, opened.get(number, {}), stored.get(number, {}))
+        bank_accounts.save_mapping(file.merchant_id, number, options, actor=request.user.username)
+        imports.retry(file, options=options, bank_account=number)
+
+
 @action("imports/<import_id>/mapping/", needs=Can.RECONCILE)
 def import_mapping(request: StaffRequest, import_id: str) -> HttpResponse:
     file = find(request.user, Import, import_id)
     back, known = reverse("admin:import", args=[file.id]), Options.from_json(file.options)
     if file.status != Import.Status.REFUSED:
+        if "save" in request.POST:
+            messages.warning(request, "This file was already sent to be imported, so nothing more was saved.")
         return redirect(back)
     try:
         proposal = propose_mapping(files.open_stored(file), known)
     except Unreadable as fault:
         messages.error(request, f"Its columns cannot be listed: {fault}")
         return redirect(back)
-    form = MappingForm(posted(request) or _proposed(file, proposal, known), proposal.columns)
+    opened = OpenedField(bank_accounts.settings_by_number(file.merchant_id))
+    data = posted(request) or _proposed(file, proposal, known) | {"opened": opened.initial}
+    form = MappingForm(data, proposal.columns, opened)
 
     rows, problem = [], ""
     if form.is_valid():
@@ -116,9 +135,12 @@ def import_mapping(request: StaffRequest, import_id: str) -> HttpResponse:
         except Unreadable as fault:
             problem = str(fault)
         if "save" in request.POST and not problem:
-            bank_accounts.save_mapping(file.merchant_id, bank_account, options, actor=request.user.username)
-            imports.retry(file, options=options, bank_account=bank_account)
-            return redirect(back)
+            try:
+                _save(request, file, bank_account, options, form.cleaned_data["opened"])
+            except ValidationError as stale:
+                form.add_error(None, stale)
+            else:
+                return redirect(back)
     return show(
         request,
         "console/finance/mapping.html",

@@ -15,7 +15,7 @@ from core.models import Approval, AuditEntry
 from ledger.models import Journal
 from reconciliation.finance import closing, outstanding
 from reconciliation.importing import imports
-from reconciliation.models import Import, Payout, ReportRow
+from reconciliation.models import BankAccount, Import, Payout, ReportRow
 from tests.fixtures import books
 from tests.fixtures.console import confirm, submit, text_of, url
 from tests.fixtures.finance import download, move_to, report_all_but_one_sale, sell, table
@@ -313,3 +313,25 @@ def test_unsigned_amounts_are_asked_about_and_each_account_confirms_its_own_mapp
 
     lines = ReportRow.objects.order_by("id").values_list("currency", "net")
     assert list(lines) == [("EUR", 7100), ("EUR", -90000), ("USD", 7100), ("USD", -90000)]
+
+
+def test_a_mapping_form_that_was_opened_earlier_does_not_overwrite_a_colleagues(shop, staff, browse):
+    ana, pages = staff("finance"), []
+    for day, money_in, money_out in (("2026-03-02", "Plus", "Minus"), ("2026-03-03", "Minus", "Plus")):
+        pages.append(page := browse(ana))
+        page.goto(upload(ana, shop, ODD_BANK.format(day=day), "bank"))
+        page.get_by_role("link", name="Map the columns").click()
+        choices = {"Booking date": "When", "Money in": money_in, "Money out": money_out}
+        for label, choice in (choices | {"Which currency": "EUR"}).items():
+            page.get_by_label(label).select_option(choice)
+        expect(page.get_by_role("button", name="Save and import")).to_be_visible(timeout=15_000)
+    first, second = pages
+
+    first.get_by_role("button", name="Save and import").click()
+    expect(first.get_by_role("progressbar")).to_be_visible(timeout=15_000)
+    second.get_by_role("button", name="Save and import").click()
+
+    expect(second.get_by_role("alert")).to_contain_text("Nothing was saved", timeout=15_000)
+    assert BankAccount.objects.get().options["mapping"]["credit"] == "Plus"
+    second.get_by_role("link", name="Open the form again").click()
+    expect(second.get_by_label("Money in")).to_have_value("Plus")
