@@ -9,7 +9,11 @@ from reconciliation.formats.errors import Unreadable
 from reconciliation.formats.options import DATE_ORDERS, DECIMAL_MARKS, Mapping, Options
 
 SETTINGS = ("date_order", "decimal_mark", "time_zone", "currency", "encoding")
-FLAGS = {"insisted": "--insist", "mapping": """--mapping '{"date": "...", "amount": "..."}'"""}
+FLAGS = {
+    "declared": "--kind",
+    "insisted": "--insist",
+    "mapping": """--mapping '{"date": "...", "amount": "..."}'""",
+}
 
 
 def see_flag(option: str) -> str:

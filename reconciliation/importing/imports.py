@@ -124,7 +124,7 @@ def job_for(import_id: str) -> NewJob:
 def retry(
     file: Import,
     *,
-    declared: str | None = None,
+    declared: str = "",
     options: Options | None = None,
     bank_account: str = "",
     insisted: bool = False,
@@ -135,7 +135,7 @@ def retry(
         if file.status == Status.REFUSED:
             file.options = (options and options.to_json()) or file.options
             file.bank_account = bank_accounts.normal_number(bank_account) or file.bank_account
-            file.declared = file.declared if declared is None else declared
+            file.declared = declared or file.declared
             file.insisted = file.insisted or insisted
             file.error = file.needs = file.format = ""
             file.rows_read = file.bytes_read = file.slices_numbered = 0

@@ -75,6 +75,11 @@ def _recognise(file: Import) -> None:
     _refuse_wrong_source(file, found)
     options, bank_account = saved_options.recall(file, content, found)
     format = open_report(content, options).format
+    is_said = file.declared or file.bank_account or options.mapping
+    if format == BANK_CSV and file.origin == Import.Origin.COMMAND and not is_said:
+        # A sheet of orders or a forecast has dates and amounts too.
+        fix = "If it is one, import it as a bank statement"
+        raise Unreadable("nothing shows that this table is a bank statement", fix, option="declared")
     Import.objects.filter(id=file.id, status=Status.READING, format="", options=file.options).update(
         format=format, options=options.to_json(), bank_account=bank_account
     )

@@ -4,6 +4,7 @@ import hashlib
 import io
 import os
 from datetime import timedelta
+from functools import partial
 
 import pytest
 from django.core.management import CommandError, call_command
@@ -242,3 +243,17 @@ def test_the_command_says_what_it_did_or_why_not(stripe_world, tmp_path, monkeyp
         call_command("import_report", str(path), account=world.account.id)
     with pytest.raises(CommandError, match=world.account.id):
         call_command("import_report", str(path), account="acct_none")
+
+
+def test_the_command_takes_a_table_for_a_statement_only_when_told_so(stripe_world, tmp_path):
+    path, day = tmp_path / "orders.csv", timezone.now().date()
+    path.write_text(books.bank_csv((day, 7200, "Order 1, paid by Stripe"), (day, -1200, "Order 2, returned")))
+    command = partial(
+        call_command, "import_report", str(path), account=stripe_world.account.id, stdout=io.StringIO()
+    )
+
+    with pytest.raises(CommandError, match=r"bank statement.*--kind.*Nothing was changed"):
+        command()
+    assert not ReportRow.objects.exists()
+    command(kind="statement")
+    assert ReportRow.objects.count() == 2
