@@ -38,8 +38,7 @@ def _receipt_ids(case: Case) -> list[str]:
 
 
 def _facts(case: Case) -> list[Fact]:
-    # A worker that has not been upgraded yet keeps the fact only on the case.
-    return unmatched.charge_first(unmatched.facts_by_receipt(case).values()) or [Fact.from_json(case.theirs)]
+    return unmatched.charge_first(unmatched.facts_by_receipt(case).values())
 
 
 def lock_receipts(case: Case) -> None:
