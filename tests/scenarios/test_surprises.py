@@ -8,7 +8,7 @@ from payments import accounts, tags
 from payments.providers.facts import About, Fact, FactOutcome, FactSource
 from payments.services.apply import Evidence, apply
 from tests.fixtures.api import refusal
-from tests.fixtures.cases import captured_beside_stray_money
+from tests.fixtures.cases import captured_beside_stray_money, charged_in_one_call
 from tests.fixtures.stripe import variant
 from tests.fixtures.world import captured, only_at, refunded
 from webhooks.models import Receipt
@@ -154,7 +154,7 @@ def charge_again(world, order, **options):
 
 def test_a_second_charge_is_stray_and_its_refund_leaves_the_order_paid(world):
     """B4."""
-    order = world.create(capture="automatic")
+    order = charged_in_one_call(world)
     world.catch_up()
     extra = charge_again(world, order)
     world.catch_up()
