@@ -225,13 +225,18 @@ def test_the_return_of_a_payout_that_did_reach_the_bank_is_sought_there_too(stri
     assert ageing.in_transit(world.account.merchant_id, date.max) == []
 
 
-def test_rows_that_followed_a_charge_into_outside_activity_follow_it_back(stripe_world, desk):
-    world = stripe_world
+def refunded_after_going_outside(world, desk):
     order = silently_sent(world)
     names = {"payment_intent_id": order.reference}
     books.take(world, books.write_rows([books.stripe_row("a", "72.00", **names)]))
     desk.use_approved("book_outside")
     refund = dashboard(world, "refunds", payment_intent=order.reference, amount=500)["id"]
+    return order, names, refund
+
+
+def test_rows_that_followed_a_charge_into_outside_activity_follow_it_back(stripe_world, desk):
+    world = stripe_world
+    order, names, refund = refunded_after_going_outside(world, desk)
     rows = [
         books.stripe_row("b", "-5.00", category="refund", source_id=refund, **names),
         books.stripe_row("c", "-10.00", category="dispute", fee="15.00", net="-25.00", **names),
@@ -392,11 +397,7 @@ def test_an_imported_charge_is_not_booked_again_when_its_webhook_brings_our_tag(
 
 def test_a_row_that_is_imported_while_its_outside_charge_is_claimed_is_booked_once(stripe_world, desk):
     world = stripe_world
-    order = silently_sent(world)
-    names = {"payment_intent_id": order.reference}
-    books.take(world, books.write_rows([books.stripe_row("a", "72.00", **names)]))
-    desk.use_approved("book_outside")
-    refund = dashboard(world, "refunds", payment_intent=order.reference, amount=500)["id"]
+    order, names, refund = refunded_after_going_outside(world, desk)
     row = books.stripe_row("b", "-5.00", category="refund", source_id=refund, **names)
     file, tag = books.submit(world, books.write_rows([row])), tags.tag_of(order["operations"][0]["id"])
     charge = Fact(About.CAPTURE, FactOutcome.SUCCEEDED, tag, attempt_reference=order.reference)
