@@ -236,7 +236,7 @@ def refunded_after_going_outside(world, desk):
 
 def test_rows_that_followed_a_charge_into_outside_activity_follow_it_back(stripe_world, desk):
     world = stripe_world
-    order, names, refund = refunded_after_going_outside(world, desk)
+    _, names, refund = refunded_after_going_outside(world, desk)
     rows = [
         books.stripe_row("b", "-5.00", category="refund", source_id=refund, **names),
         books.stripe_row("c", "-10.00", category="dispute", fee="15.00", net="-25.00", **names),
