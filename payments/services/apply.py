@@ -1,4 +1,7 @@
-"""The one way in for evidence, from responses, webhooks, look-ups, reports and operators."""
+"""Finds the payment of each fact from a webhook, a report or an operator, and has the rules decide it.
+
+A call's own response needs no search, so calls.py hands it straight to the same `decide`.
+"""
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime
