@@ -198,7 +198,7 @@ def _waits_for_order(aggregate: PaymentAggregate) -> bool:
 
 
 def offer_order(payment_id: str) -> None:
-    """Settle it afresh, so that it keeps its order if it may hold the buyer's money and no other has it."""
+    """Recompute it, so that it keeps its order if it may hold the buyer's money and no other has it."""
     with changing([payment_id]) as aggregates, recomputing(aggregates[payment_id]):
         pass
 
@@ -305,7 +305,7 @@ def _references(aggregate: PaymentAggregate) -> list[str]:
 
 def _save(loaded: Sequence[_Loaded], jobs_in_hand: Collection[str]) -> list[str]:
     """Returns the names that a watcher waits for."""
-    payments, added, changed, jobs, settled, moved = [], [], [], [], [], []
+    payments, added, changed, jobs, finished, moved = [], [], [], [], [], []
     for before in loaded:
         aggregate = before.aggregate
         if vars(aggregate.payment) != before.payment:
@@ -322,7 +322,7 @@ def _save(loaded: Sequence[_Loaded], jobs_in_hand: Collection[str]) -> list[str]
                     jobs.append(outages.list_unanswered_job(operation.account_id))
             if not operation.is_open:
                 if was and was["resolved_at"] is None:
-                    settled.append(queue.job_id(SEND, operation.id))
+                    finished.append(queue.job_id(SEND, operation.id))
             elif was is None or (
                 operation.id in before.blocked and not schedule.is_blocked(aggregate, operation)
             ):
@@ -337,7 +337,7 @@ def _save(loaded: Sequence[_Loaded], jobs_in_hand: Collection[str]) -> list[str]
             if watch_at:
                 jobs.append(NewJob(Lane.CALLS, WATCH, aggregate.payment.id, not_before=watch_at))
             else:
-                settled.append(queue.job_id(WATCH, aggregate.payment.id))
+                finished.append(queue.job_id(WATCH, aggregate.payment.id))
 
     aggregates = [before.aggregate for before in loaded]
     PAYMENTS.update(payments)
@@ -348,7 +348,7 @@ def _save(loaded: Sequence[_Loaded], jobs_in_hand: Collection[str]) -> list[str]
     writes, effect_jobs = publish(aggregates)
     watching = db.Write(" UNION ".join(each.query for each in WATCHERS), moved)
     watched = queue.enqueue(jobs + effect_jobs, OPERATIONS.inserting(added), *writes, reading=[watching])
-    queue.withdraw([job_id for job_id in settled if job_id not in jobs_in_hand])
+    queue.withdraw([job_id for job_id in finished if job_id not in jobs_in_hand])
     if journals := [journal for aggregate in aggregates for journal in aggregate.journals]:
         post(journals)
     if holds := [hold for aggregate in aggregates for hold in aggregate.holds.values()]:

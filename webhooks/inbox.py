@@ -1,4 +1,4 @@
-"""Verifies a delivery and stores its notices. What they mean is worked out later, in receipts.py."""
+"""Verifies a delivery and stores its webhooks. What they mean is worked out later, in receipts.py."""
 
 import hashlib
 from collections.abc import Mapping, Sequence
@@ -25,7 +25,7 @@ READ = "read_receipt"
 MAX_KEY = 255
 
 # A copy that arrives while the first is being committed waits for it, so neither is acknowledged early.
-# In one order, so that two processes that were sent the same notices do not deadlock.
+# In one order, so that two processes that were sent the same webhooks do not deadlock.
 _STORE = f"""
 WITH stored AS (
     INSERT INTO webhooks_receipt (id, account_id, event_id, type, object_reference, live, received_at, body)
@@ -48,32 +48,32 @@ def may_wait_for_provider(headers: Mapping[str, str]) -> bool:
 
 
 def receive(gateway: Gateway, headers: Mapping[str, str], body: bytes) -> int:
-    """Returns how many notices were new. Raises BadSignature, and then has stored nothing."""
+    """Returns how many webhooks were new. Raises BadSignature, and then has stored nothing."""
     now = timezone.now()
     try:
-        notices = gateway.adapter.verify(gateway.account, headers, body, now)
+        events = gateway.adapter.verify(gateway.account, headers, body, now)
     except BadSignature:
         metrics.arrived(gateway, "bad_signature")
         raise
-    stored = _store([_receipt(gateway, notice, now) for notice in notices])
+    stored = _store([_receipt(gateway, event, now) for event in events])
     metrics.arrived(gateway, "stored", stored)
-    metrics.arrived(gateway, "duplicate", len(notices) - stored)
+    metrics.arrived(gateway, "duplicate", len(events) - stored)
     if stored:
         wake(Lane.RECEIPTS)
     return stored
 
 
-def _receipt(gateway: Gateway, notice: WebhookEvent, now: datetime) -> dict[str, Any]:
+def _receipt(gateway: Gateway, event: WebhookEvent, now: datetime) -> dict[str, Any]:
     receipt_id = new_id("rcp")
     return {
         "id": receipt_id,
         "account_id": gateway.row.id,
-        "event_id": _storable(notice.event_id),
-        "type": _storable(notice.type),
-        "object_reference": _storable(notice.object_reference),
-        "live": notice.live,
+        "event_id": _storable(event.event_id),
+        "type": _storable(event.type),
+        "object_reference": _storable(event.object_reference),
+        "live": event.live,
         "received_at": now,
-        "body": f"\\x{seal_body(receipt_id, notice.body).hex()}",
+        "body": f"\\x{seal_body(receipt_id, event.body).hex()}",
     }
 
 

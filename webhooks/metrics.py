@@ -1,4 +1,4 @@
-"""What notices add to the metrics and to the log."""
+"""What webhooks add to the metrics and to the log."""
 
 from collections.abc import Sequence
 

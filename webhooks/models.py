@@ -12,7 +12,7 @@ REREADABLE = Q(status="filed", body__isnull=False)
 
 
 class Receipt(models.Model):
-    """One verified notice from a provider, stored before it is acknowledged."""
+    """One verified webhook from a provider, stored before it is acknowledged."""
 
     class Status(models.TextChoices):
         RECEIVED = "received"
@@ -58,7 +58,7 @@ class Receipt(models.Model):
         return self.id
 
 
-class UnmatchedNotice(models.Model):
+class UnmatchedWebhook(models.Model):
     """A receipt in an open case about a payment that we do not have. See webhooks/unmatched.py."""
 
     receipt = models.OneToOneField(Receipt, primary_key=True, related_name="+", **unchecked())

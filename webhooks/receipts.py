@@ -54,7 +54,7 @@ REPORT_LISTENERS: list[Callable[[str, str], None]] = []
 
 # The shape of our tags, and of every provider's ids.
 _WORD = re.compile(r"[A-Za-z0-9_-]{8,100}")
-# A notice that matches nothing may be about an attempt whose answer is still on its way.
+# A webhook that matches nothing may be about an attempt whose answer is still on its way.
 MATCH_GRACE = timedelta(minutes=2)
 # As long as providers retry a delivery themselves.
 RETRY_FOR = timedelta(days=3)
@@ -68,7 +68,7 @@ class _ReceiptHandler(Handler):
         receipt = Receipt.objects.select_related("account").get(id=subject)
         mark(receipt, Status.PARKED, error)
         RECEIPTS.update([receipt])
-        summary = f"A “{receipt.type or 'nameless'}” notice is stored, and could not be processed. Nothing was booked."
+        summary = f"A “{receipt.type or 'nameless'}” webhook is stored, and could not be processed. Nothing was booked."
         return {
             "merchant_id": receipt.account.merchant_id,
             "account_id": receipt.account_id,
@@ -232,7 +232,7 @@ def _try_again(job: Claimed, receipt: Receipt, **why: Any) -> bool:
 
 
 def _is_another_checkouts(receipt: Receipt) -> bool:
-    """Of a notice whose type we cannot read: its account is shared, and it names nothing of ours."""
+    """Of a webhook whose type we cannot read: its account is shared, and it names nothing of ours."""
     if not accounts.get_gateway(receipt.account_id).row.shared:
         return False
     words = set(_WORD.findall((open_body(receipt) or b"").decode(errors="replace")))
@@ -245,7 +245,7 @@ def _unsupported(receipt: Receipt) -> None:
         key=unmatched.own_case_key(receipt.id),
         kind=CaseKind.UNSUPPORTED_WEBHOOK,
         subject=receipt.id,
-        summary=f"The provider sent a “{receipt.type}” notice, which this version does not know.",
+        summary=f"The provider sent a “{receipt.type}” webhook, which this version does not know.",
         theirs={"type": receipt.type},
         merchant_id=accounts.get_gateway(receipt.account_id).row.merchant_id,
         account_id=receipt.account_id,

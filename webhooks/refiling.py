@@ -17,7 +17,7 @@ from core.outbox.replay import NOT_REPEATED, Merchants, group_key, paced
 from webhooks import inbox, receipts
 from webhooks.models import REREADABLE, Receipt
 
-# Filed notices can run to millions. The list looks at the latest, and a replay takes so many at a time.
+# Filed webhooks can run to millions. The list looks at the latest, and a replay takes so many at a time.
 MOST = 20_000
 
 
@@ -54,7 +54,7 @@ def filed_groups(merchants: Merchants = None) -> list[Filed]:
 def preview(group: Filed) -> Preview:
     return Preview(
         will=[
-            f"Read {group.receipts:,} of these notices again with the running version, newest first.",
+            f"Read {group.receipts:,} of these webhooks again with the running version, newest first.",
             "Apply those that it now understands, open a case where one is needed, and file the rest again.",
         ],
         will_not=NOT_REPEATED,

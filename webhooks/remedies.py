@@ -47,14 +47,14 @@ def lock_receipts(case: Case) -> None:
 
 class ReadAgain(Remedy):
     name = "read_again"
-    label = "Read the notice again"
+    label = "Read the webhook again"
     hint = "Its payment has turned up, or this version knows its type."
     closes = False
 
     def preview(self, case: Case, inputs: Inputs) -> Preview:
         return Preview(
             will=[
-                "Read the stored notice with the running version, and match it again.",
+                "Read the stored webhook with the running version, and match it again.",
                 "If it finds its place, apply it as live traffic would, and close this case.",
             ],
             will_not=["Match by order number or amount.", "Book or announce anything a second time."],
@@ -62,7 +62,7 @@ class ReadAgain(Remedy):
 
     def run(self, case: Case, inputs: Inputs, context: ActionContext) -> str:
         unmatched.read_again(_receipt_ids(case))
-        return "The notice is being read again."
+        return "The webhook is being read again."
 
 
 class Link(Remedy):
@@ -87,9 +87,9 @@ class Link(Remedy):
         _link(after, case)
         preview = difference(before, after, case, [] if after.journals else [_FOLLOWED_FROM_NOW])
         count = len(_receipt_ids(case))
-        notices = "the notice" if count == 1 else f"the {count} notices"
+        events = "the webhook" if count == 1 else f"the {count} webhooks"
         price = format_money(payment.amount, payment.currency)
-        linked = f"Link {notices} to {payment.id}: order {payment.order}, {price}, now {payment.status}."
+        linked = f"Link {events} to {payment.id}: order {payment.order}, {price}, now {payment.status}."
         return replace(preview, will=[linked, *preview.will], needs_approval=True)
 
     def run(self, case: Case, inputs: Inputs, context: ActionContext) -> str:
@@ -120,13 +120,13 @@ def _link(aggregate: PaymentAggregate, case: Case) -> None:
         if each.kind == Kind.AUTHORIZE and each.account_id == case.account_id
     ]
     if not attempts:
-        raise Refused("That payment was never tried at the account that this notice came from.")
+        raise Refused("That payment was never tried at the account that this webhook came from.")
     attempt = aggregate.attempt if aggregate.attempt in attempts else attempts[-1]
     charge, *others = _facts(case)
     if repairs.link(aggregate, charge, tags.tag_of(attempt.id)) is not FactResult.APPLIED:
         raise Refused(
-            "The notice does not fit that payment, and would change nothing. "
-            "If it is about a refund or a dispute, have the provider send the notice of the charge too."
+            "The webhook does not fit that payment, and would change nothing. "
+            "If it is about a refund or a dispute, have the provider send the webhook of the charge too."
         )
     # The charge has left its reference, so the others match as any webhook does.
     for fact in others:
@@ -144,7 +144,7 @@ def _conclude(case: Case, status: Receipt.Status, reason: str = "", payment_id: 
 
 class DismissNotice(Dismiss):
     name = "dismiss_notice"
-    hint = "It is not ours, or does not matter. The notice is filed."
+    hint = "It is not ours, or does not matter. The webhook is filed."
 
     def applies(self, case: Case) -> bool:
         return not (case.kind == CaseKind.PARKED_WEBHOOK and steps.queued(case))
@@ -152,7 +152,7 @@ class DismissNotice(Dismiss):
     def warnings(self, case: Case) -> list[str]:
         if case.kind != CaseKind.UNMATCHED_WEBHOOK:
             return [
-                "Nobody has read this notice. Any money that it reports stays out of the books until reconciliation."
+                "Nobody has read this webhook. Any money that it reports stays out of the books until reconciliation."
             ]
         amount = format_money(case.amount, case.currency) if case.amount and case.currency else "money"
         return [

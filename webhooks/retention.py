@@ -9,7 +9,7 @@ from django.db.models import Exists, OuterRef, QuerySet
 from core import db
 from core.models import Case
 from payments.models import Operation
-from webhooks.models import Receipt, UnmatchedNotice
+from webhooks.models import Receipt, UnmatchedWebhook
 
 BATCH = 2000
 
@@ -28,7 +28,7 @@ def erase_bodies_of(payment_ids: Sequence[str]) -> None:
 
 
 def erase_bodies_about(payment_ids: Sequence[str]) -> None:
-    """Also the notices that were filed without being matched, such as a charge with its billing address.
+    """Also the webhooks that were filed without being matched, such as a charge with its billing address.
 
     Their references have no index, so this reads every receipt since the first of the payments.
     """
@@ -50,6 +50,6 @@ def _erasable() -> QuerySet[Receipt]:
         Receipt.objects.filter(body__isnull=False)
         .exclude(status=Receipt.Status.RECEIVED)
         .exclude(Exists(open_cases.filter(subject=OuterRef("id"))))
-        .exclude(Exists(UnmatchedNotice.objects.filter(pk=OuterRef("id"))))
+        .exclude(Exists(UnmatchedWebhook.objects.filter(pk=OuterRef("id"))))
         .exclude(Exists(open_cases.exclude(payment_id="").filter(payment_id=OuterRef("payment_id"))))
     )

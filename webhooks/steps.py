@@ -1,4 +1,4 @@
-"""How far the provider's notice got: stored, read and matched."""
+"""How far the provider's webhook got: stored, read and matched."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -13,7 +13,7 @@ from webhooks.models import Receipt
 
 Status = Receipt.Status
 
-# Of a payment's notices, the one that a case most likely rests on comes first.
+# Of a payment's webhooks, the one that a case most likely rests on comes first.
 _TELLING: list[str] = [Status.PARKED, Status.WAITING, Status.APPLIED, Status.OLD_NEWS]
 
 
@@ -41,7 +41,7 @@ def _storing(receipt: Receipt, facts: list[Fact]) -> CaseStep:
         detail += f" It reports: {fact.about} {fact.outcome}{amount}."
     return CaseStep(
         stage=Stage.RECEIVE,
-        title="Store the provider's notice",
+        title="Store the provider's webhook",
         state=StepState.DONE,
         detail=detail,
         at=receipt.received_at,
@@ -53,9 +53,9 @@ def _storing(receipt: Receipt, facts: list[Fact]) -> CaseStep:
 def steps_of_receipt(case: Case) -> Iterator[CaseStep]:
     if (receipt := _receipt_of(case)) is None:
         return
-    notices = unmatched.facts_by_receipt(case) if case.kind == CaseKind.UNMATCHED_WEBHOOK else {}
-    for each in Receipt.objects.defer("body").filter(id__in=notices).order_by("id") if notices else [receipt]:
-        yield _storing(each, notices.get(each.id, []))
+    events = unmatched.facts_by_receipt(case) if case.kind == CaseKind.UNMATCHED_WEBHOOK else {}
+    for each in Receipt.objects.defer("body").filter(id__in=events).order_by("id") if events else [receipt]:
+        yield _storing(each, events.get(each.id, []))
     by_version = partial(CaseStep, at=receipt.read_at, code_version=receipt.code_version)
     read = partial(by_version, stage=Stage.READ, title="Read it")
     match = partial(by_version, stage=Stage.MATCH, title="Match it to a payment")

@@ -1,4 +1,4 @@
-"""Notices that match none of our payments. All those about one payment at the provider share one case."""
+"""Webhooks that match none of our payments. All those about one payment at the provider share one case."""
 
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
@@ -14,7 +14,7 @@ from core.outbox.queue import NewJob
 from payments import accounts
 from payments.providers.facts import About, Fact, FactOutcome
 from webhooks import inbox
-from webhooks.models import Receipt, UnmatchedNotice
+from webhooks.models import Receipt, UnmatchedWebhook
 
 FOUND_ITS_PLACE = "It was read again, and found its place."
 # What best proves a charge comes first. A capture implies its authorization, and all else follows a charge.
@@ -32,14 +32,14 @@ def _shared_case_key(account_id: str, reference: str) -> str:
 
 def facts_by_receipt(case: Case) -> dict[str, list[Fact]]:
     """The oldest receipt comes first. A closed case has none."""
-    notices = UnmatchedNotice.objects.filter(case_key=case.key).order_by("pk")
-    found = () if case.resolved_at else notices.values_list("pk", "facts")
+    events = UnmatchedWebhook.objects.filter(case_key=case.key).order_by("pk")
+    found = () if case.resolved_at else events.values_list("pk", "facts")
     return {receipt_id: [Fact.from_json(each) for each in facts] for receipt_id, facts in found}
 
 
-def charge_first(notices: Iterable[list[Fact]]) -> list[Fact]:
+def charge_first(events: Iterable[list[Fact]]) -> list[Fact]:
     """Their facts, in the order in which to apply them."""
-    facts = [fact for notice in notices for fact in notice]
+    facts = [fact for event in events for fact in event]
     return sorted(
         facts, key=lambda fact: _PROOFS.get((fact.about, fact.outcome), 2 + _follows_a_charge(fact))
     )
@@ -56,7 +56,7 @@ def _provider_payment(fact: Fact) -> str:
 def add(receipt: Receipt, facts: Sequence[Fact]) -> None:
     """Put a locked receipt in the case of its payment at the provider, and open that case if there is none."""
     reference = _provider_payment(facts[0])
-    # A notice about several payments comes back here for the next, once this one is linked.
+    # A webhook about several payments comes back here for the next, once this one is linked.
     stored = [fact.to_json() for fact in facts if _provider_payment(fact) == reference]
     key = _shared_case_key(receipt.account_id, reference or receipt.id)
     own, shared = (
@@ -76,20 +76,20 @@ def add(receipt: Receipt, facts: Sequence[Fact]) -> None:
         **_description({receipt.id: [Fact.from_json(each) for each in stored]}),
     )
     open_cases([draft])
-    # Workers take turns here, so that each describes the case with the notices of the last.
+    # Workers take turns here, so that each describes the case with the webhooks of the last.
     case = shared.select_for_update(no_key=True).get()
     close_cases([own_case_key(receipt.id)], f"It goes on in {case.id}, which is about the same payment.")
-    UnmatchedNotice.objects.update_or_create(pk=receipt.id, defaults={"case_key": key, "facts": stored})
+    UnmatchedWebhook.objects.update_or_create(pk=receipt.id, defaults={"case_key": key, "facts": stored})
     shared.filter(due_at__gt=F("opened_at") + limit.value).update(due_at=F("opened_at") + limit.value)
     _restate(case)
 
 
 def remove(receipt_ids: Collection[str]) -> None:
-    """These have found their place. The other notices of their cases probably can too, so they are read again."""
-    notices = UnmatchedNotice.objects.filter(pk__in=receipt_ids)
-    cases = Case.objects.filter(key__in=list(notices.values_list("case_key", flat=True)), resolved_at=None)
+    """These have found their place. The other webhooks of their cases probably can too, so they are read again."""
+    events = UnmatchedWebhook.objects.filter(pk__in=receipt_ids)
+    cases = Case.objects.filter(key__in=list(events.values_list("case_key", flat=True)), resolved_at=None)
     locked = list(cases.select_for_update(no_key=True).order_by("id"))
-    notices.delete()
+    events.delete()
     for case in locked:
         if others := facts_by_receipt(case):
             _restate(case)
@@ -99,8 +99,8 @@ def remove(receipt_ids: Collection[str]) -> None:
 
 
 def forget(case: Case) -> None:
-    """An operator has dealt with all of its notices."""
-    UnmatchedNotice.objects.filter(case_key=case.key).delete()
+    """An operator has dealt with all of its webhooks."""
+    UnmatchedWebhook.objects.filter(case_key=case.key).delete()
 
 
 def read_again(receipt_ids: Iterable[str]) -> None:
@@ -110,7 +110,7 @@ def read_again(receipt_ids: Iterable[str]) -> None:
 def read_again_if_named(account_id: str, references: list[str]) -> None:
     """A payment now has these references, so the webhooks that name one of them can find it."""
     keys = [_shared_case_key(account_id, each) for each in references]
-    read_again(UnmatchedNotice.objects.filter(case_key__in=keys).values_list("pk", flat=True))
+    read_again(UnmatchedWebhook.objects.filter(case_key__in=keys).values_list("pk", flat=True))
 
 
 def _restate(case: Case) -> None:
@@ -122,8 +122,8 @@ def _restate(case: Case) -> None:
         Case.objects.filter(id=case.id).update(version=F("version") + 1, code_version=settings.RELEASE, **now)
 
 
-def _description(notices: dict[str, list[Fact]]) -> dict[str, Any]:
-    first, facts = next(iter(notices)), charge_first(notices.values())
+def _description(events: dict[str, list[Fact]]) -> dict[str, Any]:
+    first, facts = next(iter(events)), charge_first(events.values())
     reported = ", ".join(dict.fromkeys(f"“{fact.about} {fact.outcome}”" for fact in facts))
     return {
         "subject": first,

@@ -102,7 +102,7 @@ def enqueue(jobs: Sequence[NewJob], *along_with: db.Write, reading: Sequence[db.
 
 
 def withdraw(ids: Sequence[str]) -> None:
-    """Drop waiting jobs whose work was settled another way. One that is running finds that out itself."""
+    """Drop waiting jobs whose work was done another way. One that is running finds that out itself."""
     if ids:
         db.run(
             "DELETE FROM core_job WHERE id = ANY(ARRAY("

@@ -62,7 +62,7 @@ class WaitingFact(NamedTuple):
 
 
 class Payment(FastInitModel):
-    """What an order may do next. Its status and totals follow from its operations (rules/settle.py)."""
+    """What an order may do next. Its status and totals follow from its operations (rules/recompute.py)."""
 
     Status = Status
 

@@ -39,7 +39,7 @@ class RecoveryReport(NamedTuple):
     doubted_operations: int
     adopted_operations: int
     # Why, by the id of each account or payment that keeps the service closed.
-    unsettled: dict[str, str]
+    unresolved: dict[str, str]
 
 
 def recover(
@@ -48,22 +48,22 @@ def recover(
     """`vouched` names the accounts and payments that the operator answers for."""
     recovery = begin(since=since)
     doubted = _doubt_unsent()
-    findings, unsettled = [], {}
+    findings, unresolved = [], {}
     for account_id in ProviderAccount.objects.order_by("id").values_list("id", flat=True):
         gateway = accounts.get_gateway(account_id)
         if problem := _why_not_listed(gateway, recovery.since):
-            unsettled[account_id] = problem
+            unresolved[account_id] = problem
             continue
         try:
             findings += _list(gateway, recovery.since)
         except (ProviderError, ValueError, KeyError) as error:
-            unsettled[account_id] = f"{gateway.adapter.label} could not be read: {error}."
+            unresolved[account_id] = f"{gateway.adapter.label} could not be read: {error}."
     # The provider's word goes first, so that the shop's only fills its gaps.
     adopted, left_over = rebuild([*findings, *record])
-    unsettled = {name: why for name, why in (unsettled | left_over).items() if name not in vouched}
-    if not unsettled:
+    unresolved = {name: why for name, why in (unresolved | left_over).items() if name not in vouched}
+    if not unresolved:
         _end(recovery, vouched=sorted(vouched))
-    return RecoveryReport(recovery.since, doubted, adopted, unsettled)
+    return RecoveryReport(recovery.since, doubted, adopted, unresolved)
 
 
 def end_with_nothing_lost(*, actor: str, reason: str) -> Recovery:

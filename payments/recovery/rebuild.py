@@ -120,7 +120,7 @@ def _take_late_returns(steps: list[_TracedRequest]) -> list[Evidence]:
 
 
 def _evidence(account_id: str, facts: Sequence[Fact]) -> list[Evidence]:
-    # History is not the provider's present word, so it settles no conflict.
+    # History is not the provider's present word, so it decides no conflict.
     return [Evidence(account_id, FactSource.REPORT, fact) for fact in facts]
 
 

@@ -30,7 +30,7 @@ def if_accepted(case: Case) -> FactResult:
 class AcceptTheirs(Repair):
     name = "accept_theirs"
     label = "Accept the provider's version"
-    hint = "The provider's own records agree with its notice."
+    hint = "The provider's own records agree with its webhook."
     done = "The provider's version was accepted."
 
     def applies(self, case: Case) -> bool:
@@ -48,14 +48,14 @@ class AcceptTheirs(Repair):
             and call["at"] >= case.opened_at.isoformat()
         ]
         if not answers:
-            return ["Only the notice says so. Check it in the provider's own records first."]
+            return ["Only the webhook says so. Check it in the provider's own records first."]
         return [f"Asked since, the provider answered “{answers[-1]}”, and the books already follow that."]
 
 
 class KeepOurs(Repair):
     name = "keep_ours"
     label = "Keep our version"
-    hint = "The notice is wrong or out of date."
+    hint = "The webhook is wrong or out of date."
     done = "Our version was kept."
 
     def applies(self, case: Case) -> bool:
@@ -65,7 +65,9 @@ class KeepOurs(Repair):
         repairs.keep_ours(aggregate, aggregate.get(case.subject), case.key)
 
     def warnings(self, case: Case, inputs: Inputs) -> list[str]:
-        warnings = ["If the notice is right, the books stay wrong until the provider's report is reconciled."]
+        warnings = [
+            "If the webhook is right, the books stay wrong until the provider's report is reconciled."
+        ]
         if (operation := subject_of(case)).is_open:
             warnings.append(
                 f"The {named(operation)} still has no result. If none comes, it gets a case of its own."

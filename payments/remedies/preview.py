@@ -131,7 +131,7 @@ def _payment(before: PaymentAggregate, after: PaymentAggregate) -> Iterator[str]
     if (refundable := money.refundable(after)) != money.refundable(before):
         yield f"Leave {format_money(refundable, now.currency)} refundable."
     if len(now.waiting) < len(was.waiting):
-        yield "Stop waiting with the notice that came too early."
+        yield "Stop waiting with the webhook that came too early."
 
 
 def _left_alone(

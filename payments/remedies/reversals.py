@@ -31,7 +31,7 @@ def _owed(case: Case) -> list[str]:
 class RecordRestored(Repair):
     name = "record_restored"
     label = "Record that the provider made it good"
-    hint = "Its records show that the money moved after all, and no notice has come."
+    hint = "Its records show that the money moved after all, and no webhook has come."
     done = "The provider was found to have made it good."
 
     def applies(self, case: Case) -> bool:
@@ -98,7 +98,7 @@ def dispute_of(case: Case) -> Dispute:
 class RecordDispute(Repair):
     name = "record_dispute"
     label = "Record the dispute's outcome"
-    hint = "The provider shows it as decided, and no notice has come."
+    hint = "The provider shows it as decided, and no webhook has come."
     done = "The dispute's outcome was recorded."
 
     def fields(self, case: Case) -> dict[str, forms.Field]:

@@ -69,7 +69,7 @@ def _call(case: Case, operation: Operation) -> CaseStep:
     )
     if not operation.is_open:
         why = f" ({operation.failure_code.replace('_', ' ')})" if operation.failed else ""
-        guard = "Its id is the idempotency key, and a settled operation is never sent."
+        guard = "Its id is the idempotency key, and a resolved operation is never sent."
         return step(
             state=StepState.DONE, detail=f"It {operation.status}{why}.", at=operation.resolved_at, guard=guard
         )

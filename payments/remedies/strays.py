@@ -89,7 +89,7 @@ class RefundStray(Remedy):
 class WriteOff(Repair):
     name = "write_off"
     label = "Write it off"
-    hint = "No refund of ours will settle it: it was repaid another way, lost in a dispute, or overpaid."
+    hint = "No refund of ours will return it: it was repaid another way, lost in a dispute, or overpaid."
     done = "The stray money was written off."
     last_resort = True
 

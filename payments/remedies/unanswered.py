@@ -16,7 +16,7 @@ from payments.remedies.preview import named
 from payments.remedies.unknowns import evidence_field
 from payments.rules import repairs
 
-# As many as one person can check at the provider. The rest move up as these are settled.
+# As many as one person can check at the provider. The rest move up as these are resolved.
 MAX_LISTED = 200
 
 
@@ -87,5 +87,7 @@ class FailUnanswered(Remedy):
             for each in chosen:
                 aggregate = aggregates[each.payment_id]
                 if (operation := aggregate.get(each.id)).is_open:
-                    repairs.settle(aggregate, operation, tags.tag_of(each.id), succeeded=False, reference="")
+                    repairs.resolve_unknown(
+                        aggregate, operation, tags.tag_of(each.id), succeeded=False, reference=""
+                    )
         return "They were recorded as failed. The case closes when no call is left."

@@ -82,9 +82,9 @@ class AskProvider(Remedy):
 
 class SettleUnknown(Repair):
     name = "settle_unknown"
-    label = "Settle it with evidence"
+    label = "Resolve it with evidence"
     hint = "You have seen at the provider whether it took effect."
-    done = "It was settled with evidence from the provider."
+    done = "It was resolved with evidence from the provider."
 
     def applies(self, case: Case) -> bool:
         return not queued(case) and subject_of(case).is_open
@@ -98,7 +98,7 @@ class SettleUnknown(Repair):
             )
         }
         if not operation.provider_reference and operation.kind in (Kind.AUTHORIZE, Kind.CAPTURE, Kind.REFUND):
-            needed = "Needed if it took effect: later notices and reports are matched by it."
+            needed = "Needed if it took effect: later webhooks and reports are matched by it."
             fields["reference"] = _reference_field(required=False, help_text=needed)
         return fields | {"evidence": evidence_field()}
 
@@ -106,7 +106,7 @@ class SettleUnknown(Repair):
         if inputs["outcome"] == "succeeded" and "reference" in inputs:
             if not (reference := inputs["reference"]):
                 raise Refused(
-                    "Give the provider's reference, or its own notice would be booked a second time."
+                    "Give the provider's reference, or its own webhook would be booked a second time."
                 )
             require_unclaimed(case, case.payment_id, [reference])
         return super().preview(case, inputs)
@@ -114,7 +114,7 @@ class SettleUnknown(Repair):
     def repair(self, aggregate: PaymentAggregate, case: Case, inputs: Inputs) -> None:
         operation, succeeded = aggregate.get(case.subject), inputs["outcome"] == "succeeded"
         reference = inputs.get("reference") or operation.provider_reference
-        repairs.settle(
+        repairs.resolve_unknown(
             aggregate, operation, tags.tag_of(operation.id), succeeded=succeeded, reference=reference
         )
         if operation.is_open:
@@ -154,7 +154,7 @@ class DismissReference(Dismiss):
     hint = "The reference is right, and the provider no longer answers for it."
 
     def warnings(self, case: Case) -> list[str]:
-        return ["If it is wrong, whatever is sent under it fails until a notice or a report corrects it."]
+        return ["If it is wrong, whatever is sent under it fails until a webhook or a report corrects it."]
 
 
 def waits_for_release(case: Case) -> bool:
@@ -171,7 +171,7 @@ class ConfirmExpired(Repair):
     done = "The hold was confirmed as expired."
 
     def applies(self, case: Case) -> bool:
-        # Not while a capture is unanswered: settling that closes this case too.
+        # Not while a capture is unanswered: resolving that closes this case too.
         waits = case.kind == CaseKind.EXPIRED_HOLD or waits_for_release(case)
         return waits and self.repair(copy_of(case), case, {}) is FactResult.APPLIED
 

@@ -62,7 +62,7 @@ def contradiction(aggregate: PaymentAggregate, operation: Operation, fact: Fact)
 
 def further_round(aggregate: PaymentAggregate, operation: Operation, fact: Fact) -> FactResult:
     summary = (
-        f"By its date, the provider's latest notice has this {operation.kind} {fact.outcome}. "
+        f"By its date, the provider's latest webhook has this {operation.kind} {fact.outcome}. "
         "It may only repeat an earlier one, so nothing was booked. Check it at the provider."
     )
     operation.doubted_round = _key(operation, fact, CaseKind.CONTRADICTION)
@@ -70,11 +70,11 @@ def further_round(aggregate: PaymentAggregate, operation: Operation, fact: Fact)
 
 
 def no_further_round(aggregate: PaymentAggregate, operation: Operation) -> None:
-    """Left open, the case would offer to book a notice that is no longer the latest."""
+    """Left open, the case would offer to book a webhook that is no longer the latest."""
     if key := operation.doubted_round:
         operation.doubted_round = ""
         operation.conflicts = tuple(each for each in operation.conflicts if each != key)
-        aggregate.close_case(key, "A later notice agrees with the books.")
+        aggregate.close_case(key, "A later webhook agrees with the books.")
 
 
 def _key(operation: Operation, fact: Fact, kind: CaseKind) -> str:

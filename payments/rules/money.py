@@ -186,7 +186,7 @@ def _part_in_bounds(aggregate: PaymentAggregate, operation: Operation) -> int:
     if capture is not aggregate.capture:
         return 0
     now, stray = totals(aggregate), _stray_by_kind(aggregate, capture)
-    # Reversals and refunds each settle with suspense by themselves, so their order does not matter.
+    # Reversals and refunds each clear suspense by themselves, so their order does not matter.
     restored = stray[Kind.CAPTURE_RECOVERY] - stray[Kind.CAPTURE_REVERSAL]
     given_back = stray[Kind.REFUND] + stray[Kind.REFUND_RECOVERY] - stray[Kind.REFUND_REVERSAL]
     if operation.kind == Kind.CAPTURE_REVERSAL:
@@ -203,7 +203,7 @@ def _part_in_bounds(aggregate: PaymentAggregate, operation: Operation) -> int:
             first, room = -owed, now.refunded
         else:
             first, room = owed if refund.origin == Origin.PROVIDER else 0, now.captured - now.refunded
-    # What is in suspense is settled first.
+    # What is in suspense is cleared first.
     part = min(max(operation.amount - max(first, 0), 0), room)
     if DIRECTION[operation.kind] > 0 and aggregate.order_taken:
         # The payment cannot reopen, but what the buyer was paid twice over is not theirs again.

@@ -6,7 +6,7 @@ from payments.rules.aggregate import PaymentAggregate
 
 Status = Payment.Status
 
-MAY_HAVE_PAID = "An earlier attempt may have taken the buyer's money. An operator must settle that first."
+MAY_HAVE_PAID = "An earlier attempt may have taken the buyer's money. An operator must resolve that first."
 
 
 def may_have_paid(aggregate: PaymentAggregate) -> bool:

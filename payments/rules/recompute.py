@@ -93,7 +93,7 @@ def _replace_attempt(aggregate: PaymentAggregate) -> None:
     if queued is None:
         return
     payment, last = aggregate.payment, aggregate.current_attempt
-    # Money taken for an attempt that had failed is stray, and was settled before this one was accepted.
+    # Money taken for an attempt that had failed is stray, and was resolved before this one was accepted.
     dead = last is None or last.failed or aggregate.is_canceled(last)
     if last and aggregate.captures_on(last) and not dead:
         attempts.fail_unsent(aggregate, queued, FailureCode.ALREADY_CAPTURED)

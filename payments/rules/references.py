@@ -1,6 +1,6 @@
 """A provider reference that a person typed. It stands only until the provider gives its own.
 
-Were it trusted, one slip would turn the provider's notice of this very movement into a second one.
+Were it trusted, one slip would turn the provider's webhook of this very movement into a second one.
 """
 
 from core.cases.kinds import CaseKind
@@ -47,7 +47,7 @@ def doubt(aggregate: PaymentAggregate, operation: Operation) -> None:
         _case_key(operation),
         operation,
         kind=CaseKind.MISTYPED_REFERENCE,
-        summary=f"This {operation.kind} was settled by hand, and the provider shows nothing "
+        summary=f"This {operation.kind} was resolved by hand, and the provider shows nothing "
         f"under the reference that was given, {operation.provider_reference}.",
         ours=conflicts.version_of(operation),
         limit=conflicts.limit_for(operation),

@@ -44,7 +44,7 @@ def link(aggregate: PaymentAggregate, fact: Fact, attempt_tag: str) -> FactResul
     return decide(aggregate, replace(fact, tag=attempt_tag), FactSource.OPERATOR)
 
 
-def settle(
+def resolve_unknown(
     aggregate: PaymentAggregate, operation: Operation, tag: str, *, succeeded: bool, reference: str
 ) -> None:
     """Give an unanswered operation the answer that the operator found at the provider."""
@@ -91,7 +91,7 @@ def release_reserve(aggregate: PaymentAggregate, reversal: Operation) -> None:
 
 
 def restore(aggregate: PaymentAggregate, reversal: Operation, original_tag: str) -> FactResult:
-    """It has the reversal's rank, so the provider's own notice of it will be old news."""
+    """It has the reversal's rank, so the provider's own webhook of it will be old news."""
     original = aggregate.get(reversal.parent_id)
     fact = Fact(
         About(original.kind),
@@ -126,7 +126,7 @@ def may_write_off(aggregate: PaymentAggregate, capture: Operation) -> bool:
 
 
 def write_off(aggregate: PaymentAggregate, capture: Operation, currency: str) -> None:
-    """Take out of suspense the stray money that no refund of ours will settle."""
+    """Take out of suspense the stray money that no refund of ours will return."""
     amount, earlier = money.suspense(aggregate)[capture.id, currency], capture.write_offs
     if amount < 0:
         account = Account.PROVIDER_ADJUSTMENTS

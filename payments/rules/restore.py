@@ -65,7 +65,7 @@ def doubt(operation: Operation) -> bool:
 
 
 def adopt(aggregate: PaymentAggregate, operation_id: str, trace: RequestTrace) -> bool:
-    """Add the operation under its old id and key, and say whether it was missing. Facts then settle it."""
+    """Add the operation under its old id and key, and say whether it was missing. Facts then resolve it."""
     if known := next((each for each in aggregate.operations if each.id == operation_id), None):
         _restore_key(known, trace.asked_as)
         if trace.page and isinstance(known, Attempt) and known.is_open:

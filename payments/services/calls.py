@@ -1,4 +1,4 @@
-"""The jobs that call providers: send an operation until it is settled, look one up, and watch a hold."""
+"""The jobs that call providers: send an operation until it is resolved, look one up, and watch a hold."""
 
 import hashlib
 import logging
@@ -265,7 +265,7 @@ class _OperationHandler(Handler):
 
 
 class Send(_OperationHandler):
-    """One job follows an operation from its first send until it is settled."""
+    """One job follows an operation from its first send until it is resolved."""
 
     kind = repository.SEND
 
@@ -312,7 +312,7 @@ def _plan(
 
 
 class LookUp(_OperationHandler):
-    """Ask the provider for its present word on an operation, settled or not."""
+    """Ask the provider for its present word on an operation, resolved or not."""
 
     kind = repository.LOOK_UP
 

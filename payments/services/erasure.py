@@ -8,7 +8,7 @@ from core import db
 from payments import repository
 
 # Each of these may still need the token, the address or the metadata, or bring card details back.
-_SETTLED = """
+_FINISHED = """
 SELECT id FROM payments_payment payment
 WHERE id = ANY($1) AND status NOT IN ('created', 'requires_action', 'authorized') AND waiting = '[]'
     AND (SELECT true FROM payments_operation WHERE payment_id = payment.id AND resolved_at IS NULL LIMIT 1) IS NULL
@@ -48,7 +48,7 @@ def erase(payment_ids: Collection[str]) -> list[str]:
     """Returns those that it erased. The others are still under way. It may be repeated."""
     # Under the payments' locks, so no worker holds a copy that it will write back.
     locked = repository.PAYMENTS.select("WHERE id = ANY($1) ORDER BY id FOR NO KEY UPDATE", list(payment_ids))
-    settled = [key for (key,) in db.run(_SETTLED, [payment.id for payment in locked])]
-    for statement in _ERASE if settled else ():
-        db.run(statement, settled)
-    return settled
+    finished = [key for (key,) in db.run(_FINISHED, [payment.id for payment in locked])]
+    for statement in _ERASE if finished else ():
+        db.run(statement, finished)
+    return finished

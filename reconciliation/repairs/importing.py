@@ -57,7 +57,7 @@ def _fact_to_import(subject: MismatchSubject) -> Fact | None:
     fact = replace(judge.fact(row), anonymous=False)
     meant = judge.meant(row)
     if is_nameless_refund(row) and not meant:
-        # Without its id, the provider's later notice of it would pass for a second refund.
+        # Without its id, the provider's later webhook of it would pass for a second refund.
         return None
     done = next((each for each in meant if each.succeeded), None)
     if done is None:
@@ -79,7 +79,7 @@ def imported_order(row: ReportRow) -> str:
 def require_not_ours(subject: MismatchSubject) -> None:
     """A charge of one of our payments would be booked there too, beside the payment made for its row."""
     row = subject.row
-    # A notice, a link or a recovery may have given it a payment since the row was last examined.
+    # A webhook, a link or a recovery may have given it a payment since the row was last examined.
     require_unclaimed(
         subject.case, "", [name for name in (row.reference, row.payment_reference, row.charge_id) if name]
     )
@@ -89,7 +89,7 @@ def require_not_ours(subject: MismatchSubject) -> None:
         return
     if attempt := unanswered_attempts(row).first():
         raise Refused(
-            f"This may be the charge of {attempt.payment_id}, which has no result yet. Settle that first."
+            f"This may be the charge of {attempt.payment_id}, which has no result yet. Resolve that first."
         )
 
 

@@ -85,7 +85,7 @@ class ImportOperation(_Repair):
 
     def preview(self, case: Case, inputs: Inputs) -> Preview:
         subject = subject_of(case)
-        will = [f"Book {describe(subject.row)}, by the rules that a notice from the provider would meet."]
+        will = [f"Book {describe(subject.row)}, by the rules that a webhook from the provider would meet."]
         if case.payment_id:
             will.append("Tell the shop what changes. Money that does not fit the order is held as stray.")
         else:

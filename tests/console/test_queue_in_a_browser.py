@@ -68,14 +68,14 @@ def test_of_yesterdays_case_only_the_mail_is_sent_and_the_rest_shows_why_it_will
     assert (world.cases(), Case.objects.get().owner.username) == ([], "ana")
 
 
-def test_a_notice_that_could_not_be_read_is_read_by_the_fixed_version(world, staff, browse, settings):
+def test_a_webhook_that_could_not_be_read_is_read_by_the_fixed_version(world, staff, browse, settings):
     """B9."""
     with bad_release(settings):
         order = silently_paid(world)
     page = browse(staff("operator"))
     page.goto(url("cases"))
     page.get_by_role("link", name="Technical error", exact=True).click()
-    expect(steps(page, "done")).to_contain_text("Store the provider's notice")
+    expect(steps(page, "done")).to_contain_text("Store the provider's webhook")
     expect(steps(page, "missing")).to_contain_text("version 1.1")
     expect(steps(page, "waiting")).to_have_count(3)
     steps(page, "missing").get_by_role("link", name="Run the step again").click()

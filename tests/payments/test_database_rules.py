@@ -1,4 +1,4 @@
-"""Rules of money that raw SQL cannot break, and that the audit notices when they are switched off."""
+"""Rules of money that raw SQL cannot break, and that the audit webhooks when they are switched off."""
 
 import pytest
 from django.db import IntegrityError, connection, transaction

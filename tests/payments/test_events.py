@@ -135,7 +135,7 @@ def test_no_mail_is_sent_unless_the_merchant_switches_it_on(world):
     assert not Effect.objects.filter(target="mail").exists()
 
 
-def test_the_customer_gets_one_receipt_and_one_notice_per_refund(world, mailbox):
+def test_the_customer_gets_one_receipt_and_one_webhook_per_refund(world, mailbox):
     order = world.paid(customer_email="buyer@example.com", order="A&B\nBcc: x@example.com")
     order.refund(amount=1250)
     world.catch_up()

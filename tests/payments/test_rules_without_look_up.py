@@ -172,7 +172,7 @@ def test_a_further_round_that_only_its_date_shows_goes_to_a_person(news, status,
     assert aggregate.payment.status == once_confirmed
 
 
-def test_a_doubt_ends_when_a_later_notice_agrees_with_the_books_and_can_return():
+def test_a_doubt_ends_when_a_later_webhook_agrees_with_the_books_and_can_return():
     aggregate = sent()
     captured, failed, captured_again = dated(CAPTURED, REVERSED, CAPTURED)
     hear(aggregate, CAPTURED, REVERSED, source=FactSource.OPERATOR)

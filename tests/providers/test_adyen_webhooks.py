@@ -121,7 +121,7 @@ def test_colons_in_a_reference_cannot_be_split_into_other_fields(sign):
         verify(moved)
 
 
-def test_each_item_of_a_delivery_is_a_notice_of_its_own(sign):
+def test_each_item_of_a_delivery_is_a_webhook_of_its_own(sign):
     notices = verify(GUIDE_ITEM, sign(pspReference="SECOND"))
     facts = [fact for notice in notices for fact in adapter.read(ACCOUNT, notice.body).facts]
     assert [fact.attempt_reference for fact in facts] == ["7914073381342284", "SECOND"]

@@ -41,8 +41,8 @@ def wind_up(story, *repairs):
         assert len({each["id"] for each in told if each["type"] == "payment.captured"}) <= 1
 
 
-def test_late_notices_undo_every_compensation(world, desk, seed):
-    # Adyen's notices cannot tell a second failure from a repeat of the first, so that waits for a person.
+def test_late_webhooks_undo_every_compensation(world, desk, seed):
+    # Adyen's webhooks cannot tell a second failure from a repeat of the first, so that waits for a person.
     story = Story(world, desk, seed, failures_each=1)
     story.tell(40)
     story.play(story.hear_all)
@@ -50,7 +50,7 @@ def test_late_notices_undo_every_compensation(world, desk, seed):
     assert "provider_adjustments" not in world.balances()
 
 
-def test_importing_makes_up_for_lost_notices(world, desk, seed):
+def test_importing_makes_up_for_lost_webhooks(world, desk, seed):
     story = Story(world, desk, seed)
     story.tell(40)
     wind_up(story, "import_operation", "post_correction")

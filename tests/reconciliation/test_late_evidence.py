@@ -255,7 +255,7 @@ def test_rows_that_followed_a_charge_into_outside_activity_follow_it_back(stripe
     }
 
 
-def test_a_row_that_notices_have_explained_since_the_last_review_is_not_repaired(make_world, desk):
+def test_a_row_that_webhooks_have_explained_since_the_last_review_is_not_repaired(make_world, desk):
     world = make_world("adyen")
     order = world.paid()
     for control in ("fail_capture", "recapture"):
@@ -385,7 +385,9 @@ def test_an_imported_charge_is_not_booked_again_when_its_webhook_brings_our_tag(
     webhooks, reference = world.webhooks(), order.reference
     with repository.changing([order.id]) as aggregates:
         attempt = aggregates[order.id].attempt
-        repairs.settle(aggregates[order.id], attempt, tags.tag_of(attempt.id), succeeded=False, reference="")
+        repairs.resolve_unknown(
+            aggregates[order.id], attempt, tags.tag_of(attempt.id), succeeded=False, reference=""
+        )
     books.take(world, books.write_rows([books.stripe_row("a", "72.00", payment_intent_id=reference)]))
     desk.use_approved("import_operation")
 

@@ -1,4 +1,4 @@
-"""An operator's decision holds when other cases, late notices and a restore get in its way."""
+"""An operator's decision holds when other cases, late webhooks and a restore get in its way."""
 
 from functools import partial
 
@@ -44,7 +44,7 @@ def test_one_charge_cannot_be_linked_to_two_payments(world, desk):
     assert Operation.objects.filter(kind="authorize", provider_reference=reference).count() == 1
 
 
-def test_a_waiting_notice_that_was_dropped_stays_dropped_when_its_receipt_is_read_again(world, desk):
+def test_a_waiting_webhook_that_was_dropped_stays_dropped_when_its_receipt_is_read_again(world, desk):
     order = world.authorized()
     early = {"reference": "re_early", "amount": 100, "currency": "EUR"}
     hear(world, order, About.REFUND, FactOutcome.SUCCEEDED, **early)
@@ -57,7 +57,7 @@ def test_a_waiting_notice_that_was_dropped_stays_dropped_when_its_receipt_is_rea
     assert (order.journals(), world.cases()) == ([captured(7200)], [])
 
 
-def test_another_notice_that_waits_for_the_same_step_gets_its_own_case(world, desk):
+def test_another_webhook_that_waits_for_the_same_step_gets_its_own_case(world, desk):
     order = world.authorized()
     for amount in (100, 200):
         hear(

@@ -1,4 +1,4 @@
-"""A payment that was made at the provider without Cuadre has one case, however many notices tell of it."""
+"""A payment that was made at the provider without Cuadre has one case, however many webhooks tell of it."""
 
 from functools import partial
 from importlib import import_module
@@ -31,7 +31,7 @@ def world(stripe_world):
 
 
 def outside_notices(world):
-    """The notices of a charge of 72 euros that is authorized, captured, and refunded 20."""
+    """The webhooks of a charge of 72 euros that is authorized, captured, and refunded 20."""
     form = {"amount": 7200, "currency": "eur", "payment_method": "pm_card_visa", "confirm": "true"}
     intent = dashboard(world, "payment_intents", capture_method="manual", **form)["id"]
     dashboard(world, f"payment_intents/{intent}/capture")
@@ -50,7 +50,7 @@ def test_an_operator_sees_one_case_and_its_link_books_what_the_preview_says(worl
     page = browse(staff("operator"))
     page.goto(url("cases"))
     page.get_by_role("link", name="Unknown order", exact=True).click()
-    expect(page.locator(".q-steps > li", has_text="Store the provider's notice")).to_have_count(3)
+    expect(page.locator(".q-steps > li", has_text="Store the provider's webhook")).to_have_count(3)
     expect(page.locator(".q-steps")).to_contain_text("refund succeeded, 20.00 EUR")
 
     page.locator(".q-steps").get_by_role("link", name="Link it to a payment").click()
@@ -89,7 +89,7 @@ def test_the_case_and_its_preview_are_the_same_in_any_order_of_arrival(world, de
     assert sum(line.startswith("Open a case") for line in preview.will) == 1
 
 
-def test_notices_that_are_read_at_once_share_a_case(world):
+def test_webhooks_that_are_read_at_once_share_a_case(world):
     for notice in outside_notices(world):
         world.post_webhook(notice)
     at_once(*[partial(world.work, Lane.RECEIPTS)] * 3)
@@ -97,7 +97,7 @@ def test_notices_that_are_read_at_once_share_a_case(world):
     assert world.cases() == ["unknown_order"] * 2
 
 
-def test_a_link_is_not_approved_once_a_new_notice_has_outdated_its_preview(world, desk):
+def test_a_link_is_not_approved_once_a_new_webhook_has_outdated_its_preview(world, desk):
     order, (held, *later) = world.paid(), outside_notices(world)
     world.deliver([held])
     assert "is booked to this payment" in desk.preview("link", payment=order.id, **PROOF).warnings[0]
@@ -108,7 +108,7 @@ def test_a_link_is_not_approved_once_a_new_notice_has_outdated_its_preview(world
 
 
 @pytest.mark.parametrize("remedy", ["dismiss_notice", "read_again"])
-def test_all_of_a_cases_notices_are_kept_while_it_is_open_and_filed_together(world, desk, remedy):
+def test_all_of_a_cases_webhooks_are_kept_while_it_is_open_and_filed_together(world, desk, remedy):
     world.deliver(outside_notices(world))
     world.jump(days=400)
     assert retention.erase_bodies(timezone.now()) == 0
@@ -121,7 +121,7 @@ def test_all_of_a_cases_notices_are_kept_while_it_is_open_and_filed_together(wor
     assert retention.erase_bodies(timezone.now()) == 3
 
 
-def test_the_cases_that_the_last_release_opened_for_each_notice_become_one(world, desk):
+def test_the_cases_that_the_last_release_opened_for_each_webhook_become_one(world, desk):
     order = world.paid()
     for notice in outside_notices(world):
         world.post_webhook(notice)
@@ -138,7 +138,7 @@ def test_the_cases_that_the_last_release_opened_for_each_notice_become_one(world
     oldest = Case.objects.earliest("id")
 
     with connection.cursor() as cursor:
-        cursor.execute(import_module("webhooks.migrations.0002_unmatched_notice").ADOPT_OPEN_CASES)
+        cursor.execute(import_module("webhooks.migrations.0002_unmatched_webhook").ADOPT_OPEN_CASES)
     world.work()
     assert desk.case().id == oldest.id
     assert all(oldest.id in each.resolution for each in Case.objects.exclude(id=oldest.id))

@@ -78,7 +78,7 @@ def test_a_replay_that_fails_again_moves_its_case_to_the_new_versions_group(worl
     assert [(group.code_version, group.waiting) for group in replay.open_groups()] == [("1.1.1", 1)]
 
 
-def test_notices_that_an_old_version_wrongly_filed_are_read_again(world, settings):
+def test_webhooks_that_an_old_version_wrongly_filed_are_read_again(world, settings):
     with pytest.MonkeyPatch.context() as patch:
         settings.RELEASE = "1.1"
         patch.delitem(stripe_webhooks.READERS, "payment_intent.succeeded")

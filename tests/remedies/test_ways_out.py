@@ -273,7 +273,7 @@ def test_dismissing_a_failed_refund_says_that_the_buyer_is_owed(world, desk):
     assert (world.cases(), Case.objects.get().resolved_by) == ([], "ana")
 
 
-def test_a_restoration_recorded_by_hand_is_not_booked_again_when_its_notice_comes(world, desk):
+def test_a_restoration_recorded_by_hand_is_not_booked_again_when_its_webhook_comes(world, desk):
     order = world.paid()
     hear(world, order, About.CAPTURE, FactOutcome.REVERSED)
     desk.use_approved("record_restored", **PROOF)
@@ -363,7 +363,7 @@ def test_a_charge_linked_to_a_paid_order_is_stray_and_ships_nothing_more(world, 
     assert (order.shipments, world.cases()) == (1, ["stray_money"])
 
 
-def test_a_dismissed_notice_is_filed_after_a_warning_about_its_money(world, desk):
+def test_a_dismissed_webhook_is_filed_after_a_warning_about_its_money(world, desk):
     strangers_charge(world)
     desk.use("read_again")
     world.work()

@@ -1,4 +1,4 @@
-"""News that we did not ask for: the dashboard, conflicts, second charges, and notices that match nothing."""
+"""News that we did not ask for: the dashboard, conflicts, second charges, and webhooks that match nothing."""
 
 import pytest
 
@@ -271,7 +271,7 @@ def test_a_test_event_at_a_live_account_is_filed(world):
     ],
 )
 @only_at("stripe")
-def test_a_notice_that_fits_nothing_is_kept_with_its_reason(world, event, changes, status, cases):
+def test_a_webhook_that_fits_nothing_is_kept_with_its_reason(world, event, changes, status, cases):
     order, confirmation = pay_and_keep_the_webhook(world)
     world.deliver([variant(world, confirmation, event=event, **changes)])
 

@@ -74,8 +74,8 @@ class Command(BaseCommand):
             f"Since {report.since:%Y-%m-%d %H:%M %Z}: took back {report.adopted_operations} lost operations, "
             f"and marked {report.doubted_operations} as perhaps sent."
         )
-        if report.unsettled:
-            listed = "".join(f"\n  {name}: {why}" for name, why in report.unsettled.items())
+        if report.unresolved:
+            listed = "".join(f"\n  {name}: {why}" for name, why in report.unresolved.items())
             raise CommandError(
                 f"The service stays closed.{listed}\n"
                 "Run this again with the shops' --record, and --vouch for each that you can answer for."

@@ -6,7 +6,7 @@ import core.db.fields
 # Each notice had a case of its own. Reading them again, oldest first, merges those about one payment.
 ADOPT_OPEN_CASES = """
 WITH adopted AS (
-    INSERT INTO webhooks_unmatchednotice (receipt_id, case_key, facts)
+    INSERT INTO webhooks_unmatchedwebhook (receipt_id, case_key, facts)
     SELECT subject, key, jsonb_build_array(theirs) FROM core_case
     WHERE reason = 'unknown_order' AND resolved_at IS NULL AND key = 'receipt:' || subject
     RETURNING receipt_id)
@@ -22,7 +22,7 @@ class Migration(migrations.Migration):
 
     operations = [
         migrations.CreateModel(
-            name="UnmatchedNotice",
+            name="UnmatchedWebhook",
             fields=[
                 (
                     "receipt",
