@@ -23,11 +23,6 @@ _PROBE = timeouts.Timeouts(lock_seconds=3, idle_seconds=20, answer_seconds=5)
 
 
 def prepare_connection(connection: Any, **_: Any) -> None:
-    # A plan that is cached while a table is tiny would stay a sequential scan as the table grows,
-    # in triggers too. The penalty that this puts on unavoidable scans would set off the JIT.
-    # Behind a transaction pool nothing is prepared, and the setting would stay with some other client.
-    if not settings.TRANSACTION_POOLING:
-        connection.connection.execute("SET enable_seqscan = off; SET jit = off", prepare=False)
     # The cursor takes psycopg's own loaders, which are in C. Django's wrap them in Python.
     cursor = psycopg.RawCursor(connection.connection)
     for name in ("timestamptz", "jsonb"):
@@ -40,6 +35,12 @@ def prepare_connection(connection: Any, **_: Any) -> None:
     if _guarded not in connection.execute_wrappers:
         # First, since Django takes a temporary wrapper off the end.
         connection.execute_wrappers.insert(0, _guarded)
+    # This comes last because it can fail, and Django keeps the connection even then.
+    # A plan that is cached while a table is tiny would stay a sequential scan as the table grows,
+    # in triggers too. The penalty that this puts on unavoidable scans would set off the JIT.
+    # Behind a transaction pool nothing is prepared, and the setting would stay with some other client.
+    if not settings.TRANSACTION_POOLING:
+        connection.connection.execute("SET enable_seqscan = off; SET jit = off", prepare=False)
 
 
 def _guarded(execute: Callable[..., Any], sql: str, params: Any, many: bool, context: dict[str, Any]) -> Any:
