@@ -5,7 +5,7 @@ from playwright.sync_api import expect
 
 from console.operations.dashboard import daily_counts
 from core.cases.lifecycle import CaseDraft, open_cases
-from core.models import Job, Lane
+from core.models import Case, Job, Lane
 from ledger import posting, seal
 from ledger.drafts import Account, EntryDraft, JournalDraft
 from payments.providers.facts import About, FactOutcome
@@ -153,7 +153,7 @@ def test_a_tile_opens_the_queue_that_holds_its_cases(stripe_world, staff):
     assert f'id="unowned" href="{url("mismatch_cases")}?show=unowned"' in page.text
     assert page.context["queue_of"]["overdue"] == "admin:cases"
 
-    stripe_world.jump(hours=2)
+    Case.objects.update(due_at=timezone.now())
     assert client.get(url("index")).context["queue_of"]["overdue"] == "admin:mismatch_cases"
 
     open_cases([CaseDraft(key="b", kind="unmatched_webhook", subject="ledger:2", summary="Whose?")])

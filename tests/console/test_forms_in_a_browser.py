@@ -149,7 +149,7 @@ def test_asking_the_provider_says_whose_request_it_cancels(stripe_world, staff, 
     # The request came after this preview, which therefore did not mention it.
     ask()
     expect(page.get_by_text("This click changed nothing.")).to_be_visible()
-    assert Approval.objects.get().standing == "pending"
+    assert Approval.objects.get().current_status == "pending"
 
     page.get_by_label("Ways out").get_by_role("link", name="Ask the provider now").click()
     expect(page.locator(".c-note.c-warn")).to_contain_text(

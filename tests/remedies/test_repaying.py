@@ -55,7 +55,9 @@ def test_support_repays_the_failed_amount_once_from_either_of_two_tabs(world, st
         ).to_be_visible()
 
     world.catch_up()
-    page.reload()
+    # A new tab, since the other two reload themselves while the refund is under way.
+    page = browse(support)
+    page.goto(url("case", Case.objects.get().id))
     expect(page.locator(".c-note.c-good")).to_contain_text("The buyer has been repaid")
     expect(page.locator(".c-page")).not_to_contain_text("owed")
     assert order.journals() == [captured(10000), refunded(3000), captured(3000), refunded(3000)]
