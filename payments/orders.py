@@ -24,6 +24,13 @@ def lock_holder(payment: Payment) -> None:
     lock_rows(holder_of(payment.merchant_id, payment.order))
 
 
+def has_successor(payment: Payment) -> bool:
+    """Whether a newer payment was made for its order, whatever has become of that one."""
+    return Payment.objects.filter(
+        of_order(payment.order), merchant_id=payment.merchant_id, id__gt=payment.id
+    ).exists()
+
+
 def closed_beside(payments: Sequence[Payment]) -> list[str]:
     """The ids of the other closed payments of these payments' orders."""
     orders = {(payment.merchant_id, payment.order) for payment in payments}

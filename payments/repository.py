@@ -25,7 +25,7 @@ from payments import accounts, declines, metrics, outages
 from payments.events.publish import publish
 from payments.models import Dispute, DisputeJournal, Kind, Operation, Origin, Payment
 from payments.models.operation import OPERATION_TYPES
-from payments.orders import closed_beside, has_order, holder_of, lock_holder, rivals_of
+from payments.orders import closed_beside, has_order, has_successor, holder_of, lock_holder, rivals_of
 from payments.rules import money, schedule
 from payments.rules.aggregate import PaymentAggregate, ProviderInfo
 from payments.rules.recompute import recomputing
@@ -248,6 +248,8 @@ def _note_taken_orders(aggregates: dict[str, PaymentAggregate]) -> None:
         for payment in closed:
             aggregates[payment.id].order_taken = bool(rivals[payment.id])
             aggregates[payment.id].order_held = any(map(has_order, rivals[payment.id]))
+            if payment.is_checkout and payment.status == Payment.Status.FAILED:
+                aggregates[payment.id].link_replaced = bool(rivals[payment.id]) or has_successor(payment)
 
 
 def send_job(aggregate: PaymentAggregate, operation: Operation) -> NewJob:

@@ -86,10 +86,9 @@ def _last_failure(aggregate: PaymentAggregate, state: State) -> str:
     payment, attempt = aggregate.payment, aggregate.current_attempt
     if state is State.DECLINED:
         # A decline of what the buyer approved leaves the payment open, with no failure of its own.
-        code = payment.failure_code or FailureCode.CARD_DECLINED
-        if code == FailureCode.CARD_DECLINED and aggregate.attempt.method != "card":
-            return _("Your payment was declined. Please use another payment method.")
-        return render.buyer_message(code)
+        return render.buyer_message(
+            payment.failure_code or FailureCode.CARD_DECLINED, aggregate.attempt.method
+        )
     if state is State.UNPAID and attempt and attempt.failed and attempt.is_unopened_page:
         return _("The payment page could not be opened, and you were not charged. Please try again.")
     return ""

@@ -84,7 +84,7 @@ def state_of(aggregate: PaymentAggregate) -> State:
         return State.EXPIRED if payment.failure_code == FailureCode.EXPIRED else State.CANCELED
     if attempt and aggregate.cancel_wanted(attempt):
         return State.CANCELED
-    if checkout.is_replaced(payment):
+    if aggregate.link_replaced:
         return State.REPLACED
     if permitted.may_have_paid(aggregate) or (attempt and attempt.is_open and attempt.page_closed):
         return State.PROCESSING

@@ -82,6 +82,8 @@ class PaymentAggregate:
     order_taken: bool = False
     # Another has it now, so this one cannot keep it either.
     order_held: bool = False
+    # Of a failed checkout: another payment has taken its order since, so its link is dead for good.
+    link_replaced: bool = False
     actor: str = "system"
     disputes: list[Dispute] = field(default_factory=list)
     dispute_journals: list[DisputeJournal] = field(default_factory=list)

@@ -6,6 +6,7 @@ from payments.rules.aggregate import PaymentAggregate
 
 Status = Payment.Status
 
+REPLACED = "A newer payment has taken this order."
 MAY_HAVE_PAID = "An earlier attempt may have taken the buyer's money. An operator must resolve that first."
 
 
@@ -18,6 +19,9 @@ def why_not_attempt(aggregate: PaymentAggregate) -> str:
     payment = aggregate.payment
     if payment.has_expired(aggregate.now):
         return "This payment has expired."
+    # While the other payment has the order, the database refuses the attempt, and the answer names that payment.
+    if aggregate.link_replaced and not aggregate.order_held:
+        return REPLACED
     # A page that is still being opened can give way, unless another choice is already waiting.
     attempt = aggregate.current_attempt
     can_give_way = bool(attempt and attempt.is_unopened_page and not aggregate.queued_attempt)

@@ -76,7 +76,7 @@ def _finish_what_needs_no_call(aggregate: PaymentAggregate) -> None:
             continue
         attempt = aggregate.attempt_of(operation)
         if operation.kind == Kind.CANCEL:
-            nothing_held = attempt.failed and not attempt.leftover
+            nothing_held = (attempt.failed and not attempt.leftover) or aggregate.is_canceled(attempt)
             if operation.unsent and (attempt.unsent or attempt.is_unopened_page or nothing_held):
                 attempts.end_attempt(aggregate, attempt, operation, FailureCode.CANCELED)
         elif attempt.failed:
@@ -118,6 +118,8 @@ def _advance_attempt(aggregate: PaymentAggregate) -> None:
                 attempt.fail(aggregate.now, FailureCode.EXPIRED)
             elif not (attempt.page_closed or aggregate.on(attempt, Kind.CANCEL)):
                 aggregate.add(Kind.CANCEL, Origin.SYSTEM, attempt)
+                # An unsent call to pay the page must not race with its cancel.
+                _finish_what_needs_no_call(aggregate)
         elif attempt.was_challenged and permitted.may_have_paid(aggregate):
             # Passing the challenge can charge the buyer with no further call of ours.
             outcomes.give_up(aggregate, attempt, FailureCode.ALREADY_CAPTURED)

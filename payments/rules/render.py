@@ -50,23 +50,31 @@ _FAILURES: dict[str, tuple[str, bool]] = {
     FailureCode.EXPIRED: (gettext_noop("The payment has expired. Please start again."), True),
     FailureCode.CANCELED: (gettext_noop("The payment was canceled."), True),
 }
+_ABOUT_A_CARD = (
+    FailureCode.CARD_DECLINED,
+    FailureCode.INSUFFICIENT_FUNDS,
+    FailureCode.EXPIRED_CARD,
+    FailureCode.INCORRECT_DETAILS,
+)
 
 
-def buyer_message(code: str) -> str:
+def buyer_message(code: str, method: str) -> str:
     """In the active language."""
+    if code in _ABOUT_A_CARD and method != "card":
+        return gettext("Your payment was declined. Please use another payment method.")
     return gettext(_FAILURES.get(code, _NOT_COMPLETED)[0])
 
 
-def failure(code: str, locale: str | None) -> Json | None:
+def failure(code: str, method: str, locale: str | None) -> Json | None:
     if not code:
         return None
     _, retryable = _FAILURES.get(code, _NOT_COMPLETED)
     with in_language(locale):
-        return {"code": code, "buyer_message": buyer_message(code), "retryable": retryable}
+        return {"code": code, "buyer_message": buyer_message(code, method), "retryable": retryable}
 
 
 def operation(operation: Operation, locale: str | None) -> Json:
-    failed = failure(operation.failure_code, locale)
+    failed = failure(operation.failure_code, operation.method, locale)
     return {
         "id": operation.id,
         "payment": operation.payment_id,
@@ -125,7 +133,7 @@ def payment(
         "allowed_actions": permitted.allowed_actions(aggregate),
         "next_action": payment.next_action,
         "capture_before": payment.capture_before,
-        "failure": failure(payment.failure_code, payment.locale),
+        "failure": failure(payment.failure_code, attempt.method if attempt else "", payment.locale),
         "dispute": _dispute(aggregate),
         "card": {"brand": payment.card_brand, "last4": payment.card_last4} if payment.card_last4 else None,
         "provider": attempt and aggregate.provider_of(payment.account_id).name,

@@ -149,7 +149,9 @@ def _without_inconclusive_refusals(operation: Operation, answer: Answer) -> Answ
         return answer
     why = f"refused ({refusals[0].detail}), which says nothing about an earlier try"
     facts = [fact for fact in answer.facts if not fact.only_this_try]
-    return answer._replace(facts=facts, error=NotRun(why, status=answer.http_status))
+    # A provider may answer an unknown token with 403, which is no fault of the account's credentials.
+    status = 0 if refusals[0].code == FailureCode.INVALID_PAYMENT_METHOD else answer.http_status
+    return answer._replace(facts=facts, error=NotRun(why, status=status))
 
 
 def _take(aggregate: PaymentAggregate, operation: Operation, answer: Answer) -> None:

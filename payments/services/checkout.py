@@ -7,11 +7,10 @@ from django.db import IntegrityError, transaction
 from core import db
 from core.outbox import queue
 from payments import declines, repository
-from payments.models import Attempt, Decline, Kind, Origin, Payment
-from payments.models.payment import of_order
+from payments.models import Attempt, Decline, Kind, Origin
 from payments.providers.facts import About, Fact, FactOutcome, FactSource
 from payments.restore_guard.hold import refuse_while_recovering
-from payments.rules import requests
+from payments.rules import permitted, requests
 from payments.rules.aggregate import PaymentAggregate
 from payments.rules.evidence import decide
 from payments.rules.recompute import recomputing
@@ -19,17 +18,6 @@ from payments.rules.requests import RequestRefused
 from payments.services import offers
 
 MAX_PAGES_AN_HOUR = 10
-_REPLACED = "A newer payment has taken this order."
-
-
-def is_replaced(payment: Payment) -> bool:
-    """Whether a newer payment has taken the order of one that failed. Its link is then dead for good."""
-    if payment.status != Payment.Status.FAILED:
-        return False
-    newer = Payment.objects.filter(
-        of_order(payment.order), merchant_id=payment.merchant_id, id__gt=payment.id
-    )
-    return newer.exists()
 
 
 def open_attempt(aggregate: PaymentAggregate) -> Attempt | None:
@@ -51,7 +39,7 @@ def choose(payment_id: str, account_id: str, method: str | None, ip: str = "") -
     except IntegrityError as error:
         if db.violated_constraint(error) != "one_live_payment_per_order":
             raise
-        raise RequestRefused("order_has_payment", _REPLACED) from None
+        raise RequestRefused("order_has_payment", permitted.REPLACED) from None
 
 
 def _choose(aggregate: PaymentAggregate, account_id: str, method: str | None, ip: str) -> None:
@@ -61,8 +49,8 @@ def _choose(aggregate: PaymentAggregate, account_id: str, method: str | None, ip
     attempt = open_attempt(aggregate)
     if attempt and attempt.params["choice"] == params["choice"] and not _may_have_ended(aggregate, attempt):
         return
-    if is_replaced(aggregate.payment):
-        raise RequestRefused("order_has_payment", _REPLACED)
+    if aggregate.link_replaced:
+        raise RequestRefused("order_has_payment", permitted.REPLACED)
     an_hour_ago = aggregate.now - timedelta(hours=1)
     opened = sum(each.was_challenged and each.created_at > an_hour_ago for each in aggregate.attempts)
     if opened >= MAX_PAGES_AN_HOUR:

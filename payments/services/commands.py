@@ -51,7 +51,7 @@ class Accepted(NamedTuple):
 
 
 def create_payment(caller: Caller, request: Mapping[str, Any]) -> Accepted:
-    """One statement, and no transaction around it: the unique indexes decide every race."""
+    """For a shop it is one statement, with no transaction around it: the unique indexes decide every race."""
     refuse_while_recovering()
     if "payment_method" in request:
         request = {"payment_method_type": "card", **request}
@@ -62,7 +62,10 @@ def create_payment(caller: Caller, request: Mapping[str, Any]) -> Accepted:
         aggregate.operations[0].idempotency_key, aggregate.operations[0].request_digest = caller.key, digest
         if "ip" in request.get("buyer", ()):
             declines.check(aggregate, aggregate.current_attempt)
-        repository.insert(aggregate)
+        if caller.origin is Origin.OPERATOR:
+            _insert_link(aggregate)
+        else:
+            repository.insert(aggregate)
     except (Unsupported, declines.TooManyDeclines, IntegrityError) as error:
         if first := _first_request(caller, digest):
             # The first answer follows from the same request and the ids that it was given.
@@ -74,6 +77,19 @@ def create_payment(caller: Caller, request: Mapping[str, Any]) -> Accepted:
         _refuse_taken_order(caller.merchant_id, request["order"], request["amount"], request["currency"])
         return create_payment(caller, request)
     return Accepted(client_tokens.show(aggregate))
+
+
+@transaction.atomic
+def _insert_link(aggregate: PaymentAggregate) -> None:
+    """One that staff have made, together with its audit entry."""
+    payment = aggregate.payment
+    repository.insert(aggregate)
+    audit_log.record(
+        actor=aggregate.actor,
+        action="payment.create_link",
+        subject=payment.id,
+        merchant_id=payment.merchant_id,
+    )
 
 
 def _new_payment(

@@ -34,8 +34,9 @@ def get_payment(merchant_id: str, payment_id: str) -> PaymentAggregate:
 
 _STATUSES = """
 SELECT id, merchant_id, status, processing, next_action, failure_code,
+    CASE WHEN failure_code <> '' THEN (SELECT method FROM payments_operation WHERE id = payment.attempt_id) END,
     CASE WHEN failure_code <> '' THEN details ->> 'locale' END
-FROM payments_payment WHERE id = ANY($1)
+FROM payments_payment payment WHERE id = ANY($1)
 """
 
 
@@ -50,12 +51,12 @@ def get_status(payment_id: str, merchant_id: str | None) -> Json:
     row = _status_of(payment_id)
     if row is None or merchant_id not in (None, row[0]):
         raise Payment.DoesNotExist(payment_id)
-    _, status, processing, next_action, code, locale = row
+    _, status, processing, next_action, code, method, locale = row
     return {
         "status": status,
         "processing": processing,
         "next_action": next_action,
-        "failure": render.failure(code, locale),
+        "failure": render.failure(code, method or "", locale),
     }
 
 

@@ -7,6 +7,7 @@ import pytest
 from payments.models import Operation
 from payments.rules.requests import RequestRefused
 from tests.fixtures.api import refusal
+from tests.fixtures.buyer import link_of, state, visit
 from tests.fixtures.world import at_once, captured
 
 DECLINED, CHALLENGED = "pm_card_visa_chargeDeclined", "pm_card_threeDSecure2Required"
@@ -249,3 +250,50 @@ def test_a_failed_payment_can_be_canceled_and_then_takes_no_attempt(world):
     world.catch_up()
     assert order.told() == ["payment.failed", "payment.canceled"]
     assert refusal(order.ask("attempts", payment_method="pm_card_visa")) == (409, "invalid_state")
+
+
+@pytest.mark.parametrize(("token", "capture"), [(CHALLENGED, "manual"), ("pm_card_visa", "automatic")])
+def test_canceling_a_failed_payment_that_the_provider_has_released_asks_it_nothing(
+    make_world, token, capture
+):
+    world = make_world("stripe" if token == CHALLENGED else "adyen")
+    if token != CHALLENGED:
+        world.sandbox.add_fault("400", "capture")
+    order = world.create(token, capture=capture)
+    world.catch_up()
+    if token == CHALLENGED:
+        order.answer_challenge(passed=False)
+        world.catch_up()
+    assert (order.status, len(world.sandbox.requests("cancel"))) == ("failed", 1)
+
+    order.cancel()
+    world.catch_up()
+    assert [each["status"] for each in order.operations("cancel")] == ["succeeded", "succeeded"]
+    assert (order.status, order["processing"], len(world.sandbox.requests("cancel"))) == (
+        "canceled",
+        False,
+        1,
+    )
+
+
+@pytest.mark.parametrize("taker", ["newer", "older"])
+def test_a_link_stays_dead_after_the_payment_that_took_its_order_is_refunded(stripe_world, taker):
+    world = stripe_world
+    if taker == "older":
+        other = world.create(DECLINED, order="M-1", capture="automatic")
+        world.catch_up()
+    order = world.checkout(order="M-1")
+    order.attempt(DECLINED)
+    world.catch_up()
+    if taker == "older":
+        other.attempt()
+    else:
+        other = world.create(order="M-1", capture="automatic")
+    world.catch_up()
+    assert refusal(order.ask("attempts")) == (409, "order_has_payment")
+    other.refund()
+    world.catch_up()
+
+    for body in ({}, {"payment_method": "pm_card_visa"}):
+        assert order.ask("attempts", **body).status_code == 409
+    assert (order["allowed_actions"], state(visit(link_of(order)))) == (["cancel"], "replaced")

@@ -148,6 +148,8 @@ def test_the_link_of_a_failed_debit_dies_with_its_order(stripe_world, end):
     declined = visit(link_of(order))
     assert "Your payment was declined" in words(declined)
     assert (state(declined), methods(declined)) == ("declined", ["card", "sepa_debit"])
+    for told in (order, order.operations("authorize")[0], world.api.read(f"{order.path}/status")):
+        assert told["failure"]["buyer_message"].startswith("Your payment was declined")
 
     order.cancel() if end == "canceled" else world.paid(order=order["order"])
     world.catch_up()

@@ -294,3 +294,14 @@ def test_operations_of_the_first_revision_send_no_details(world):
     world.catch_up()
     assert sent(world)[0]["purchase_units"][0].keys() == {"amount", "custom_id"}
     assert sent(world, "capture")[0].keys() == {"amount", "final_capture", "invoice_id"}
+
+
+def test_an_approval_that_is_heard_after_the_link_has_expired_is_never_paid(world):
+    order, page = with_declined_funding(world, expires_in=600)
+    order.pay_on(page)
+    world.jump(seconds=601)
+    assert state(visit(f"{link_of(order)}/return")) == "expired"
+    # Otherwise one worker could pay the order while another finds it unpaid and cancels the payment.
+    assert order.operations()[-2:] == ["authenticate:failed", "cancel:pending"]
+    world.catch_up()
+    assert (len(keys_that_paid(world)), order.status, world.cases()) == (1, "canceled", [])

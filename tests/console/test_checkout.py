@@ -6,12 +6,14 @@ import smtplib
 import pytest
 from django.core import mail
 from django.core.management import CommandError, call_command
+from django.db import OperationalError
 from playwright.sync_api import expect
 
 from console.models import DailyCount
 from console.operations.dashboard import daily_counts
 from core.models import AuditEntry
-from payments.models import Payment
+from payments.models import Origin, Payment
+from payments.services import commands
 from tests.fixtures.buyer import link_of, methods, png, state, visit
 from tests.fixtures.console import hidden_fields, submit, text_of, url
 from tests.fixtures.world import Order
@@ -170,3 +172,18 @@ def test_the_methods_that_are_on_are_the_ones_offered(stripe_world, staff):
     assert "Card, Klarna" in text_of(ana.get(url("account", world.account.id)))
     with pytest.raises(CommandError, match="Stripe has no method cash"):
         call_command(*setup, "card,cash")
+
+
+def test_a_link_is_stored_only_with_its_audit_entry(stripe_world, monkeypatch):
+    def fail(**entry):
+        raise OperationalError
+
+    caller = commands.Caller(stripe_world.merchant.id, "once", "ana", Origin.OPERATOR)
+    request = {"order": "LINK-1", "amount": 1990, "currency": "EUR", "capture": "automatic"}
+    with monkeypatch.context() as patch, pytest.raises(OperationalError):
+        patch.setattr("core.audit.audit_log.record", fail)
+        commands.create_payment(caller, request)
+    assert not Payment.objects.exists()
+
+    assert [commands.create_payment(caller, request).replayed for _ in range(2)] == [False, True]
+    assert AuditEntry.objects.filter(action="payment.create_link").count() == 1

@@ -86,3 +86,13 @@ def test_a_forbidden_refund_fails_is_not_repeated_and_opens_a_case_about_the_acc
     assert (order.operations()[-1], order["pending_refund_amount"]) == ("refund:failed", 0)
     assert (len(world.sandbox.requests("refund")), world.cases()) == (1, ["technical_error"])
     assert not Job.objects.filter(id__startswith="send:").exists()
+
+
+def test_an_unknown_token_on_a_resend_is_not_blamed_on_the_credentials(make_world):
+    world = make_world("paypal")
+    world.sandbox.add_fault("500", "authorize")
+    order = world.create("no-such-token")
+    world.work()
+    world.wait(seconds=2, steps=2)
+    assert len(world.sandbox.requests("authorize")) > 1
+    assert (order.operations(), world.cases()) == (["authorize:unknown"], [])

@@ -109,10 +109,6 @@ def new_link(request: StaffRequest) -> HttpResponse:
             raise ValidationError(
                 _ALREADY_SENT if refusal.code == "idempotency_conflict" else str(refusal)
             ) from None
-        if not made.replayed:
-            audit_log.record(
-                actor=actor, action="payment.create_link", subject=made.body["id"], merchant_id=merchant_id
-            )
         return redirect("admin:payment", made.body["id"])
 
     back = reverse("admin:payments")
