@@ -128,6 +128,12 @@ def fail_over(aggregate: PaymentAggregate, attempt: Attempt) -> None:
     successor.actor = attempt.actor
 
 
+def has_failed_over(attempt: Attempt) -> bool:
+    """Whether its page could not be opened, and another attempt took its place."""
+    not_opened = attempt.is_unopened_page and attempt.failed and not attempt.ended_as
+    return not_opened and bool(attempt.params.get("fallbacks")) and attempt.first_sent_at is not None
+
+
 def ended_unused(aggregate: PaymentAggregate, attempt: Attempt) -> bool:
     """Whether a checkout's page never opened, or closed unpaid. Its link can then open another."""
     return (

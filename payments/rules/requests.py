@@ -6,7 +6,7 @@ from typing import Any
 from core.money import format_money
 from payments.models import Attempt, Kind, Operation, Origin
 from payments.providers.base import Params, Unsupported
-from payments.rules import money, permitted
+from payments.rules import hosted, money, permitted
 from payments.rules.aggregate import PaymentAggregate
 
 # Every step loads all of a payment's operations, and every event lists them. Of each kind, so that a buyer
@@ -39,6 +39,11 @@ def _within(amount: int | None, available: int, currency: str) -> int:
 def check_count(aggregate: PaymentAggregate, asked: Operation) -> None:
     limit = MAX_REFUNDS if asked.kind == Kind.REFUND else MAX_OF_ANOTHER_KIND
     alike = sum(each.kind == asked.kind and each.origin == Origin.API for each in aggregate.operations)
+    if asked.kind == Kind.AUTHORIZE:
+        # A request to open a page counts once, however many accounts were tried for it.
+        alike -= sum(
+            each.origin == Origin.API and hosted.has_failed_over(each) for each in aggregate.attempts
+        )
     if asked.origin == Origin.API and alike > limit:
         raise RequestRefused(
             "too_many_operations", f"A payment takes at most {limit} requests to {asked.kind}."

@@ -80,6 +80,10 @@ def choose(
     account_id = account_id or working[0].account_id
     if all(each.account_id != account_id for each in offers):
         raise Unsupported("provider_account", "That account offers no method that suits this payment.")
+    is_left_out = all(each.account_id != account_id for each in working)
+    if fail_over and is_left_out and accounts.get_gateway(account_id).row.paused:
+        # A failing account hands the buyer on to the next, but a paused one would keep them waiting.
+        raise Unsupported("provider_account", "That account is paused.")
     first = _page_at(account_id, offers)
     others = dict.fromkeys(each.account_id for each in working if fail_over and each.account_id != account_id)
     return account_id, {

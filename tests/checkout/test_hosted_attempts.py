@@ -7,7 +7,7 @@ import pytest
 from payments.models import Operation
 from payments.rules.requests import RequestRefused
 from tests.fixtures.api import refusal
-from tests.fixtures.buyer import link_of, state, visit
+from tests.fixtures.buyer import choose, link_of, state, visit
 from tests.fixtures.world import at_once, captured
 
 DECLINED, CHALLENGED = "pm_card_visa_chargeDeclined", "pm_card_threeDSecure2Required"
@@ -297,3 +297,26 @@ def test_a_link_stays_dead_after_the_payment_that_took_its_order_is_refunded(str
     for body in ({}, {"payment_method": "pm_card_visa"}):
         assert order.ask("attempts", **body).status_code == 409
     assert (order["allowed_actions"], state(visit(link_of(order)))) == (["cancel"], "replaced")
+
+
+def test_cuadres_own_tries_to_open_a_page_do_not_use_up_the_link(stripe_world, monkeypatch):
+    monkeypatch.setattr("payments.rules.requests.MAX_OF_ANOTHER_KIND", 2)
+    world = stripe_world
+    world.sandbox.set_outage("503")
+    order = world.checkout()
+    order.choose()
+    world.wait(seconds=2, steps=3)
+    assert order.operations() == ["authorize:failed"] * 3
+
+    world.sandbox.set_outage(None)
+    order.pay_on(order.open_page())
+    world.catch_up()
+    assert order.shipments == 1
+
+
+def test_a_paused_account_that_is_not_offered_cannot_be_chosen(stripe_world):
+    world = stripe_world
+    paused, _ = world.add_account("stripe", paused=True)
+    order = world.checkout()
+    assert paused.id not in visit(link_of(order)).text
+    assert (choose(order, paused).status_code, order.operations()) == (400, [])
