@@ -1,9 +1,11 @@
 """The checkout page, as a script drives it."""
 
 import re
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from django.db import OperationalError
+from django.db.backends.postgresql.base import DatabaseWrapper
 
 from core.merchants.branding import set_branding
 from core.models import Job
@@ -214,3 +216,16 @@ def test_a_database_that_is_down_gives_the_buyer_a_page(stripe_world, monkeypatc
         patch.setattr(repository, "read", down)
         shown = visit(link)
     assert (shown.status_code, "Please reload it" in words(shown)) == (503, True)
+
+
+def test_a_connection_that_is_cut_as_it_opens_gets_the_page_that_asks_for_a_reload(stripe_world, monkeypatch):
+    link, connect = link_of(stripe_world.checkout()), DatabaseWrapper.init_connection_state
+
+    def connect_and_lose(connection):
+        connect(connection)
+        connection.connection.close()
+
+    # A new thread opens a new connection.
+    with monkeypatch.context() as patch, ThreadPoolExecutor(1) as pool:
+        patch.setattr(DatabaseWrapper, "init_connection_state", connect_and_lose)
+        assert pool.submit(visit, link).result().status_code == 503
