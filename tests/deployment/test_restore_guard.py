@@ -321,10 +321,10 @@ def test_an_upgrade_holds_nothing_and_a_backup_from_before_it_is_noticed(db, pos
                 call_command("migrate", app, "0001", verbosity=0)
             Installation.objects.create(tag="0123abcd")
             postgres("pg_dump", "--format=custom", f"--file={backup}")
-            call_command("migrate", "payments", verbosity=0)
+            call_command("migrate", verbosity=0)
             assert (hold.is_recovering(), hold.may_send(), tags.installation()) == (False, True, "0123abcd")
         with connected_to(new_database()):
             postgres("pg_restore", "--single-transaction", "--no-owner", str(backup))
-            call_command("migrate", "payments", verbosity=0)
+            call_command("migrate", verbosity=0)
             restart_cuadre()
             assert hold.is_recovering()

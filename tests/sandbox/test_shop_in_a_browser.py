@@ -129,12 +129,12 @@ def test_two_tabs_share_one_page_and_a_tab_that_is_closed_loses_nothing(world, s
     assert second.url == page.url
 
     # The provider takes the form, and the tab is gone before it can return to Cuadre.
-    def lose_the_redirect(route):
-        route.fetch(max_redirects=0)
-        route.fulfill(body="")
-
-    second.route("**/hosted/**", lose_the_redirect)
-    pay(second)
+    second.get_by_label("Token").select_option(GOOD)
+    action, fields = second.get_by_role("button", name="Pay", exact=True).evaluate(
+        "pay => [new URL(pay.form.getAttribute('action') ?? '', location).href,"
+        " Object.fromEntries(new FormData(pay.form, pay))]"
+    )
+    assert second.request.post(action, form=fields, max_redirects=0).status in (302, 303)
     second.close()
 
     pay(page)

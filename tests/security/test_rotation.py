@@ -16,7 +16,7 @@ from tests.fixtures.world import at_once
 from webhooks.models import Receipt, open_body
 
 NEW = b"n" * 32
-PLAIN = {"reconciliation_frozenpiece.data"}
+PLAIN = {"core_merchantlogo.image", "reconciliation_frozenpiece.data"}
 
 
 def rotate(*arguments):

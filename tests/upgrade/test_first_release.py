@@ -207,6 +207,9 @@ def test_the_api_gives_the_answers_that_it_gave(released, upgraded):
         if name == "contradictions" and then.get("status") == "authorized":
             # So is this one: a guessed deadline no longer refuses a capture.
             then = then | {"allowed_actions": ["capture", "cancel"]}
+        if then.get("status") == "failed" and "cancel" not in then["allowed_actions"]:
+            # And any failed payment can be canceled, which ends its checkout link.
+            then = then | {"allowed_actions": [*then["allowed_actions"], "cancel"]}
         if path == "/v1/balances":
             then = {"data": list(net_of_chargebacks_and_fees(name, then["data"]))}
         assert as_released(now, then) == then, (name, path)
