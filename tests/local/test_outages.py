@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import signal
+import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -134,14 +135,24 @@ def test_a_frozen_database_gives_503s_and_an_alert_and_loses_nothing(playground,
 
 def test_the_worker_outlasts_a_redis_that_refuses_writes_as_in_a_failover(playground, shop):
     wake_ups = redis.Redis.from_url(playground.settings["REDIS_URL"])
-    wake_ups.config_set("min-replicas-to-write", 1)
-    try:
-        eventually(
-            "a refused read of the queue",
-            lambda: wake_ups.info("commandstats")["cmdstat_brpop"]["rejected_calls"],
-        )
-    finally:
-        wake_ups.config_set("min-replicas-to-write", 0)
+
+    def reads(counter):
+        return wake_ups.info("commandstats").get("cmdstat_brpop", {}).get(counter, 0)
+
+    def refuse_writes_for_a_while():
+        before = reads("calls")
+        eventually("a read of the queue", lambda: reads("calls") > before)
+        wake_ups.config_set("min-replicas-to-write", 1)
+        try:
+            time.sleep(2)
+        finally:
+            wake_ups.config_set("min-replicas-to-write", 0)
+        return reads("rejected_calls")
+
+    # After any refusal the worker reads no more until writes are back, so its read may take a few tries to hit.
+    eventually("a refused read of the queue", refuse_writes_for_a_while)
+    before = reads("calls")
+    eventually("the next read of the queue", lambda: reads("calls") > before)
 
     wait_until_no_drain_runs(playground)
     assert_each_paid_once(shop, [shop.pay("after-the-failover", 2500, capture="automatic")])
