@@ -1,29 +1,40 @@
+"""Ids: a prefix, 13 hex digits of microseconds, and a tail that tells apart those of one microsecond.
+
+Time order keeps inserts at the warm end of every index. At 32 characters or fewer, an id fits each provider's
+idempotency key.
+
+The tail is 6 characters where the time is the clock's, since the tables and indexes hold some 70 ids for each
+payment. Two ids can then be equal only if two processes make them in the same microsecond, and one time in a
+billion; the primary key refuses the second. Where many ids can share a time, the tail is 14 hex digits, as it is
+in every id that release 0.1.0 made.
+"""
+
 import hashlib
 import os
 import re
 import time
 from datetime import UTC, datetime, timedelta
 
-ID_PATTERN = re.compile(r"[a-z]{2,4}_[0-9a-f]{27}")
+# What follows the prefix and its underscore. PostgreSQL reads this pattern too.
+ID_BODY = "[0-9a-f]{13}(?:[0-9a-f]{14}|[0-9a-z]{6})(?![0-9a-z])"
+ID_PATTERN = re.compile(f"[a-z]{{2,4}}_{ID_BODY}")
+
+# Turns each random byte into one of the 32 characters of Crockford's base 32.
+_BASE_32 = b"0123456789abcdefghjkmnpqrstvwxyz" * 8
 
 
 def new_id(prefix: str) -> str:
-    """An id that sorts by creation time: 13 hex digits of microseconds, then 56 random bits.
-
-    Time order keeps inserts at the warm end of every index. At 32 characters or fewer, an id fits
-    each provider's idempotency key.
-    """
-    return f"{prefix}_{time.time_ns() // 1000:013x}{os.urandom(7).hex()}"
+    return _short_id(prefix, time.time_ns() // 1000)
 
 
 def id_after(prefix: str, earlier: str) -> str:
     """A new id that sorts after `earlier`, even if that was made on a host whose clock is ahead of ours."""
     fresh = new_id(prefix)
-    return fresh if fresh > earlier else f"{prefix}_{int(earlier[-27:-14], 16) + 1:013x}{fresh[-14:]}"
+    return fresh if fresh > earlier else _short_id(prefix, _microseconds(earlier) + 1)
 
 
 def made_at(identifier: str) -> datetime:
-    return datetime.fromtimestamp(0, UTC) + timedelta(microseconds=int(identifier[-27:-14], 16))
+    return datetime.fromtimestamp(0, UTC) + timedelta(microseconds=_microseconds(identifier))
 
 
 def first_id_at(prefix: str, moment: datetime) -> str:
@@ -40,4 +51,16 @@ def id_at(prefix: str, moment: datetime) -> str:
 def derived_id(prefix: str, parent_id: str, name: str) -> str:
     """The same id for the same parent and name. It has the parent's time, so it is near the warm end too."""
     digest = hashlib.sha256(f"{parent_id}:{name}".encode()).hexdigest()
-    return f"{prefix}_{parent_id[-27:-14]}{digest[:14]}"
+    return f"{prefix}_{_time_digits(parent_id)}{digest[:14]}"
+
+
+def _short_id(prefix: str, microseconds: int) -> str:
+    return f"{prefix}_{microseconds:013x}{os.urandom(6).translate(_BASE_32).decode()}"
+
+
+def _time_digits(identifier: str) -> str:
+    return identifier.partition("_")[2][:13]
+
+
+def _microseconds(identifier: str) -> int:
+    return int(_time_digits(identifier), 16)

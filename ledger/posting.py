@@ -17,7 +17,7 @@ from ledger.models import Direction, Journal
 # Ends the source key of a journal that reverses another.
 TAKEN_BACK = ":taken_back"
 
-# An id has the shape of core/ids.py: microseconds, then 28 random bits and a counter that keeps the order.
+# An id has the shape of core/ids.py. Each journal takes the next microsecond, which keeps their order.
 # The colon makes PostgreSQL read a name such as CET as a zone, with its summer time, and not as an offset.
 _POST = """
 WITH given AS MATERIALIZED (SELECT * FROM ({journals}) given {condition}),
@@ -28,10 +28,9 @@ books AS MATERIALIZED (
 ),
 dated AS MATERIALIZED (
     SELECT given.*, first_open, (effective_at AT TIME ZONE zone)::date AS effective_date,
-        (
-            SELECT 'jrn_' || lpad(to_hex((extract(epoch FROM clock_timestamp()) * 1000000)::bigint), 13, '0')
-                || left(gen_random_uuid()::text, 7)
-        ) || lpad(to_hex(row_number() OVER ()), 7, '0') AS new_id
+        'jrn_' || lpad(
+            to_hex((SELECT (extract(epoch FROM clock_timestamp()) * 1000000)::bigint) + row_number() OVER ()), 13, '0'
+        ) || (SELECT left(gen_random_uuid()::text, 6)) AS new_id
     FROM given LEFT JOIN books USING (merchant_id)
 ),
 journals AS (

@@ -6,11 +6,12 @@ import secrets
 from typing import NamedTuple
 
 from core import db
+from core.ids import ID_BODY
 from core.models import Installation
 from core.ttl_cache import cached
 
-_TAG = re.compile(r"cuadre-([0-9a-f]{8})-(op_[0-9a-f]{27})")
-_SAVING_TAG = re.compile(r"cuadre-([0-9a-f]{8})-((?:op|set)_[0-9a-f]{27})")
+_TAG = re.compile(f"cuadre-([0-9a-f]{{8}})-(op_{ID_BODY})")
+_SAVING_TAG = re.compile(f"cuadre-([0-9a-f]{{8}})-((?:op|set)_{ID_BODY})")
 # Starts the order of each trial payment, which is one that `cuadre verify_account` makes. An order never changes,
 # and it comes back from the provider when a restored backup is recovered.
 TRIAL_ORDER_PREFIX = "cuadre-verify-"

@@ -16,7 +16,7 @@ from tests.fixtures.world import at_once
 CLUMSY = re.compile(
     r"Constraint “|\b(Api|Url|Ip)\b|\b\d+ (d|h|min|s)\b|\b[Aa] (opening|adjust|authori|outside|un[kc])\w*|\(s\)"
 )
-ID_AS_LINK = re.compile(r"<a [^>]*>\s*(?:op|case|pay|apr)_[0-9a-f]{27}\s*</a>")
+ID_AS_LINK = re.compile(r"<a [^>]*>\s*(?:op|case|pay|apr)_[0-9a-z]{19,27}\s*</a>")
 
 
 def test_no_page_speaks_in_abbreviations_or_links_a_bare_id(stripe_world, staff):

@@ -19,7 +19,7 @@ Row = dict[str, Any]
 # Where a record goes that names no order of ours.
 NO_ORDER = "(no order)"
 RESOLVED = ("succeeded", "failed")
-_OPERATION_ID = re.compile(r"op_[0-9a-f]+")
+_OPERATION_ID = re.compile(r"op_[0-9a-z]+")
 
 
 @dataclass(slots=True)
