@@ -134,8 +134,8 @@ journals AS (
     SELECT id, source_key, kind, merchant_id, account_id, source_key, 'seed', posted_at, day, day FROM journal
 ),
 entries AS (
-    INSERT INTO ledger_entry (journal_id, merchant_id, provider_account_id, account, direction, amount, currency)
-    SELECT id, merchant_id, account_id, account, direction, amount, currency FROM entry
+    INSERT INTO ledger_entry (journal_id, account, direction, amount, currency)
+    SELECT id, account, direction, amount, currency FROM entry
 ),
 -- What the ledger's triggers would have queued.
 tail AS (

@@ -42,23 +42,18 @@ WHERE tgenabled IN ('O', 'A') AND tgrelid = to_regclass($1) AND tgname = $2
 # One quick reading finds the journals that do not plainly balance in one currency, and only those are summed in full.
 _SIGNED = "CASE direction WHEN 'debit' THEN amount ELSE -amount END"
 _BAD_JOURNALS = f"""
-SELECT coalesce(j.id, e.journal_id), entries, uneven, foreign_entries
-FROM (SELECT * FROM ledger_journal WHERE id >= $1 AND id < $2) j FULL JOIN (
-    SELECT journal_id, min(merchant_id) AS merchant_id, min(provider_account_id) AS provider_account_id,
-        count(*) > 1 AND sum({_SIGNED}) = 0 AND (min(currency), min(merchant_id), min(provider_account_id))
-            = (max(currency), max(merchant_id), max(provider_account_id)) AS is_plain
+SELECT coalesce(j.id, e.journal_id), entries, uneven, j.id IS NULL
+FROM (SELECT id FROM ledger_journal WHERE id >= $1 AND id < $2) j FULL JOIN (
+    SELECT journal_id, count(*) > 1 AND sum({_SIGNED}) = 0 AND min(currency) = max(currency) AS is_plain
     FROM ledger_entry WHERE journal_id >= $1 AND journal_id < $2 GROUP BY 1
 ) e ON e.journal_id = j.id, LATERAL (
-    SELECT coalesce(sum(entries), 0) AS entries, string_agg(currency, ', ') FILTER (WHERE net <> 0) AS uneven,
-        bool_or((j.merchant_id, j.provider_account_id) IS DISTINCT FROM (merchant_id, provider_account_id))
-            AS foreign_entries
+    SELECT coalesce(sum(entries), 0) AS entries, string_agg(currency, ', ') FILTER (WHERE net <> 0) AS uneven
     FROM (
-        SELECT merchant_id, provider_account_id, currency, count(*) AS entries, sum({_SIGNED}) AS net
-        FROM ledger_entry WHERE journal_id = e.journal_id GROUP BY 1, 2, 3
+        SELECT currency, count(*) AS entries, sum({_SIGNED}) AS net
+        FROM ledger_entry WHERE journal_id = e.journal_id GROUP BY 1
     ) sums
 ) in_full
-WHERE (is_plain AND (j.merchant_id, j.provider_account_id) = (e.merchant_id, e.provider_account_id)) IS NOT TRUE
-    AND (entries < 2 OR uneven IS NOT NULL OR foreign_entries)
+WHERE (is_plain AND j.id IS NOT NULL) IS NOT TRUE AND (entries < 2 OR uneven IS NOT NULL OR j.id IS NULL)
 """
 
 # Each journal is in exactly one seal or queue row of its own chain. `$3` is the first id to look at, and `$4`
@@ -107,13 +102,13 @@ def missing_triggers(since: datetime | None) -> Iterator[str]:
 
 def bad_journals(since: datetime | None) -> Iterator[str]:
     found = in_slices("ledger_journal", _BAD_JOURNALS, _first_journal(since))
-    for journal_id, entries, uneven, foreign_entries in found:
+    for journal_id, entries, uneven, is_missing in found:
         if entries < 2:
             yield f"Journal {journal_id} has fewer than two entries."
         if uneven:
             yield f"Journal {journal_id} does not balance in {uneven}."
-        if entries and foreign_entries:
-            yield f"Journal {journal_id} is missing, or has entries of another merchant or provider account."
+        if is_missing:
+            yield f"Journal {journal_id} is missing, though it has entries."
 
 
 def incomplete_chains(since: datetime | None) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""The ledger's tables. Their triggers are in migrations/0001_rules.sql."""
+"""The ledger's tables. Their triggers are in migrations/0001_rules.sql, and one is replaced in 0004."""
 
 from django.contrib.postgres.fields import ArrayField
 from django.contrib.postgres.functions import TransactionNow
@@ -52,7 +52,9 @@ class Journal(OfProviderAccount):
         return self.id
 
 
-class Entry(OfProviderAccount):
+class Entry(models.Model):
+    """One line of a journal, whose merchant and provider account it shares."""
+
     journal = models.ForeignKey(Journal, related_name="entries", **unchecked(db_index=True))
     account = KeyField(choices=Account)
     direction = KeyField(choices=Direction)

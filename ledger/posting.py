@@ -41,12 +41,10 @@ journals AS (
     FROM dated
 ),
 entries AS (
-    INSERT INTO ledger_entry (journal_id, merchant_id, provider_account_id, account, direction, amount, currency)
-    SELECT new_id, merchant_id, provider_account_id,
-        account, CASE WHEN amount > 0 THEN 'debit' ELSE 'credit' END, abs(amount), currency
+    INSERT INTO ledger_entry (journal_id, account, direction, amount, currency)
+    SELECT new_id, account, CASE WHEN amount > 0 THEN 'debit' ELSE 'credit' END, abs(amount), currency
     FROM (
-        SELECT new_id, merchant_id, provider_account_id,
-            unnest(accounts) AS account, unnest(amounts) AS amount, unnest(currencies) AS currency
+        SELECT new_id, unnest(accounts) AS account, unnest(amounts) AS amount, unnest(currencies) AS currency
         FROM dated
     ) lines
 )

@@ -14,7 +14,7 @@ SET_ASIDE = Q(status__in=["waiting", "filed", "parked"])
 
 
 class Receipt(models.Model):
-    """One verified webhook from a provider, stored before it is acknowledged."""
+    """One verified webhook from a provider, stored before it is acknowledged. Any other is never stored."""
 
     class Status(models.TextChoices):
         RECEIVED = "received"
@@ -31,9 +31,6 @@ class Receipt(models.Model):
     object_reference = KeyField(blank=True)
     live = models.BooleanField(null=True)
     received_at = models.DateTimeField()
-    verification = KeyField(
-        db_default="signature valid", help_text="What fails verification is never stored."
-    )
 
     status = KeyField(choices=Status, db_default=Status.RECEIVED)
     reason = models.CharField(blank=True, db_default="", help_text="Why it was filed or parked.")

@@ -42,15 +42,7 @@ Status = Receipt.Status
 
 RECEIPTS = db.Table(
     Receipt,
-    fixed=(
-        "account_id",
-        "event_id",
-        "type",
-        "object_reference",
-        "live",
-        "received_at",
-        "verification",
-    ),
+    fixed=("account_id", "event_id", "type", "object_reference", "live", "received_at"),
 )
 _LOCK_WITH_BODY = f"""
 SELECT {RECEIPTS.columns}, (SELECT body FROM webhooks_receiptbody WHERE id = webhooks_receipt.id)

@@ -31,7 +31,7 @@ def _receipt_of(case: Case) -> Receipt | None:
 
 
 def _storing(receipt: Receipt, facts: list[Fact]) -> CaseStep:
-    detail = f"{receipt.type or 'Its type is not stated'}, {receipt.verification}."
+    detail = f"{receipt.type or 'Its type is not stated'}, signature valid."
     for fact in facts:
         amount = (
             f", {format_money(fact.amount, fact.currency)}"

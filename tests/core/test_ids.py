@@ -55,4 +55,7 @@ def test_the_start_of_a_providers_reference_is_no_id():
 
 
 def test_a_derived_id_is_what_the_first_release_made():
-    assert derived_id("evt", "pay_66415d9c771b9f1a076bedf82a9", "payment.captured") == "evt_66415d9c771b9c7a8663f108386"
+    assert (
+        derived_id("evt", "pay_66415d9c771b9f1a076bedf82a9", "payment.captured")
+        == "evt_66415d9c771b9c7a8663f108386"
+    )

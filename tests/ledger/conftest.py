@@ -66,14 +66,14 @@ class Raw:
         self.execute, self.commit = self.connection.execute, self.connection.commit
 
     def _insert(self, table, **values):
-        values = {"merchant_id": self.books.id, "provider_account_id": self.books.account_id, **values}
         marks = ", ".join(["%s"] * len(values))
         self.execute(f"INSERT INTO {table} ({', '.join(values)}) VALUES ({marks})", list(values.values()))
 
     def journal(self, id="jrn_raw", **changes):
         day = MID_MARCH.date()
         usual = {"source_key": id, "kind": "capture", "actor": "dba", "effective_date": day, "book_date": day}
-        self._insert("ledger_journal", id=id, **usual | changes)
+        owner = {"merchant_id": self.books.id, "provider_account_id": self.books.account_id}
+        self._insert("ledger_journal", id=id, **owner | usual | changes)
 
     def entry(self, direction, amount=100, **changes):
         account = "processor_receivable" if direction == "debit" else "merchant_payable"

@@ -24,7 +24,7 @@ def closed_march(books):
         ("UPDATE ledger_entry SET amount = 1 WHERE direction = 'debit'", "does not balance in EUR"),
         ("UPDATE ledger_entry SET amount = 1", "broken at seal 1"),
         ("UPDATE ledger_entry SET amount = 1", "differs from its entries"),
-        ("UPDATE ledger_entry SET merchant_id = 'mer_other'", "entries of another merchant"),
+        ("UPDATE ledger_entry SET journal_id = 'jrn_none'", "is missing, though it has entries"),
         ("DELETE FROM ledger_entry", "fewer than two entries"),
         ("UPDATE ledger_journal SET memo = 'x' WHERE source_key = 'second'", "broken at seal 2"),
         ("UPDATE ledger_journal SET book_date = '2025-04-01'", "not in that month's books"),

@@ -50,8 +50,8 @@ def test_two_journals_cannot_balance_each_other(raw):
     raw.journal("jrn_debit")
     raw.journal("jrn_credit")
     raw.execute(
-        "INSERT INTO ledger_entry (journal_id, merchant_id, provider_account_id, account, direction, amount, currency)"
-        " SELECT id, merchant_id, provider_account_id, 'bank', substr(id, 5), 5, 'EUR' FROM ledger_journal"
+        "INSERT INTO ledger_entry (journal_id, account, direction, amount, currency)"
+        " SELECT id, 'bank', substr(id, 5), 5, 'EUR' FROM ledger_journal"
     )
     with refused("does not balance"):
         raw.commit()
@@ -117,8 +117,6 @@ def test_a_restored_journal_is_not_reopened_by_a_reused_transaction_id(raw):
         ({"account": "slush_fund"}, "entry_account"),
         ({"currency": "eur"}, "entry_currency"),
         ({"journal_id": "jrn_none"}, "needs a journal"),
-        ({"merchant_id": "mer_other"}, "merchant and the provider account of its journal"),
-        ({"provider_account_id": "acc_other"}, "merchant and the provider account of its journal"),
     ],
 )
 def test_a_bad_entry_is_refused(raw, changes, cause):
@@ -149,9 +147,7 @@ def test_a_journal_cannot_use_another_merchants_account(raw, open_books):
 
 
 @pytest.mark.parametrize("table", ["ledger_journal", "ledger_entry", "ledger_seal", "ledger_closedmonth"])
-@pytest.mark.parametrize(
-    "change", ["UPDATE {} SET merchant_id = 'x'", "DELETE FROM {}", "TRUNCATE {} CASCADE"]
-)
+@pytest.mark.parametrize("change", ["UPDATE {} SET id = id", "DELETE FROM {}", "TRUNCATE {} CASCADE"])
 def test_what_is_posted_never_changes(raw, table, change):
     raw.balanced()
     raw.commit()

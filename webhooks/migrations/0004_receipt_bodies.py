@@ -29,6 +29,8 @@ class Migration(migrations.Migration):
         migrations.RemoveIndex(model_name="receipt", name="receipt_filed_by"),
         migrations.RemoveIndex(model_name="receipt", name="receipt_with_body"),
         migrations.RemoveField(model_name="receipt", name="body"),
+        # It was the same in every row.
+        migrations.RemoveField(model_name="receipt", name="verification"),
         # A dropped column's bytes stay on disk until the table is written again, and no erasure would reach them.
         migrations.RunSQL(
             "CLUSTER webhooks_receipt USING webhooks_receipt_pkey;"
