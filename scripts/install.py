@@ -7,6 +7,7 @@ import fcntl
 import hashlib
 import importlib.util
 import os
+import platform
 import re
 import shutil
 import subprocess
@@ -32,8 +33,14 @@ class Package(NamedTuple):
 
 
 def find_chromium() -> str | None:
-    names = ("chromium", "chromium-browser", "google-chrome")
+    """The headless shell comes first, because it runs the tests in a third of the whole browser's time."""
+    names = ("chromium-headless-shell", "chromium", "chromium-browser", "google-chrome")
     return next(filter(None, map(shutil.which, names)), None)
+
+
+def is_debian() -> bool:
+    """Ubuntu, which is not, has no package of the headless shell."""
+    return bool(shutil.which("apt-get")) and platform.freedesktop_os_release()["ID"] == "debian"
 
 
 SYSTEM = {
@@ -47,7 +54,11 @@ SYSTEM = {
         ),
         Package("Redis", programs.installed_redis, "redis-server", "redis"),
     ],
-    "browser": [Package("Chromium", find_chromium, "chromium", "chromium")],
+    "browser": [
+        Package(
+            "Chromium", find_chromium, "chromium-headless-shell" if is_debian() else "chromium", "chromium"
+        )
+    ],
     "proxies": [
         Package("nginx", lambda: programs.installed("nginx"), "nginx-light", "nginx"),
         Package("PgBouncer", lambda: programs.installed("pgbouncer"), "pgbouncer", "pgbouncer"),
