@@ -68,8 +68,8 @@ operations AS (
         CASE WHEN failed THEN 'failed' ELSE 'succeeded' END, false, 1, at, at,
         CASE kind WHEN 'cancel' THEN '' ELSE reference END, '', 0, CASE WHEN failed THEN 'card_declined' ELSE '' END,
         '', CASE number WHEN 1 THEN method ELSE '' END,
-        jsonb_build_array(jsonb_build_object('at', at, 'step', 'send', 'http', CASE WHEN failed THEN 402 ELSE 200 END,
-            'ms', 380, 'result', kind || CASE WHEN failed THEN ' failed' ELSE ' succeeded' END, 'release', 'seed'))
+        jsonb_build_array(jsonb_build_array(at, 'send', CASE WHEN failed THEN 402 ELSE 200 END, 380,
+            kind || CASE WHEN failed THEN ' failed' ELSE ' succeeded' END, '', 'seed'))
     FROM step
 ),
 events AS (

@@ -127,7 +127,8 @@ class Verification:
             for each in aggregate.operations:
                 yield f"  {each.kind} {each.id} {each.status}: {describe(each)}"
                 yield from (
-                    "    {at} {step} HTTP {http}, {ms} ms: {result}".format(**call) for call in each.calls
+                    f"    {call.at.isoformat()} {call.step} HTTP {call.http}, {call.ms} ms: {call.result}"
+                    for call in each.calls
                 )
             for receipt in receipts:
                 if receipt.payment_id == payment.id:

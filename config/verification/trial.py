@@ -55,14 +55,14 @@ def describe(operation: Operation) -> str:
         return "The call was never made."
     last = operation.calls[-1]
     if operation.failed:
-        return f"{operation.failure_code} ({operation.failure_detail or last['result']})"
-    return f"No result. The last call ended with: {last['result']}."
+        return f"{operation.failure_code} ({operation.failure_detail or last.result})"
+    return f"No result. The last call ended with: {last.result}."
 
 
 def _is_refused(operation: Operation) -> bool:
     """Such a call waits for new credentials, so there is no point in waiting for its result."""
     return any(
-        call["http"] in (401, 403) or call["result"].endswith(("HTTP 401", "HTTP 403"))
+        call.http in (401, 403) or call.result.endswith(("HTTP 401", "HTTP 403"))
         for call in operation.calls[-1:]
     )
 

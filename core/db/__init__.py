@@ -176,7 +176,11 @@ class Table(Generic[M]):
         # Filling a copy of this is faster than growing a new dict.
         self._blank: dict[str, Any] = dict.fromkeys([*self._names, "_state"])
         self._if_left_out = {field.attname: _value_if_left_out(field) for field in fields}
-        self.columns = ", ".join(f'{self.name}."{name}"' for name in self._names)
+        # JSON is selected as text and parsed in `load`, which spares three calls in Python for each value.
+        self._json = [field.attname for field in fields if isinstance(field, models.JSONField)]
+        self.columns = ", ".join(
+            f'{self.name}."{name}"{"::text" if name in self._json else ""}' for name in self._names
+        )
 
     def select(self, condition: str, *params: Any) -> list[M]:
         return [self.load(row) for row in run(f"SELECT {self.columns} FROM {self.name} {condition}", *params)]
@@ -192,6 +196,8 @@ class Table(Generic[M]):
         state.adding, state.db = False, "default"
         values = self._blank.copy()
         values.update(zip(self._names, row, strict=False), _state=state)
+        for name in self._json:
+            values[name] = values[name] and orjson.loads(values[name])
         for name, field, empty in self._typed:
             values[name] = field.parse(values[name]) if values[name] else empty
         instance = object.__new__(

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from django.db import models
+from django_fsm import FSMField
 
 T = TypeVar("T")
 
@@ -28,6 +29,17 @@ class KeyField(_CharField):
         # For a column that it knows as varchar or text, Django adds a second index for LIKE,
         # which this collation does not need.
         return "character varying"
+
+
+class StatusField(FSMField):
+    """The state of a model whose rules read it often. django-fsm makes a new descriptor for each read."""
+
+    def get_state(self, instance: Any) -> Any:
+        return vars(instance).get(self.attname) or super().get_state(instance)
+
+    def deconstruct(self) -> Any:
+        name, _, args, options = super().deconstruct()
+        return name, "django_fsm.FSMField", args, options
 
 
 def text(help_text: str = "", **options: Any) -> KeyField:

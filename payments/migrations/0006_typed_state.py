@@ -1,4 +1,7 @@
-"""Moves what the rules remember of an operation from the JSON of `notes` into columns of its own."""
+"""Moves what the rules remember of an operation from the JSON of `notes` into columns of its own.
+
+Each call in its log becomes an array.
+"""
 
 from django.db import migrations, models
 
@@ -41,9 +44,14 @@ UPDATE payments_operation operation SET
     overdue = notes @> '{"overdue": true}',
     reference_is_typed = notes @> '{"typed": true}',
     conflicts = notes -> 'conflicts',
-    held = notes -> 'held'
+    held = notes -> 'held',
+    calls = (
+        SELECT coalesce(jsonb_agg(jsonb_build_array(
+            call -> 'at', call -> 'step', call -> 'http', call -> 'ms', call -> 'result',
+            coalesce(call ->> 'digest', ''), call -> 'release') ORDER BY place), '[]')
+        FROM jsonb_array_elements(calls) WITH ORDINALITY log(call, place))
 FROM payments_payment payment
-WHERE payment.id = operation.payment_id AND (kind = 'authorize' OR notes <> '{}');
+WHERE payment.id = operation.payment_id AND (kind = 'authorize' OR notes <> '{}' OR calls <> '[]');
 
 WITH longer AS (
     UPDATE payments_operation attempt SET hold_expires_at = resolved_at + days * interval '1 day',

@@ -1,13 +1,13 @@
 from collections.abc import Mapping, Sequence
 from datetime import datetime
-from typing import TypedDict
+from typing import NamedTuple
 
 import pgtrigger
 from django.db import models
 from django.db.models import F, Q
-from django_fsm import FSMField, transition
+from django_fsm import transition
 
-from core.db.fields import KeyField, TypedJSONField, flag, unchecked
+from core.db.fields import KeyField, StatusField, TypedJSONField, flag, unchecked
 from core.db.triggers import fixed, never_deleted
 from core.models import Merchant, ProviderAccount
 from core.models.fast_init import FastInitModel
@@ -78,11 +78,12 @@ _PARTS_FIT_THE_HOLD = pgtrigger.Trigger(
 )
 
 
-class CallRecord(TypedDict):
-    """One call in an operation's log."""
+class CallRecord(NamedTuple):
+    """One call in an operation's log. It is stored as an array, since the names would take a third of its room."""
 
-    at: str
+    at: datetime
     step: str
+    # 0 if there was no reply.
     http: int
     ms: int
     result: str
@@ -114,10 +115,13 @@ class Operation(AttemptFields, MovementFields, FastInitModel):
     idempotency_key = KeyField(blank=True)
     request_digest = KeyField(blank=True)
 
-    status = FSMField(choices=Status, default=Status.PENDING.value, protected=True)
+    status = StatusField(choices=Status, default=Status.PENDING.value, protected=True)
     tries = models.IntegerField(default=0)
     calls: "TypedJSONField[Sequence[CallRecord]]" = TypedJSONField(
-        default=list, help_text="The log of its provider calls."
+        default=list,
+        parse=lambda stored: [CallRecord(datetime.fromisoformat(at), *rest) for at, *rest in stored],
+        dump=lambda calls: [[at.isoformat(), *rest] for at, *rest in calls],
+        help_text="The log of its provider calls.",
     )
     checked_at = models.DateTimeField(null=True, help_text="When a harmless call cleared its first send.")
     first_sent_at = models.DateTimeField(null=True, help_text="Empty proves that nothing was ever sent.")

@@ -5,9 +5,9 @@ from django.contrib.postgres.indexes import GinIndex
 from django.db import models
 from django.db.models import F, Q
 from django.db.models.functions import Lower
-from django_fsm import FSMField, transition
+from django_fsm import transition
 
-from core.db.fields import KeyField, TypedJSONField, flag, text, unchecked
+from core.db.fields import KeyField, StatusField, TypedJSONField, flag, text, unchecked
 from core.db.triggers import fixed, never_deleted
 from core.models import Merchant, ProviderAccount
 from core.models.fast_init import FastInitModel
@@ -100,7 +100,7 @@ class Payment(FastInitModel):
     )
     created_at = models.DateTimeField()
 
-    status = FSMField(choices=Status, default=Status.CREATED.value, protected=True)
+    status = StatusField(choices=Status, default=Status.CREATED.value, protected=True)
     version = models.IntegerField(default=1)
     processing = models.BooleanField(default=True)
     authorized_amount = models.BigIntegerField(default=0)

@@ -41,11 +41,9 @@ class AcceptTheirs(Repair):
 
     def warnings(self, case: Case, inputs: Inputs) -> list[str]:
         answers = [
-            call["result"]
+            call.result
             for call in subject_of(case).calls
-            if call["step"] == CallType.LOOK_UP
-            and call["http"] == 200
-            and call["at"] >= case.opened_at.isoformat()
+            if call.step == CallType.LOOK_UP and call.http == 200 and call.at >= case.opened_at
         ]
         if not answers:
             return ["Only the webhook says so. Check it in the provider's own records first."]

@@ -110,8 +110,8 @@ def credentials(case: Case) -> Over | None:
     recent = Operation.objects.filter(account_id=case.subject, id__gte=since).order_by("-id")
     refused = [each for each in aggregate_of(case).operations if each.account_id == case.subject]
     calls = [call for each in (*refused, *recent[:_RECENT_OPERATIONS]) for call in each.calls]
-    latest = max(reversed(calls), key=lambda call: call["at"], default=None)
-    worked = latest and latest["at"] >= case.opened_at.isoformat() and 200 <= latest["http"] < 300
+    latest = max(reversed(calls), key=lambda call: call.at, default=None)
+    worked = latest and latest.at >= case.opened_at and 200 <= latest.http < 300
     return Over("The provider accepts the credentials again.") if worked else None
 
 

@@ -65,7 +65,7 @@ def _call(case: Case, operation: Operation) -> CaseStep:
         stage=Stage.CALL,
         title=f"Get the result of the {named(operation)}",
         proof=operation.id,
-        code_version=operation.calls[-1]["release"] if operation.calls else "",
+        code_version=operation.calls[-1].release if operation.calls else "",
     )
     if not operation.is_open:
         why = f" ({operation.failure_code.replace('_', ' ')})" if operation.failed else ""

@@ -109,7 +109,10 @@ class PaymentAggregate:
     pending_events: list[PendingEvent] = field(default_factory=list)
 
     def get(self, operation_id: str) -> Operation:
-        return next(operation for operation in self.operations if operation.id == operation_id)
+        for operation in self.operations:
+            if operation.id == operation_id:
+                return operation
+        raise KeyError(operation_id)
 
     def dispute(self, reference: str) -> Dispute | None:
         return next((each for each in self.disputes if each.provider_reference == reference), None)

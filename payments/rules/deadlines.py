@@ -36,8 +36,13 @@ def next_watch(aggregate: PaymentAggregate) -> datetime | None:
 def _link_expiry(aggregate: PaymentAggregate) -> datetime | None:
     """Recomputing the payment then ends its link."""
     payment = aggregate.payment
-    undecided = payment.status in (Payment.Status.CREATED, Payment.Status.REQUIRES_ACTION)
-    return payment.expires_at if undecided and not payment.has_expired(aggregate.now) else None
+    if payment.expires_at is None or payment.has_expired(aggregate.now):
+        return None
+    return (
+        payment.expires_at
+        if payment.status in (Payment.Status.CREATED, Payment.Status.REQUIRES_ACTION)
+        else None
+    )
 
 
 def _hold_check(aggregate: PaymentAggregate) -> datetime | None:

@@ -121,6 +121,8 @@ def _beyond_reversals(
 
 def lost_to_disputes(aggregate: PaymentAggregate, capture: Operation) -> int:
     """What lost disputes took of a capture, or of all the parts with it, and no operation shows already."""
+    if not aggregate.disputes:
+        return 0
     captures = aggregate.captures if capture.booked_amount else [capture]
     lost = _chargebacks(aggregate, capture.attempt_id, Dispute.Status.LOST)
     return _beyond_reversals(aggregate, captures, lost)
@@ -192,9 +194,10 @@ def suspense(aggregate: PaymentAggregate) -> Counter[tuple[str, str]]:
 
 def may_owe_buyer(aggregate: PaymentAggregate) -> bool:
     """The provider has, or says that it has, money of the buyer's that does not pay for the order."""
-    return any(each.contested for each in aggregate.operations) or any(
-        amount > 0 for amount in suspense(aggregate).values()
-    )
+    for each in aggregate.operations:
+        if each.contested:
+            return True
+    return max(suspense(aggregate).values(), default=0) > 0
 
 
 def book(

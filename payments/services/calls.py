@@ -139,15 +139,15 @@ def _without_inconclusive_refusals(operation: Operation, answer: Answer) -> Answ
 def _store_answer(aggregate: PaymentAggregate, operation: Operation, answer: Answer) -> None:
     nothing = "ready to send" if answer.step is CallType.PREPARE else "nothing found"
     result = str(answer.error or ", ".join(map(conflicts.describe_fact, answer.facts)) or nothing)
-    entry: CallRecord = {
-        "at": aggregate.now.isoformat(),
-        "step": answer.step,
-        "http": answer.http_status,
-        "ms": answer.milliseconds,
-        "result": result,
-        "digest": answer.digest,
-        "release": settings.RELEASE,
-    }
+    entry = CallRecord(
+        aggregate.now,
+        answer.step,
+        answer.http_status,
+        answer.milliseconds,
+        result,
+        answer.digest,
+        settings.RELEASE,
+    )
     kept = (
         operation.calls
         if len(operation.calls) < 2 * CALLS_KEPT

@@ -28,7 +28,7 @@ def test_garbled_responses_and_look_ups_leave_a_capture_unknown_until_one_can_be
         world.wait(hours=30, steps=4, webhooks=False)
     [capture] = Operation.objects.filter(kind="capture")
     assert (capture.status, order.journals()) == ("unknown", [])
-    assert {call["step"] for call in capture.calls if "InvalidFact" in call["result"]} == {"send", "look_up"}
+    assert {call.step for call in capture.calls if "InvalidFact" in call.result} == {"send", "look_up"}
 
     world.wait(hours=30, steps=4, webhooks=False)
     assert (order.journals(), order.shipments, world.at_provider()) == ([captured(7200)], 1, (1, 7200, 0))

@@ -106,6 +106,7 @@ def orders(released, worlds):
 def migrated(released):
     """`migrate` is refused once, and then loses its connection just before each migration is recorded."""
     seen = SimpleNamespace(before=applied_migrations(), interrupted=set())
+    seen.call_logs = dict(db.run("SELECT id, calls FROM payments_operation"))
     with psycopg.connect(released.url), pytest.raises(CommandError) as refused:
         cuadre("migrate")
     seen.refusal, seen.after_refusal = str(refused.value), applied_migrations()
@@ -141,6 +142,7 @@ def upgraded(released, migrated, worlds):
             for name, stored in released.merchants.items()
             for path in stored["reads"]
         },
+        call_logs=dict(Operation.objects.values_list("id", "calls")),
         pages={case["id"]: admin.get(url("case", case["id"])) for case in released.cases},
         closed=set(Case.objects.exclude(resolved_at=None).values_list("id", flat=True)),
     )
@@ -247,6 +249,14 @@ def test_the_api_gives_the_answers_that_it_gave(released, upgraded):
         if path == "/v1/balances":
             then = {"data": list(net_of_chargebacks_and_fees(name, then["data"]))}
         assert as_released(now, then) == then, (name, path)
+
+
+def test_the_call_logs_are_whole(migrated, upgraded):
+    assert max(map(len, migrated.call_logs.values())) > 2
+    assert migrated.call_logs == {
+        key: [call._asdict() | {"at": call.at.isoformat()} for call in calls]
+        for key, calls in upgraded.call_logs.items()
+    }
 
 
 def test_every_open_case_has_a_page_with_a_way_out(released, upgraded):

@@ -123,7 +123,9 @@ def _about_payment(row: Case) -> dict[str, Any]:
     aggregate = aggregate_of(row)
     subject = next((each for each in aggregate.operations if each.id == row.subject), None)
     related = [each for each in aggregate.operations if subject and each.attempt_id == subject.attempt_id]
-    calls: list[dict[str, Any]] = [{**call, "kind": each.kind} for each in related for call in each.calls]
+    calls: list[dict[str, Any]] = [
+        {**call._asdict(), "kind": each.kind} for each in related for call in each.calls
+    ]
     others = Case.objects.filter(payment_id=row.payment_id, queue=row.queue, resolved_at=None).exclude(
         id=row.id
     )

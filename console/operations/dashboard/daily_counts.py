@@ -11,6 +11,7 @@ from django.utils import timezone
 
 from console.models import AttemptCount, DailyCount, HourlyCount, TaskLease
 from core.ids import first_id_at
+from payments.models.operation import CallRecord
 from payments.tags import TRIAL_ORDER_PREFIX
 
 # Ids do not commit in order. A row is counted once its transaction has long ended.
@@ -65,7 +66,7 @@ counted (at, merchant_id, account_id, currency, measure, count, amount) AS (
     SELECT created_at, merchant_id, account_id, '',
         CASE WHEN http IN (0, 401, 403, 429) OR http >= 500 THEN 'failed_calls' ELSE 'answered_calls' END, 1, 0
     FROM payments_operation, LATERAL (
-        SELECT coalesce((call ->> 'http')::int, 0) AS http FROM jsonb_array_elements(calls) call) made
+        SELECT (call ->> {CallRecord._fields.index("http")})::int AS http FROM jsonb_array_elements(calls) call) made
     WHERE id >= %(op_from)s AND id < %(op_to)s
 )
 INSERT INTO console_dailycount AS counted_so_far (day, merchant_id, account_id, currency, measure, count, amount)
