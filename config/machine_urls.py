@@ -20,7 +20,8 @@ def ready(request: HttpRequest) -> HttpResponse:
     return alive(request) if db.is_writable() else problems.database_unavailable().response()
 
 
-PREFIXES = ("/v1/", "/provider/", "/healthz", "/readyz", "/metrics", checkout.PREFIX)
+JSON_PREFIXES = ("/v1/", "/provider/")
+PREFIXES = (*JSON_PREFIXES, "/healthz", "/readyz", "/metrics", checkout.PREFIX)
 
 urlpatterns = [
     path("provider/webhooks/<id:account_id>", webhooks.receive),

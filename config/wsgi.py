@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any
 
 from django.core.handlers.wsgi import WSGIRequest
@@ -21,13 +22,17 @@ from core.db import timeouts  # noqa: E402
 from core.http import problems  # noqa: E402
 
 logger = logging.getLogger(__name__)
-_resolver = get_resolver(machine_urls.__name__)
+# Most requests are for a few paths: the one for new payments, and each account's for webhooks.
+_resolve = lru_cache(maxsize=64)(get_resolver(machine_urls.__name__).resolve)
 
 
 @observed
 def application(environ: dict[str, Any], start_response: Any) -> Iterable[bytes]:
     if not environ["PATH_INFO"].startswith(machine_urls.PREFIXES):
         return browser_application(environ, start_response)
+    if environ["PATH_INFO"].startswith(machine_urls.JSON_PREFIXES):
+        # These views read the body's bytes, whatever its type. Django would parse a `charset` as a mail's.
+        environ["CONTENT_TYPE"] = ""
     response = _respond(WSGIRequest(environ))
     if response.status_code >= 500:
         connection = connections["default"]
@@ -40,7 +45,7 @@ def application(environ: dict[str, Any], start_response: Any) -> Iterable[bytes]
 
 def _respond(request: WSGIRequest) -> HttpResponse:
     try:
-        match = _resolver.resolve(request.path_info)
+        match = _resolve(request.path_info)
         return match.func(request, **match.kwargs)
     except Resolver404:
         return problems.not_found().response()

@@ -1,14 +1,28 @@
-"""Encryption at rest, with AES-256-GCM. The first key encrypts and every key decrypts."""
+"""Signatures, and encryption at rest with AES-256-GCM. The first key encrypts and every key decrypts."""
 
 import hashlib
 import os
-from functools import cache
+from functools import cache, lru_cache
 
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.hmac import HMAC
 from django.conf import settings
 
 _KEY_ID_BYTES = 4
 _NONCE_BYTES = 12
+
+
+def sign(key: bytes, message: bytes) -> bytes:
+    """HMAC-SHA256. `hmac.digest` would set the key up each time, and let another thread interrupt the batch."""
+    signer = _signer(key).copy()
+    signer.update(message)
+    return signer.finalize()
+
+
+@lru_cache(maxsize=1024)
+def _signer(key: bytes) -> HMAC:
+    return HMAC(key, SHA256())
 
 
 class MissingKey(Exception):

@@ -4,9 +4,11 @@ import hmac
 
 from django.conf import settings
 
+from core import crypto
+
 
 def _sign(payment_id: str, secret: str) -> str:
-    return hmac.digest(secret.encode(), f"checkout:{payment_id}".encode(), "sha256")[:16].hex()
+    return crypto.sign(secret.encode(), f"checkout:{payment_id}".encode())[:16].hex()
 
 
 def checkout_path(payment_id: str) -> str:

@@ -7,6 +7,7 @@ import threading
 import time
 from collections import OrderedDict, deque
 from collections.abc import Hashable, Iterable
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 from config.serving.observed import ARRIVED, Application, observed, send
@@ -23,11 +24,10 @@ logger = logging.getLogger(__name__)
 
 # Two kinds of request run in batches. Those that need one statement are kept apart from commands on a
 # payment, which may wait for its lock.
-_BATCHED = (
-    re.compile(r"POST /v1/payments|POST /provider/webhooks/\w+|GET /v1/payments/\w+/status"),
-    re.compile(r"POST /v1/payments/\w+/\w+"),
+_BATCHED = re.compile(
+    r"(?P<quick>POST /v1/payments|POST /provider/webhooks/\w+|GET /v1/payments/\w+/status)"
+    r"|(?P<command>POST /v1/payments/\w+/\w+)"
 )
-_THE_REST = re.compile(".*", re.DOTALL)
 # For each kind, so that one batch that waits does not stop the rest.
 BATCHING_THREADS = 2
 BATCH = 64
@@ -62,20 +62,24 @@ class RequestQueue(Generic[T]):
         self._per_caller, self._batch = per_caller, batch
         self._waiting: OrderedDict[Hashable, deque[T]] = OrderedDict()
         self._length = 0
-        self._arrived = threading.Condition(threading.Lock())
+        self._lock = threading.Lock()
+        self._arrived = threading.Condition(self._lock)
         self._taking = threading.Lock()
         self._taken_at = self._resting_until = 0.0
         self._futile = 0
 
     def join(self, caller: Hashable, item: T) -> bool:
         """Returns False if the caller already has as many waiting as it may."""
-        with self._arrived:
-            own = self._waiting.setdefault(caller, deque())
-            if len(own) >= self._per_caller:
+        with self._lock:
+            if (own := self._waiting.get(caller)) is None:
+                own = self._waiting[caller] = deque()
+            elif len(own) >= self._per_caller:
                 return False
             own.append(item)
             self._length += 1
-            self._arrived.notify()
+            # Only one thread takes at a time, and it waits only for the first request.
+            if self._length == 1:
+                self._arrived.notify()
         return True
 
     def take(self) -> list[T]:
@@ -84,7 +88,7 @@ class RequestQueue(Generic[T]):
             with self._arrived:
                 self._arrived.wait_for(lambda: self._length)
             self._gather()
-            with self._arrived:
+            with self._lock:
                 return [self._next() for _ in range(min(self._length, self._batch))]
 
     def _next(self) -> T:
@@ -110,19 +114,23 @@ class RequestQueue(Generic[T]):
 
 
 class _Request:
-    def __init__(self, application: Application, environ: dict[str, Any], *, is_retry: bool) -> None:
-        self._application, self._environ, self.is_retry = application, environ, is_retry
-        self.met_lock = self.abandoned = False
-        self.head: tuple[str, Any] = ("500 Internal Server Error", [])
-        self.body: Iterable[bytes] = []
+    """One try at answering. It gets a copy of the environment, since a request that meets a lock is run again."""
+
+    met_lock = abandoned = False
+    head: tuple[str, Any] = ("500 Internal Server Error", [])
+    answer: Iterable[bytes] = ()
+
+    def __init__(self, environ: dict[str, Any], body: bytes, waited: float) -> None:
+        self._environ, self._body, self.waited = environ, body, waited
         self.unanswered = threading.Lock()
         self.unanswered.acquire()
 
-    def run(self) -> None:
+    def run(self, application: Application) -> None:
         if self.abandoned:
             return
+        own = {"wsgi.input": io.BytesIO(self._body), WILL_RETRY: self.waited < LOCK_PATIENCE_SECONDS}
         try:
-            self.body = self._application(self._environ, self._start)
+            self.answer = application(self._environ | own, self._start)
         except Exception as error:
             self.met_lock = timeouts.is_lock_timeout(error)
             if not self.met_lock:
@@ -134,11 +142,13 @@ class _Request:
 
 class ApiServer:
     def __init__(self, application: Application, *, threads: int, per_caller: int) -> None:
-        self._application = application
-        self._queues = {kind: _queue_with_threads(BATCHING_THREADS, per_caller, BATCH) for kind in _BATCHED}
-        self._queues[_THE_REST] = _queue_with_threads(threads, per_caller, 1)
+        new_queue = partial(_queue_with_threads, application)
+        self._batched: dict[str | None, RequestQueue[_Request]] = {
+            kind: new_queue(BATCHING_THREADS, per_caller, BATCH) for kind in _BATCHED.groupindex
+        }
+        self._the_rest = new_queue(threads, per_caller, 1)
         # A webhook whose signing certificate must be fetched first would hold up its whole batch.
-        self._slow_webhooks = _queue_with_threads(SLOW_WEBHOOK_THREADS, max(1, per_caller // 4), 1)
+        self._slow_webhooks = new_queue(SLOW_WEBHOOK_THREADS, max(1, per_caller // 4), 1)
         # By whether the caller is known, so that strangers cannot use up the room of the others.
         self._large_bodies = {known: threading.Semaphore(LARGE_BODIES) for known in (True, False)}
         # Only real keys and accounts get here, so it stays small.
@@ -163,15 +173,10 @@ class ApiServer:
             room.release()
 
     def _queue_and_wait(self, environ: dict[str, Any], body: bytes, start_response: Any) -> Iterable[bytes]:
-        method, path, caller = environ["REQUEST_METHOD"], environ["PATH_INFO"], _caller_of(environ)
-        queue = next(queue for kind, queue in self._queues.items() if kind.fullmatch(f"{method} {path}"))
-        if path.startswith("/provider/webhooks/") and inbox.may_wait_for_provider(RequestHeaders(environ)):
-            queue = self._slow_webhooks
-        began, pause = time.monotonic(), 0.0
+        queue, caller = self._queue_for(environ), _caller_of(environ)
+        began, waited, pause = time.monotonic(), 0.0, 0.0
         while True:
-            waited = time.monotonic() - began
-            own = environ | {"wsgi.input": io.BytesIO(body), WILL_RETRY: waited < LOCK_PATIENCE_SECONDS}
-            request = _Request(self._application, own, is_retry=pause > 0)
+            request = _Request(environ, body, waited)
             # Anyone can make up a name, so until one has been accepted it waits among all other strangers.
             if not queue.join(caller if caller in self._known else None, request):
                 return _refuse_as_busy(environ, start_response)
@@ -183,11 +188,19 @@ class ApiServer:
                 break
             pause = min(pause + LOCK_PAUSE_SECONDS, 10 * LOCK_PAUSE_SECONDS)
             time.sleep(pause)
+            waited = time.monotonic() - began
         # Not 204, which a browser's preflight gets with no credential.
         if request.head[0].startswith(("200", "201", "202")):
             self._known.add(caller)
         start_response(*request.head)
-        return request.body
+        return request.answer
+
+    def _queue_for(self, environ: dict[str, Any]) -> RequestQueue[_Request]:
+        path = environ["PATH_INFO"]
+        if path.startswith("/provider/webhooks/") and inbox.may_wait_for_provider(RequestHeaders(environ)):
+            return self._slow_webhooks
+        kind = _BATCHED.fullmatch(f"{environ['REQUEST_METHOD']} {path}")
+        return self._batched[kind.lastgroup] if kind else self._the_rest
 
 
 def _caller_of(environ: dict[str, Any]) -> Hashable:
@@ -198,14 +211,16 @@ def _caller_of(environ: dict[str, Any]) -> Hashable:
     return client_tokens.shop_of(token) if token.startswith("ct_") else hash(token)
 
 
-def _queue_with_threads(threads: int, per_caller: int, batch: int) -> RequestQueue[_Request]:
+def _queue_with_threads(
+    application: Application, threads: int, per_caller: int, batch: int
+) -> RequestQueue[_Request]:
     queue = RequestQueue[_Request](per_caller=per_caller, batch=batch)
     for _ in range(threads):
-        threading.Thread(target=_work, args=[queue], name="api", daemon=True).start()
+        threading.Thread(target=_work, args=[application, queue], name="api", daemon=True).start()
     return queue
 
 
-def _work(queue: RequestQueue[_Request]) -> None:
+def _work(application: Application, queue: RequestQueue[_Request]) -> None:
     batcher = Batcher()
     while True:
         rested_from = time.monotonic()
@@ -216,8 +231,8 @@ def _work(queue: RequestQueue[_Request]) -> None:
             else:
                 db.drop_closed_connection()
             # A lock that one of them has waited for already must not hold up the others a second time.
-            limits = _RETRY if any(request.is_retry for request in requests) else timeouts.REQUEST
-            batcher.run((request.run for request in requests), limits)
+            limits = _RETRY if any(request.waited for request in requests) else timeouts.REQUEST
+            batcher.run((partial(request.run, application) for request in requests), limits)
         except BaseException:
             # A panic in a library's Rust is no Exception, and nothing would replace this thread.
             logger.exception("a batch of requests failed")

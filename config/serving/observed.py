@@ -33,7 +33,7 @@ def send(response: HttpResponse, start_response: Any) -> Iterable[bytes]:
 def observed(application: Application) -> Application:
     def observe(environ: dict[str, Any], start_response: Any) -> Iterable[bytes]:
         path = environ["PATH_INFO"]
-        if not path.startswith(("/v1/", "/provider/")):
+        if not path.startswith(machine_urls.JSON_PREFIXES):
             return application(environ, start_response)
         began, status = environ.get(ARRIVED) or time.perf_counter(), ""
 

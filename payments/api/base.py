@@ -9,7 +9,6 @@ from django.core.exceptions import ObjectDoesNotExist, SuspiciousOperation
 from django.db import InterfaceError, OperationalError
 from django.http import HttpRequest, HttpResponse
 from rest_framework.exceptions import MethodNotAllowed
-from rest_framework.request import Request
 from rest_framework.views import APIView
 
 from core.db.timeouts import is_lock_timeout
@@ -39,7 +38,7 @@ BALANCES_COST = 20
 ORDER_ITEMS_PER_READ = 20
 
 
-def bearer_token(request: HttpRequest | Request) -> str:
+def bearer_token(request: HttpRequest) -> str:
     scheme, _, token = request.META.get("HTTP_AUTHORIZATION", "").partition(" ")
     return token.strip() if scheme.lower() == "bearer" and token.isascii() else ""
 
@@ -49,7 +48,7 @@ def unauthorized(detail: str) -> Problem:
 
 
 class ApiView(APIView):
-    """Always JSON and never a session, so DRF's negotiation, versioning and authenticators are passed over."""
+    """Always JSON and never a session, so DRF's parsers, negotiation and authenticators are passed over."""
 
     # The scope that each method needs.
     scopes: ClassVar[dict[str, str]]
@@ -58,7 +57,14 @@ class ApiView(APIView):
     metadata_class = None
     caller: VerifiedKey
 
-    def initial(self, request: Request, *args: Any, **kwargs: Any) -> None:
+    def initialize_request(self, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
+        return request
+
+    def head(self, request: HttpRequest, **kwargs: Any) -> HttpResponse:
+        # Django would store this on each view, in a cycle that keeps the request until the collector runs.
+        return self.get(request, **kwargs)  # type: ignore[attr-defined]
+
+    def initial(self, request: HttpRequest, *args: Any, **kwargs: Any) -> None:
         method = "GET" if request.method == "HEAD" else str(request.method)
         if method not in self.scopes:
             raise MethodNotAllowed(method)
@@ -84,7 +90,7 @@ class ApiView(APIView):
         """Each item of a page counts as a read, since it costs about as much."""
         READS.charge(self.caller.merchant_id, reads)
 
-    def command_caller(self, request: Request) -> Caller:
+    def command_caller(self, request: HttpRequest) -> Caller:
         key = request.META.get("HTTP_IDEMPOTENCY_KEY", "").strip()
         if not key:
             raise Problem(

@@ -5,6 +5,7 @@ from functools import cache, cached_property
 from typing import Any
 
 from rest_framework import serializers
+from rest_framework.fields import empty
 from rest_framework.serializers import ValidationError
 
 from core import money
@@ -52,17 +53,31 @@ class Flag(Boolean):
 
 
 class Input(serializers.Serializer):
+    # Each field checks its own value. DRF's `validate` and `validate_<field>` methods are not called.
+
     @cached_property
-    def _writable_fields(self) -> list[serializers.Field]:
-        return list(self.fields.values())
+    def _checks(self) -> dict[str, tuple[serializers.Field, bool]]:
+        """Each field, and whether it has anything to do when it is not given."""
+        return {
+            name: (field, field.required or field.default is not empty) for name, field in self.fields.items()
+        }
+
+    def run_validation(self, data: Any = empty) -> Any:
+        is_empty, data = self.validate_empty_values(data)
+        return data if is_empty else self.to_internal_value(data)
 
     def to_internal_value(self, data: Any) -> dict[str, Any]:
-        unknown = (name for name in data if name not in self.fields)
-        errors: dict[str, Any] = {name[:100]: ["There is no such field."] for name in unknown}
-        try:
-            values = super().to_internal_value(data)
-        except ValidationError as error:
-            errors.update(error.detail)  # type: ignore[arg-type]
+        """DRF's own spends most of its time on the optional fields that were not given."""
+        checks, values = self._checks, {}
+        errors: dict[str, Any] = {
+            name[:100]: ["There is no such field."] for name in data if name not in checks
+        }
+        for name, (field, always) in checks.items():
+            if always or name in data:
+                try:
+                    values[name] = field.run_validation(data.get(name, empty))
+                except ValidationError as error:
+                    errors[name] = error.detail
         if errors:
             raise ValidationError(errors)
         return values

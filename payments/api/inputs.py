@@ -30,6 +30,20 @@ class Currency(Text):
         return code.upper()
 
 
+class Token(Text):
+    def run_validators(self, value: str) -> None:
+        super().run_validators(value)
+        if not (value.isascii() and value.isprintable()) or " " in value:
+            raise ValidationError("A token has only printable ASCII characters, and no spaces.")
+
+
+class OrderId(Text):
+    def run_validators(self, value: str) -> None:
+        super().run_validators(value)
+        if value != value.strip():
+            raise ValidationError("It starts or ends with white space, which would make it another order.")
+
+
 class LinkSeconds(Amount):
     def to_internal_value(self, data: Any) -> int:
         if super().to_internal_value(data) > MAX_LINK_DAYS * 24 * 3600:
@@ -89,7 +103,7 @@ class Metadata(Object):
 
 
 class NewAttempt(Input):
-    payment_method = Text(
+    payment_method = Token(
         255,
         help_text="A saved method's id or the provider's token, and never a card number. "
         "Without one, the buyer pays on the provider's page.",
@@ -103,16 +117,11 @@ class NewAttempt(Input):
         2000, help_text="Where the buyer ends after a checkout or 3DS. `payment=<id>` is added.", **OPTIONAL
     )
 
-    def validate_payment_method(self, token: str | None) -> str | None:
-        if token is not None and not re.fullmatch(r"[!-~]+", token):
-            raise ValidationError("A token has only printable ASCII characters, and no spaces.")
-        return token
-
 
 class BarePayment(NewAttempt):
     """A new payment without its order's details."""
 
-    order = Text(200, help_text="Your order's id. An order has at most one live payment.")
+    order = OrderId(200, help_text="Your order's id. An order has at most one live payment.")
     amount = Amount("In the currency's minor unit.")
     currency = Currency(3)
     capture = serializers.ChoiceField(["manual", "automatic", "multiple"], default="manual")
@@ -126,19 +135,12 @@ class BarePayment(NewAttempt):
     customer_email = serializers.EmailField(max_length=254, allow_blank=True, **OPTIONAL)
     metadata = Metadata(**OPTIONAL)
 
-    def validate_order(self, order: str) -> str:
-        if order != order.strip():
-            raise ValidationError("It starts or ends with white space, which would make it another order.")
-        return order
-
 
 class NewPayment(BarePayment, OrderFields):
     @classmethod
     def check(cls, given: Mapping[str, Any]) -> dict[str, Any]:
-        if ORDER_FIELDS.isdisjoint(given):
-            # A serializer spends time on each of its fields, even on one that is not given.
-            return BarePayment.check(given)
-        return check_order(super().check(given))
+        values = super().check(given)
+        return values if ORDER_FIELDS.isdisjoint(values) else check_order(values)
 
 
 class Authentication(Input):

@@ -3,8 +3,7 @@
 from typing import Any
 
 import orjson
-from django.http import HttpResponse
-from rest_framework.request import Request
+from django.http import HttpRequest, HttpResponse
 
 from core.http.problems import json_response
 from core.merchants.profile import get_merchant
@@ -30,7 +29,7 @@ class ProviderAccounts(ApiView):
     scopes = {"GET": Scope.READ}
 
     @documented("list_provider_accounts", page("ProviderAccount"), inputs.Page)
-    def get(self, request: Request) -> HttpResponse:
+    def get(self, request: HttpRequest) -> HttpResponse:
         """List the accounts that take payments, with the public key that each card form needs."""
         query, merchant = inputs.Page.check(request.GET), get_merchant(self.caller.merchant_id)
         found = [
@@ -52,7 +51,7 @@ class Events(ApiView):
     scopes = {"GET": Scope.READ}
 
     @documented("list_events", page("Event"), inputs.EventFilter)
-    def get(self, request: Request) -> HttpResponse:
+    def get(self, request: HttpRequest) -> HttpResponse:
         """Read events, oldest first. Keep `next`, which is given even at the end, to resume without a gap."""
         query, merchant_id = inputs.EventFilter.check(request.GET), self.caller.merchant_id
         payment_id, limit = query.get("payment"), query["limit"]
@@ -80,7 +79,7 @@ class Disputes(ApiView):
     scopes = {"GET": Scope.READ}
 
     @documented("list_disputes", page("Dispute"), inputs.DisputeFilter)
-    def get(self, request: Request) -> HttpResponse:
+    def get(self, request: HttpRequest) -> HttpResponse:
         """List chargebacks, inquiries and fraud warnings, newest first."""
         query = inputs.DisputeFilter.check(request.GET)
         found = queries.list_disputes(self.caller.merchant_id, query, query["limit"] + 1)
@@ -92,7 +91,7 @@ class Journals(ApiView):
     scopes = {"GET": Scope.LEDGER}
 
     @documented("list_journals", page("Journal"), inputs.JournalFilter)
-    def get(self, request: Request) -> HttpResponse:
+    def get(self, request: HttpRequest) -> HttpResponse:
         """List journals, oldest first."""
         query = inputs.JournalFilter.check(request.GET)
         found = queries.list_journals(
@@ -106,7 +105,7 @@ class Balances(ApiView):
     scopes = {"GET": Scope.LEDGER}
 
     @documented("list_balances", BALANCES, inputs.BalanceFilter)
-    def get(self, request: Request) -> HttpResponse:
+    def get(self, request: HttpRequest) -> HttpResponse:
         """Each account's balance per currency, positive on its normal side."""
         query = inputs.BalanceFilter.check(request.GET)
         found = queries.list_balances(

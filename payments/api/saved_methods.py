@@ -1,8 +1,7 @@
 """The endpoints of saved payment methods and their setups."""
 
-from django.http import HttpResponse
+from django.http import HttpRequest, HttpResponse
 from rest_framework import serializers
-from rest_framework.request import Request
 
 from core.http.problems import json_response
 from core.models import Scope
@@ -36,7 +35,7 @@ class PaymentMethods(ApiView):
     scopes = {"GET": Scope.READ}
 
     @documented("list_payment_methods", page("PaymentMethod"), SavedMethodFilter)
-    def get(self, request: Request) -> HttpResponse:
+    def get(self, request: HttpRequest) -> HttpResponse:
         """List saved payment methods, newest first."""
         query = SavedMethodFilter.check(request.GET)
         found = saved_methods.list_methods(self.caller.merchant_id, query, query["limit"] + 1)
@@ -49,12 +48,12 @@ class OnePaymentMethod(ApiView):
     can_wait = False
 
     @documented("get_payment_method", ref("PaymentMethod"))
-    def get(self, request: Request, id: str) -> HttpResponse:
+    def get(self, request: HttpRequest, id: str) -> HttpResponse:
         """Read a saved payment method."""
         return json_response(saved_methods.get(self.caller.merchant_id, id))
 
     @documented("remove_payment_method", ref("PaymentMethod"), status=202)
-    def delete(self, request: Request, id: str) -> HttpResponse:
+    def delete(self, request: HttpRequest, id: str) -> HttpResponse:
         """Refuse it from now on, and remove it at the provider in the background. It is safe to repeat."""
         return json_response(saved_methods.remove(self.caller.merchant_id, id, actor=self.caller.key_id), 202)
 
@@ -64,16 +63,16 @@ class Setups(ApiView):
     can_wait = False
 
     @documented("create_payment_method_setup", ref("Setup"), NewSetup, status=201)
-    def post(self, request: Request) -> HttpResponse:
+    def post(self, request: HttpRequest) -> HttpResponse:
         """Make a link on which the buyer saves a payment method and pays nothing."""
         caller = self.command_caller(request)
-        return answer(setups.create(caller, NewSetup.check(read_json(request._request))), 201)
+        return answer(setups.create(caller, NewSetup.check(read_json(request))), 201)
 
 
 class OneSetup(ApiView):
     scopes = {"GET": Scope.READ}
 
     @documented("get_payment_method_setup", ref("Setup"))
-    def get(self, request: Request, id: str) -> HttpResponse:
+    def get(self, request: HttpRequest, id: str) -> HttpResponse:
         """Read a setup, with the method that it saved."""
         return json_response(setups.get(self.caller.merchant_id, id))

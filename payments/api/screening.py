@@ -4,6 +4,7 @@ import json
 import math
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any
 
 from django.http import HttpRequest
@@ -22,6 +23,9 @@ MAX_VALUES = 1000
 MAX_DIGIT_GROUPS = 13_000
 
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
+# Text in which this finds nothing is storable, and has too few digits together for a card number or a code.
+_WORTH_SCREENING = re.compile("\\d[ .-]?\\d|[\x00\ud800-\udfff]")
+_MAX_REMEMBERED_NAME = 40
 _DIGIT_GROUPS = re.compile(r"(?<![A-Za-z0-9])\d+(?:[ .\-]\d+)*(?![A-Za-z0-9])", re.ASCII)
 # The lengths that each network issues, by its leading digits.
 _ISSUED = re.compile(
@@ -123,25 +127,34 @@ def check_text(name: str, text: str) -> None:
 def _screen(value: Any, name: str, depth: int, *, card_data: bool, siblings: Iterable[str] = ()) -> None:
     """`siblings` are the names of the fields beside it."""
     if isinstance(value, str):
-        check_text(name, value)
-        if card_data and _holds_card_data(name, value, siblings):
-            raise _card_data(name)
-    elif isinstance(value, dict | list):
-        if depth >= MAX_DEPTH:
-            raise invalid({name: f"It may be nested at most {MAX_DEPTH} deep."})
-        for key, item in value.items() if isinstance(value, dict) else (("", each) for each in value):
-            # A key is screened before it is ever repeated in an answer.
-            _screen(key, name or "body", depth, card_data=card_data)
-            path = ".".join(filter(None, (name, key[:100])))
-            if card_data and item and _CODE_NAME.search(key) and any(map(str.isdigit, str(item))):
-                raise _card_data(path)
-            beside = value if isinstance(value, dict) else siblings
-            _screen(item, path, depth + 1, card_data=card_data and path not in _NOT_SCREENED, siblings=beside)
-    elif isinstance(value, int | float):
+        if _WORTH_SCREENING.search(value):
+            check_text(name, value)
+            if card_data and _holds_card_data(name, value, siblings):
+                raise _card_data(name)
+    elif isinstance(value, (dict, list)) and depth >= MAX_DEPTH:
+        raise invalid({name: f"It may be nested at most {MAX_DEPTH} deep."})
+    elif isinstance(value, list):
+        for item in value:
+            _screen(item, name, depth + 1, card_data=card_data, siblings=siblings)
+    elif isinstance(value, dict):
+        for key, item in value.items():
+            path = f"{name}.{key[:100]}" if name and key else name or key[:100]
+            if len(key) > _MAX_REMEMBERED_NAME or not _is_harmless_name(key):
+                # A key is screened before it is ever repeated in an answer.
+                _screen(key, name or "body", depth, card_data=card_data)
+                if card_data and item and _CODE_NAME.search(key) and any(map(str.isdigit, str(item))):
+                    raise _card_data(path)
+            _screen(item, path, depth + 1, card_data=card_data and path not in _NOT_SCREENED, siblings=value)
+    elif isinstance(value, (int, float)):
         if card_data and _holds_card_data(name, str(value), siblings):
             raise _card_data(name)
         if not abs(value) < 2**63 or math.isnan(value):
             raise invalid({name: "The number is too large."})
+
+
+@lru_cache(maxsize=1024)
+def _is_harmless_name(key: str) -> bool:
+    return not (_WORTH_SCREENING.search(key) or _CODE_NAME.search(key))
 
 
 def _holds_card_data(name: str, text: str, siblings: Iterable[str]) -> bool:

@@ -6,6 +6,7 @@ from typing import Any
 
 from django.conf import settings
 
+from core import crypto
 from payments import links
 from payments.rules import render
 from payments.rules.aggregate import PaymentAggregate
@@ -16,7 +17,7 @@ LIFETIME = timedelta(hours=24)
 
 def _sign(payment_id: str, expires: int, shop: str, secret: str) -> str:
     signed = f"client_token:{payment_id}:{expires}:{shop}"
-    return f"ct_{expires:x}_{hmac.digest(secret.encode(), signed.encode(), 'sha256')[:16].hex()}_{shop}"
+    return f"ct_{expires:x}_{crypto.sign(secret.encode(), signed.encode())[:16].hex()}_{shop}"
 
 
 def shop_of(token: str) -> str:

@@ -190,3 +190,16 @@ def test_the_openapi_description_covers_every_path_and_fits_the_real_answers(wor
             answer = world.api.read(path.format(id=ids.get(path, order.id)))
             jsonschema.validate(answer, schema | {"components": description["components"]})
     assert set(world.api.read(order.path)) == set(description["components"]["schemas"]["Payment"]["required"])
+
+
+def test_head_is_answered_like_get_and_refused_where_get_is(stripe_world):
+    api, order = stripe_world.api, stripe_world.create()
+    paths = (order.path, f"{order.path}/status", "/v1/payments/pay_unknown", f"{order.path}/capture")
+    assert [api.request("HEAD", path).status_code for path in paths] == [200, 200, 404, 405]
+
+
+@pytest.mark.parametrize("parameter", ["charset=utf-8", "charset=latin-1", "name*=unknown''x"])
+def test_a_body_is_utf8_json_whatever_its_content_type_says(stripe_world, parameter):
+    body = json.dumps(stripe_world.request(order="año-1"), ensure_ascii=False).encode()
+    headers = {"Idempotency-Key": "one", "Content-Type": f"application/json; {parameter}"}
+    assert stripe_world.api.request("POST", "/v1/payments", headers, data=body).json["order"] == "año-1"

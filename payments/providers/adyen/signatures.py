@@ -6,6 +6,7 @@ from base64 import b64encode
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from core import crypto
 from payments.providers.base import AccountConfig, BadSignature
 
 HMAC_KEY = re.compile(r"(?:[0-9A-Fa-f]{2})+")
@@ -85,7 +86,7 @@ def check_body(account: AccountConfig, headers: Mapping[str, str], body: bytes) 
 
 def _is_signature(account: AccountConfig, text: bytes, given: str) -> bool:
     keys = (bytes.fromhex(secret) for secret in account.webhook_secrets if HMAC_KEY.fullmatch(secret))
-    return any(_same(b64encode(hmac.digest(key, text, "sha256")), given) for key in keys)
+    return any(_same(b64encode(crypto.sign(key, text)), given) for key in keys)
 
 
 def _same(ours: bytes, given: str) -> bool:

@@ -7,6 +7,7 @@ from datetime import datetime
 
 import orjson
 
+from core import crypto
 from payments.providers.base import AccountConfig, BadSignature, ParsedWebhook, WebhookEvent
 from payments.providers.facts import TokenFact, TokenState
 from payments.providers.stripe import calls, sessions, tokens
@@ -95,9 +96,7 @@ def verify(
         raise BadSignature("Stripe-Signature is missing or has no timestamp.")
     given = [value.encode() for name, _, value in parts if name == "v1"]
     signed = stamp.encode() + b"." + body
-    expected = [
-        hmac.digest(secret.encode(), signed, "sha256").hex().encode() for secret in account.webhook_secrets
-    ]
+    expected = [crypto.sign(secret.encode(), signed).hex().encode() for secret in account.webhook_secrets]
     if not any(hmac.compare_digest(ours, theirs) for ours in expected for theirs in given):
         raise BadSignature("The signature matches none of this account's secrets.")
     if abs(now.timestamp() - int(stamp)) > TOLERANCE_SECONDS:
