@@ -82,7 +82,7 @@ class Bench:
         )
 
     def backlog(self) -> int:
-        jobs = self.sql("SELECT count(*) FROM core_job WHERE due IS NULL OR leased OR error <> ''")
+        jobs = self.sql("SELECT count(*) FROM core_job WHERE due IS NULL OR error <> ''")
         return int(jobs) + sum(
             account.webhook_stats()["pending"] for account in self.service.sandbox.accounts()
         )

@@ -135,7 +135,7 @@ class Download(_Asks):
         for job in jobs:
             account_id, url = job.subject.split(" ", 1)
             gateway = accounts.get_gateway(account_id)
-            Job.objects.filter(id=job.id, claims=job.claims).update(due=timezone.now() + DOWNLOAD_LEASE)
+            queue.extend_lease(job, DOWNLOAD_LEASE)
             line = ProviderHttp(DOWNLOAD_TIME.total_seconds())
             download = partial(gateway.adapter.download_report, line, gateway.account, url)
             calls.append(Call(job, partial(_answer, url, download)))

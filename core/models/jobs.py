@@ -16,15 +16,19 @@ class Lane(models.TextChoices):
 
 
 class Job(models.Model):
-    """One piece of work in the outbox. It is ready when it has no `due`, and deleted when done."""
+    """One piece of work in the outbox. It is ready when it has no `due` and no lease, and is deleted when done.
+
+    No index may name a column that a claim sets, and the table's pages are kept half empty. PostgreSQL then writes
+    the claimed row beside the old one and touches no index (a HOT update).
+    """
 
     id = KeyField(primary_key=True, help_text="`kind:subject`, so the same work is never queued twice.")
     lane = KeyField(choices=Lane)
     channel = KeyField(help_text="The provider account or endpoint whose pace this job shares.")
     rank = models.BigIntegerField(help_text="The lowest ready rank of a channel goes first.")
-    due = models.DateTimeField(null=True, help_text="When its wait or its lease ends.")
+    due = models.DateTimeField(null=True, help_text="When its wait ends.")
     since = models.DateTimeField(help_text="Since when it has been trying to run.")
-    leased = models.BooleanField(db_default=False)
+    leased_until = models.DateTimeField(null=True, help_text="Set while a worker holds it.")
     again = models.BooleanField(db_default=False, help_text="It was queued again while it ran.")
     claims = models.IntegerField(db_default=0, help_text="Fences off a worker whose lease ran out.")
     faults = models.IntegerField(db_default=0, help_text="Exceptions in a row.")
@@ -36,9 +40,7 @@ class Job(models.Model):
             models.Index(name="job_ready", fields=["lane", "channel", "rank"], condition=models.Q(due=None)),
             models.Index(name="job_waiting", fields=["lane", "due"], condition=models.Q(due__isnull=False)),
             models.Index(
-                name="job_retrying",
-                fields=["lane", "channel", "due"],
-                condition=models.Q(leased=False) & ~models.Q(error=""),
+                name="job_retrying", fields=["lane", "channel", "due"], condition=~models.Q(error="")
             ),
         ]
 

@@ -1,11 +1,10 @@
 """Runs the jobs of one lane: claim a batch, start it, keep its calls in flight, store results in batches."""
 
 import logging
-import random
 import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Sequence
-from datetime import timedelta
+from datetime import datetime, timedelta
 from functools import partial
 from typing import Any
 
@@ -19,7 +18,7 @@ from core.models import Lane
 from core.outbox import faults, lanes, queue
 from core.outbox.blocked import Blocked, BlockedJobs
 from core.outbox.handlers import HANDLERS, LIMITS, Call, Limits
-from core.outbox.pacing import Pace
+from core.outbox.pacing import Pace, Tempo, share_out
 from core.outbox.probing import Prober
 from core.outbox.queue import Claimed
 from core.outbox.steps import Disconnected, run_step
@@ -28,10 +27,9 @@ logger = logging.getLogger(__name__)
 
 BATCH = 200
 MAX_IN_FLIGHT = 2000
-# A quiet lane looks often, so that a lone buyer does not wait. A busy one lets a batch gather,
-# since a batch costs about as much as one job.
-QUIET_TICK_SECONDS = 0.02
-BUSY_TICK_SECONDS = 0.2
+# A webhook often comes together with the response to the call that caused it. If it is read first, the payment is
+# written twice, since only the response has the call's details. So a busy lane leaves each for this many ticks.
+RECEIPT_TICKS = 2
 # Checkouts rank first. One claim in four passes over them, so they cannot starve a backlog of captures.
 BACKLOG_TURN = 4
 PROMOTE_SECONDS = 0.25
@@ -51,6 +49,7 @@ class Drain:
         self._answered: deque[tuple[Claimed, Any]] = deque()
         self._blocked = BlockedJobs()
         self._prober = Prober(lane)
+        self._tempo = Tempo()
         # The ids of the jobs whose calls are in flight though they have crashed before.
         self._suspects: set[str] = set()
         self._suspects_started = 0
@@ -89,9 +88,10 @@ class Drain:
             # A paused lane lingers too, or each new job would start another drain.
             elif not wanted or began - busy_at >= linger.total_seconds():
                 return
+            if linger:
+                self._tempo.count(handled)
             if not self.saturated and (linger or not handled):
-                tick = min(QUIET_TICK_SECONDS * max(handled / 2, 1), BUSY_TICK_SECONDS)
-                time.sleep(max(0.0, began + (tick if linger else 0.002) - time.monotonic()))
+                time.sleep(max(0.0, began + (self._tempo.tick if linger else 0.002) - time.monotonic()))
 
     def _claim_and_start(self) -> int:
         now = timezone.now()
@@ -99,13 +99,7 @@ class Drain:
             queue.promote(self.lane, now)
             self._promoted_at = time.monotonic()
         self._prober.run()
-        quotas = self._quotas()
-        jobs: list[Claimed] = []
-        if quotas:
-            self._turn += 1
-            if self._turn % BACKLOG_TURN == 0:
-                jobs = queue.claim(self.lane, quotas, now, backlog_only=True)
-            jobs = jobs or queue.claim(self.lane, quotas, now)
+        jobs = self._claim(now)
         self.saturated = len(jobs) >= BATCH
         for batch in _grouped((job for job in jobs if job.crashes < queue.ALONE_AFTER_CRASHES), by="kind"):
             self._start(batch)
@@ -160,20 +154,21 @@ class Drain:
         limits = LIMITS[self.lane](channel) if self.lane in LIMITS else Limits()
         return limits._replace(calls_per_second=limits.calls_per_second / settings.DRAINS_PER_LANE)
 
-    def _quotas(self) -> dict[str, int]:
-        channels = queue.ready_channels(self.lane)
-        random.shuffle(channels)
+    def _claim(self, now: datetime) -> list[Claimed]:
+        limits = {channel: self._limits(channel) for channel in queue.ready_channels(self.lane, now)}
+        self._ready = any(each.calls_per_second > 0 for each in limits.values())
+        allowances = {channel: self._paces[channel].allowance(limits[channel]) for channel in limits}
         room = min(BATCH, MAX_IN_FLIGHT - self._in_flight)
-        share = max(1, room // max(len(channels), 1))
-        quotas = {}
-        self._ready = False
-        for channel in channels:
-            limits = self._limits(channel)
-            self._ready = self._ready or limits.calls_per_second > 0
-            if quota := min(self._paces[channel].allowance(limits), share, room):
-                quotas[channel] = quota
-                room -= quota
-        return quotas
+        if not room or not any(allowances.values()):
+            return []
+        ticks = RECEIPT_TICKS if self.lane == Lane.RECEIPTS and self._tempo.is_busy else 0
+        claim = partial(
+            queue.claim, self.lane, now=now, least_age=timedelta(seconds=ticks * self._tempo.tick)
+        )
+        self._turn += 1
+        is_backlogs_turn = self._turn % BACKLOG_TURN == 0
+        jobs = share_out(room, allowances, partial(claim, backlog_only=True)) if is_backlogs_turn else []
+        return jobs or share_out(room, allowances, claim)
 
     def _on_answer(self, job: Claimed, result: Any) -> None:
         self._answered.append((job, result))

@@ -91,7 +91,7 @@ def set_paused(lane: str, paused: bool, *, actor: str, reason: str = "") -> None
 
 def backlog() -> QuerySet[Job]:
     """What is ready, running or being retried. A timer that is not yet due is not."""
-    return Job.objects.filter(Q(due=None) | Q(due__lte=database_now()) | Q(leased=True) | ~Q(error=""))
+    return Job.objects.filter(Q(due=None) | Q(due__lte=database_now()) | ~Q(error=""))
 
 
 def statuses() -> dict[str, LaneStatus]:

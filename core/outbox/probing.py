@@ -23,12 +23,12 @@ PROBE_EVERY_SECONDS = 5
 RESUME_EVERY_SECONDS = 10
 RESUMED_AT_ONCE = 5000
 
-_BACKING_OFF = "lane = $1 AND NOT leased AND error <> '' AND faults = 0 AND due <= $3"
+_BACKING_OFF = "lane = $1 AND error <> '' AND faults = 0 AND due <= $3"
 _PROBE = f"""
 UPDATE core_job SET due = $2 WHERE id = ANY(ARRAY(
-    SELECT id FROM core_job WHERE NOT leased AND due > $2 AND id = ANY(ARRAY(
+    SELECT id FROM core_job WHERE due > $2 AND id = ANY(ARRAY(
         SELECT nearest.id
-        FROM (SELECT DISTINCT channel FROM core_job WHERE lane = $1 AND NOT leased AND error <> '') failing,
+        FROM (SELECT DISTINCT channel FROM core_job WHERE lane = $1 AND error <> '') failing,
         LATERAL (SELECT id FROM core_job WHERE {_BACKING_OFF} AND channel = failing.channel
                  ORDER BY due LIMIT $4) nearest))
     FOR UPDATE SKIP LOCKED))

@@ -1,6 +1,7 @@
 """The SQL of the outbox table.
 
-Callers give times by their own host's clock, and a job's `due` is stored by the database's, so hosts need not agree.
+Callers give times by their own host's clock, and a job's wait and lease are stored by the database's, so hosts
+need not agree.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -76,11 +77,9 @@ _ENQUEUE = """
 INSERT INTO core_job AS job (id, lane, channel, rank, due, since)
 SELECT id, lane, channel, rank, due, since FROM json_populate_recordset(NULL::core_job, {rows})
 ON CONFLICT (id) DO UPDATE SET
-    again = job.leased,
-    due = CASE WHEN job.leased OR job.due IS NULL THEN job.due
-               WHEN excluded.due IS NOT NULL THEN least(job.due, excluded.due) END,
-    since = CASE WHEN job.due IS NOT NULL AND NOT job.leased AND job.error = ''
-                 THEN excluded.since ELSE job.since END
+    again = job.leased_until IS NOT NULL,
+    due = CASE WHEN job.due IS NOT NULL AND excluded.due IS NOT NULL THEN least(job.due, excluded.due) END,
+    since = CASE WHEN job.due IS NOT NULL AND job.error = '' THEN excluded.since ELSE job.since END
 """
 
 
@@ -117,61 +116,71 @@ def withdraw(ids: Sequence[str]) -> None:
     if ids:
         db.run(
             "DELETE FROM core_job WHERE id = ANY(ARRAY("
-            "SELECT id FROM core_job WHERE id = ANY($1) AND NOT leased FOR UPDATE SKIP LOCKED))",
+            "SELECT id FROM core_job WHERE id = ANY($1) AND leased_until IS NULL FOR UPDATE SKIP LOCKED))",
             list(ids),
         )
 
 
-_PROMOTE = f"""
-UPDATE core_job SET
-    since = CASE WHEN leased OR error <> '' THEN since ELSE due END,
-    crashes = crashes + (leased AND crashes < {ALONE_AFTER_CRASHES})::int, due = NULL, leased = false
+_PROMOTE = """
+UPDATE core_job SET since = CASE WHEN error <> '' THEN since ELSE due END, due = NULL
 WHERE id = ANY(ARRAY(
     SELECT id FROM core_job WHERE lane = $1 AND due <= $2 ORDER BY due LIMIT 5000 FOR UPDATE SKIP LOCKED))
 """
 
 
 def promote(lane: str, now: datetime) -> None:
-    """Make ready the jobs whose wait, or whose dead worker's lease, is over."""
+    """Make ready the jobs whose wait is over."""
     db.run(_PROMOTE, lane, at_database(now))
 
 
-# One index probe per channel, however many jobs each has.
-_READY_CHANNELS = """
+# Running jobs stay in the index of ready ones, so a job whose worker has died is found there once its lease ends.
+_READY = "lane = $1 AND due IS NULL AND (leased_until > $2) IS NOT TRUE"
+# One index probe per channel, however many jobs wait in each.
+_READY_CHANNELS = f"""
 WITH RECURSIVE found(channel) AS (
-    SELECT min(channel) FROM core_job WHERE lane = $1 AND due IS NULL
+    (SELECT channel FROM core_job WHERE {_READY} ORDER BY channel LIMIT 1)
     UNION ALL
-    SELECT (SELECT min(channel) FROM core_job WHERE lane = $1 AND due IS NULL AND channel > found.channel)
+    SELECT (SELECT channel FROM core_job WHERE {_READY} AND channel > found.channel ORDER BY channel LIMIT 1)
     FROM found WHERE found.channel IS NOT NULL)
 SELECT channel FROM found WHERE channel IS NOT NULL
 """
 
 
-def ready_channels(lane: str) -> list[str]:
-    return [channel for (channel,) in db.run(_READY_CHANNELS, lane)]
+def ready_channels(lane: str, now: datetime) -> list[str]:
+    return [channel for (channel,) in db.run(_READY_CHANNELS, lane, at_database(now))]
 
 
-_CLAIM = """
-UPDATE core_job SET due = $4, leased = true, again = false, claims = claims + 1
+_CLAIM = f"""
+UPDATE core_job SET
+    leased_until = $2::timestamptz + $3::interval, again = false, claims = claims + 1,
+    crashes = crashes + (leased_until IS NOT NULL AND crashes < {ALONE_AFTER_CRASHES})::int
 WHERE id = ANY(ARRAY(
-    SELECT job.id FROM json_each_text($2::json) quota, LATERAL (
+    SELECT job.id FROM json_each_text($4::json) quota, LATERAL (
         SELECT id FROM core_job
-        WHERE lane = $1 AND channel = quota.key AND due IS NULL AND rank >= $3::bigint
+        WHERE {_READY} AND channel = quota.key AND rank >= $5::bigint AND rank NOT BETWEEN $6::bigint AND $7::bigint
         ORDER BY rank LIMIT quota.value::int FOR UPDATE SKIP LOCKED) job))
 RETURNING id, channel, claims, faults, crashes, error, since
 """
 
 
 def claim(
-    lane: str, quotas: Mapping[str, int], now: datetime, *, backlog_only: bool = False
+    lane: str,
+    quotas: Mapping[str, int],
+    now: datetime,
+    *,
+    backlog_only: bool = False,
+    least_age: timedelta = timedelta(0),
 ) -> list[Claimed]:
     """Lease up to a quota of ready jobs per channel.
 
     It commits by itself: a transaction that held jobs while it locked payments could deadlock with
     a command, which takes them in the other order.
+
+    `least_age` leaves the jobs that were queued within that time. A job from a host whose clock is ahead is not left.
     """
     floor = 0 if backlog_only else -(2**62)
-    rows = db.run(_CLAIM, lane, orjson.dumps(quotas).decode(), floor, at_database(now) + LEASE)
+    too_new = by_deadline(now - least_age) + 1, by_deadline(now)
+    rows = db.run(_CLAIM, lane, at_database(now), LEASE, orjson.dumps(quotas).decode(), floor, *too_new)
     jobs = []
     for key, *columns in sorted(rows):
         kind, subject = key.split(":", 1)
@@ -188,7 +197,7 @@ RETURNING id
 _POSTPONE = """
 UPDATE core_job job SET
     due = CASE WHEN NOT job.again THEN given.due END,
-    leased = false, again = false, crashes = 0, faults = given.faults, error = given.error
+    leased_until = NULL, again = false, crashes = 0, faults = given.faults, error = given.error
 FROM json_populate_recordset(NULL::core_job, $2::json) given
 WHERE job.id = ANY($1) AND job.id = given.id AND job.claims = given.claims
 """
@@ -217,12 +226,18 @@ id = ANY(ARRAY(
 
 def renew(jobs: Sequence[Claimed], *, error: str) -> None:
     """Keep jobs for another lease, and show why they are not done."""
-    _update(jobs, "due = greatest(due, $3), leased = true, error = $4", database_now() + LEASE, error)
+    _update(jobs, "leased_until = greatest(leased_until, $3), error = $4", database_now() + LEASE, error)
+
+
+def extend_lease(job: Claimed, lease: timedelta) -> None:
+    """For a step that may take longer than the usual lease."""
+    sql = "UPDATE core_job SET leased_until = $3 WHERE id = $1 AND claims = $2"
+    db.run(sql, job.id, job.claims, database_now() + lease)
 
 
 def put_back(jobs: Sequence[Claimed], *, until: datetime | None = None) -> None:
     """Give up jobs with no result, and leave their counts of faults and crashes as they are."""
-    _update(jobs, "due = $3, leased = false", _due(until))
+    _update(jobs, "due = $3, leased_until = NULL", _due(until))
 
 
 def count_crash_in_advance(job: Claimed) -> None:
@@ -246,7 +261,7 @@ def taken_over(jobs: Sequence[Claimed]) -> set[str]:
 
 def has_work(lane: str, now: datetime) -> bool:
     [(found,)] = db.run(
-        "SELECT EXISTS (SELECT FROM core_job WHERE lane = $1 AND due IS NULL)"
+        f"SELECT EXISTS (SELECT FROM core_job WHERE {_READY})"
         " OR EXISTS (SELECT FROM core_job WHERE lane = $1 AND due <= $2)",
         lane,
         at_database(now),

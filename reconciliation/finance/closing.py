@@ -4,12 +4,11 @@ from collections.abc import Sequence
 from datetime import timedelta
 
 from django.db import transaction
-from django.utils import timezone
 
 from core.audit import audit_log
-from core.models import Job, Lane, Merchant
+from core.models import Lane, Merchant
 from core.outbox.handlers import Call, Handler
-from core.outbox.queue import Claimed, enqueue
+from core.outbox.queue import Claimed, enqueue, extend_lease
 from ledger import periods, seal
 from ledger.models import ClosedMonth
 from reconciliation.finance import checklist, exports, outstanding
@@ -65,7 +64,7 @@ class Freeze(Handler):
             merchant_id, written = job.subject.split()
             month = Month(Merchant.objects.get(id=merchant_id), first_day(written))
             if waiting := exports.unfrozen(month):
-                Job.objects.filter(id=job.id, claims=job.claims).update(due=timezone.now() + FREEZE_LEASE)
+                extend_lease(job, FREEZE_LEASE)
                 exports.freeze(month, waiting[0])
                 enqueue([self.job_for(job.subject)])
         return []

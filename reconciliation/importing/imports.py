@@ -301,7 +301,7 @@ def run(file: Import, on_progress: Callable[[Progress], None] = lambda progress:
     job = queue.job_id(JOB, file.id)
     while not (file := advance(file.id)).is_idle:
         # Workers leave it alone for as long as this process shows signs of life.
-        Job.objects.filter(id=job, leased=False).update(due=timezone.now() + queue.LEASE)
+        Job.objects.filter(id=job, leased_until=None).update(due=timezone.now() + queue.LEASE)
         on_progress(progress(file))
     queue.withdraw([job])
     on_progress(progress(file))

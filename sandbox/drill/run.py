@@ -164,7 +164,7 @@ class Drill:
             for _ in range(PROGRESS_SECONDS):
                 await asyncio.sleep(1)
                 with suppress(psycopg.OperationalError):
-                    counting = "SELECT count(*) FROM core_job WHERE due IS NULL"
+                    counting = "SELECT count(*) FROM core_job WHERE due IS NULL AND leased_until IS NULL"
                     [self._ready_jobs] = await asyncio.to_thread(self._stage.sql, counting)
             self._say(
                 f"{self._started:,} of {self._plan.payments:,} orders, {len(self._open):,} open; "

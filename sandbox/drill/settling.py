@@ -14,13 +14,13 @@ STALL_SECONDS = 150
 QUIET_TURNS = 2
 MOST_TURNS = 30
 
-_BUSY = "SELECT count(*) FROM core_job WHERE due IS NULL OR leased OR due <= now()"
+_BUSY = "SELECT count(*) FROM core_job WHERE due IS NULL OR due <= now()"
 _UNFINISHED = """
 SELECT (SELECT count(*) FROM core_job), count(*), count(resolved_at), count(accepted_at) FROM payments_operation
 """
 _END_WAITS = """
 UPDATE core_job SET due = now() WHERE id IN (
-    SELECT id FROM core_job WHERE NOT leased AND due > now() AND lane <> 'imports' FOR UPDATE SKIP LOCKED)
+    SELECT id FROM core_job WHERE due > now() AND lane <> 'imports' FOR UPDATE SKIP LOCKED)
 """
 _EXPIRE_LINKS = """
 UPDATE payments_payment SET expires_at = now() WHERE expires_at > now() AND status IN ('created', 'requires_action')

@@ -1,6 +1,7 @@
 """The outbox, with handlers made for the test."""
 
 import json
+from collections import Counter
 from contextlib import suppress
 from datetime import timedelta
 from io import StringIO
@@ -10,11 +11,12 @@ from django.core.management import call_command
 from django.db import connection, transaction
 from django.utils import timezone
 
+from core.db import run
 from core.models import Case, Job, Lane
 from core.outbox import faults, handlers, lanes, queue
 from core.outbox.drain import Drain
 from core.outbox.handlers import Handler, Limits
-from core.outbox.pacing import Pace
+from core.outbox.pacing import Pace, Tempo
 from core.outbox.queue import NewJob
 from tests.fixtures.world import at_once
 
@@ -98,11 +100,10 @@ def test_a_worker_whose_lease_ran_out_cannot_release_the_job(handler, clock):
     stale = claim()
     assert claim() == []
     clock.shift(queue.LEASE)
-    queue.promote(LANE, timezone.now())
     current = claim()
 
     queue.release(stale)
-    assert Job.objects.get().leased
+    assert Job.objects.get().leased_until
     queue.release(current)
     assert not Job.objects.exists()
 
@@ -139,6 +140,56 @@ def test_a_paused_lane_or_channel_keeps_its_jobs_and_others_go_on(handler, monke
     lanes.set_paused(LANE, False, actor="test")
     drain()
     assert handler.done == ["b"] and LANE in lanes.needing_a_worker()
+
+
+def test_busy_channels_share_the_part_of_a_batch_that_quiet_ones_leave(handler, monkeypatch):
+    monkeypatch.setattr("core.outbox.drain.BATCH", 40)
+    monkeypatch.setitem(handlers.LIMITS, LANE, lambda channel: Limits(in_flight=6 if channel == "c" else 99))
+    for channel, count in {"a": 50, "b": 50, "c": 50, **dict.fromkeys("qrstuvwxyz", 1)}.items():
+        add(*(f"{channel}{n}" for n in range(count)), channel=channel)
+    Drain(LANE)._claim_and_start()
+    assert Counter(subject[0] for subject in handler.done) == {
+        "a": 12,
+        "b": 12,
+        "c": 6,
+        **Counter("qrstuvwxyz"),
+    }
+
+
+def test_a_claim_writes_to_no_index(handler):
+    add(*map(str, range(300)))
+    with transaction.atomic():
+        counting = "SELECT pg_stat_get_xact_tuples_hot_updated('core_job'::regclass)"
+        [(before,)] = run(counting)
+        assert (len(claim(300)), run(counting)) == (300, [(before + 300,)])
+
+
+def test_only_a_busy_lane_lets_responses_go_before_new_webhooks(handler):
+    def read(jobs_just_done):
+        worker, now = Drain(Lane.RECEIPTS), timezone.now()
+        for subject, age in (("old", 1), ("new", 0.01), ("from a fast host", -60)):
+            rank = queue.by_deadline(now - timedelta(seconds=age))
+            queue.enqueue([NewJob(Lane.RECEIPTS, "note", subject, rank=rank)])
+        worker._tempo.count(jobs_just_done)
+        queue.release(jobs := worker._claim(now))
+        return {job.subject for job in jobs}
+
+    assert read(100) == {"old", "from a fast host"}
+    assert read(1) == {"old", "new", "from a fast host"}
+
+
+def test_the_tick_grows_with_the_rate_of_jobs_and_is_short_again_after_a_rest(monkeypatch):
+    now = [0.0]
+    monkeypatch.setattr("core.outbox.pacing.time.monotonic", lambda: now[0])
+    tempo = Tempo()
+
+    def tick_at(per_second):
+        for _ in range(per_second * 5):
+            now[0] += 1 / per_second
+            tempo.count(1)
+        return round(tempo.tick, 2)
+
+    assert [tick_at(rate) for rate in (1, 30, 500, 1)] == [0.02, 0.12, 0.2, 0.02]
 
 
 def test_a_pace_keeps_to_its_rate_slows_under_refusals_and_recovers(monkeypatch):
@@ -221,7 +272,6 @@ def test_a_job_is_not_parked_for_crashes_in_which_it_never_ran_alone(handler, cl
     for _ in range(faults.MAX_CRASHES + 1):
         assert claim()
         clock.shift(queue.LEASE)
-        queue.promote(LANE, timezone.now())
     drain()
     assert (handler.done, Case.objects.count()) == (["a"], 0)
 
@@ -242,7 +292,6 @@ def test_crashes_count_only_in_a_row(handler, clock):
     for _ in range(5):
         claim()
         clock.shift(queue.LEASE)
-        queue.promote(LANE, timezone.now())
         [job] = claim()
         job.postpone(timezone.now())
         queue.release([job])

@@ -74,7 +74,9 @@ def test_queued_captures_each_complete_once_after_the_worker_is_killed_and_redis
         shop.ask(payment, "capture")
     playground["redis"].empty()
 
-    expired = sql(playground, "UPDATE core_job SET due = now() WHERE leased RETURNING lane")
+    expired = sql(
+        playground, "UPDATE core_job SET leased_until = now() WHERE leased_until IS NOT NULL RETURNING lane"
+    )
     assert expired.count(("calls",)) == 50
     playground["worker"].start()
     for payment in payments:

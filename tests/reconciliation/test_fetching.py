@@ -161,7 +161,7 @@ def test_a_download_has_more_time_than_a_call_and_keeps_its_job_meanwhile(make_w
     store = fetching.store_download
 
     def store_and_note_the_lease(*arguments):
-        leases.append(Job.objects.get(id__startswith="download:").due - timezone.now())
+        leases.append(Job.objects.get(id__startswith="download:").leased_until - timezone.now())
         store(*arguments)
 
     monkeypatch.setattr(fetching, "store_download", store_and_note_the_lease)

@@ -113,7 +113,7 @@ def test_a_worker_that_stops_hands_back_an_answer_that_it_cannot_store(
     unlock()
 
     job = Job.objects.get(error=blocked.LOCKED)
-    assert (job.leased, job.faults, job.crashes) == (False, 0, 0)
+    assert (job.leased_until, job.faults, job.crashes) == (None, 0, 0)
     world.wait(seconds=5, webhooks=False)
     assert (order.status, world.at_provider()) == ("captured", (1, 7200, 0))
 
