@@ -1,5 +1,6 @@
 """Keys, scopes, isolation, lists, the browser's status, and the OpenAPI description."""
 
+import json
 from urllib.parse import parse_qsl
 
 import jsonschema
