@@ -73,18 +73,20 @@ operations AS (
     FROM step
 ),
 events AS (
-    INSERT INTO payments_event (id, merchant_id, payment_id, operation_id, type, version, created_at, body,
-        position)
-    SELECT 'evt_' || suffix, merchant_id, payment_id, 'op_' || suffix, type, number + 1, at,
-        %(event_body)s, 4 * n + number
+    INSERT INTO payments_event (id, merchant_id, payment_id, operation_id, type, version, created_at, body)
+    SELECT 'evt_' || suffix, merchant_id, payment_id, 'op_' || suffix, type, number + 1, at, %(event_body)s
     -- A payment that is captured at once has no event for its authorization.
     FROM step WHERE NOT (type = 'payment.authorized' AND paid)
 ),
+feed AS (
+    INSERT INTO payments_feedbatch (merchant_id, event_ids, last_position)
+    SELECT merchant_id, array_agg('evt_' || suffix ORDER BY n, number), 4 * max(n) + 3
+    FROM step WHERE NOT (type = 'payment.authorized' AND paid) GROUP BY merchant_id, (n - 1) / 10
+),
 effects AS (
-    INSERT INTO payments_effect (id, event_id, target, status, tries, attempts, done_at)
+    INSERT INTO payments_effect (id, event_id, target, status, tries, tried_at, release, result, done_at)
     SELECT 'eff_' || suffix, 'evt_' || suffix, endpoint_id, CASE WHEN troubled AND recent THEN 'failed' ELSE 'done' END,
-        1, jsonb_build_array(jsonb_build_object('at', at, 'release', 'seed',
-            'result', CASE WHEN troubled AND recent THEN 'HTTP 503' ELSE 'HTTP 200' END)),
+        1, at, 'seed', CASE WHEN troubled AND recent THEN 'HTTP 503' ELSE 'HTTP 200' END,
         CASE WHEN NOT (troubled AND recent) THEN at END
     FROM step WHERE type <> 'payment.authorized'
 ),

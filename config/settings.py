@@ -35,6 +35,7 @@ PRIVATE_ENDPOINT_NETWORKS = setting("CUADRE_PRIVATE_ENDPOINT_NETWORKS", env.seve
 CHALLENGE_LIMIT = timedelta(minutes=setting("CUADRE_CHALLENGE_MINUTES", env.count, 60))
 UNSENT_LIMIT = timedelta(hours=setting("CUADRE_UNSENT_HOURS", env.count, 6))
 RECEIPT_RETENTION = timedelta(days=setting("CUADRE_RECEIPT_RETENTION_DAYS", env.count, 90))
+DELIVERY_RETENTION = timedelta(days=setting("CUADRE_DELIVERY_RETENTION_DAYS", env.count, 550))
 PERSONAL_DATA_RETENTION = timedelta(days=setting("CUADRE_PERSONAL_DATA_DAYS", env.count, 540))
 # For each merchant, in each web process.
 WRITES_PER_SECOND = setting("CUADRE_WRITES_PER_SECOND", env.count, 2500)

@@ -15,16 +15,16 @@ from core.outbox.queue import Claimed
 from payments.events import effects, endpoints, publish
 from payments.events.effects import DeliveryTry, EffectHandler, Status
 from payments.events.endpoints import Destination
-from payments.models.event_codec import EVENT_CODEC
+from payments.models.event_codec import ID_COLUMNS, unpack
 
 DELIVERY_SECONDS = 15
 # An answer is read only so that its connection can be used again.
 MAX_ANSWER_BYTES = 4096
 
 _PENDING = f"""
-SELECT effect.id, effect.target, event.payment_id, event.id, event.body
+SELECT effect.id, effect.target, event.*
 FROM payments_effect effect,
-    LATERAL (SELECT id, payment_id, body FROM payments_event WHERE id = effect.event_id LIMIT 1) event
+    LATERAL (SELECT body, {", ".join(ID_COLUMNS)} FROM payments_event WHERE id = effect.event_id LIMIT 1) event
 WHERE effect.id = {db.ANY_GIVEN} AND effect.status = 'pending'
 """
 
@@ -37,10 +37,11 @@ class Deliver(EffectHandler):
     def start(self, jobs: Sequence[Claimed]) -> Sequence[Call]:
         by_effect = {job.subject: job for job in jobs}
         calls, skipped = [], []
-        for effect_id, target, payment_id, event_id, stored in db.run(_PENDING, list(by_effect)):
+        for effect_id, target, stored, *ids in db.run(_PENDING, list(by_effect)):
             destination = endpoints.destination(target)
             if destination.active:
-                body = EVENT_CODEC.decompress(stored).decode()
+                event_id, _, payment_id, _ = ids
+                body = unpack(stored, ids).decode()
                 deliver = partial(_deliver, destination, target, payment_id, event_id, body)
                 calls.append(Call(by_effect[effect_id], deliver))
             else:

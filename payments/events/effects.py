@@ -1,11 +1,10 @@
-"""What deliveries and mail share: the attempt log, the retry schedule, giving up, and sending again."""
+"""What deliveries and mail share: the log of tries, the retry schedule, giving up, and sending again."""
 
 import random
 from collections.abc import Sequence
-from datetime import datetime, timedelta
+from datetime import timedelta
 from typing import Any, NamedTuple
 
-from django.conf import settings
 from django.db import transaction
 from django.utils import timezone
 
@@ -27,7 +26,6 @@ RETRY_WAITS = [
     *(timedelta(minutes=n) for n in (1, 2, 5, 10, 30)),
     *(timedelta(hours=n) for n in (1, 2, 4, 8, 12, 24, 24)),
 ]
-ATTEMPTS_KEPT = 100
 
 
 class DeliveryTry(NamedTuple):
@@ -55,7 +53,7 @@ def record(results: Sequence[tuple[Claimed, DeliveryTry]]) -> None:
         if job.id in stale:
             continue
         effect = effects[job.subject]
-        _log(effect, attempt.result, now)
+        effect.log_try(attempt.result, now)
         effect.tries += 1
         if effect.status == Status.DONE:
             continue
@@ -72,11 +70,6 @@ def record(results: Sequence[tuple[Claimed, DeliveryTry]]) -> None:
         elif attempt.status != Status.SKIPPED:
             _give_up(effect, attempt.result)
     EFFECTS.update(effects.values())
-
-
-def _log(effect: Effect, result: str, now: datetime) -> None:
-    entry = {"at": now.isoformat(), "result": result, "release": settings.RELEASE}
-    effect.attempts = [*effect.attempts[1 - ATTEMPTS_KEPT :], entry]
 
 
 def name_of(effect: Effect) -> str:
@@ -135,7 +128,7 @@ def send_again(effect_id: str) -> bool:
 def conclude(effect_id: str, status: Effect.Status, result: str) -> None:
     """A person has the last word on an effect that was given up."""
     effect, now = lock([effect_id])[effect_id], timezone.now()
-    _log(effect, result, now)
+    effect.log_try(result, now)
     effect.status, effect.done_at = status, now if status == Status.DONE else None
     EFFECTS.update([effect])
 

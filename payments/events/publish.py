@@ -5,8 +5,6 @@ from datetime import datetime, timedelta
 from itertools import count
 from typing import Any
 
-import orjson
-
 from core import db
 from core.ids import derived_id, new_id
 from core.merchants.profile import get_merchant
@@ -14,12 +12,11 @@ from core.models import Lane
 from core.outbox import queue
 from core.outbox.handlers import Limits
 from core.outbox.queue import NewJob
-from payments.events import endpoints
+from payments.events import endpoints, feed
+from payments.events.feed import EVENTS
 from payments.models import SIGNALS_TO_SHIP, Effect, Event, EventType, Origin, SavedMethod
-from payments.models.event_codec import EVENT_CODEC
 from payments.rules.aggregate import EventDraft, PaymentAggregate
 
-EVENTS = db.Table(Event)
 EFFECTS = db.Table(Effect, fixed=("event_id", "target", "recipient"))
 
 DELIVER, MAIL = "deliver", "mail"
@@ -75,7 +72,11 @@ def publish(aggregates: Sequence[PaymentAggregate]) -> tuple[list[db.Write], lis
             ):
                 targets = [*targets, Effect.MAIL]
             effects += _effects(event_id, targets)
-    return [EVENTS.inserting(events), EFFECTS.inserting(effects)], [effect_job(effect) for effect in effects]
+    return _inserting(events, effects), [effect_job(effect) for effect in effects]
+
+
+def _inserting(events: list[Event], effects: list[Effect]) -> list[db.Write]:
+    return [EVENTS.inserting(events), feed.appending(events), EFFECTS.inserting(effects)]
 
 
 def publish_about_method(
@@ -92,9 +93,7 @@ def publish_about_method(
         version=0,
     )
     effects = _effects(event_id, endpoints.subscribed(method.merchant_id, event_type))
-    queue.enqueue(
-        [effect_job(each) for each in effects], EVENTS.inserting([event]), EFFECTS.inserting(effects)
-    )
+    queue.enqueue([effect_job(each) for each in effects], *_inserting([event], effects))
 
 
 def _event(
@@ -105,11 +104,9 @@ def _event(
     body: dict[str, Any],
     **about: Any,
 ) -> Event:
-    whole = {"id": event_id, "type": event_type, "created_at": created_at, **body}
-    stored = EVENT_CODEC.compress(orjson.dumps(whole, option=orjson.OPT_UTC_Z))
-    return Event(
-        id=event_id, merchant_id=merchant_id, type=event_type, created_at=created_at, body=stored, **about
-    )
+    event = Event(id=event_id, merchant_id=merchant_id, type=event_type, created_at=created_at, **about)
+    event.set_content({"id": event_id, "type": event_type, "created_at": created_at, **body})
+    return event
 
 
 def _effects(event_id: str, targets: Sequence[str]) -> list[Effect]:

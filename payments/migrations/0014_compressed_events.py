@@ -2,7 +2,7 @@ from typing import Any
 
 from django.db import migrations, models
 
-from payments.models.event_codec import EVENT_CODEC
+from payments.models.event_codec import ID_COLUMNS, pack
 
 BATCH = 5000
 
@@ -12,11 +12,11 @@ def compress_bodies(apps: Any, schema_editor: Any) -> None:
     with schema_editor.connection.cursor() as cursor:
         cursor.execute('CREATE TEMP TABLE compressed (id text COLLATE "C" PRIMARY KEY, body bytea)')
         # A cursor reads the table in the order in which it is stored, which is much faster than by id.
-        cursor.execute("DECLARE events CURSOR FOR SELECT id, body FROM payments_event")
+        cursor.execute(f"DECLARE events CURSOR FOR SELECT body, {', '.join(ID_COLUMNS)} FROM payments_event")
         while rows := cursor.execute(f"FETCH {BATCH} FROM events").fetchall():
             with cursor.copy("COPY compressed FROM STDIN") as copy:
-                for event_id, body in rows:
-                    copy.write_row((event_id, EVENT_CODEC.compress(body.encode())))
+                for body, *ids in rows:
+                    copy.write_row((ids[0], pack(body.encode(), ids)))
         cursor.execute(
             """
             CLOSE events;

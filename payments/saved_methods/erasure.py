@@ -3,7 +3,6 @@
 from collections.abc import Collection
 from datetime import datetime
 
-import orjson
 from django.db import transaction
 from django.db.models import F, QuerySet
 
@@ -11,7 +10,6 @@ from core.locks import lock_saved_methods
 from core.models import ProviderAccount
 from payments import tags
 from payments.models import Consent, Decline, Event, SavedMethod, Setup
-from payments.models.event_codec import EVENT_CODEC
 from payments.saved_methods import store
 
 
@@ -68,5 +66,6 @@ def _erase(methods: list[SavedMethod]) -> list[str]:
         for event in Event.objects.filter(saved_method_id__in=ids):
             content = event.content()
             content["payment_method"] |= {"customer": None, "card": None}
-            Event.objects.filter(id=event.id).update(body=EVENT_CODEC.compress(orjson.dumps(content)))
+            event.set_content(content)
+            event.save(update_fields=["body"])
     return ids

@@ -2,13 +2,11 @@
 
 from collections.abc import Collection
 
-import orjson
 from django.db import transaction
 
 from core import db
 from payments import repository
-from payments.events.publish import EVENTS
-from payments.models.event_codec import EVENT_CODEC
+from payments.events.feed import EVENTS
 
 # Each of these may still need the token, the address or the metadata, or bring card details back.
 _FINISHED = """
@@ -64,7 +62,6 @@ def _erase_events(payment_ids: list[str]) -> None:
     for event in EVENTS.select("WHERE payment_id = ANY($1)", payment_ids):
         before, content = dict(vars(event)), event.content()
         content["payment"] |= {"metadata": {}, "card": None, "next_action": None}
-        event.body = EVENT_CODEC.compress(orjson.dumps(content))
+        event.set_content(content)
         changes.append((event, before))
-    # Only the bodies are written, since the feed may be giving these events their positions.
     EVENTS.update_changed(changes)

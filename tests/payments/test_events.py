@@ -3,6 +3,7 @@
 import email.policy
 import socket
 import threading
+from datetime import timedelta
 
 import pytest
 from aiosmtpd.controller import Controller
@@ -10,12 +11,20 @@ from django.core.exceptions import ValidationError
 from django.db import connection, transaction
 from django.utils import timezone
 
+from core.audit import audit_log
+from core.cases.kinds import CaseKind
+from core.cases.lifecycle import CaseDraft, open_cases
+from core.db import run, write
+from core.ids import new_id
 from core.merchants.profile import save_merchant
 from core.models import Case, Lane
 from core.outbox import queue
 from core.outbox.handlers import HANDLERS
-from payments.events import effects, endpoints
-from payments.models import Effect, Endpoint
+from payments.events import effects, endpoints, feed, publish, retention
+from payments.models import Effect, Endpoint, Event, FeedBatch
+from payments.tasks import delete_delivery_logs
+from tests.fixtures.console import log_in, make_user, url
+from tests.fixtures.locks import holding
 
 
 @pytest.fixture
@@ -101,6 +110,103 @@ def test_the_feed_does_not_skip_an_event_that_commits_late(world):
         [],
     ]
     assert end["next"] == second["next"]
+
+
+@pytest.mark.parametrize("limit", [1, 2, 4])
+def test_a_page_of_the_feed_can_end_among_events_that_were_committed_together(world, monkeypatch, limit):
+    monkeypatch.setattr(feed, "MOST_IN_BATCH", 3)
+    for count in (5, 1, 3):
+        for _ in range(count):
+            world.create(capture="automatic")
+        world.work(Lane.CALLS)
+    assert FeedBatch.objects.count() < Event.objects.count() == 9
+    rows_before = run("SELECT ctid::text FROM payments_event ORDER BY id")
+
+    pages = [world.api.read("/v1/events", limit=limit)]
+    while pages[-1]["has_more"]:
+        pages.append(world.api.read("/v1/events", limit=limit, cursor=pages[-1]["next"]))
+    oldest_first = [event.content() for event in Event.objects.order_by("created_at", "id")]
+    assert [event for page in pages for event in page["data"]] == oldest_first
+    assert run("SELECT ctid::text FROM payments_event ORDER BY id") == rows_before
+
+
+def test_an_event_gives_back_text_that_looks_like_the_marks_in_its_stored_body(world):
+    metadata = {"note": f"\x01\x02\x03\x04 \\x01 {world.merchant.id}"}
+    order = world.paid(metadata=metadata)
+    shown = world.api.read("/v1/events")["data"]
+    assert shown == world.shop.received
+    assert {(each["payment"]["id"], each["payment"]["metadata"]["note"]) for each in shown} == {
+        (order.id, metadata["note"])
+    }
+
+
+def test_old_delivery_logs_are_deleted_unless_a_person_may_need_them(world, settings, monkeypatch):
+    monkeypatch.setattr(retention, "BATCH", 2)
+    settings.DELIVERY_RETENTION = timedelta(days=30)
+    for _ in range(7):
+        world.create(capture="automatic")
+    world.catch_up()
+    queued, in_a_case, of_open_payment, audited, resent, locked, plain = Effect.objects.order_by("id")
+    case = {"kind": CaseKind.FAILED_EFFECT, "summary": "", "merchant_id": world.merchant.id}
+    open_cases(
+        [
+            CaseDraft(key="effect:a", subject=in_a_case.id, **case),
+            CaseDraft(key="effect:b", subject="b", payment_id=of_open_payment.event.payment_id, **case),
+        ]
+    )
+    Case.objects.filter(key="effect:a").update(resolved_at=timezone.now())
+    audit_log.record(actor="test", action="delivery.resend", subject=audited.id)
+
+    world.jump(days=29)
+    assert retention.delete_expired_logs(timezone.now()) == 0
+    effects.send_again(resent.id)
+    world.work(Lane.EFFECTS)
+    effects.send_again(queued.id)
+    world.jump(days=2)
+    with holding(f"SELECT FROM payments_effect WHERE id = '{locked.id}' FOR UPDATE"):
+        assert retention.delete_expired_logs(timezone.now(), seconds=0) == 1
+    assert not Effect.objects.filter(id=plain.id).exists()
+    assert (retention.delete_expired_logs(timezone.now()), Effect.objects.count()) == (1, 5)
+
+
+def test_nothing_is_sent_again_once_its_log_is_deleted(world, mailbox):
+    order = world.create(capture="automatic", customer_email="buyer@example.com")
+    world.work()
+    late, page = world.webhooks(), url("payment", order.id)
+    world.jump(days=551)
+    delete_delivery_logs()
+    assert not Effect.objects.exists()
+
+    world.deliver([world.sandbox.sign_webhook(each.body) for each in late])
+    assert (len(mailbox.messages), len(world.shop.received), world.cases()) == (1, 1, [])
+    assert world.api.read("/v1/events")["data"] == world.shop.received
+    assert "too old to have a log" in log_in(make_user("operator")).get(page).text
+
+
+def test_new_delivery_logs_take_the_space_of_deleted_ones(world):
+    def deliver_and_measure():
+        for _ in range(15):
+            made = [
+                Effect(id=new_id("eff"), event_id=new_id("evt"), target=world.endpoint.id) for _ in range(200)
+            ]
+            write(publish.EFFECTS.inserting(made))
+            for effect in made:
+                effect.status = Effect.Status.DONE
+                effect.log_try("HTTP 204", timezone.now())
+            publish.EFFECTS.update(made)
+        return run("SELECT pg_total_relation_size('payments_effect')")[0][0]
+
+    sizes = []
+    for _ in range(4):
+        sizes.append(deliver_and_measure())
+        world.jump(days=551)
+        assert retention.delete_expired_logs(timezone.now()) == 3000
+        # As autovacuum does, but without cutting the file short, which a table in use does not allow. An index's
+        # emptied pages are offered again by a later vacuum, once no transaction can still be reading them.
+        for _ in range(2):
+            run("SELECT pg_current_xact_id()")
+            connection.cursor().execute("VACUUM (TRUNCATE false) payments_effect")
+    assert max(sizes) < sizes[0] * 1.2
 
 
 class Mailbox:

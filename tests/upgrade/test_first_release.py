@@ -18,7 +18,7 @@ from core.cases import approvals
 from core.models import Approval, Case
 from core.money import format_money
 from ledger.models import Journal
-from payments.models import Dispute, Operation, Payment
+from payments.models import Dispute, Effect, Operation, Payment
 from reconciliation.importing.undo_plans import UNDO_IMPORT
 from reconciliation.models import Deposit, Import
 from reconciliation.posting import rows_behind
@@ -106,6 +106,7 @@ def orders(released, worlds):
 def migrated(released):
     """`migrate` is refused once, and then loses its connection just before each migration is recorded."""
     seen = SimpleNamespace(before=applied_migrations(), interrupted=set())
+    seen.delivery_logs = dict(db.run("SELECT id, attempts FROM payments_effect"))
     seen.call_logs = dict(db.run("SELECT id, calls FROM payments_operation"))
     with psycopg.connect(released.url), pytest.raises(CommandError) as refused:
         cuadre("migrate")
@@ -144,6 +145,7 @@ def upgraded(released, migrated, worlds):
         },
         call_logs=dict(Operation.objects.values_list("id", "calls")),
         pages={case["id"]: admin.get(url("case", case["id"])) for case in released.cases},
+        delivery_logs={effect.id: effect.attempts for effect in Effect.objects.all()},
         closed=set(Case.objects.exclude(resolved_at=None).values_list("id", flat=True)),
     )
 
@@ -271,6 +273,11 @@ def test_repeated_requests_are_replayed(released, finished, worlds):
     for name, path, body, key, status, answer_id in released.posts:
         again = worlds[name].api.post(path, body, key=key)
         assert (again.status_code, again.json["id"]) == (status, answer_id), (name, path)
+
+
+def test_every_try_of_a_delivery_is_still_in_its_log(migrated, upgraded):
+    assert upgraded.delivery_logs == migrated.delivery_logs
+    assert {min(len(log), 2) for log in migrated.delivery_logs.values()} == {0, 1, 2}
 
 
 def test_a_feed_cursor_goes_on_without_a_gap_or_a_repeat(released, finished, worlds):
