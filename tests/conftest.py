@@ -1,3 +1,5 @@
+import gc
+
 from core.gc_tuning import tune_gc
 
 pytest_plugins = [
@@ -8,6 +10,11 @@ pytest_plugins = [
     "tests.fixtures.cases",
     "tests.fixtures.finance",
 ]
+
+
+def pytest_collection():
+    # Importing makes little garbage, and much to search through.
+    gc.disable()
 
 
 def pytest_collection_finish():

@@ -15,3 +15,5 @@ PRIVATE_ENDPOINT_NETWORKS = [ip_network("127.0.0.0/8")]
 PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
 # Tests flush the counts and watch for alerts themselves.
 BACKGROUND_CHORES = False
+# Otherwise each new test client begins by listing every static file.
+WHITENOISE_AUTOREFRESH = True

@@ -1,4 +1,4 @@
-"""The console's main pages fit a phone, and axe-core finds nothing serious on them. Screenshots go to `tmp_path`."""
+"""The console's main pages fit a phone, and axe-core finds nothing serious on them."""
 
 import pytest
 

@@ -10,6 +10,7 @@ from django.core.management import CommandError, call_command
 from django.db import connection
 
 from config.launcher.redis import Redis
+from config.management.commands.migrate import rebuilding_fewer_models
 from console.models import Alert
 from console.monitoring import alerts
 from core import db, ttl_cache
@@ -315,7 +316,7 @@ class TestTheMark:
 
 def test_an_upgrade_holds_nothing_and_a_backup_from_before_it_is_noticed(db, postgres_url, redis, tmp_path):
     backup = tmp_path / "first-release.dump"
-    with plain_owner(postgres_url) as new_database:
+    with plain_owner(postgres_url) as new_database, rebuilding_fewer_models():
         with connected_to(new_database()):
             for app in ("payments", "core"):
                 call_command("migrate", app, "0001", verbosity=0)

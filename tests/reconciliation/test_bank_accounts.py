@@ -1,9 +1,11 @@
 """A mapping belongs to one bank account, and what a file states comes before it."""
 
-import pytest
+from contextlib import contextmanager
+
 from django.db import connection
 from django.db.migrations.executor import MigrationExecutor
 
+from config.management.commands.migrate import rebuilding_fewer_models
 from reconciliation import bank_accounts
 from reconciliation.formats import Mapping, Options
 from reconciliation.importing import imports
@@ -66,18 +68,30 @@ def test_one_option_that_comes_with_a_file_keeps_the_saved_mapping(stripe_world)
     }
 
 
-@pytest.mark.parametrize(("titles", "number"), [("", "MAIN"), ("Konto 1000001", "1000001")])
-def test_a_mapping_that_the_first_release_saved_reads_the_next_file(stripe_world, titles, number):
-    world = stripe_world
+@contextmanager
+def as_first_released():
+    """Takes this app's tables back to the first release, gives its models, and upgrades afterwards."""
+    with rebuilding_fewer_models():
+        try:
+            yield MigrationExecutor(connection).migrate([("reconciliation", "0001_initial")]).apps
+        finally:
+            executor = MigrationExecutor(connection)
+            executor.migrate(executor.loader.graph.leaf_nodes())
+
+
+def test_a_mapping_that_the_first_release_saved_reads_the_next_file(make_world):
+    shops = [
+        (make_world("stripe"), "", "MAIN"),
+        (make_world("stripe", name="Laden"), "Konto 1000001", "1000001"),
+    ]
     saved = {"mapping": {"date": "Wann", "amount": "Wieviel", "text": ["Wozu"]}, "currency": "EUR"}
-    first = [("reconciliation", "0001_initial")]
-    try:
-        then = MigrationExecutor(connection).migrate(first).apps
-        # That release saved a mapping under the name that was typed, and under the number in the file.
-        for name in {"MAIN", number}:
-            then.get_model("reconciliation", "BankAccount").objects.create(
-                merchant_id=world.merchant.id, number=name, options=saved
-            )
+    with as_first_released() as then:
+        for world, _, number in shops:
+            # That release saved a mapping under the name that was typed, and under the number in the file.
+            for name in {"MAIN", number}:
+                then.get_model("reconciliation", "BankAccount").objects.create(
+                    merchant_id=world.merchant.id, number=name, options=saved
+                )
         then.get_model("reconciliation", "Import").objects.create(
             id="imp_old",
             merchant_id=world.merchant.id,
@@ -86,14 +100,12 @@ def test_a_mapping_that_the_first_release_saved_reads_the_next_file(stripe_world
             error="line 2: the file names no currency. Set it (--currency EUR).",
             warnings=["only the day of each row is used; set --time-zone to keep times"],
         )
-    finally:
-        executor = MigrationExecutor(connection)
-        executor.migrate(executor.loader.graph.leaf_nodes())
 
-    books.take(world, export(titles))
+    for world, titles, number in shops:
+        books.take(world, export(titles))
+        assert BankAccount.objects.get(merchant=world.merchant, number=number).options == saved
 
-    assert stored() == [(number, "EUR")]
-    assert BankAccount.objects.get(number=number).options == saved
+    assert stored() == [("MAIN", "EUR"), ("1000001", "EUR")]
     old = Import.objects.get(id="imp_old")
     assert (old.error, old.warnings, old.left_out) == (
         "line 2: the file names no currency. Set it.",

@@ -36,7 +36,7 @@ class Command(migrate.Command):
             _refuse_while_others_are_connected()
         with ExitStack() as self._transaction:
             is_new = not only_looks and not MigrationRecorder(connection).has_table()
-            with _rebuilding_fewer_models() if is_new else nullcontext():
+            with rebuilding_fewer_models() if is_new else nullcontext():
                 super().handle(*args, **options)
         if not only_looks and not _has_pending_migrations():
             for missing in missing_events(ProviderAccount.objects.all()):
@@ -57,17 +57,17 @@ class Command(migrate.Command):
 
 
 @contextmanager
-def _rebuilding_fewer_models() -> Iterator[None]:
-    """Spare a new installation a third of its migrating time.
+def rebuilding_fewer_models() -> Iterator[None]:
+    """Spare a new installation over half of its migrating time.
 
-    After a change that touches no relation, such as a new index, Django builds again the classes of the model
-    and of its neighbours. The schema needs only the model's own. A data migration still gets all of them anew,
+    After a new model, or a change that touches no relation, Django builds again the classes of the model and of
+    its neighbours. The schema needs only the model's own. A data migration still gets all of them anew,
     because the state is marked as delayed. This replaces a private method of Django 5.2.
     """
     usual = vars(ProjectState)["_find_reload_model"]
 
     def find(state: Any, app_label: str, name: str, delay: bool = False) -> Any:
-        if not delay:
+        if not delay and name in state.apps.all_models[app_label]:
             return usual(state, app_label, name)
         state.is_delayed = True
         proxies = (key for key, model in state.models.items() if f"{app_label}.{name}" in model.bases)
