@@ -5,7 +5,7 @@ watermark, so a late commit is sealed when it appears, and a restored dump carri
 """
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import date
 from itertools import chain, groupby
 from operator import itemgetter
@@ -30,7 +30,7 @@ DELETE FROM ledger_unsealed WHERE id = ANY(ARRAY(
 )) RETURNING journal_ids
 """
 
-_ENTRY = "account || ' ' || direction || ' ' || amount || ' ' || currency"
+_ENTRY = "concat_ws(' ', account, direction, amount, currency)"
 _POSTED_AT = """to_char(posted_at AT TIME ZONE 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS.US"Z"')"""
 
 _LINE = f"""
@@ -124,10 +124,21 @@ def links(merchant_id: str, month: date, *, after: int = 0) -> Iterator[Link]:
     return chain.from_iterable(batches(merchant_id, month, after=after))
 
 
-def batches(merchant_id: str, month: date, join: Join = _NOTHING, *, after: int = 0) -> Iterator[list[Link]]:
-    """The same, in batches of about one full seal. Only one batch is in memory at a time."""
+def batches(
+    merchant_id: str, month: date, join: Join = _NOTHING, *, after: int = 0, mapper: Callable[..., Any] = map
+) -> Iterator[list[Link]]:
+    """The same, in batches of about one full seal, which bounds the memory. `mapper` may read several at once."""
     sql = _JOURNALS.format(**join._asdict())
-    while heads := dict(db.run(_NEXT_SEALS, merchant_id, month, after, SEALS_PER_READ, JOURNALS_PER_SEAL)):
-        rows = db.run(sql, merchant_id, month, min(heads), after := max(heads))
+
+    def read(heads: dict[int, str]) -> list[Link]:
+        rows = db.run(sql, merchant_id, month, min(heads), max(heads))
         journals = {number: list(found) for number, found in groupby(rows, itemgetter(-1))}
-        yield [(head, journals.get(number, [])) for number, head in heads.items()]
+        return [(head, journals.get(number, [])) for number, head in heads.items()]
+
+    return mapper(read, _heads(merchant_id, month, after))
+
+
+def _heads(merchant_id: str, month: date, after: int) -> Iterator[dict[int, str]]:
+    while heads := dict(db.run(_NEXT_SEALS, merchant_id, month, after, SEALS_PER_READ, JOURNALS_PER_SEAL)):
+        yield heads
+        after = max(heads)

@@ -8,7 +8,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, closing, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from typing import Any, TypeVar
 
 from django.conf import settings
@@ -77,6 +77,20 @@ def stream(pieces: Iterator[T]) -> Iterator[T]:
 def on_primary() -> AbstractContextManager[None]:
     """For what is written, or kept for others to use, by code that may run inside `read` or `stream`."""
     return _swapped(_thread.primary or connections["default"], primary=None)
+
+
+@contextmanager
+def another_connection() -> Iterator[Any]:
+    """A new connection for another thread, which sees at least what this thread's has seen."""
+    is_on_replica = bool(_thread.primary)
+    with ExitStack() as stack:
+        with on_primary():
+            own = connections["default"]
+            # The replica's address may lead to several servers, so each connection is checked.
+            replica = stack.enter_context(_caught_up()) if is_on_replica else None
+        other = replica or stack.enter_context(closing(type(own)(own.settings_dict)))
+        other.inc_thread_sharing()
+        yield other
 
 
 def _on(replica: Any) -> AbstractContextManager[None]:

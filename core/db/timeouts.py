@@ -66,6 +66,10 @@ def limited(timeouts: Timeouts) -> Iterator[None]:
         _thread.timeouts = outer
 
 
+def current() -> Timeouts:
+    return _thread.timeouts
+
+
 def stop_waiting_for_locks() -> None:
     """Until the enclosing `limited` ends. One wait has shown that a lock is stuck, and more would add up."""
     _thread.timeouts = _thread.timeouts._replace(lock_seconds=AT_ONCE_SECONDS)

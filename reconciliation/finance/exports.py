@@ -43,7 +43,7 @@ def _write_bundle(month: Month, out: IO[bytes]) -> None:
     ):
         # An open month's journals are read once, for both their export and their chain.
         chain = journals.Chain(month, lines)
-        batches = journals.overlapped(chain.add, journals.read(month))
+        batches = map(chain.add, journals.read(month))
         contents = {f"{kind}.csv": _export(month, kind, "csv") for kind in TABLES}
         if not closed:
             contents["journals.csv"] = csv_pieces(journals.table(month, batches))
@@ -74,12 +74,9 @@ def _write_bundle(month: Month, out: IO[bytes]) -> None:
 def _add(bundle: zipfile.ZipFile, name: str, pieces: Iterable[bytes]) -> str:
     digest = hashlib.sha256()
     with bundle.open(name, "w", force_zip64=True) as member:
-
-        def store(piece: bytes) -> None:
+        for piece in pieces:
             digest.update(piece)
             member.write(piece)
-
-        deque(journals.overlapped(store, pieces), maxlen=0)
     return digest.hexdigest()
 
 

@@ -2,33 +2,30 @@
 
 import csv
 import io
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from datetime import date, datetime
 from decimal import Decimal
 from functools import lru_cache, partial
-from typing import IO, TypeVar
+from typing import IO, Any
 
 import orjson
 
+from core.db.read_ahead import read_ahead
 from core.money import exponent
 from ledger import canonical, seal
 from reconciliation.finance.codes import account_names, ledger_codes
 from reconciliation.finance.months import Month
 from reconciliation.finance.spreadsheets import Cell, Table, csv_cell, quoted
 
-T = TypeVar("T")
-R = TypeVar("R")
-
-# Each column, with how a workbook reads it back from a line.
-_COLUMNS: dict[str, Callable[[str], Cell]] = {
+# Each column, with how a workbook reads it back from a line if it is not text.
+_COLUMNS: dict[str, Callable[[str], Cell] | None] = {
     **dict.fromkeys(["book_date", "effective_date"], date.fromisoformat),
-    **dict.fromkeys(["journal", "kind", "provider_account", "provider_account_id", "code", "account"], str),
+    **dict.fromkeys(["journal", "kind", "provider_account", "provider_account_id", "code", "account"]),
     **dict.fromkeys(["debit", "credit"], Decimal),
-    **dict.fromkeys(["currency", "order", "payment", "source_key", "compensates", "memo", "actor"], str),
+    **dict.fromkeys(["currency", "order", "payment", "source_key", "compensates", "memo", "actor"]),
     "posted_at": datetime.fromisoformat,
 }
+_PARSERS = [(place, parse) for place, parse in enumerate(_COLUMNS.values()) if parse]
 _ORDER = seal.Join(
     columns="coalesce(p.\"order\", ''), coalesce(p.id, '')",
     tables="""LEFT JOIN LATERAL (
@@ -39,7 +36,7 @@ _ORDER = seal.Join(
 
 def read(month: Month) -> Iterator[list[seal.Link]]:
     """The month's sealed journals, a batch at a time. Each has its order and its payment's id too."""
-    return seal.batches(month.merchant.id, month.first, _ORDER)
+    return seal.batches(month.merchant.id, month.first, _ORDER, mapper=read_ahead)
 
 
 class Chain:
@@ -59,29 +56,19 @@ class Chain:
         return batch
 
 
-def overlapped(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-    """Like `map`, but a thread works on each item while PostgreSQL reads the next. `work` must not use the database."""
-    with ThreadPoolExecutor(1) as thread:
-        started: deque[Future[R]] = deque()
-        for item in items:
-            started.append(thread.submit(work, item))
-            if len(started) > 1:
-                yield started.popleft().result()
-        yield from (last.result() for last in started)
-
-
 def table(month: Month, batches: Iterable[list[seal.Link]] | None = None) -> Table:
     """One row for each entry. Give `batches` to take the CSV from a reading that has another use too."""
     lines = partial(_lines, month, account_names(month.merchant.id), ledger_codes(month.merchant.id))
 
     def rows() -> Iterator[list[Cell]]:
         for text in map(lines(quoted), read(month)):
+            row: list[Any]
             for row in csv.reader(io.StringIO(text, newline="")):
-                yield [
-                    parse(cell) if cell else None for parse, cell in zip(_COLUMNS.values(), row, strict=True)
-                ]
+                for place, parse in _PARSERS:
+                    row[place] = parse(row[place]) if row[place] else None
+                yield row
 
-    pieces = map(str.encode, overlapped(lines(csv_cell), batches or read(month)))
+    pieces = map(str.encode, map(lines(csv_cell), batches or read(month)))
     first, *others = _COLUMNS
     return Table("Journals", [f"{first} ({month.zone})", *others], rows(), pieces)
 

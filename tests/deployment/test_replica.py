@@ -10,6 +10,7 @@ from config import environment
 from console.common.pages import PAGES
 from core import db, ttl_cache
 from core.db import replica
+from core.db.read_ahead import read_ahead
 from core.models import Merchant
 from ledger.models import Journal
 from reconciliation.finance import closing, exports, outstanding
@@ -130,6 +131,8 @@ def test_transactions_and_the_caches_that_payments_use_never_read_it(standby, sh
     assert replica.read(lambda: (is_replica(), ttl_cache.cached(is_replica)())) == (True, False)
     between = [(piece, is_replica()) for piece in replica.stream(is_replica() for _ in range(2))]
     assert between == [(True, False)] * 2
+    assert replica.read(lambda: list(read_ahead(lambda _: is_replica(), range(3)))) == [True] * 3
+    assert list(read_ahead(lambda _: is_replica(), range(3))) == [False] * 3
     with pytest.raises(InternalError, match="read-only"):
         replica.read(lambda: Merchant.objects.update(name="Other"))
 
