@@ -154,6 +154,8 @@ def examples(sql: str, *params: Any) -> list[Any]:
     # A LIMIT that the planner could see would make it expect an early end, and choose a slower plan.
     with db.scanning():
         db.run(f"SET LOCAL work_mem = '{WORK_MEM}'")
+        # Parallel workers would sort what they have grouped, which doubles the work while other checks need the cores.
+        db.run("SET LOCAL max_parallel_workers_per_gather = 0")
         db.run("SET LOCAL plan_cache_mode = force_custom_plan")
         return db.run(f"WITH found AS MATERIALIZED ({sql}) SELECT * FROM found LIMIT {EXAMPLES}", *params)
 

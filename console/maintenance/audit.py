@@ -3,7 +3,7 @@
 All that a rule compares comes from one statement, so it sees one moment even while payments go on.
 """
 
-from collections import Counter
+from collections import ChainMap, Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -52,23 +52,25 @@ def _unattended(*kinds: str) -> str:
     return f"NOT ({jobs} OR EXISTS (SELECT FROM core_case WHERE core_case.subject = checked.subject))"
 
 
-_MOVED = "status = 'succeeded' AND (kind ^@ 'capture' OR kind ^@ 'refund')"
+_CAPTURE_CHANGES = "'capture_reversal', 'capture_recovery'"
+_REFUNDS = "'refund', 'refund_reversal', 'refund_recovery'"
+_MOVED = f"status = 'succeeded' AND kind IN ('capture', {_REFUNDS}, {_CAPTURE_CHANGES})"
 _SIGN = "CASE WHEN kind IN ('capture', 'capture_recovery', 'refund_reversal') THEN 1 ELSE -1 END"
 
 # Full joins, which no stale statistics can turn into a nested loop.
 _PAYMENTS = f"""
 SELECT id AS subject, * FROM (SELECT * FROM payments_payment WHERE id >= $1 AND id < $2) payment FULL JOIN (
     SELECT payment_id AS id, bool_or(origin = 'import') AS imported,
-        sum(own) FILTER (WHERE moved AND kind = 'capture') AS captured,
-        sum(-sign * own) FILTER (WHERE moved AND kind ^@ 'refund') AS refunded,
-        sum(-sign * own) FILTER (WHERE moved AND kind ^@ 'capture_') AS reversed,
+        sum(own) FILTER (WHERE kind = 'capture' AND status = 'succeeded') AS captured,
+        sum(-sign * own) FILTER (WHERE kind IN ({_REFUNDS}) AND status = 'succeeded') AS refunded,
+        sum(-sign * own) FILTER (WHERE kind IN ({_CAPTURE_CHANGES}) AND status = 'succeeded') AS reversed,
         count(*) FILTER (WHERE kind = 'capture' AND shipment = 'announced') AS parts_announced,
         sum(own) FILTER (WHERE reserved OR (
             kind = 'refund' AND status IN ('pending', 'unknown') AND NOT of_stray
             AND (SELECT stray_amount < amount FROM payments_operation WHERE id = operation.parent_id)
         )) AS needed
     FROM (
-        SELECT *, {_MOVED} AS moved, {_SIGN} AS sign, amount - stray_amount AS own FROM payments_operation
+        SELECT *, {_SIGN} AS sign, amount - stray_amount AS own FROM payments_operation
         WHERE payment_id >= $1 AND payment_id < $2 AND (kind <> 'authorize' OR origin = 'import')
     ) operation GROUP BY 1
 ) sums USING (id) FULL JOIN (
@@ -258,13 +260,15 @@ def problems(connections: int = 1, scope: Scope = EVERYTHING) -> Iterator[str]:
     def run(*checks: Callable[..., Iterable[str]]) -> list[str]:
         return replica.read(lambda: [problem for check in checks for problem in check(scope=scope)])
 
-    def on_its_own_connection(check: Callable[..., Iterable[str]]) -> list[str]:
+    def take_turns(waiting: Iterator[Callable[..., Iterable[str]]]) -> dict[object, list[str]]:
         with closing(connection):
-            return run(check)
+            return {check: run(check) for check in waiting}
 
     if connections == 1:
         yield from run(*CHECKS)
     else:
         with ThreadPoolExecutor(connections) as pool:
-            for found in pool.map(on_its_own_connection, CHECKS):
-                yield from found
+            # The threads share one iterator, so each takes the next check when it is free.
+            found = ChainMap(*pool.map(take_turns, [iter(CHECKS)] * connections))
+        for check in CHECKS:
+            yield from found[check]

@@ -19,7 +19,7 @@ DAMAGES = [
     ),
     ("DELETE FROM payments_operation WHERE kind = 'capture'", "has a journal and moved none", 3),
     ("DELETE FROM ledger_journal", "its journal does not show", 3),
-    ("DELETE FROM ledger_journal", "is missing, or has entries", 3),
+    ("DELETE FROM ledger_journal", "is missing, though it has entries", 3),
     ("UPDATE ledger_journal SET merchant_id = 'mer_other'", "lacks journal", 3),
     (CAPTURE.format("status = 'failed'"), "has a journal and moved none", 1),
     (CAPTURE.format("stray_amount = 5"), "stray money that no case", 1),
