@@ -2,24 +2,20 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing
 from datetime import date, datetime
 from decimal import Decimal
 from functools import partial
 from itertools import islice
-from tempfile import TemporaryDirectory, TemporaryFile
-from typing import IO, Any, NamedTuple
+from tempfile import TemporaryFile
+from typing import IO, NamedTuple
 
-import xlsxwriter
+from reconciliation.finance import workbooks
 
 # A time is in the merchant's zone, and an amount has exactly its currency's decimals.
 Cell = str | int | Decimal | date | datetime | None
 
 ROWS_PER_PIECE = 1000
 BYTES_PER_PIECE = 1024 * 1024
-# Excel's limits: the rows of a sheet, and the digits of a number.
-SHEET_ROWS = 1_048_576
-NUMBER_DIGITS = 15
 # A spreadsheet that opens a CSV takes a cell that starts with one of these for a formula.
 FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
 # Spreadsheets in much of Europe split a CSV at semicolons. Our quotes then stand inside a cell and
@@ -29,8 +25,6 @@ _PADDING = re.compile(r'[\s"]*')
 _SPECIAL = re.compile(r'[,"\r\n]')
 # Most text needs neither quotes nor an apostrophe.
 _PLAIN = re.compile(r'(?:[0-9A-Za-z][^;,"\r\n]*)?')
-# A workbook records when it was made, which would make each download different.
-CREATED = datetime(2000, 1, 1)  # noqa: DTZ001
 
 
 class Table(NamedTuple):
@@ -101,59 +95,4 @@ def write_xlsx(table: Table, out: IO[bytes]) -> None:
 
 def also_to_xlsx(table: Table, out: IO[bytes]) -> Iterator[Sequence[Cell]]:
     """Pass each row on, so that one reading of the books can fill both formats."""
-    with TemporaryDirectory() as folder, closing(_Workbook(table, out, folder)) as workbook:
-        for row in table.rows:
-            workbook.add(row)
-            yield row
-
-
-class _Workbook:
-    def __init__(self, table: Table, out: IO[bytes], folder: str) -> None:
-        self._table = table
-        self._book = xlsxwriter.Workbook(out, {"constant_memory": True, "use_zip64": True, "tmpdir": folder})
-        self._book.set_properties({"title": table.title, "created": CREATED})
-        self._formats: dict[str, Any] = {}
-        self._heading = self._book.add_format({"bold": True, "bottom": 1})
-        self._next_sheet()
-
-    def _next_sheet(self) -> None:
-        number = len(self._book.worksheets()) + 1
-        self._sheet = self._book.add_worksheet(self._table.title + (f" ({number})" if number > 1 else ""))
-        self._sheet.freeze_panes(1, 0)
-        for place, name in enumerate(self._table.columns):
-            self._sheet.set_column(place, place, max(18, len(name) + 3))
-            self._sheet.write_string(0, place, name, self._heading)
-        self._line = 1
-
-    def add(self, row: Sequence[Cell]) -> None:
-        if self._line == SHEET_ROWS:
-            self._next_sheet()
-        for place, cell in enumerate(row):
-            if cell is not None and cell != "":
-                self._write(place, cell)
-        self._line += 1
-
-    def _write(self, place: int, cell: str | int | Decimal | date) -> None:
-        sheet, line = self._sheet, self._line
-        if isinstance(cell, str):
-            sheet.write_string(line, place, cell)
-        elif isinstance(cell, datetime):
-            sheet.write_datetime(line, place, cell.replace(tzinfo=None), self._format("yyyy-mm-dd hh:mm:ss"))
-        elif isinstance(cell, date):
-            sheet.write_datetime(line, place, cell, self._format("yyyy-mm-dd"))
-        elif isinstance(cell, int):
-            sheet.write_number(line, place, cell)
-        elif len((number := cell.as_tuple()).digits) <= NUMBER_DIGITS:
-            pattern = f"#,##0.{'0' * -int(number.exponent)}".rstrip(".")
-            sheet.write_number(line, place, cell, self._format(pattern))
-        else:
-            # Excel would round it.
-            sheet.write_string(line, place, str(cell))
-
-    def _format(self, pattern: str) -> Any:
-        if pattern not in self._formats:
-            self._formats[pattern] = self._book.add_format({"num_format": pattern})
-        return self._formats[pattern]
-
-    def close(self) -> None:
-        self._book.close()
+    return workbooks.writing(table.title, table.columns, table.rows, out)

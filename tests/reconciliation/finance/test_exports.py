@@ -1,8 +1,10 @@
 import io
+import resource
 import zipfile
 from collections import Counter
-from datetime import date
+from datetime import date, datetime
 from decimal import Decimal
+from zoneinfo import ZoneInfo
 
 import pytest
 from django.core.management import CommandError, call_command
@@ -12,7 +14,7 @@ from ledger.drafts import Account
 from ledger.models import Journal
 from ledger.posting import post
 from reconciliation import posting
-from reconciliation.finance import closing, codes, outstanding, spreadsheets, tables
+from reconciliation.finance import closing, codes, outstanding, spreadsheets, tables, workbooks
 from reconciliation.finance.months import Month
 from reconciliation.finance.spreadsheets import Table
 from reconciliation.finance.verification import verify
@@ -147,12 +149,45 @@ def test_text_never_becomes_a_formula(text, written):
 
 
 def test_a_workbook_goes_on_in_another_sheet_and_rounds_nothing(monkeypatch):
-    monkeypatch.setattr(spreadsheets, "SHEET_ROWS", 3)
+    monkeypatch.setattr(workbooks, "SHEET_ROWS", 3)
     found = sheets(as_xlsx(1, Decimal("9999999999999.99"), Decimal("99999999999999.99")))
     assert found == {
         "Sheet": [["only"], [1], [9999999999999.99]],
         "Sheet (2)": [["only"], ["99999999999999.99"]],
     }
+
+
+def test_a_workbook_keeps_each_kind_of_cell():
+    noon = datetime(2026, 7, 1, 12, 0, 5, tzinfo=ZoneInfo("Europe/Madrid"))
+    cells = [
+        (Account.BANK, "bank"),
+        (" 007 ", " 007 "),
+        ("\x01 _x0041_ <r>&</r>", "\x01 _x0041_ <r>&</r>"),
+        ('<sheetView a="b"/>', '<sheetView a="b"/>'),
+        ("😀" * 20_000, "😀" * 16_383),
+        (noon, noon.replace(tzinfo=None)),
+        (noon.date(), noon.date()),
+        (date(1899, 1, 1), "1899-01-01"),
+    ]
+    given, read = zip(*cells, strict=True)
+    assert tuple(cell for [cell] in sheets(as_xlsx(*given))["Sheet"][1:]) == read
+
+
+def test_a_workbook_keeps_its_heading_in_view_and_does_not_say_when_it_was_made():
+    parts = unpacked(as_xlsx("a"))
+    assert b'state="frozen"/></sheetView>' in parts["xl/worksheets/sheet1.xml"]
+    assert parts["docProps/core.xml"].count(b">2000-01-01T00:00:00Z<") == 2
+
+
+def test_a_full_disk_fails_the_workbook_and_not_the_process():
+    # A limit on the size of a file fails a write as a full disk does.
+    usual = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, usual[1]))
+    try:
+        with pytest.raises(OSError, match="writer failed"):
+            as_xlsx(*range(20_000))
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, usual)
 
 
 def test_the_command_writes_to_standard_output_or_a_file(settled, capfdbinary, tmp_path):
