@@ -5,6 +5,7 @@ from core.gc_tuning import tune_gc
 pytest_plugins = [
     "tests.fixtures.database",
     "tests.fixtures.world",
+    "tests.fixtures.disaster",
     "tests.fixtures.monitoring",
     "tests.fixtures.console",
     "tests.fixtures.cases",

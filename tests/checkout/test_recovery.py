@@ -1,17 +1,9 @@
 """Checkout payments that a restored backup has forgotten, or knows only in part."""
 
-import pytest
-
 from payments.models import Event, Payment
-from tests.fixtures.disaster import Disaster
 from tests.fixtures.world import captured, only_at
 
 DECLINED = "pm_card_visa_chargeDeclined"
-
-
-@pytest.fixture
-def disaster(world, tmp_path):
-    return Disaster(world, tmp_path)
 
 
 def link(disaster, **fields):

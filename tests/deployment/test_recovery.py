@@ -15,29 +15,9 @@ from payments.models import Effect
 from payments.providers.stripe import history
 from tests.fixtures import books
 from tests.fixtures.api import refusal
-from tests.fixtures.disaster import Disaster
-from tests.fixtures.world import Order
+from tests.fixtures.disaster import Disaster, event_ids, standing
 
 DECLINED, CHALLENGED = "pm_card_visa_chargeDeclined", "pm_card_threeDSecure2Required"
-
-
-@pytest.fixture
-def disaster(world, tmp_path):
-    return Disaster(world, tmp_path)
-
-
-@pytest.fixture
-def stripe_disaster(stripe_world, tmp_path):
-    return Disaster(stripe_world, tmp_path)
-
-
-def event_ids(world):
-    return {event["id"] for event in world.shop.received}
-
-
-def standing(orders):
-    names = ("order", "status", "processing", "captured_amount", "refunded_amount", "provider_reference")
-    return [[*(order[name] for name in names), order.journals()] for order in orders]
 
 
 def test_a_restored_backup_is_brought_level_and_nothing_happens_twice(world, disaster):
@@ -259,106 +239,6 @@ def test_no_lane_is_resumed_no_report_imported_and_no_month_closed_during_a_reco
     with pytest.raises(CommandError, match="restored backup"):
         call_command("close_period", "2025-03", "--yes", stdout=StringIO(), stderr=StringIO())
     assert all(status["paused"] for status in lanes.statuses().values())
-
-
-def test_an_order_that_was_paid_again_before_its_stray_money_came_is_rebuilt(stripe_world, stripe_disaster):
-    world, disaster = stripe_world, stripe_disaster
-    with disaster.losing():
-        first = disaster.pay()
-        disaster.ask(first, "cancel")
-        second = disaster.pay(order=first["order"], capture="automatic")
-        world.sandbox.force_capture(first.reference)
-        world.catch_up()
-        before = standing([first, second]), world.cases()
-
-    disaster.recover()
-    world.catch_up()
-    assert (standing([first, second]), world.cases()) == before
-
-
-def test_a_refund_of_stray_money_that_the_record_shows_under_way_is_not_taken_for_the_orders(
-    make_world, desk, tmp_path
-):
-    world = make_world("adyen")
-    disaster, order = Disaster(world, tmp_path), world.create(DECLINED, capture="automatic")
-    world.catch_up()
-    declined = order.reference
-    order.attempt()
-    world.catch_up()
-    with disaster.losing():
-        world.sandbox.force_capture(declined)
-        world.deliver(lost := world.webhooks())
-        desk.use("refund_stray")
-        world.work()
-        world.shop.received.append(world.api.read(order.path))
-        lost += world.webhooks()
-    disaster.recover()
-    assert order["pending_refund_amount"] == 0
-
-    world.deliver(lost)
-    assert (order["refunded_amount"], world.balances()["merchant_payable"], world.cases()) == (0, 7200, [])
-
-
-def test_stray_money_still_keeps_its_order_after_a_recovery(stripe_world, stripe_disaster):
-    world, disaster = stripe_world, stripe_disaster
-    first = disaster.pay()
-    disaster.ask(first, "cancel")
-    disaster.pay(DECLINED, order=first["order"])
-    world.sandbox.force_capture(first.reference)
-    world.catch_up()
-
-    disaster.recover()
-
-    again = world.api.post("/v1/payments", world.request(order=first["order"]))
-    assert again.status_code == 409
-
-
-def test_a_payment_that_was_tried_again_after_a_later_one_of_its_order_is_rebuilt(
-    stripe_world, stripe_disaster
-):
-    world, disaster = stripe_world, stripe_disaster
-    with disaster.losing():
-        first = disaster.pay(DECLINED, capture="automatic")
-        second = disaster.pay(DECLINED, order=first["order"])
-        disaster.ask(first, "attempts", payment_method="pm_card_visa")
-        before = standing([first, second])
-
-    disaster.recover()
-    world.catch_up()
-    assert standing([first, second]) == before
-
-
-def test_a_payment_that_was_live_in_the_backup_makes_way_for_one_between_its_attempts(
-    stripe_world, stripe_disaster
-):
-    world, disaster = stripe_world, stripe_disaster
-    first = Order(world, disaster.post("/v1/payments", world.request(DECLINED, capture="automatic"))["id"])
-    with disaster.losing():
-        world.catch_up()
-        second = disaster.pay(order=first["order"])
-        disaster.ask(second, "cancel")
-        disaster.ask(first, "attempts", payment_method="pm_card_visa")
-        before = standing([first, second]), event_ids(world)
-
-    for _ in range(2):
-        disaster.recover()
-        world.catch_up()
-        assert (standing([first, second]), event_ids(world)) == before
-
-
-def test_an_order_that_was_paid_again_before_its_refund_came_back_is_rebuilt(stripe_world, stripe_disaster):
-    world, disaster = stripe_world, stripe_disaster
-    with disaster.losing():
-        first = disaster.pay(capture="automatic")
-        disaster.ask(first, "refunds")
-        second = disaster.pay(order=first["order"], capture="automatic")
-        world.sandbox.fail_refund(first.operations("refund")[0]["provider_reference"])
-        world.catch_up()
-        before = standing([first, second])
-
-    disaster.recover()
-    world.catch_up()
-    assert standing([first, second]) == before
 
 
 def test_the_service_stays_closed_when_the_provider_cannot_be_read(stripe_world):

@@ -1,34 +1,28 @@
-"""Today's code takes over a database of the first release, and finishes its open work.
-
-The fixtures are the stages of one upgrade. Each writes down what it saw, so the tests may run in any order.
-"""
+"""Today's code takes over a database of the first release, and finishes its open work."""
 
 from collections import defaultdict
-from datetime import timedelta
 from io import StringIO
-from types import SimpleNamespace
 
 import psycopg
 import pytest
-from django.core.management import CommandError, call_command
-from django.db import OperationalError, connection
+from django.core.management import call_command
 
 from core import db
 from core.cases import approvals
 from core.models import Approval, Case
 from core.money import format_money
 from ledger.models import Journal
-from payments.models import Dispute, Effect, Operation, Payment
+from payments.models import Dispute, Operation, Payment
 from reconciliation.importing.undo_plans import UNDO_IMPORT
 from reconciliation.models import Deposit, Import
 from reconciliation.posting import rows_behind
 from tests.deployment.conftest import scratch_database
-from tests.fixtures.api import Api, refusal
+from tests.fixtures.api import refusal
 from tests.fixtures.console import log_in, make_user, submit, url
 from tests.fixtures.disaster import connected_to
-from tests.fixtures.world import Order, World, captured, refunded
+from tests.fixtures.world import captured, refunded
+from tests.upgrade.conftest import PROVIDERS, cuadre
 
-PROVIDERS = ("stripe", "adyen", "paypal")
 CASE_KINDS = {
     *(
         "amount_conflict",
@@ -54,31 +48,6 @@ NOTES = {
 }
 
 
-class StoredKey(Api):
-    def __init__(self, token):
-        self.token = token
-
-
-class StoredWorld(World):
-    """A merchant that the first release set up."""
-
-    def __init__(self, released, stored, sandbox):
-        self.clock, self.api = released.clock, StoredKey(stored["token"])
-        self.account, self.sandbox = SimpleNamespace(id=stored["account"]), sandbox
-        self.sandboxes = {self.account.id: sandbox}
-
-
-def cuadre(*arguments):
-    call_command(*arguments, stdout=(output := StringIO()))
-    return output.getvalue()
-
-
-def applied_migrations():
-    with connection.cursor() as cursor:
-        cursor.execute("SELECT app, name FROM django_migrations")
-        return set(cursor.fetchall())
-
-
 def as_released(now, then):
     """Today's answer, without the fields that have been added since."""
     if isinstance(now, dict) and isinstance(then, dict):
@@ -86,94 +55,6 @@ def as_released(now, then):
     if isinstance(now, list) and isinstance(then, list) and len(now) == len(then):
         return [as_released(*pair) for pair in zip(now, then, strict=True)]
     return now
-
-
-@pytest.fixture(scope="module")
-def worlds(released):
-    sandboxes = {each.id: each for each in released.controls.accounts()}
-    return {
-        name: StoredWorld(released, stored, sandboxes[stored["sandbox"]])
-        for name, stored in released.merchants.items()
-    }
-
-
-@pytest.fixture(scope="module")
-def orders(released, worlds):
-    return {name: Order(worlds[merchant], key) for name, (merchant, key) in released.payments.items()}
-
-
-@pytest.fixture(scope="module")
-def migrated(released):
-    """`migrate` is refused once, and then loses its connection just before each migration is recorded."""
-    seen = SimpleNamespace(before=applied_migrations(), interrupted=set())
-    seen.delivery_logs = dict(db.run("SELECT id, attempts FROM payments_effect"))
-    seen.call_logs = dict(db.run("SELECT id, calls FROM payments_operation"))
-    with psycopg.connect(released.url), pytest.raises(CommandError) as refused:
-        cuadre("migrate")
-    seen.refusal, seen.after_refusal = str(refused.value), applied_migrations()
-
-    def interrupt(execute, sql, params, many, context):
-        if sql.startswith('INSERT INTO "django_migrations"') and params[:2] not in seen.interrupted:
-            seen.interrupted.add(params[:2])
-            sql, params = "SELECT pg_terminate_backend(pg_backend_pid())", ()
-        return execute(sql, params, many, context)
-
-    with psycopg.connect(released.url, application_name="psql"), connection.execute_wrapper(interrupt):
-        while True:
-            count = len(seen.interrupted)
-            try:
-                cuadre("migrate", "--skip-checks")
-                break
-            except OperationalError:
-                if len(seen.interrupted) == count:
-                    raise
-                connection.close()
-    seen.after = applied_migrations()
-    return seen
-
-
-@pytest.fixture(scope="module")
-def upgraded(released, migrated, worlds):
-    """What is seen before any worker runs."""
-    admin = log_in(make_user("administrator"))
-    return SimpleNamespace(
-        audit=cuadre("audit", "--connections=1"),
-        reads={
-            (name, path): worlds[name].api.request("GET", path).json
-            for name, stored in released.merchants.items()
-            for path in stored["reads"]
-        },
-        call_logs=dict(Operation.objects.values_list("id", "calls")),
-        pages={case["id"]: admin.get(url("case", case["id"])) for case in released.cases},
-        delivery_logs={effect.id: effect.attempts for effect in Effect.objects.all()},
-        closed=set(Case.objects.exclude(resolved_at=None).values_list("id", flat=True)),
-    )
-
-
-@pytest.fixture(scope="module")
-def finished(released, upgraded, worlds, orders):
-    """The providers recover, and the workers run before the webhooks that were late arrive."""
-    log_in(make_user("finance")).post(url("approve_request", released.approval), {"note": "Agreed."})
-    any_world = worlds["finance"]
-    for world in worlds.values():
-        world.sandbox.clear_faults()
-    any_world.wait(minutes=2, steps=2, webhooks=False)
-    for provider in PROVIDERS:
-        orders[f"{provider} challenge"].answer_challenge()
-    for provider in ("stripe", "paypal"):
-        order = orders[f"{provider} accepted refund"]
-        order.world.sandbox.settle_refund(order.operations("refund")[0]["provider_reference"])
-    for name, bodies in released.late_webhooks.items():
-        for body in bodies:
-            delivery = worlds[name].sandbox.sign_webhook(body.encode())
-            assert worlds[name].post_webhook(delivery).status_code == 200
-    for _ in range(3):
-        released.clock.shift(timedelta(minutes=2))
-        for world in worlds.values():
-            world.jump()
-            for delivery in world.webhooks():
-                assert world.post_webhook(delivery).status_code == 200
-        any_world.work()
 
 
 def shipments(released, order):
