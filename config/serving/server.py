@@ -1,6 +1,9 @@
 """Puts one web process together."""
 
+import os
+import sys
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 from config import machine_urls, wsgi
@@ -16,6 +19,7 @@ from payments.restore_guard.hold import keep_mark_from_this_process
 
 
 def build(*, threads: int, backpressure: int) -> Application:
+    _take_turns_without_interrupting()
     # Even a caller who fills its share of all three queues leaves room for the others.
     api = ApiServer(wsgi.application, threads=threads, per_caller=max(1, backpressure // 4))
     console = PooledServer(wsgi.application, at_once=threads, waiting=max(1, backpressure // 8))
@@ -41,3 +45,14 @@ def build(*, threads: int, backpressure: int) -> Application:
     keep_mark_from_this_process()
     tune_gc()
     return WaitingRoom(serve, seats=max(2, backpressure // 4))
+
+
+def _take_turns_without_interrupting() -> None:
+    """Linux lets a thread that wakes interrupt its waker, though it cannot run until the waker gives up the GIL.
+
+    Under SCHED_BATCH it waits its turn, with the same share of the CPU. Threads that start later inherit this.
+    """
+    # A container may forbid the call, and an operator may have chosen another policy.
+    with suppress(OSError):
+        if sys.platform == "linux" and os.sched_getscheduler(0) == os.SCHED_OTHER:
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
