@@ -7,6 +7,7 @@ import os
 import uvloop
 from aiohttp import web
 
+from core.gc_tuning import tune_gc
 from sandbox.shop.app import create_app
 
 SETTINGS = ("CUADRE_URL", "CUADRE_API_KEY", "SHOP_WEBHOOK_SECRET", "SHOP_DATABASE")
@@ -21,6 +22,7 @@ def main() -> None:
     if missing := [name for name in SETTINGS if not os.environ.get(name)]:
         parser.error(f"set {', '.join(missing)}")
     logging.basicConfig(format="%(levelname)s %(message)s")
+    tune_gc()
     web.run_app(
         create_app(*(os.environ[name] for name in SETTINGS)),
         host="127.0.0.1",

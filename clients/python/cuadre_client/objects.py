@@ -41,8 +41,8 @@ _field_types = cache(get_type_hints)
 
 
 def _convert(value: Any, kind: Any) -> Any:
-    if value is None:
-        return None
+    if value is None or kind is str or kind is int:
+        return value
     if isinstance(kind, UnionType):
         return _convert(value, get_args(kind)[0])
     if get_origin(kind) is list:

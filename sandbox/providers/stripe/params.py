@@ -80,7 +80,8 @@ def _decode(call: Call) -> dict[str, Any]:
             for parent in parents:
                 if not isinstance(node := node.setdefault(parent, {}), dict):
                     raise Invalid(f"Invalid hash: {parent}", parent)
-            node[last or str(len(node))] = unquote_plus(value, errors="strict")
+            is_plain = "%" not in value and "+" not in value
+            node[last or str(len(node))] = value if is_plain else unquote_plus(value, errors="strict")
     except UnicodeDecodeError:
         raise Invalid("Invalid request: the parameters are not valid UTF-8.") from None
     return values
