@@ -14,7 +14,6 @@ CASES = "SELECT count(*) FROM core_case"
 PARTS = {
     part.__name__: part
     for part in (
-        upkeep.memory,
         payments.payments,
         payments.providers,
         payments.lifecycle,
@@ -56,13 +55,14 @@ def main() -> None:
     parser.add_argument("--rate", type=float, help="Requests a second, in place of each part's own.")
     parser.add_argument("--seconds", type=float, default=30)
     parser.add_argument("--history", metavar="URL", help="Run on a database that benchmarks.seed has filled.")
+    parser.add_argument("--single-process", action="store_true", help="Run the worker as `cuadre up` does.")
     options = parser.parse_args()
     if unknown := set(options.parts) - {*PARTS, "all"}:
         parser.error(f"there is no part named {', '.join(unknown)}")
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     # A pause of the load would count as the service's latency.
     tune_gc()
-    with running(options.history) as service:
+    with running(options.history, single_process=options.single_process) as service:
         misses = uvloop.run(measure(service, options))
     sys.exit(1 if misses else 0)
 

@@ -136,7 +136,7 @@ class Bench:
 
 
 @contextmanager
-def running(history: str | None) -> Iterator[Playground]:
+def running(history: str | None, *, single_process: bool = False) -> Iterator[Playground]:
     # The load names each buyer's address, as a proxy would.
     settings = {"CUADRE_PROXIES": "1"}
     if history:
@@ -147,8 +147,9 @@ def running(history: str | None) -> Iterator[Playground]:
             # Each run makes its own merchants and operators, under the same names.
             database.execute("UPDATE core_merchant SET name = id WHERE name LIKE '% shop'")
             database.execute("UPDATE auth_user SET username = 'earlier-' || id")
-    with (
-        tempfile.TemporaryDirectory(prefix="cuadre-bench-") as folder,
-        Playground(Path(folder), settings=settings) as service,
-    ):
-        yield service
+    with tempfile.TemporaryDirectory(prefix="cuadre-bench-") as folder:
+        service = Playground(Path(folder), settings=settings)
+        if not single_process:
+            service.worker_arguments = ["--beat"]
+        with service:
+            yield service

@@ -6,7 +6,7 @@ import statistics
 import time
 from argparse import Namespace
 
-from benchmarks.bench import COUNTED, Bench
+from benchmarks.bench import Bench
 from config.launcher.service import CUADRE
 
 BACKLOG = 100_000
@@ -16,21 +16,12 @@ HOLD_DAYS = (7, 3)
 # Journals. A larger workbook would take longer than all the other parts together.
 MOST_FOR_XLSX = 1_000_000
 FREEZES = 8
-# Long enough for every lane and the frequent timed tasks to have run.
-IDLE_SECONDS = 40
 
 _RESOLVED = "SELECT extract(epoch FROM {}) FROM payments_operation WHERE payment_id = ANY(%s) AND kind = %s"
 _BUSIEST_MONTH = """
 SELECT json_build_array(merchant_id, to_char(month, 'YYYY-MM'), sum(cardinality(journal_ids))) FROM ledger_seal
 GROUP BY merchant_id, month ORDER BY sum(cardinality(journal_ids)) DESC LIMIT 1
 """
-
-
-async def memory(bench: Bench, options: Namespace) -> None:
-    """The memory of an idle service. Run it before any other part."""
-    await asyncio.sleep(IDLE_SECONDS)
-    parts = ", ".join(f"{role} {bench.memory_mb([role]):.0f}" for role in COUNTED)
-    print(f"{bench.memory_mb(COUNTED):.0f} MB ({parts})")
 
 
 async def outage(bench: Bench, options: Namespace) -> None:

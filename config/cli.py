@@ -4,9 +4,8 @@ import gc
 import os
 import secrets
 import sys
-from importlib.metadata import version
 
-from config.environment import home
+from config.launcher.files import home
 from core.gc_tuning import tune_gc
 
 HELP = {"help", "--help", "-h"}
@@ -23,6 +22,8 @@ def main() -> None:
     os.environ.setdefault("DJANGO_SETTINGS_MODULE", "config.settings")
     command, *arguments = sys.argv[1:] or ["help"]
     if command in ("version", "--version"):
+        from importlib.metadata import version
+
         print(f"cuadre {version('cuadre')}")
         return
     if command == "help" and arguments and arguments[0] in LAUNCHERS:
@@ -38,10 +39,9 @@ def main() -> None:
         os.environ.setdefault("CUADRE_ENCRYPTION_KEYS", secrets.token_hex(32))
     _load_settings()
     if command == "web":
-        # This process only supervises the servers, and each of them loads the apps for itself.
+        # This process only checks the settings, and each server loads the apps for itself.
         from config.management.commands.web import Command
 
-        tune_gc()
         Command().run_from_argv(["cuadre", *sys.argv[1:]])
         return
 

@@ -14,16 +14,14 @@ from django.core.exceptions import ImproperlyConfigured
 from psycopg import ProgrammingError
 from psycopg.conninfo import conninfo_to_dict
 
+from config.launcher.files import home
+
 T = TypeVar("T")
 REQUIRED: Any = object()
 # A slip of one or two letters. Other names may be a script's or a platform's, and are let be.
 NEARLY = 0.88
 
 NAMES = {"CUADRE_HOME"}
-
-
-def home() -> Path:
-    return Path(os.environ.get("CUADRE_HOME", ".local")).absolute()
 
 
 def join_local_service() -> None:

@@ -15,6 +15,8 @@ from core.ttl_cache import cached
 
 # Celery's warm shutdown waits for running tasks and does not tell them. This byte is shared with the pool.
 _stopping = multiprocessing.RawValue("b", 0)
+# The lanes that this worker drains in some other way than on the calling thread.
+DRAINS: dict[str, type[Drain]] = {}
 
 
 @worker_shutting_down.connect
@@ -23,7 +25,7 @@ def _stop_draining(**_: Any) -> None:
 
 
 def stand_by(lane: str, slot: int) -> Standby:
-    standby = Standby(lane, slot, lambda: bool(_stopping.value))
+    standby = Standby(lane, slot, lambda: bool(_stopping.value), DRAINS.get(lane, Drain))
     standby.start()
     return standby
 
@@ -48,7 +50,7 @@ def _enlist(lane: str, slot: int) -> None:
 
 @shared_task
 def drain(*, lane: str, slot: int = 0) -> None:
-    worker, held = Drain(lane), Slot(lane, slot)
+    worker, held = DRAINS.get(lane, Drain)(lane), Slot(lane, slot)
     if not held.take():
         return
 

@@ -10,6 +10,10 @@ from pathlib import Path
 from typing import IO
 
 
+def home() -> Path:
+    return Path(os.environ.get("CUADRE_HOME", ".local")).absolute()
+
+
 def write_private(path: Path, text: str) -> None:
     """Whole or not at all, even through a power cut: a lost encryption key is lost data."""
     with tempfile.NamedTemporaryFile("w", dir=path.parent, delete=False) as draft:

@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any
 
 import psutil
-import psycopg
 
 from config.launcher import programs
 from config.launcher.errors import CannotStart
@@ -160,11 +159,12 @@ class Postgres(Process):
         (data / "postmaster.pid").unlink(missing_ok=True)
 
     def _answers(self) -> bool:
-        try:
-            psycopg.connect(self.url, connect_timeout=5).close()
-        except psycopg.OperationalError:
-            return False
-        return True
+        asked = [
+            self._programs / "pg_isready",
+            "--quiet",
+            f"--dbname=postgres://{USER}@{LOOPBACK}:{self.port}/postgres",
+        ]
+        return subprocess.run(asked, env=self.options["env"]).returncode == 0
 
 
 def _servers_in(data: Path) -> list[psutil.Process]:

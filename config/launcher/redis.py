@@ -1,12 +1,11 @@
 """A private Redis on loopback. It restarts empty, so `cuadre up` keeps the high-water mark in a folder too."""
 
+from functools import partial
 from pathlib import Path
-
-import redis
 
 from config.launcher import programs
 from config.launcher.files import kept_secret, write_private
-from config.launcher.ports import LOOPBACK, Ports
+from config.launcher.ports import LOOPBACK, Ports, is_listening
 from config.launcher.process import Process
 
 
@@ -30,7 +29,7 @@ class Redis(Process):
             "redis",
             [program, "redis.conf"],
             log=folder.with_name(f"{folder.name}.log"),
-            ready=self._answers,
+            ready=partial(is_listening, self.port),
             cwd=folder,
         )
 
@@ -39,15 +38,8 @@ class Redis(Process):
         self._ports.release()
 
     def empty(self) -> None:
-        with self._client() as client:
+        # Not at the top, where it would cost `cuadre up` 10 MB.
+        import redis
+
+        with redis.Redis.from_url(self.url, socket_timeout=5, retry=None) as client:
             client.flushall()
-
-    def _answers(self) -> bool:
-        try:
-            with self._client() as client:
-                return bool(client.ping())
-        except redis.RedisError:
-            return False
-
-    def _client(self) -> redis.Redis:
-        return redis.Redis.from_url(self.url, socket_timeout=5, retry=None)

@@ -6,11 +6,11 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
+from functools import partial
+from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 from typing import NoReturn, Self
-
-import urllib3
 
 from config.launcher.errors import CannotStart
 from config.launcher.files import kept_secret
@@ -40,8 +40,8 @@ class Service:
     secrets they leave out is made in `folder`, and is found there again by the next run.
     """
 
-    # A process of its own can be killed alone, and costs 90 MB. Otherwise the worker sends the timed tasks.
-    separate_beat = False
+    # Without these, beat and each lane get a process, which can be killed alone. That takes 260 MB more.
+    worker_arguments: Sequence[str] = ("--beat", "--single-process")
 
     def __init__(
         self,
@@ -58,6 +58,7 @@ class Service:
         self.port = self._ports.first
         reachable = {"0.0.0.0": LOOPBACK, "::": "::1"}.get(host, host)
         self.url = f"http://[{reachable}]:{self.port}" if ":" in host else f"http://{reachable}:{self.port}"
+        self._is_ready = partial(is_ready, reachable, self.port)
         self.settings = {"CUADRE_URL": self.url, **(settings or {})}
         self.processes: dict[str, Process] = {}
         self._web_arguments = ["--host", host, "--port", str(self.port), *web_arguments]
@@ -96,11 +97,9 @@ class Service:
         self.must_run(CUADRE, *migrate, what="Migrating the database", pass_warnings_on=True)
         self.add("web", CUADRE, "web", *self._web_arguments, ready=self._is_ready)
         self.before_workers()
-        if self.separate_beat:
-            self.add("worker", CUADRE, "worker")
+        self.add("worker", CUADRE, "worker", *self.worker_arguments)
+        if "--beat" not in self.worker_arguments:
             self.add("beat", CUADRE, "beat")
-        else:
-            self.add("worker", CUADRE, "worker", "--beat")
         self.wait_until_ready()
 
     def before_database(self) -> None:
@@ -187,11 +186,15 @@ class Service:
         quiet = {"PYTHONWARNINGS": "ignore:You're running the worker with superuser privileges"}
         return {**quiet, **os.environ, **own, **self.settings}
 
-    def _is_ready(self) -> bool:
-        try:
-            return urllib3.request("GET", f"{self.url}/readyz", retries=False, timeout=5).status == 200
-        except urllib3.exceptions.HTTPError:
-            return False
+
+def is_ready(host: str, port: int) -> bool:
+    """Whether the web server at this address can reach its database."""
+    try:
+        with closing(HTTPConnection(host, port, timeout=5)) as connection:
+            connection.request("GET", "/readyz")
+            return connection.getresponse().status == 200
+    except (OSError, HTTPException):
+        return False
 
 
 def _python(module: str, *arguments: str) -> list[str]:

@@ -1,6 +1,6 @@
 """Keeps a lane going when no wake-up comes, as while Redis or beat is down.
 
-Each of a worker's processes stands by for one slot, on a thread that asks only PostgreSQL.
+A worker stands by for each of its slots, on a thread that asks only PostgreSQL.
 """
 
 import logging
@@ -83,9 +83,11 @@ class Slot:
 
 
 class Standby(threading.Thread):
-    def __init__(self, lane: str, number: int, stopping: Callable[[], bool]) -> None:
+    def __init__(
+        self, lane: str, number: int, stopping: Callable[[], bool], drain: type[Drain] = Drain
+    ) -> None:
         super().__init__(name="standby", daemon=True)
-        self._slot, self._stopping = Slot(lane, number, standby=True), stopping
+        self._slot, self._stopping, self._drain = Slot(lane, number, standby=True), stopping, drain
         self._ended = threading.Event()
         self._was_unserved = False
 
@@ -115,7 +117,7 @@ class Standby(threading.Thread):
         if overdue and slot.take():
             self._was_unserved = False
             try:
-                Drain(slot.lane).run(lambda: self._wanted() and slot.keep())
+                self._drain(slot.lane).run(lambda: self._wanted() and slot.keep())
             finally:
                 slot.release()
         # While another drain serves the lane, the next look comes no later than the end of its lease.

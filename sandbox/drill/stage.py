@@ -26,7 +26,7 @@ GUARDS = (*WORKER_GUARDS, STANDBY_GUARD)
 
 
 class Stage(Playground):
-    separate_beat = True
+    worker_arguments = ()
 
     def __init__(self, folder: Path, database: Pair, without: str | None) -> None:
         ports = Ports.free(PORTS + 1)

@@ -34,7 +34,7 @@ def freeze_worker(stage: Stage) -> None:
     """It keeps its locks and leases while a second worker stands in, and then goes on where it stopped."""
     _freeze_in_a_transaction(stage)
     until = time.time() + FROZEN_SECONDS
-    stand_in = stage.add("worker-stand-in", CUADRE, "worker")
+    stand_in = stage.add("worker-stand-in", CUADRE, "worker", "--single-process")
     try:
         stage.wait_for_work(since=until, lane="calls")
     finally:

@@ -90,7 +90,7 @@ def answers(url):
 
 
 class Deployment(Playground):
-    separate_beat = True
+    worker_arguments = ()
 
     def __init__(self, folder, database_url):
         # After the playground's three: the second web, nginx and PgBouncer.

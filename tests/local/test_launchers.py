@@ -5,6 +5,8 @@ import shlex
 import shutil
 import signal
 import socket
+import subprocess
+import sys
 from contextlib import contextmanager, suppress
 from importlib import metadata
 
@@ -46,6 +48,13 @@ def living(processes, role=None):
             if process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
                 found += [process] if role is None or role in process.cmdline() else []
     return found
+
+
+@pytest.mark.parametrize("module", ["config.cli, config.launcher.command", "config.serving.supervisor"])
+def test_the_processes_that_only_wait_load_no_large_library(module):
+    listing = f"import sys, {module}; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", listing], text=True).split()
+    assert not {"django", "psycopg", "redis", "celery", "urllib3"}.intersection(loaded)
 
 
 def test_the_demo_tells_its_stories_on_its_own_data_and_leaves_nothing_behind(cuadre, home):

@@ -14,6 +14,7 @@ import psycopg
 import pytest
 import redis
 
+from config.launcher.service import CUADRE
 from sandbox.demo.playground import Playground
 from sandbox.demo.storefront import Storefront, eventually
 from tests.fixtures.monitoring import recorder
@@ -160,7 +161,54 @@ def test_the_worker_outlasts_a_redis_that_refuses_writes_as_in_a_failover(playgr
     assert_each_paid_once(shop, [shop.pay("after-the-failover", 2500, capture="automatic")])
 
 
-def test_the_worker_outlasts_losing_its_pool_and_then_its_connection(playground, shop):
+def test_an_import_gets_a_process_that_holds_up_no_payment_is_replaced_and_ends_with_its_work(
+    playground, shop
+):
+    def children():
+        return playground["worker"].pids()[1:]
+
+    assert children() == []
+    review = "from reconciliation.matching import review; review.request(ProviderAccount.objects.first())"
+    playground.must_run(CUADRE, "shell", "-c", review, what="Asking for a review")
+    [first] = eventually("a process for the import", children)
+    os.kill(first, signal.SIGSTOP)
+    assert_each_paid_once(shop, [shop.pay("during-an-import", 2500, capture="automatic")])
+
+    os.kill(first, signal.SIGKILL)
+
+    waiting = "SELECT id FROM core_job WHERE lane = 'imports'"
+    eventually("the review", lambda: sql(playground, waiting), lambda jobs: not jobs)
+    eventually("the end of its process", children, lambda left: not left)
+
+
+def test_a_killed_web_server_is_replaced_and_logged_in_the_usual_format(playground):
+    parent, *children = map(psutil.Process, playground["web"].pids())
+    [server] = [each for each in children if "--multiprocessing-fork" in each.cmdline()]
+
+    server.kill()
+
+    eventually("the server's end", lambda: not server.is_running())
+    playground["web"].wait_until_ready()
+    assert playground["web"].pid == parent.pid
+    [line] = [each for each in playground["web"].log.read_text().splitlines() if "Unexpected exit" in each]
+    assert json.loads(line)["level"] == "error"
+
+
+@pytest.fixture
+def with_a_pool(playground):
+    worker = playground["worker"]
+    single = worker.command
+    worker.command = [word for word in single if word != "--single-process"]
+    worker.restart()
+    sql(playground, "UPDATE core_lanestate SET heartbeat_at = NULL RETURNING lane")
+    served = "SELECT lane FROM core_lanestate WHERE heartbeat_at IS NOT NULL"
+    eventually("the pool's work", lambda: sql(playground, served), lambda lanes: len(lanes) == 4)
+    yield
+    worker.command = single
+    worker.restart()
+
+
+def test_the_worker_outlasts_losing_its_pool_and_then_its_connection(playground, with_a_pool, shop):
     parent, *pool = playground["worker"].pids()
     # So that it learns of all the deaths at once.
     os.kill(parent, signal.SIGSTOP)

@@ -1,8 +1,10 @@
+import signal
+import sys
 from typing import Any
 
 from django.core.management.base import BaseCommand
 
-from config.celery import app, refuse_cluster
+from config.celery import refuse_cluster, run_beat
 
 
 class Command(BaseCommand):
@@ -11,5 +13,7 @@ class Command(BaseCommand):
 
     def handle(self, *args: Any, **options: Any) -> None:
         refuse_cluster()
-        # This scheduler keeps no file, so there is none to corrupt, share or mount.
-        app.Beat(scheduler="celery.beat:Scheduler", loglevel="WARNING", quiet=True).run()
+        # A container's first process ignores a signal that it has no handler for.
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, lambda *_: sys.exit())
+        run_beat()

@@ -1,17 +1,10 @@
-import logging
+import json
 import os
+import sys
 from argparse import ArgumentParser
-from functools import partial
 from typing import Any
 
-import django
-from django.conf import settings
-from django.core.management.base import BaseCommand, CommandError
-from django.utils.module_loading import import_string
-from granian import Granian
-from granian.constants import HTTPModes, Interfaces
-from granian.http import HTTP1Settings
-from granian.log import LogLevels
+from django.core.management.base import BaseCommand
 
 from config.celery import refuse_cluster
 from config.environment import count
@@ -22,15 +15,6 @@ MOST_WORKERS = 4
 THREADS = 4
 # Under a second of one worker's work. Past it a request waits a second more, and then gets a 503.
 BACKPRESSURE = 1024
-STOP_SECONDS = 10
-# The address and all headers together. A browser's, with its cookies, stay under 10 kB.
-MAX_HEADER_BYTES = 64 * 1024
-
-
-def _load(threads: int, backpressure: int, target: str) -> Any:
-    """Called in each worker process, so that its threads are its own."""
-    django.setup()
-    return import_string(target)(threads=threads, backpressure=backpressure)
 
 
 class Command(BaseCommand):
@@ -50,28 +34,9 @@ class Command(BaseCommand):
 
     def handle(self, *args: Any, **options: Any) -> None:
         refuse_cluster()
-        server = Granian(
-            "config.serving.server.build",
-            interface=Interfaces.WSGI,
-            address=options["host"],
-            port=options["port"],
-            http=HTTPModes.http1,
-            websockets=False,
-            workers=options["workers"],
-            # These only wait their turn, and are started as they are needed.
-            blocking_threads=options["backpressure"],
-            backpressure=options["backpressure"],
-            respawn_failed_workers=True,
-            workers_kill_timeout=STOP_SECONDS,
-            log_level=LogLevels.warning,
-            log_dictconfig=settings.LOGGING,
-            http1_settings=HTTP1Settings(max_buffer_size=MAX_HEADER_BYTES),
+        given = {name: options[name] for name in ("host", "port", "workers", "threads", "backpressure")}
+        # The supervisor takes this process's place, which frees the 35 MB that checking the settings took.
+        os.execv(
+            sys.executable,
+            [sys.executable, "-P", "-m", "config.serving.supervisor", "web", json.dumps(given)],
         )
-        # It warns of so many threads, which it takes for working ones.
-        logging.getLogger("_granian").addFilter(lambda record: "Python threads" not in record.getMessage())
-        try:
-            server.serve(target_loader=partial(_load, options["threads"], options["backpressure"]))
-        except (OSError, OverflowError, RuntimeError, ValueError) as error:
-            raise CommandError(
-                f"Cannot serve on port {options['port']} of {options['host']}: {error}"
-            ) from None

@@ -11,13 +11,14 @@ from django.conf import settings
 from django.core.management.base import BaseCommand
 
 from config.celery import app, refuse_cluster, run_beat
+from config.management.commands.drain import ChildDrain
 from console.monitoring import database
 from core.background import Chore
 from core.gc_tuning import tune_gc
 from core.models import Lane
 from core.monitoring import logs, metrics
 from core.outbox.standby import Standby
-from core.tasks import StopDrains, stand_by
+from core.tasks import DRAINS, StopDrains, stand_by
 
 UPKEEP = "upkeep"
 # Two, so that one slow chore does not hold up the sweep for missed wake-ups.
@@ -44,15 +45,18 @@ class Pool(prefork.TaskPool):
     Pool = _Processes
 
 
-def _start_threads(slots: list[tuple[str, int]], with_beat: bool, **_: Any) -> None:
+def _start_threads(slots: list[tuple[str, int]], *, is_first: bool, with_beat: bool) -> None:
+    _standbys.extend(stand_by(*slot) for slot in slots)
+    if is_first:
+        database.watch_from_this_process()
+        if with_beat:
+            _beat.start()
+
+
+def _start_share_of_threads(slots: list[tuple[str, int]], with_beat: bool, **_: Any) -> None:
     """In each of the pool's processes. One that replaces a dead one gets its index."""
     index = current_process().index
-    if index < len(slots):
-        _standbys.append(stand_by(*slots[index]))
-    if index == 0:
-        database.watch_from_this_process()
-    if with_beat and index == 0:
-        _beat.start()
+    _start_threads(slots[index : index + 1], is_first=index == 0, with_beat=with_beat)
 
 
 @signals.worker_process_shutdown.connect
@@ -79,19 +83,24 @@ class Command(BaseCommand):
         parser.add_argument(
             "--beat", action="store_true", help="Also send the timed tasks, in place of a `cuadre beat`."
         )
+        parser.add_argument(
+            "--single-process",
+            action="store_true",
+            help="Run the lanes on threads, in 40%% of the memory and on one core. An import still gets a process.",
+        )
 
     def handle(self, *args: Any, **options: Any) -> None:
         refuse_cluster()
         queues = sorted(set(options["lane"] or [*Lane.values, UPKEEP]))
-        # A drain keeps its process for as long as its lane has work, so each needs one of its own.
+        # A drain keeps its process or thread for as long as its lane has work, so each needs one of its own.
         slots = [(lane, n) for lane in queues if lane != UPKEEP for n in range(settings.DRAINS_PER_LANE)]
-        signals.worker_process_init.connect(partial(_start_threads, slots, options["beat"]), weak=False)
+        is_single = options["single_process"]
         # The checks import every view, which a worker never runs.
         os.environ["CELERY_SKIP_CHECKS"] = "1"
         app.steps["worker"].add(StopDrains)
         worker = app.Worker(
             queues=queues,
-            pool_cls=Pool,
+            pool_cls="threads" if is_single else Pool,
             concurrency=len(slots) + (UPKEEP_SLOTS if UPKEEP in queues else 0),
             without_gossip=True,
             without_mingle=True,
@@ -101,5 +110,16 @@ class Command(BaseCommand):
         )
         tune_gc()
         os.nice(NICENESS)
-        worker.start()
+        if is_single:
+            # An import computes for minutes on end, which would slow every other thread, and may need much memory.
+            DRAINS[Lane.IMPORTS] = ChildDrain
+            _start_threads(slots, is_first=True, with_beat=options["beat"])
+        else:
+            signals.worker_process_init.connect(
+                partial(_start_share_of_threads, slots, options["beat"]), weak=False
+            )
+        try:
+            worker.start()
+        finally:
+            _finish_threads()
         sys.exit(worker.exitcode)
