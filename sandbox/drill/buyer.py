@@ -97,8 +97,12 @@ class Buyer:
         return reply
 
     async def _send(self, url: str, form: dict[str, str] | None) -> Reply:
-        async with self._client.browsers.request(
-            "POST" if form else "GET", url, data=form, headers=self._headers, allow_redirects=False
-        ) as answer:
-            location = answer.headers.get("Location", "")
-            return Reply(answer.status, location and urljoin(url, location), await answer.text())
+        self._client.loading_pages += 1
+        try:
+            async with self._client.browsers.request(
+                "POST" if form else "GET", url, data=form, headers=self._headers, allow_redirects=False
+            ) as answer:
+                location = answer.headers.get("Location", "")
+                return Reply(answer.status, location and urljoin(url, location), await answer.text())
+        finally:
+            self._client.loading_pages -= 1

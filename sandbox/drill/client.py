@@ -37,7 +37,7 @@ class Client:
         tries: IO[bytes],
     ) -> None:
         self.counts: Counter[str] = Counter()
-        self.patient, self.unanswered = True, 0
+        self.patient, self.unanswered, self.loading_pages = True, 0, 0
         # Buyers have connections of their own, since the checkout page holds one while it waits.
         self.browsers = browsers
         self._session, self._url, self._answers, self._tries = session, url, answers, tries

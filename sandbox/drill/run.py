@@ -25,6 +25,9 @@ REQUEST_SECONDS = 10
 CONNECTIONS, BROWSERS = 64, 256
 # New orders wait beyond these, so that a slow machine takes longer and does not drown. Every open order polls.
 MOST_OPEN_ORDERS, MOST_READY_JOBS = 2000, 6000
+# Each buyer whose page is loading holds one of Cuadre's 128 places to wait. Once those are full, the others reload
+# again and again, which takes the cores from the worker that they all wait for.
+MOST_LOADING_PAGES = 100
 # They also wait once this much traffic is unanswered, or the next faults would strike a service that is down.
 UNANSWERED_SECONDS = 5
 # After a wait, the traffic makes up for no more than this.
@@ -141,6 +144,7 @@ class Drill:
         while (
             len(self._open) > MOST_OPEN_ORDERS
             or self._ready_jobs > MOST_READY_JOBS
+            or client.loading_pages > MOST_LOADING_PAGES
             or client.unanswered > self._plan.per_second * UNANSWERED_SECONDS
         ):
             if time.monotonic() > since + STALL_SECONDS:
