@@ -57,6 +57,7 @@ def _every(seconds: float, task: str) -> dict[str, Any]:
 app.conf.beat_schedule = {
     "sweep": _every(1, "core.tasks.sweep"),
     "erase_receipt_bodies": _every(HOUR, "webhooks.tasks.erase_bodies"),
+    "delete_delivery_logs": _every(HOUR / 12, "payments.tasks.delete_delivery_logs"),
     "count_days": _every(30, "console.tasks.count_days"),
     "watch": _every(5, "console.tasks.watch"),
     "count_payments": _every(5, "console.tasks.count_payments"),

@@ -25,9 +25,9 @@ REQUEST_SECONDS = 10
 CONNECTIONS, BROWSERS = 64, 256
 # New orders wait beyond these, so that a slow machine takes longer and does not drown. Every open order polls.
 MOST_OPEN_ORDERS, MOST_READY_JOBS = 2000, 6000
-# Each buyer whose page is loading holds one of Cuadre's 128 places to wait. Once those are full, the others reload
+# Requests that are unanswered and pages that are loading. Cuadre lets 128 buyers wait for a page. Any more reload
 # again and again, which takes the cores from the worker that they all wait for.
-MOST_LOADING_PAGES = 100
+MOST_WAITING = 150
 # They also wait once this much traffic is unanswered, or the next faults would strike a service that is down.
 UNANSWERED_SECONDS = 5
 # After a wait, the traffic makes up for no more than this.
@@ -123,8 +123,9 @@ class Drill:
                     striking.create_task(self._strike(blow))
                 await self._wait_for_room(client)
                 due = max(due + 1 / plan.per_second, time.monotonic() - CATCH_UP_SECONDS)
-                if (early := due - time.monotonic()) > 0:
-                    await asyncio.sleep(max(early, TICK_SECONDS))
+                # Even when late it lets the last order send its request, which the next wait for room counts.
+                early = due - time.monotonic()
+                await asyncio.sleep(max(early, TICK_SECONDS) if early > 0 else 0)
                 story = story_of(plan.seed, number)(
                     client, stage.account_ids, plan.seed, number, stage.shop_url
                 )
@@ -144,7 +145,7 @@ class Drill:
         while (
             len(self._open) > MOST_OPEN_ORDERS
             or self._ready_jobs > MOST_READY_JOBS
-            or client.loading_pages > MOST_LOADING_PAGES
+            or client.unanswered + client.loading_pages > MOST_WAITING
             or client.unanswered > self._plan.per_second * UNANSWERED_SECONDS
         ):
             if time.monotonic() > since + STALL_SECONDS:
