@@ -138,9 +138,12 @@ def _net(account: str) -> str:
     return f"coalesce(sum({signed}) FILTER (WHERE account = '{account}'), 0)"
 
 
+# Half of all operations are ended attempts, which no fault below is about. They are left out of the join, which
+# still finds a journal that one of them has.
 _OPERATIONS = f"""
 SELECT coalesce(id, source_key) AS subject, * FROM (
-    SELECT *, {_MOVED} AS moved, {_SIGN} AS sign FROM payments_operation WHERE id >= $1 AND id < $2
+    SELECT *, {_MOVED} AS moved, {_SIGN} AS sign FROM payments_operation
+    WHERE id >= $1 AND id < $2 AND ({_MOVED} OR status IN ('pending', 'unknown') OR params ? 'saved_method')
 ) operation FULL JOIN (
     SELECT source_key, merchant_id AS booked_merchant, provider_account_id AS booked_account, entries.*
     FROM ledger_journal journal, LATERAL (
