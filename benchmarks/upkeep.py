@@ -13,8 +13,6 @@ BACKLOG = 100_000
 CAPTURES = 1000
 RATE_LIMIT = 400
 HOLD_DAYS = (7, 3)
-# Journals. A larger workbook would take longer than all the other parts together.
-MOST_FOR_XLSX = 1_000_000
 FREEZES = 8
 
 _RESOLVED = "SELECT extract(epoch FROM {}) FROM payments_operation WHERE payment_id = ANY(%s) AND kind = %s"
@@ -106,8 +104,7 @@ async def commands(bench: Bench, options: Namespace) -> None:
         ("export", kind, *month, "--output", os.devnull)
         for kind in ("statement", "trial_balance", "journals", "bundle")
     ]
-    if journals <= MOST_FOR_XLSX:
-        exports.append((*exports[2], "--format", "xlsx"))
+    exports.append((*exports[2], "--format", "xlsx"))
     print(f"{bench.sql('SELECT count(*) FROM payments_payment')} payments; {journals} journals in that month")
     for command in (("status",), ("rebuild_balances",), *exports, ("audit",)):
         began = time.monotonic()
