@@ -11,6 +11,7 @@ in every id that release 0.1.0 made.
 
 import hashlib
 import os
+import random
 import re
 import time
 from datetime import UTC, datetime, timedelta
@@ -21,6 +22,9 @@ ID_PATTERN = re.compile(f"[a-z]{{2,4}}_{ID_BODY}")
 
 # Turns each random byte into one of the 32 characters of Crockford's base 32.
 _BASE_32 = b"0123456789abcdefghjkmnpqrstvwxyz" * 8
+# No id is a secret, and asking the system for each would hand the GIL to another thread.
+_random = random.Random()
+os.register_at_fork(after_in_child=_random.seed)
 
 
 def new_id(prefix: str) -> str:
@@ -45,7 +49,7 @@ def first_id_at(prefix: str, moment: datetime) -> str:
 
 def id_at(prefix: str, moment: datetime) -> str:
     """A new id that sorts as if it had been made at that moment."""
-    return first_id_at(prefix, moment) + os.urandom(7).hex()
+    return first_id_at(prefix, moment) + _random.randbytes(7).hex()
 
 
 def derived_id(prefix: str, parent_id: str, name: str) -> str:
@@ -55,7 +59,7 @@ def derived_id(prefix: str, parent_id: str, name: str) -> str:
 
 
 def _short_id(prefix: str, microseconds: int) -> str:
-    return f"{prefix}_{microseconds:013x}{os.urandom(6).translate(_BASE_32).decode()}"
+    return f"{prefix}_{microseconds:013x}{_random.randbytes(6).translate(_BASE_32).decode()}"
 
 
 def _time_digits(identifier: str) -> str:

@@ -24,7 +24,7 @@ WHERE disputes <> '{}'
 MOVE_DISPUTES = """
 INSERT INTO payments_dispute (id, payment_id, attempt_id, provider_reference, created_at, capture_reference,
     capture_id, stage, status, rank, amount, fee, fee_currency, reason)
-SELECT 'dsp_' || left(right(id, 27), 13) || left(encode(sha256(convert_to(id || ':' || key, 'UTF8')), 'hex'), 14),
+SELECT 'dsp_' || left(split_part(id, '_', 2), 13) || left(encode(sha256(convert_to(id || ':' || key, 'UTF8')), 'hex'), 14),
     id, value ->> 'attempt', key, created_at, '', '',
     CASE WHEN value @> '{"inquiry": true}' THEN 'inquiry' ELSE 'chargeback' END, value ->> 'status',
     (value ->> 'rank')::bigint, (value ->> 'amount')::bigint, 0, '', coalesce(value ->> 'reason', '')
