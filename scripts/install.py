@@ -33,7 +33,7 @@ class Package(NamedTuple):
 
 
 def find_chromium() -> str | None:
-    """The headless shell comes first, because it runs the tests in a third of the whole browser's time."""
+    """The headless shell comes first, because it runs the tests with under half of the whole browser's CPU."""
     names = ("chromium-headless-shell", "chromium", "chromium-browser", "google-chrome")
     return next(filter(None, map(shutil.which, names)), None)
 

@@ -1,5 +1,7 @@
 import gc
 
+import pytest
+
 from core.gc_tuning import tune_gc
 
 pytest_plugins = [
@@ -16,6 +18,12 @@ pytest_plugins = [
 def pytest_collection():
     # Importing makes little garbage, and much to search through.
     gc.disable()
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """The folders with the longest files go first, so that no worker is left to run one alone at the end."""
+    items.sort(key=lambda item: item.path.parent.name not in ("deployment", "local", "upgrade"))
 
 
 def pytest_collection_finish():

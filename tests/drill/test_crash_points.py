@@ -70,7 +70,8 @@ class Crashing:
 
 @pytest.fixture
 def crashing(crashes, monkeypatch):
-    monkeypatch.setattr(time, "sleep", lambda seconds: None)
+    # A drain that has lost the database would rest for a second.
+    monkeypatch.setattr(time, "sleep", lambda seconds, sleep=time.sleep: sleep(min(seconds, 0.002)))
     # A lane's heartbeat commits now and then, and is no part of any payment.
     monkeypatch.setattr(lanes, "beat", lambda lane: True)
     blamed = []

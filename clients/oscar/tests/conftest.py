@@ -21,7 +21,7 @@ from config.launcher.process import Process
 from cuadre_client import Cuadre
 from sandbox.demo.playground import Playground
 from sandbox.demo.storefront import eventually
-from tests.fixtures.console import chromium  # noqa: F401
+from tests.fixtures.console import chromium, launched_chromium  # noqa: F401
 
 HERE = Path(__file__).parent
 OSCAR_PYTHON = HERE.parents[2] / ".venv" / "oscar" / "bin" / "python"
