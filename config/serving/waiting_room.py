@@ -21,7 +21,8 @@ from payments.services.waiting import Wait
 
 logger = logging.getLogger(__name__)
 
-POLL_SECONDS = 0.025
+# Small beside the provider's call that a request waits for.
+POLL_SECONDS = 0.05
 # The watching thread gives up its connection when nobody has waited for this long.
 IDLE_SECONDS = 5
 # Past its deadline by this much, a request stops counting on the watching thread.

@@ -23,6 +23,10 @@ from payments.services import offers
 
 # A longer cart is summed up in one more line, which keeps the page small and quick.
 MAX_ITEMS = 10
+# What the template tests for. A name that is missing costs Django several exceptions.
+_NOT_SHOWN = dict.fromkeys(
+    ("heading", "can_confirm", "can_go_back", "can_save", "saves", "charged", "deadline"), ""
+)
 
 
 def show(
@@ -97,7 +101,7 @@ def render_page(
     color = merchant.brand_color if merchant else DEFAULT_BRAND_COLOR
     language, dash, region = (translation.get_language() or "en").partition("-")
     context |= {"language": language + dash + region.upper(), "color": color, "on_color": _text_on(color)}
-    return render_to_string(template, context)
+    return render_to_string(template, _NOT_SHOWN | context)
 
 
 def _text_on(color: str) -> str:
