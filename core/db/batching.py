@@ -5,7 +5,7 @@ all of them. To its code this is an ordinary call: nothing is answered before it
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
@@ -22,7 +22,10 @@ _Resume = tuple["_Member", Callable[[], Any]]
 
 
 class Apart(Exception):
-    """A step raises it for items that must not share a run."""
+    """A step raises it for items that must not share a run. The others then run together, and these one by one."""
+
+    def __init__(self, places: Collection[int]) -> None:
+        self.places = places
 
 
 class _Member(greenlet):
@@ -84,6 +87,10 @@ def _run(step: _Step, members: Sequence[tuple[_Member, Any]]) -> list[_Resume]:
     """A step that fails is run for each half, until only those at fault get the error."""
     try:
         results = step([item for _, item in members])
+    except Apart as apart:
+        rest = [each for place, each in enumerate(members) if place not in apart.places]
+        groups = [rest, *([members[place]] for place in apart.places)]
+        return [resume for group in groups if group for resume in _run(step, group)]
     except Exception as error:
         if timeouts.is_lock_timeout(error):
             timeouts.stop_waiting_for_locks()

@@ -194,14 +194,24 @@ def _accept(
 
 @batching.shared
 def _store(batch: Sequence[_Command]) -> list[Accepted]:
-    """One that is refused undoes them all, and the others are then run without it."""
-    payment_ids = {command.payment_id for command in batch}
-    if len(payment_ids) < len(batch):
+    """Any that is refused undoes them all, and the others are then run without the refused ones."""
+    payment_ids = [command.payment_id for command in batch]
+    if repeats := [place for place, each in enumerate(payment_ids) if each in payment_ids[:place]]:
         # A repeat is recognised only once the first is stored.
-        raise batching.Apart
+        raise batching.Apart(repeats)
     with transaction.atomic(), repository.changing(payment_ids) as aggregates:
         earlier = _earlier_requests([command.caller for command in batch])
-        return [_decide(command, aggregates.get(command.payment_id), earlier) for command in batch]
+        accepted, refused = [], []
+        for place, command in enumerate(batch):
+            try:
+                accepted.append(_decide(command, aggregates.get(command.payment_id), earlier))
+            except (RequestRefused, Unsupported, Payment.DoesNotExist):
+                if len(batch) == 1:
+                    raise
+                refused.append(place)
+        if refused:
+            raise batching.Apart(refused)
+        return accepted
 
 
 def _decide(command: _Command, aggregate: PaymentAggregate | None, earlier: _ByKey) -> Accepted:

@@ -132,6 +132,18 @@ def test_rival_repeated_and_foreign_commands_in_a_batch_end_as_they_would_alone(
     assert world.at_provider()[2] == 4030
 
 
+def test_refusals_and_double_clicks_leave_the_rest_of_a_batch_in_one_commit(world):
+    orders = [world.paid() for _ in range(6)]
+    refunds = [
+        partial(order.ask, "refunds", amount=10**7 if n in (1, 4) else 10, key=f"refund-{n}")
+        for n, order in enumerate(orders)
+    ]
+    answers = together(refunds[0], *refunds)
+    assert [each.status_code for each in answers] == [202, 202, 409, 202, 202, 409, 202]
+    assert ["Idempotent-Replayed" in each.headers for each in answers[:2]] == [False, True]
+    assert commits_in("payments_operation WHERE kind = 'refund'") == 1
+
+
 def test_repeats_are_told_apart_on_a_thread_that_has_no_connection_yet(world):
     order = world.paid()
     refund = partial(order.ask, "refunds", amount=10, key="again")
