@@ -14,7 +14,8 @@ import orjson
 Json = dict[str, Any]
 
 FIRST_RETRY_SECONDS = 0.25
-FIRST_LOOK_SECONDS = 1.0
+# On two full cores, an earlier look nearly always finds the payment as it was.
+FIRST_LOOK_SECONDS = 2.0
 # Polling any faster would take most of a small machine.
 LONGEST_WAIT_SECONDS = 12.0
 # Long enough for two leases of killed workers to run out. Then the buyer leaves, and the order stays as it is.

@@ -25,9 +25,9 @@ REQUEST_SECONDS = 10
 CONNECTIONS, BROWSERS = 64, 256
 # New orders wait beyond these, so that a slow machine takes longer and does not drown. Every open order polls.
 MOST_OPEN_ORDERS, MOST_READY_JOBS = 2000, 6000
-# Requests that are unanswered and pages that are loading. Cuadre lets 128 buyers wait for a page. Any more reload
-# again and again, which takes the cores from the worker that they all wait for.
-MOST_WAITING = 150
+# Requests that are unanswered and pages that are loading. With many more, pages get a 503 and are reloaded, which
+# takes the cores from the worker that they all wait for. With far fewer, Cuadre's batches are small and cost more.
+MOST_WAITING = 200
 # They also wait once this much traffic is unanswered, or the next faults would strike a service that is down.
 UNANSWERED_SECONDS = 5
 # After a wait, the traffic makes up for no more than this.

@@ -23,6 +23,8 @@ DEBIT_SECONDS = REFUND_FAILS_AFTER_SECONDS
 FAILING_DEBITS = 0.25
 STANDBY_GUARD = "synchronous-standby"
 GUARDS = (*WORKER_GUARDS, STANDBY_GUARD)
+# An eighth of it may wait for a checkout page, which is room for all the drill's browsers.
+WEB_ARGUMENTS = ("--backpressure", "2048")
 
 
 class Stage(Playground):
@@ -35,7 +37,9 @@ class Stage(Playground):
         self.mailbox = folder / "mailbox.jsonl"
         settings = {"DATABASE_URL": database.url, "EMAIL_URL": f"smtp://{LOOPBACK}:{self._mail_port}"}
         # Each buyer names an address, as a proxy would.
-        super().__init__(folder, ports=ports, settings=settings | {"CUADRE_PROXIES": "1"})
+        super().__init__(
+            folder, ports=ports, settings=settings | {"CUADRE_PROXIES": "1"}, web_arguments=WEB_ARGUMENTS
+        )
 
     def start(self) -> None:
         listening = partial(is_listening, self._mail_port)
