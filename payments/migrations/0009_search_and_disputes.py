@@ -6,6 +6,7 @@ columns come first, and only the rows that differ from the usual are rewritten.
 
 import django.contrib.postgres.indexes
 from django.db import migrations, models
+from django.db.models.functions import Left
 
 import core.db.fields
 from core.db.operations import Together
@@ -154,7 +155,13 @@ class Migration(migrations.Migration):
             ),
             migrations.AddIndex(
                 model_name="payment",
-                index=models.Index(fields=["account", "status", "method", "id"], name="payment_by_account"),
+                index=models.Index(
+                    models.F("account"),
+                    models.F("status"),
+                    models.F("method"),
+                    Left("id", 12),
+                    name="payment_by_account",
+                ),
             ),
             migrations.AddIndex(
                 model_name="payment",

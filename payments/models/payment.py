@@ -4,7 +4,7 @@ from typing import Any, NamedTuple, TypedDict
 from django.contrib.postgres.indexes import GinIndex
 from django.db import models
 from django.db.models import F, Q
-from django.db.models.functions import Lower
+from django.db.models.functions import Left, Lower
 from django_fsm import transition
 
 from core.db.fields import KeyField, StatusField, TypedJSONField, flag, text, unchecked
@@ -43,6 +43,8 @@ LIVE = ~Q(status__in=CLOSED)
 HAS_ORDER = LIVE | Q(keeps_order=True)
 # Its first attempt, or a new one, has no result yet. Most payments are like this for a second or so.
 UNDER_WAY = Q(status=Status.CREATED, method__gt="")
+# This much of a payment's id tells its time, to about a second.
+SECOND_IN_ID = 12
 # The method of an attempt that was imported or recovered without one.
 UNKNOWN_METHOD = "unknown"
 
@@ -168,7 +170,10 @@ class Payment(FastInitModel):
         indexes = [
             models.Index(name="payment_closed_by_order", fields=["order"], condition=Q(status__in=CLOSED)),
             # An account implies its merchant, so this one index serves the list with any of the four filters.
-            models.Index(name="payment_by_account", fields=["account", "status", "method", "id"]),
+            # PostgreSQL stores the key once for all payments of one second, which it could not with their ids.
+            models.Index(
+                F("account"), F("status"), F("method"), Left("id", SECOND_IN_ID), name="payment_by_account"
+            ),
             # Leaving out those under way spares each payment one of its two entries.
             models.Index(name="payment_by_amount", fields=["amount", "id"], condition=~UNDER_WAY),
             models.Index(name="payment_by_customer", fields=["customer", "id"], condition=~Q(customer="")),

@@ -1,6 +1,7 @@
 """Lists payments newest first, by any mix of filters, for the API and the console.
 
-Each filter that can be rare has an index that ends in the id, so a page reads about as many rows as it shows.
+Each filter that can be rare has an index that ends in the id or its time, so a page reads about as many rows
+as it shows.
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -13,7 +14,7 @@ from django.db.models.functions import Lower
 from core import db
 from core.ids import first_id_at
 from payments.models import Payment
-from payments.models.payment import UNDER_WAY, of_order
+from payments.models.payment import SECOND_IN_ID, UNDER_WAY, of_order
 
 # Sorts after every id.
 _END = "~"
@@ -68,8 +69,10 @@ WITH RECURSIVE used AS (
 _NEWEST = f"""{_USED}
 SELECT id FROM used, LATERAL (
     SELECT account_id, status, method, id FROM payments_payment
-    WHERE (account_id, status, method, id) < (account, used.status, used.method, $6)
-    ORDER BY account_id DESC, status DESC, method DESC, id DESC LIMIT $7::int) newest
+    WHERE (account_id, status, method, left(id, {SECOND_IN_ID}))
+            <= (account, used.status, used.method, left($6, {SECOND_IN_ID}))
+        AND ((account_id, status, method) <> (account, used.status, used.method) OR id < $6)
+    ORDER BY account_id DESC, status DESC, method DESC, left(id, {SECOND_IN_ID}) DESC, id DESC LIMIT $7::int) newest
 WHERE $2 IN ('', used.status) AND $3 IN ('', used.method) AND NOT ($4 AND used.method = '')
     AND (account_id, newest.status, newest.method) = (account, used.status, used.method) AND id >= $5
 ORDER BY id DESC LIMIT $7::int
