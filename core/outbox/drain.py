@@ -1,6 +1,7 @@
 """Runs the jobs of one lane: claim a batch, start it, keep its calls in flight, store results in batches."""
 
 import logging
+import threading
 import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Sequence
@@ -18,7 +19,7 @@ from core.models import Lane
 from core.outbox import faults, lanes, queue
 from core.outbox.blocked import Blocked, BlockedJobs
 from core.outbox.handlers import HANDLERS, LIMITS, Call, Limits
-from core.outbox.pacing import Pace, Tempo, share_out
+from core.outbox.pacing import QUIET_TICK_SECONDS, Pace, Tempo, share_out
 from core.outbox.probing import Prober
 from core.outbox.queue import Claimed
 from core.outbox.steps import Disconnected, run_step
@@ -28,8 +29,9 @@ logger = logging.getLogger(__name__)
 BATCH = 200
 MAX_IN_FLIGHT = 2000
 # A webhook often comes together with the response to the call that caused it. If it is read first, the payment is
-# written twice, since only the response has the call's details. So a busy lane leaves each for this many ticks.
-RECEIPT_TICKS = 2
+# written twice, since only the response has the call's details. So a busy lane leaves each for this many ticks,
+# which at the peak is a little longer than the calls lane takes to store a response.
+RECEIPT_TICKS = 5
 # Checkouts rank first. One claim in four passes over them, so they cannot starve a backlog of captures.
 BACKLOG_TURN = 4
 PROMOTE_SECONDS = 0.25
@@ -47,6 +49,7 @@ class Drain:
         self.saturated = False
         self._paces: defaultdict[str, Pace] = defaultdict(Pace)
         self._answered: deque[tuple[Claimed, Any]] = deque()
+        self._has_answer = threading.Event()
         self._blocked = BlockedJobs()
         self._prober = Prober(lane)
         self._tempo = Tempo()
@@ -60,7 +63,10 @@ class Drain:
         self._promoted_at = 0.0
 
     def run(self, keep_going: Callable[[], bool] = lambda: True, *, linger: timedelta = LINGER) -> None:
-        """Work until the lane is idle or `keep_going` says no. Calls in flight are always seen through."""
+        """Work until the lane is idle or `keep_going` says no. Calls in flight are always seen through.
+
+        With no `linger` it lets no batch gather either, and returns as soon as it can.
+        """
         busy_at = wanted_at = time.monotonic()
         while True:
             began = time.monotonic()
@@ -90,8 +96,11 @@ class Drain:
                 return
             if linger:
                 self._tempo.count(handled)
-            if not self.saturated and (linger or not handled):
-                time.sleep(max(0.0, began + (self._tempo.tick if linger else 0.002) - time.monotonic()))
+                if not self.saturated:
+                    time.sleep(max(0.0, began + self._tempo.tick - time.monotonic()))
+            elif not handled and not self._answered:
+                self._has_answer.wait(QUIET_TICK_SECONDS)
+                self._has_answer.clear()
 
     def _claim_and_start(self) -> int:
         now = timezone.now()
@@ -172,6 +181,7 @@ class Drain:
 
     def _on_answer(self, job: Claimed, result: Any) -> None:
         self._answered.append((job, result))
+        self._has_answer.set()
 
     def _finish_answered(self) -> int:
         answered = [self._answered[n] for n in range(min(len(self._answered), BATCH))]

@@ -167,7 +167,7 @@ def test_a_claim_writes_to_no_index(handler):
 def test_only_a_busy_lane_lets_responses_go_before_new_webhooks(handler):
     def read(jobs_just_done):
         worker, now = Drain(Lane.RECEIPTS), timezone.now()
-        for subject, age in (("old", 1), ("new", 0.01), ("from a fast host", -60)):
+        for subject, age in (("old", 2), ("new", 0.01), ("from a fast host", -60)):
             rank = queue.by_deadline(now - timedelta(seconds=age))
             queue.enqueue([NewJob(Lane.RECEIPTS, "note", subject, rank=rank)])
         worker._tempo.count(jobs_just_done)

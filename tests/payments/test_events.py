@@ -115,18 +115,19 @@ def test_the_feed_does_not_skip_an_event_that_commits_late(world):
 @pytest.mark.parametrize("limit", [1, 2, 4])
 def test_a_page_of_the_feed_can_end_among_events_that_were_committed_together(world, monkeypatch, limit):
     monkeypatch.setattr(feed, "MOST_IN_BATCH", 3)
-    for count in (5, 1, 3):
-        for _ in range(count):
-            world.create(capture="automatic")
-        world.work(Lane.CALLS)
-    assert FeedBatch.objects.count() < Event.objects.count() == 9
+    about = {"merchant_id": world.merchant.id, "type": "payment.failed", "version": 1}
+    events = [Event(id=f"evt_{n}", created_at=timezone.now(), **about) for n in range(9)]
+    for event in events:
+        event.set_content({"id": event.id})
+    for together in (events[:5], events[5:6], events[6:]):
+        write(feed.EVENTS.inserting(together), feed.appending(together))
+    assert FeedBatch.objects.count() == 4
     rows_before = run("SELECT ctid::text FROM payments_event ORDER BY id")
 
     pages = [world.api.read("/v1/events", limit=limit)]
     while pages[-1]["has_more"]:
         pages.append(world.api.read("/v1/events", limit=limit, cursor=pages[-1]["next"]))
-    oldest_first = [event.content() for event in Event.objects.order_by("created_at", "id")]
-    assert [event for page in pages for event in page["data"]] == oldest_first
+    assert [event["id"] for page in pages for event in page["data"]] == [event.id for event in events]
     assert run("SELECT ctid::text FROM payments_event ORDER BY id") == rows_before
 
 
