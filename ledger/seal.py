@@ -56,11 +56,8 @@ FROM batch WHERE ids <> '{{}}' RETURNING cardinality(journal_ids)
 
 # Steady traffic makes a small seal every few seconds, so one statement reads many.
 _NEXT_SEALS = """
-SELECT number, head FROM (
-    SELECT *, sum(journals) OVER (ORDER BY number) - journals AS before FROM (
-        SELECT number, head, cardinality(journal_ids) AS journals FROM ledger_seal
-        WHERE merchant_id = $1 AND month = $2 AND number > $3 ORDER BY number LIMIT $4) next
-) counted WHERE before < $5 ORDER BY number
+SELECT number, head, cardinality(journal_ids) FROM ledger_seal
+WHERE merchant_id = $1 AND month = $2 AND number > $3 ORDER BY number LIMIT $4
 """
 # A row has the fields of canonical.SealedJournal, then a join's columns, and last the number of its seal.
 # Its entries are one text, with commas between them, in any order.
@@ -139,6 +136,15 @@ def batches(
 
 
 def _heads(merchant_id: str, month: date, after: int) -> Iterator[dict[int, str]]:
-    while heads := dict(db.run(_NEXT_SEALS, merchant_id, month, after, SEALS_PER_READ, JOURNALS_PER_SEAL)):
+    """The head of each seal by its number, a batch at a time."""
+    while seals := db.run(_NEXT_SEALS, merchant_id, month, after, SEALS_PER_READ):
+        heads: dict[int, str] = {}
+        journals = 0
+        for number, head, count in seals:
+            if journals >= JOURNALS_PER_SEAL:
+                yield heads
+                heads, journals = {}, 0
+            heads[number] = head
+            journals += count
         yield heads
         after = max(heads)

@@ -62,8 +62,8 @@ def table(month: Month, batches: Iterable[list[seal.Link]] | None = None) -> Tab
 
     def rows() -> Iterator[list[Cell]]:
         for text in map(lines(quoted), read(month)):
-            row: list[Any]
-            for row in csv.reader(io.StringIO(text, newline="")):
+            read_back: Iterator[list[Any]] = csv.reader(io.StringIO(text, newline=""))
+            for row in read_back:
                 for place, parse in _PARSERS:
                     row[place] = parse(row[place]) if row[place] else None
                 yield row
