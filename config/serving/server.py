@@ -19,7 +19,7 @@ from payments.restore_guard.hold import keep_mark_from_this_process
 
 
 def build(*, threads: int, backpressure: int) -> Application:
-    _take_turns_without_interrupting()
+    schedule_as_batch()
     # Even a caller who fills its share of all three queues leaves room for the others.
     api = ApiServer(wsgi.application, threads=threads, per_caller=max(1, backpressure // 4))
     console = PooledServer(wsgi.application, at_once=threads, waiting=max(1, backpressure // 8))
@@ -47,7 +47,7 @@ def build(*, threads: int, backpressure: int) -> Application:
     return WaitingRoom(serve, seats=max(2, backpressure // 4))
 
 
-def _take_turns_without_interrupting() -> None:
+def schedule_as_batch() -> None:
     """Linux lets a thread that wakes interrupt its waker, though it cannot run until the waker gives up the GIL.
 
     Under SCHED_BATCH it waits its turn, with the same share of the CPU. Threads that start later inherit this.

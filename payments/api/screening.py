@@ -109,12 +109,14 @@ def _check_size(body: dict[str, Any]) -> None:
     values: list[Any] = [body]
     groups = 0
     for value in values:
-        if isinstance(value, dict | list):
-            values += [*value, *value.values()] if isinstance(value, dict) else value
-        elif isinstance(value, str):
+        if isinstance(value, str):
             groups += len(_JOINED_DIGITS.findall(value))
-        if len(values) > MAX_VALUES + items * _VALUES_PER_ITEM:
-            raise invalid({"body": f"Beside its items, it may hold at most {MAX_VALUES} names and values."})
+        elif isinstance(value, (dict, list)):
+            values += [*value, *value.values()] if isinstance(value, dict) else value
+            if len(values) > MAX_VALUES + items * _VALUES_PER_ITEM:
+                raise invalid(
+                    {"body": f"Beside its items, it may hold at most {MAX_VALUES} names and values."}
+                )
     if groups > MAX_DIGIT_GROUPS:
         raise invalid({"body": f"Its texts may hold at most {MAX_DIGIT_GROUPS} groups of digits in rows."})
 

@@ -14,7 +14,7 @@ from core.merchants.profile import get_merchant
 from core.models import ProviderAccount
 from ledger.balances import Balance, balances
 from ledger.drafts import Account
-from ledger.models import Journal
+from ledger.models import Entry, Journal
 from payments import accounts, repository
 from payments.models import Dispute, DisputeJournal, Operation, Payment
 from payments.rules import render
@@ -118,20 +118,22 @@ def list_journals(merchant_id: str, payment_id: str | None, after: str | None, l
     journals = Journal.objects.filter(merchant_id=merchant_id, id__gt=after or "")
     if payment_id:
         journals = journals.filter(id__in=list(journals_of(payment_id).values_list("id", flat=True)))
-    return [
-        {
-            "id": journal.id,
-            "kind": journal.kind,
-            "operation": journal.operation_id or None,
-            "posted_at": journal.posted_at,
-            "effective_date": journal.effective_date,
-            "entries": [
-                {name: getattr(entry, name) for name in ("account", "direction", "amount", "currency")}
-                for entry in journal.entries.all()
-            ],
+    page = journals.order_by("id").values_list("id", "kind", "operation_id", "posted_at", "effective_date")
+    found: dict[str, Json] = {
+        journal_id: {
+            "id": journal_id,
+            "kind": kind,
+            "operation": operation_id or None,
+            "posted_at": posted_at,
+            "effective_date": effective_date,
+            "entries": [],
         }
-        for journal in journals.order_by("id").prefetch_related("entries")[:limit]
-    ]
+        for journal_id, kind, operation_id, posted_at, effective_date in page[:limit]
+    }
+    entries: Any = Entry.objects.filter(journal_id__in=list(found))
+    for entry in entries.values("journal_id", "account", "direction", "amount", "currency"):
+        found[entry.pop("journal_id")]["entries"].append(entry)
+    return list(found.values())
 
 
 # What `merchant_payable` still shows, though it has gone back to buyers or may yet. A refund that is still

@@ -1,6 +1,8 @@
 """The serving layer, around an application that answers only when the test lets it."""
 
 import io
+import os
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from itertools import islice
@@ -13,6 +15,7 @@ from werkzeug.wsgi import ClosingIterator
 from config.serving import api_server
 from config.serving.api_server import ApiServer
 from config.serving.pooled_server import PooledServer
+from config.serving.server import schedule_as_batch
 
 ROOM = 10
 STATUSES = {"greedy": "200 OK", "quiet": "200 OK", "preflight": "204 No Content"}
@@ -129,3 +132,14 @@ def test_a_console_connection_is_lent_until_the_download_ends_or_is_given_up():
 
     with ThreadPoolExecutor(1) as thread:
         thread.submit(visit).result()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux has these policies.")
+def test_threads_that_the_server_starts_later_are_scheduled_as_batch():
+    def start_server():
+        schedule_as_batch()
+        with ThreadPoolExecutor(1) as later_thread:
+            return later_thread.submit(os.sched_getscheduler, 0).result()
+
+    with ThreadPoolExecutor(1) as thread:
+        assert thread.submit(start_server).result() == os.SCHED_BATCH
