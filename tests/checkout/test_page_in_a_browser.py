@@ -42,7 +42,7 @@ def test_a_buyer_pays_by_keyboard_after_going_back_and_a_decline(world, phone, c
     phone.get_by_role("button", name="Pay").click()
     expect(phone.locator("h1")).to_have_text("Waiting for confirmation")
     world.catch_up()
-    expect(phone.locator("h1")).to_have_text("Paid", timeout=15_000)
+    expect(phone.locator("h1")).to_have_text("Paid")
     phone.wait_for_url(f"**/healthz?payment={order.id}")
     assert (order.shipments, len(order.operations("authorize"))) == (1, 1)
 
@@ -56,7 +56,7 @@ def test_a_buyer_whose_wallet_is_declined_goes_back_to_paypal_and_pays(make_worl
     phone.get_by_role("button", name="Pay").click()
     expect(phone.locator("h1")).to_have_text("Waiting for confirmation")
     world.work()
-    expect(phone.get_by_role("alert")).to_contain_text("declined", timeout=15_000)
+    expect(phone.get_by_role("alert")).to_contain_text("declined")
 
     phone.get_by_role("button").click()
     phone.wait_for_url(order["next_action"]["url"])
@@ -66,7 +66,7 @@ def test_a_buyer_whose_wallet_is_declined_goes_back_to_paypal_and_pays(make_worl
     phone.get_by_role("button", name="Pay 72.00 EUR").click()
     expect(phone.locator("h1")).to_have_text("Confirming your payment")
     world.work()
-    expect(phone.locator("h1")).to_have_text("Paid", timeout=15_000)
+    expect(phone.locator("h1")).to_have_text("Paid")
     assert (order.shipments, len(world.sandbox.requests("authenticate"))) == (1, 2)
 
 

@@ -281,12 +281,12 @@ def test_a_banks_own_columns_are_mapped_previewed_and_remembered(shop, staff, br
     ):
         page.get_by_label(label).select_option(choice)
     page.get_by_label("Note", exact=True).check()
-    expect(page.get_by_role("row", name="Rent")).to_contain_text("-900.00 EUR", timeout=15_000)
+    expect(page.get_by_role("row", name="Rent")).to_contain_text("-900.00 EUR")
     assert not Payout.objects.get().deposits.exists()
     page.get_by_role("button", name="Save and continue").click()
-    expect(page.get_by_role("progressbar")).to_be_visible(timeout=15_000)
+    expect(page.get_by_role("progressbar")).to_be_visible()
     shop.work("imports")
-    expect(page.get_by_role("link", name="1 Matched to a payout")).to_be_visible(timeout=15_000)
+    expect(page.get_by_role("link", name="1 Matched to a payout")).to_be_visible()
     confirm_preview(ana, shop, page.url)
     assert books.unsettled(shop) == (0, 0)
     assert "It has 2 rows" in text_of(ana.get(upload(ana, shop, ODD_BANK.format(day="2026-03-03"), "bank")))
@@ -299,7 +299,7 @@ def test_unsigned_amounts_are_asked_about_and_each_account_confirms_its_own_mapp
 
     def save_and_import():
         page.get_by_role("button", name="Save and continue").click()
-        expect(page.get_by_role("progressbar")).to_be_visible(timeout=15_000)
+        expect(page.get_by_role("progressbar")).to_be_visible()
         confirm_preview(ana, shop, page.url)
 
     ana = staff("finance")
@@ -308,11 +308,11 @@ def test_unsigned_amounts_are_asked_about_and_each_account_confirms_its_own_mapp
     expect(page.get_by_text("No amount has a sign")).to_be_visible()
     page.get_by_role("link", name="Map the columns").click()
     page.get_by_label("Debit or credit mark").select_option("Laji")
-    expect(page.get_by_role("alert")).to_contain_text("'Hyvitys' does not say", timeout=15_000)
+    expect(page.get_by_role("alert")).to_contain_text("'Hyvitys' does not say")
     page.get_by_label("Marks of a debit").fill("Veloitus")
     page.get_by_label("Marks of a credit").fill("Hyvitys")
     page.get_by_role("button", name="Preview").click()
-    expect(page.get_by_role("row", name="Rent")).to_contain_text("-900.00 EUR", timeout=15_000)
+    expect(page.get_by_role("row", name="Rent")).to_contain_text("-900.00 EUR")
     save_and_import()
 
     page.goto(upload(ana, shop, export("1000002", "USD"), "bank"))
@@ -334,14 +334,14 @@ def test_a_mapping_form_that_was_opened_earlier_does_not_overwrite_a_colleagues(
         choices = {"Booking date": "When", "Money in": money_in, "Money out": money_out}
         for label, choice in (choices | {"Which currency": "EUR"}).items():
             page.get_by_label(label).select_option(choice)
-        expect(page.get_by_role("button", name="Save and continue")).to_be_visible(timeout=15_000)
+        expect(page.get_by_role("button", name="Save and continue")).to_be_visible()
     first, second = pages
 
     first.get_by_role("button", name="Save and continue").click()
-    expect(first.get_by_role("progressbar")).to_be_visible(timeout=15_000)
+    expect(first.get_by_role("progressbar")).to_be_visible()
     second.get_by_role("button", name="Save and continue").click()
 
-    expect(second.get_by_role("alert")).to_contain_text("Nothing was saved", timeout=15_000)
+    expect(second.get_by_role("alert")).to_contain_text("Nothing was saved")
     assert BankAccount.objects.get().options["mapping"]["credit"] == "Plus"
     second.get_by_role("link", name="Open the form again").click()
     expect(second.get_by_label("Money in")).to_have_value("Plus")

@@ -68,7 +68,7 @@ def test_finance_explains_closes_and_exports_the_open_month(demo, staff, browse)
     page.get_by_role("button", name="Close December 2026").click()
     expect(page.get_by_text("December 2026 is closed.")).to_be_visible()
     world.work("imports")
-    expect(page.get_by_text("Keep both outside Cuadre")).to_be_visible(timeout=15_000)
+    expect(page.get_by_text("Keep both outside Cuadre")).to_be_visible()
 
     page.get_by_label("Xero's tax rate").select_option("No VAT")
     with page.expect_download() as download:

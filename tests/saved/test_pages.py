@@ -25,7 +25,7 @@ def test_a_buyer_saves_a_card_after_going_back_and_support_finds_and_removes_it(
     phone.get_by_role("button").first.click()
     expect(phone.locator("h1")).to_have_text("Waiting for confirmation")
     world.catch_up()
-    expect(phone.locator("h1")).to_have_text("Payment method saved", timeout=15_000)
+    expect(phone.locator("h1")).to_have_text("Payment method saved")
     renewal = ana.charge(customer_email="ana@example.com")
 
     page = browse(staff("support"))
