@@ -34,7 +34,7 @@ SPLIT_LOGS = [
         ALTER earlier_tries TYPE jsonb USING nullif(earlier_tries - -1, '[]')
     """,
     # By default, vacuum would free the space of expired rows only once they are a fifth of the table.
-    "ALTER TABLE payments_effect SET (fillfactor = 45, autovacuum_vacuum_scale_factor = 0.01)",
+    "ALTER TABLE payments_effect SET (fillfactor = 70, autovacuum_vacuum_scale_factor = 0.01)",
 ]
 
 

@@ -161,7 +161,7 @@ class LoggedTry(TypedDict):
 class Effect(FastInitModel):
     """One thing done about an event: its delivery to one endpoint, or the customer's mail.
 
-    The table's pages are kept half empty, so that a try's result is written beside the row and touches no index.
+    The table's pages keep some room, so that a try's result can often be written beside the row, and touch no index.
     """
 
     MAIL = "mail"

@@ -98,7 +98,7 @@ def effect(case: Case) -> Over | StillOpen | None:
         case Effect.Status.PENDING | Effect.Status.SENDING:
             return StillOpen(f"{name_of(current)} is being sent again.")
         case Effect.Status.SKIPPED:
-            return StillOpen(f"{name_of(current)} was not sent again: {current.attempts[-1]['result']}.")
+            return StillOpen(f"{name_of(current)} was not sent again: {current.result}.")
     return None
 
 

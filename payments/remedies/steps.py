@@ -1,7 +1,6 @@
 """What has and has not been done about a case's payment, with the proof and what stops each from repeating."""
 
 from collections.abc import Callable, Iterator
-from datetime import datetime
 from functools import partial
 from urllib.parse import urlsplit
 
@@ -117,8 +116,7 @@ def _effects(case: Case, events: list[Event]) -> Iterator[CaseStep]:
     effects = list(Effect.objects.filter(event_id__in=list(types)).order_by("id"))
     endpoints = Endpoint.objects.only("url").in_bulk([effect.target for effect in effects])
     for effect in effects:
-        last, state = effect.attempts[-1] if effect.attempts else {}, _EFFECT_STATES[effect.status]
-        detail = last.get("result", "")
+        detail, state = effect.result, _EFFECT_STATES[effect.status]
         if effect.target == Effect.MAIL:
             title = f"Mail the customer about {types[effect.event_id]}"
             guard = "An event has one mail, and a sent mail is never queued again."
@@ -131,9 +129,9 @@ def _effects(case: Case, events: list[Event]) -> Iterator[CaseStep]:
             title=title,
             state=StepState.MISSING if effect.id == case.subject and is_parked(case) else state,
             detail=f"{detail[:1].upper()}{detail[1:]}." if detail else "",
-            at=datetime.fromisoformat(last["at"]) if last else None,
+            at=effect.tried_at,
             proof=effect.id,
-            code_version=last.get("release", ""),
+            code_version=effect.release,
             guard=guard if state is StepState.DONE else "",
             remedies=("confirm_mail", "resend", "run_again") if effect.id == case.subject else (),
         )
