@@ -75,6 +75,7 @@ REFERENCES = {
         "alias": "CASE step WHEN 1 THEN 'ch_' || name ELSE '' END",
     },
     "adyen": {"provider_reference": "upper(left(name, 15)) || CASE step WHEN 1 THEN 'C' ELSE 'P' END"},
+    "paypal": {"provider_reference": "upper(left(name, 16)) || CASE step WHEN 1 THEN 'C' ELSE 'P' END"},
 }
 JOURNALS = """
 SELECT id AS source_key, 'capture' AS kind, merchant_id, account_id AS provider_account_id, id AS operation_id,
@@ -114,6 +115,18 @@ REPORTS = {
         UNION ALL
         SELECT 'Shop', '', '', max(written), 'UTC', 'MerchantPayout', 'TX' || day || 'XT', '', NULL, NULL,
             'EUR', {_major("sum(amount - fee)")}, NULL, NULL, '', day + 1
+        FROM ({PRICED}) sale GROUP BY day""",
+    "paypal": f"""
+        SELECT to_char(at AT TIME ZONE 'UTC', 'MM/DD/YYYY') AS "Date", right(written, 8) AS "Time",
+            'GMT' AS "TimeZone", 'Express Checkout Payment' AS "Type", 'Completed' AS "Status", 'EUR' AS "Currency",
+            {_major("amount")} AS "Gross", {_major("-fee")} AS "Fee", {_major("amount - fee")} AS "Net",
+            upper(left(name, 16)) || 'C' AS "Transaction ID", '' AS "Reference Txn ID", tag || '1' AS "Invoice Number",
+            tag || '0' AS "Custom Number", 'Credit' AS "Balance Impact"
+        FROM ({PRICED}) sale
+        UNION ALL
+        SELECT to_char(max(at) AT TIME ZONE 'UTC', 'MM/DD/YYYY'), right(max(written), 8), 'GMT', 'General Withdrawal',
+            'Completed', 'EUR', {_major("sum(fee - amount)")}, 0, {_major("sum(fee - amount)")}, 'W' || day, '', '', '',
+            'Debit'
         FROM ({PRICED}) sale GROUP BY day""",
 }
 

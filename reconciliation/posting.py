@@ -21,6 +21,7 @@ from payments import repository
 from payments.models import DisputeJournal
 from payments.rules import disputes
 from payments.rules.recompute import recomputing
+from reconciliation import row_ranges
 from reconciliation.formats.providers.traits import TRAITS
 from reconciliation.models import AccountState, Match, Overlap, Payout, Posting, ReportRow
 
@@ -53,8 +54,8 @@ def _is_of_dispute(fee_pattern: str) -> str:
 # The parts are a UNION because PostgreSQL would set up a VALUES list again for every row.
 _SUMS = f"""
 SELECT part.kind, line.effective_date, line.currency, sum(part.amount)::bigint,
-    part.paid_currency, sum(part.paid)::bigint, array_agg(line.id ORDER BY line.id)
-FROM reconciliation_reportrow line,
+    part.paid_currency, sum(part.paid)::bigint, array_agg(line.id)
+FROM {row_ranges.rows("$1")} line,
 LATERAL (
     SELECT state, coalesce(learned ->> 'payment_currency', line.payment_currency) AS paid_currency,
         coalesce((learned -> 'payment_amount')::bigint, line.payment_amount) AS paid,
@@ -68,7 +69,7 @@ LATERAL (
     UNION ALL SELECT 'conversion', match.gross, match.paid_currency, match.paid
         WHERE state IN ('matched', 'corrected') AND match.paid_currency <> line.currency
 ) part(kind, amount, paid_currency, paid)
-WHERE line.id = ANY($1::bigint[]) AND line.kind <> 'lifecycle' AND (part.amount <> 0 OR part.paid <> 0)
+WHERE line.kind <> 'lifecycle' AND (part.amount <> 0 OR part.paid <> 0)
     AND NOT (state = 'outside' AND line.effective_date < $3 AND line.currency = ANY($4::text[]))
 GROUP BY part.kind, line.effective_date, line.currency, part.paid_currency, part.amount < 0, part.paid < 0,
     CASE WHEN greatest(abs(part.amount), abs(part.paid)) > {_LARGE} OR {_is_of_dispute("$5")} THEN line.id END
@@ -130,8 +131,9 @@ def post_rows(account: ProviderAccount, row_ids: Sequence[int], *, first: bool, 
         return 0
     journals, postings = [], []
     opened, dispute_fees = list(opening_balances(account)), TRAITS[account.provider].dispute_fees
-    sums = db.run(_SUMS, db.integers(row_ids), first, account.books_from, opened, dispute_fees)
+    sums = db.run(_SUMS, row_ranges.ranges(row_ids), first, account.books_from, opened, dispute_fees)
     for kind, day, currency, amount, paid_currency, paid, members in sums:
+        members.sort()
         # A row is in one journal of a kind at most, so the ledger itself would refuse a second posting.
         key = f"rows:{members[0]}:{kind}"
         lines = move(amount, currency, Account.PROCESSOR_RECEIVABLE, AGAINST[kind])
@@ -143,7 +145,8 @@ def post_rows(account: ProviderAccount, row_ids: Sequence[int], *, first: bool, 
         )
     post(journals)
     db.write(db.Write(_LIST, [each | {"account_id": account.id} for each in postings]))
-    _tie_to_disputes(account, row_ids, actor)
+    # A dispute's row has journals of its own, so among new rows it is enough to look at the first of each.
+    _tie_to_disputes(account, {each[-1][0] for each in sums} if first else row_ids, actor)
     return len(journals)
 
 
@@ -155,7 +158,7 @@ _LIST = "INSERT INTO reconciliation_posting SELECT * FROM json_populate_recordse
 _UNTIED = f"""
 SELECT payment.id, coalesce(nullif(line.payment_reference, ''), line.charge_id), line.id, posting.source_key,
     part.kind, part.amount, part.currency, line.reference
-FROM reconciliation_reportrow line,
+FROM {row_ranges.rows("$1")} line,
 LATERAL (
     SELECT coalesce(nullif(payment_id, ''), (
         SELECT min(dispute.payment_id) FROM payments_dispute dispute
@@ -169,13 +172,13 @@ LATERAL (VALUES
 LATERAL (
     SELECT source_key FROM reconciliation_posting
     WHERE source_key = 'rows:' || line.id || ':' || part.step LIMIT 1) posting
-WHERE line.id = ANY($1::bigint[]) AND {_is_of_dispute("$2")} AND payment.id IS NOT NULL
+WHERE {_is_of_dispute("$2")} AND payment.id IS NOT NULL
     AND NOT EXISTS (SELECT FROM payments_disputejournal WHERE id = line.id || ':' || posting.source_key OFFSET 0)
 """
 
 
-def _tie_to_disputes(account: ProviderAccount, row_ids: Sequence[int], actor: str) -> None:
-    untied = db.run(_UNTIED, db.integers(row_ids), TRAITS[account.provider].dispute_fees)
+def _tie_to_disputes(account: ProviderAccount, row_ids: Iterable[int], actor: str) -> None:
+    untied = db.run(_UNTIED, row_ranges.ranges(row_ids), TRAITS[account.provider].dispute_fees)
     if not untied:
         return
     with repository.changing([payment_id for payment_id, *_ in untied], actor=actor) as aggregates:

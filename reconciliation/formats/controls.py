@@ -23,8 +23,10 @@ class Period:
     last_day: date | None = None
 
     def cover(self, day: date) -> None:
-        self.first_day = min(self.first_day or day, day)
-        self.last_day = max(self.last_day or day, day)
+        if not self.first_day or day < self.first_day:
+            self.first_day = day
+        if not self.last_day or day > self.last_day:
+            self.last_day = day
 
 
 @dataclass

@@ -1,6 +1,7 @@
 """The way in for a file: store it, queue it, and take it step by step to its end."""
 
 import io
+import time
 from collections.abc import Callable
 from typing import IO, NamedTuple
 
@@ -26,6 +27,7 @@ Status = Import.Status
 
 JOB = "import"
 _BEFORE_READY = (Status.READING, Status.NUMBERING, Status.PREVIEWING)
+RENEW_SECONDS = 1
 # The share of the time that reading takes, and that storing and matching do.
 READING_SHARE, MATCHING_SHARE = 0.3, 0.65
 
@@ -210,7 +212,12 @@ def load_import(import_id: str) -> Import:
 
 def advance(import_id: str) -> Import:
     """Take one short step. Any process may, at any time: see core/locks.py."""
-    file = load_import(import_id)
+    return _advance(load_import(import_id))
+
+
+def _advance(file: Import) -> Import:
+    """The file may be out of date, since each step looks at it again under the lock."""
+    import_id = file.id
     try:
         if file.status == Status.READING and not file.error:
             # Reading is the slow part, and needs the lock only to stage what it has read.
@@ -298,10 +305,12 @@ def run(file: Import, on_progress: Callable[[Progress], None] = lambda progress:
     """Take an import or its undo as far as it goes, in this process, as a worker would. Returns it afresh."""
     # The paused lane does not stop this process, and rows of lost payments could pass for outside activity.
     refuse_operators_while_recovering()
-    job = queue.job_id(JOB, file.id)
-    while not (file := advance(file.id)).is_idle:
-        # Workers leave it alone for as long as this process shows signs of life.
-        Job.objects.filter(id=job, leased_until=None).update(due=timezone.now() + queue.LEASE)
+    job, file, renew_at = queue.job_id(JOB, file.id), load_import(file.id), 0.0
+    while not (file := _advance(file)).is_idle:
+        if time.monotonic() >= renew_at:
+            # Workers leave it alone for as long as this process shows signs of life.
+            Job.objects.filter(id=job, leased_until=None).update(due=timezone.now() + queue.LEASE)
+            renew_at = time.monotonic() + RENEW_SECONDS
         on_progress(progress(file))
     queue.withdraw([job])
     on_progress(progress(file))

@@ -4,14 +4,16 @@ A row is posted in the transaction that first stores it, and its key is unique. 
 often it comes and whatever it overlaps, books anything twice.
 """
 
+from contextlib import suppress
 from typing import Any
 
 import orjson
+from django.db import IntegrityError, transaction
 from django.utils import timezone
 
 from core import db
 from core.models import ProviderAccount
-from reconciliation import posting
+from reconciliation import posting, row_ranges
 from reconciliation.formats.providers.traits import TRAITS
 from reconciliation.importing import followers, removal, repeats, twins
 from reconciliation.matching import bulk
@@ -38,10 +40,11 @@ _STORE = f"""
 WITH stored AS (
     INSERT INTO reconciliation_reportrow ({_COLUMNS}, merchant_id, account_id, effective_date, scope)
     SELECT {_COLUMNS}, $4::text, $5::text, {bulk.STAGED_DAY}, {repeats.SCOPE}
-    FROM {repeats.SLICE} ORDER BY id
-    ON CONFLICT (key, scope, occurrence) DO NOTHING RETURNING id)
-SELECT coalesce(array_agg(id), '{{}}') FROM stored
+    FROM {repeats.SLICE} ORDER BY id {{on_conflict}} RETURNING id)
+SELECT ARRAY(SELECT id FROM stored)
 """
+_STORE_ALL = _STORE.format(on_conflict="")
+_STORE_NEW = _STORE.format(on_conflict="ON CONFLICT (key, scope, occurrence) DO NOTHING")
 
 # The staged rows that were stored before, under the stored row's id.
 _REPEATS = f"""
@@ -64,9 +67,10 @@ ON CONFLICT (account_id, reference, currency, named_account) DO UPDATE SET
     last_day = greatest(batch.last_day, excluded.last_day), arrival = greatest(batch.arrival, excluded.arrival)
 RETURNING id, named_account, reference, currency
 """
-_BATCH_NEW = _ADD_TO_BATCHES.format(
-    account="$1", rows="reconciliation_reportrow WHERE id = ANY($2::bigint[]) AND"
-)
+_BATCH_NEW = f"""
+WITH batch AS ({_ADD_TO_BATCHES.format(account="$1", rows=f"{row_ranges.rows('$2')} line WHERE")})
+SELECT {bulk.BATCH_NAME.format("reference")}, id FROM batch
+"""
 
 # What a later file knows of a stored row: its payout, better names for one that is still open, and what the
 # bank will show of a payout.
@@ -135,18 +139,27 @@ def admit_again(file: Import, versions: list[Any]) -> None:
     repeats.restate_disputes(file)
 
 
+def _store(file: Import, after: int, last: int) -> list[int]:
+    """Returns the ids of the rows that were new."""
+    parameters = repeats.parameters(file, after, last)
+    # Allowing for repeats searches the keys twice. So once a slice has had none, the next is tried without that.
+    if 0 < file.rows_taken == file.rows_added:
+        with suppress(IntegrityError), transaction.atomic():
+            return db.run(_STORE_ALL, *parameters)[0][0]
+    return db.run(_STORE_NEW, *parameters)[0][0]
+
+
 def _take(file: Import, after: int, last: int, count: int) -> None:
     account, bounds = file.account, (file.id, after, last)
-    [(added,)] = db.run(_STORE, *repeats.parameters(file, after, last))
+    added = _store(file, after, last)
     if len(added) < count:
         repeats.record(file, after, last)
     if not file.is_statement:
         has_batches = TRAITS[account.provider].has_batches
-        if has_batches:
-            db.run(_BATCH_NEW, account.id, db.integers(added))
-        bulk.match_new(account, added)
+        batches = db.run(_BATCH_NEW, account.id, row_ranges.ranges(added)) if has_batches else []
+        others = bulk.match_new(account, added, dict(batches))
         posting.post_rows(account, added, first=True, actor=file.actor)
-        booking.record(account, added, file.actor)
+        booking.record(account, others, file.actor)
         if len(added) < count:
             db.run(_LEARN, *bounds, account.id, has_batches)
     db.run(f"DELETE FROM {repeats.SLICE}", *bounds)

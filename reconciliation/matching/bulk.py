@@ -1,17 +1,19 @@
 """Matches rows in bulk: those that agree exactly with an operation, and those that concern no payment of ours.
 
-Exact agreement is only a shortcut, and a test holds it to the payment's matcher. Any other row stays open with
-its payment's id, for per_payment.py. Every join is a LATERAL look-up by an index, so a slice costs the same
-however large the tables are.
+Any other row stays open with its payment's id, for per_payment.py.
 """
 
 from collections.abc import Sequence
+
+from psycopg.types.json import Jsonb
 
 from core import db
 from core.models import ProviderAccount
 from ledger.models import Journal
 from payments import tags
 from payments.rules import matcher
+from reconciliation import row_ranges
+from reconciliation.matching import exact
 from reconciliation.models import Import
 
 # Rows sampled from each end of a file, and the fewest from which "none is ours" means anything.
@@ -19,81 +21,31 @@ SAMPLE_ROWS = 500
 FEWEST_TO_JUDGE = 20
 
 # `$1` is the account and `$2` what our tags start with.
-_TAGGED = "CASE WHEN line.{0} ^@ $2 THEN substr(line.{0}, length($2) + 1) END"
 # The payment that `line` names, in any account.
 _OWNER = matcher.payment_query(
     "$1",
-    f"ARRAY[{_TAGGED.format('tag')}, {_TAGGED.format('payment_tag')}]",
+    f"ARRAY[{exact.TAGGED.format('tag')}, {exact.TAGGED.format('payment_tag')}]",
     "ARRAY[line.reference, line.charge_id, line.payment_reference]::text[]",
 )
 
 
-def _only(condition: str, source: str = "payments_operation operation") -> str:
-    """The one succeeded operation of the row's kind that meets a condition. Of two, neither is taken."""
-    return f"""(
-        SELECT CASE count(*) WHEN 1 THEN min(operation.id) ELSE '' END FROM {source}
-        WHERE {condition} AND operation.kind = line.kind AND operation.status = 'succeeded'
-            AND operation.account_id = $1
-        HAVING count(*) > 0)"""
-
-
-_BY_ALIAS = _only("operation.alias = line.reference AND operation.alias <> ''")
-_BY_REFERENCE = _only("operation.provider_reference = line.reference AND operation.provider_reference <> ''")
-# An automatic capture may have no id of its own, and an export may give only the payment's.
-_BY_ATTEMPT = _only(
-    """line.kind = 'capture' AND attempt.provider_reference = line.payment_reference
-        AND attempt.provider_reference <> '' AND attempt.kind = 'authorize' AND operation.attempt_id = attempt.id
-        AND (line.reference = ''
-            OR operation.alias = '' AND operation.provider_reference IN ('', line.payment_reference))""",
-    """payments_operation attempt,
-        LATERAL (SELECT * FROM payments_operation WHERE payment_id = attempt.payment_id OFFSET 0) operation""",
-)
-
 # The kinds that no operation of ours books, whichever payment they name.
 _BOOKED_FROM_REPORT = "('fee', 'adjustment', 'conversion', 'financing', 'transfer', 'tax')"
 
+# For the rows that agree exactly with no operation.
 # `$3` is the rows, `$4` the account's `books_from`, `$5` whether it is shared, and `$6` whether they are new.
 # OFFSET keeps each step's look-ups from being repeated wherever the next step names their result.
 _JUDGED = f"""
-named AS (
-    SELECT id, kind, effective_date, currency, payment_currency, payment_amount, reference, payment_reference,
-        charge_id, tag, payment_tag, payout, named_account,
-        CASE WHEN kind NOT IN ('capture', 'refund') THEN NULL
-            WHEN charge_id = reference THEN coalesce({_BY_ALIAS}, {_BY_REFERENCE}, {_BY_ATTEMPT})
-            ELSE coalesce({_BY_REFERENCE}, {_BY_ALIAS}, {_BY_ATTEMPT}) END AS operation_id
-    FROM ({{rows}}) line OFFSET 0),
-compared AS (
-    SELECT line.*, operation.payment_id, (
-        operation.currency = line.payment_currency
-        AND (line.kind = 'refund' OR line.charge_id IN ('', line.reference, operation.alias))
-        AND coalesce({_TAGGED.format("tag")}, operation.id)
-            IN (operation.id, operation.attempt_id, operation.parent_id)
-        AND operation.amount * CASE line.kind WHEN 'capture' THEN 1 ELSE -1 END = line.payment_amount
-        AND NOT EXISTS (
-            SELECT FROM reconciliation_match
-            WHERE operation_id = line.operation_id AND operation_id <> '' AND state <> 'open' OFFSET 0)
-        AND line.payment_amount = (
-            SELECT sum(CASE direction WHEN 'debit' THEN amount ELSE -amount END)
-            FROM ledger_journal journal,
-                LATERAL (SELECT * FROM ledger_entry WHERE journal_id = journal.id OFFSET 0) entry
-            WHERE journal.operation_id = line.operation_id
-                AND entry.account = 'processor_receivable' AND entry.currency = line.payment_currency)
-        AND row_number() OVER (PARTITION BY line.operation_id ORDER BY line.id) = 1) IS TRUE AS exact
-    FROM named line
-    LEFT JOIN LATERAL (SELECT * FROM payments_operation WHERE id = line.operation_id LIMIT 1) operation ON true
-    OFFSET 0),
 placed AS (
-    SELECT line.id, line.kind, line.exact, line.payout, line.currency, line.named_account,
-        CASE WHEN exact THEN line.operation_id ELSE '' END AS operation_id,
-        CASE WHEN exact THEN line.payment_id WHEN owner.account_id = $1 THEN owner.payment_id ELSE '' END AS payment_id,
+    SELECT line.id, line.kind, line.payout, line.currency, line.named_account,
+        CASE WHEN owner.account_id = $1 THEN owner.payment_id ELSE '' END AS payment_id,
         coalesce(nullif(line.payment_reference, ''), line.charge_id) AS payment_name,
         line.effective_date < $4 AS early,
         (owner.account_id <> $1 OR line.tag <> '' AND NOT line.tag ^@ $2) IS TRUE AS anothers,
         line.tag = '' AS untagged
-    FROM compared line LEFT JOIN LATERAL ({_OWNER} WHERE NOT line.exact OFFSET 0) owner ON true OFFSET 0),
+    FROM {{rows}} line LEFT JOIN LATERAL ({_OWNER}) owner ON true OFFSET 0),
 judged AS (
     SELECT *, CASE
-        WHEN exact THEN 'matched'
         WHEN kind IN ('hold', 'release', 'balance_transfer') THEN 'noted'
         WHEN kind = 'lifecycle' THEN CASE WHEN EXISTS (
             SELECT FROM payments_operation WHERE payment_id = placed.payment_id AND resolved_at IS NULL OFFSET 0
@@ -123,17 +75,22 @@ verdict AS (
     FROM judged)
 """
 
-_NEW = "SELECT * FROM reconciliation_reportrow WHERE id = ANY($3::bigint[])"
+# Tells an account's batches apart.
+BATCH_NAME = "length({0}) || currency || {0} || named_account"
+_BATCH_ID = f"({{}}::jsonb -> ({BATCH_NAME.format('payout')}))::bigint"
+_INSERT = """INSERT INTO reconciliation_match
+    (row_id, account_id, state, mismatch, payment_id, operation_id, outside_payment, batch_id)"""
 _MATCH_NEW = f"""
-WITH {_JUDGED.format(rows=_NEW)}
-INSERT INTO reconciliation_match
-    (row_id, account_id, state, mismatch, payment_id, operation_id, outside_payment, batch_id)
-SELECT id, $1, state, mismatch, payment_id, operation_id, outside_payment, (
-    SELECT batch.id FROM reconciliation_batch batch
-    WHERE verdict.payout <> '' AND verdict.kind <> 'lifecycle'
-        AND (batch.account_id, batch.reference, batch.currency, batch.named_account)
-            = ($1, verdict.payout, verdict.currency, verdict.named_account))
-FROM verdict ORDER BY verdict.id
+WITH matched AS (
+    {_INSERT} SELECT id, $1, 'matched', '', payment_id, operation_id, '', {_BATCH_ID.format("$4")}
+    FROM ({exact.among(row_ranges.rows("$3"))}) line RETURNING row_id)
+SELECT ARRAY(SELECT row_id FROM matched)
+"""
+_JUDGE_NEW = f"""
+WITH {_JUDGED.format(rows=row_ranges.rows("$3"))}
+{_INSERT} SELECT id, $1, state, mismatch, payment_id, '', outside_payment,
+    CASE WHEN kind <> 'lifecycle' THEN {_BATCH_ID.format("$7")} END
+FROM verdict
 """
 
 _KNOWN = """
@@ -142,32 +99,38 @@ SELECT known.* FROM reconciliation_match match,
     jsonb_populate_record(kept.stored, coalesce(match.learned, '{}')) known
 WHERE match.row_id = ANY($3::bigint[])
 """
-_OPEN = f"{_KNOWN} AND match.state = 'open'"
+_OPEN = f"({_KNOWN} AND match.state = 'open')"
 _MATCH_AGAIN = f"""
+UPDATE reconciliation_match match SET state = 'matched', payment_id = line.payment_id,
+    operation_id = line.operation_id, outside_payment = ''
+FROM ({exact.among(_OPEN)}) line WHERE match.row_id = line.id AND match.row_id = ANY($3::bigint[])
+RETURNING match.row_id
+"""
+_JUDGE_AGAIN = f"""
 WITH {_JUDGED.format(rows=_OPEN)}
 UPDATE reconciliation_match match SET state = verdict.state, payment_id = verdict.payment_id,
-    operation_id = verdict.operation_id, outside_payment = verdict.outside_payment
+    operation_id = '', outside_payment = verdict.outside_payment
 FROM verdict WHERE match.row_id = verdict.id AND match.row_id = ANY($3::bigint[])
     AND (match.state, match.payment_id) <> (verdict.state, verdict.payment_id)
 RETURNING match.row_id, match.state
 """
 
 
-def _run(
-    statement: str, account: ProviderAccount, row_ids: Sequence[int], *, new: bool
-) -> list[tuple[int, str]]:
-    return db.run(
-        statement, account.id, tags.tag_of(""), db.integers(row_ids), account.books_from, account.shared, new
-    )
-
-
-def match_new(account: ProviderAccount, row_ids: Sequence[int]) -> None:
-    _run(_MATCH_NEW, account, row_ids, new=True)
+def match_new(account: ProviderAccount, row_ids: Sequence[int], batch_ids: dict[str, int]) -> list[int]:
+    """Returns the rows that agree exactly with no operation. `batch_ids` has the rows' batches, by BATCH_NAME."""
+    owner, batches = (account.id, tags.tag_of("")), Jsonb(batch_ids)
+    [(matched,)] = db.run(_MATCH_NEW, *owner, row_ranges.ranges(row_ids), batches)
+    if rest := set(row_ids).difference(matched):
+        db.run(_JUDGE_NEW, *owner, row_ranges.ranges(rest), account.books_from, account.shared, True, batches)
+    return list(rest)
 
 
 def match_again(account: ProviderAccount, row_ids: Sequence[int]) -> list[int]:
     """Try open rows against what is known now, and return those that it explains."""
-    return [row_id for row_id, state in _run(_MATCH_AGAIN, account, row_ids, new=False) if state != "open"]
+    rows = account.id, tags.tag_of(""), db.integers(row_ids)
+    matched = [row_id for (row_id,) in db.run(_MATCH_AGAIN, *rows)]
+    judged = db.run(_JUDGE_AGAIN, *rows, account.books_from, account.shared, False)
+    return matched + [row_id for row_id, state in judged if state != "open"]
 
 
 _PAYMENTS = f"""
@@ -183,12 +146,14 @@ def payments_of(account: ProviderAccount, row_ids: Sequence[int]) -> list[tuple[
 
 # The day in the merchant's zone, which is `$6`, that a staged row will be stored under.
 STAGED_DAY = "coalesce((time AT TIME ZONE (':' || $6))::date, day)"
+# The inner query keeps the planner to the index's order, so that it stops at the limit and sorts no whole file.
 _MOVEMENTS = f"""
-SELECT * FROM reconciliation_stagedrow WHERE file_id = $3 AND kind IN ('capture', 'refund') AND {STAGED_DAY} >= $4
+SELECT * FROM (SELECT * FROM reconciliation_stagedrow WHERE file_id = $3 ORDER BY id {{}} OFFSET 0) staged
+WHERE kind IN ('capture', 'refund') AND {STAGED_DAY} >= $4 LIMIT $5
 """
 _SAMPLE = f"""
 SELECT count(*), count(*) FILTER (WHERE owner.account_id = $1), min(owner.account_id)
-FROM (({_MOVEMENTS} ORDER BY id LIMIT $5) UNION ({_MOVEMENTS} ORDER BY id DESC LIMIT $5)) line
+FROM (({_MOVEMENTS.format("ASC")}) UNION ({_MOVEMENTS.format("DESC")})) line
 LEFT JOIN LATERAL ({_OWNER}) owner ON true
 """
 

@@ -28,19 +28,25 @@ def _named(operation: str, condition: str = "true") -> str:
 # An open row may turn out to be another operation's, so only an explained one takes ours off the list.
 _EXPLAINED = "state <> 'open'"
 
+# The ids are a range, so one scan finds the rows of them all, and only the rest are looked at one by one.
 _WALK = f"""
 WITH next AS MATERIALIZED (
-    SELECT id, account_id, kind, status, before_books, created_at FROM payments_operation
-    WHERE id > $2 ORDER BY id LIMIT $4),
-due AS MATERIALIZED (
+    SELECT id, created_at, account_id = $1 AND (kind ^@ 'capture' OR kind ^@ 'refund') AS moves_money
+    FROM payments_operation WHERE id > $2 ORDER BY id LIMIT $4),
+due AS NOT MATERIALIZED (
     SELECT * FROM next WHERE id < ALL (SELECT min(id) FROM next WHERE created_at > $3 HAVING count(*) > 0)),
+walked AS (SELECT max(id) AS last, count(*) FROM due),
+unnamed AS (
+    SELECT id FROM due WHERE moves_money
+    EXCEPT SELECT operation_id FROM reconciliation_match
+    WHERE operation_id > $2 AND operation_id <= (SELECT last FROM walked) AND operation_id <> '' AND {_EXPLAINED}),
 listed AS (
     INSERT INTO reconciliation_unreported (operation_id, account_id)
-    SELECT id, account_id FROM due
-    WHERE account_id = $1 AND (kind ^@ 'capture' OR kind ^@ 'refund') AND status <> 'failed' AND NOT before_books
-        AND NOT {_named("due.id", _EXPLAINED)}
+    SELECT operation.id, account_id
+    FROM unnamed, LATERAL (SELECT * FROM payments_operation WHERE id = unnamed.id LIMIT 1) operation
+    WHERE status <> 'failed' AND NOT before_books AND NOT {_named("operation.id", _EXPLAINED)}
     ON CONFLICT DO NOTHING)
-SELECT max(id), count(*) FROM due
+SELECT * FROM walked
 """
 
 _PRUNE = f"""

@@ -90,6 +90,13 @@ def test_a_row_that_comes_again_with_other_amounts_is_a_mismatch_and_the_first_s
     assert "txn_0" in books.mismatch("duplicate_reference").summary
 
 
+def test_a_file_that_repeats_rows_only_after_many_new_ones_books_each_once(stripe_world, small_steps):
+    rows = books.read_rows(fees(14))
+    books.take(stripe_world, books.write_rows([rows[7], rows[12]]))
+    file = books.take(stripe_world, books.write_rows(rows))
+    assert (file.rows_added, file.rows_repeated, stripe_world.balances()["provider_fees"]) == (12, 2, 1400)
+
+
 def test_totals_that_disagree_are_imported_and_said(stripe_world):
     text = "Date,Amount EUR,Balance\n2026-03-02,-1.00,9.00\n2026-03-03,-1.00,7.00\n"
     file = books.take(stripe_world, text)

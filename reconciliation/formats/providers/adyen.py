@@ -160,7 +160,7 @@ def read_settlement(header: Header, options: Options, controls: Controls) -> Ite
             line, f"{folded(account)}|{batch or day}|{folded(word)}|{psp}|{modification}|{currency}|{net}",
             kind, word, day, time, currency, gross, gross - net, net, paid_currency, payment, psp,
             modification, "", our_tag(modification_order) or payment_tag, payment_tag, batch, token, account,
-            text[:MAX_TEXT_CHARS], None, contradiction=contradiction,
+            text[:MAX_TEXT_CHARS], None, "", contradiction,
         )  # fmt: skip
 
     times = ("bookingdate", "bookingdatetimezone", "creationdate", "timezone")

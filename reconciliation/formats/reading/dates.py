@@ -13,6 +13,8 @@ from reconciliation.formats.options import DATE_ORDERS, Options
 
 YEARS = range(1970, 2200)
 LEAP_YEAR = 2024
+# A few years of days. A file seldom has more, and then the rest are only read more slowly.
+REMEMBERED_DAYS = 2000
 # No more of a cell is searched for a date.
 LONGEST = 200
 # Hours east of UTC. CST, CDT, IST and AST are absent because each names several zones.
@@ -186,6 +188,8 @@ class Calendar:
         self.survey = survey
         self.titles = titles
         self.unplaced = False
+        # What each written day has been taken to mean. Later dates can narrow the orders, but not change that.
+        self.days: dict[str, date] = {}
 
     def moment(self, text: str, zone: str = "") -> tuple[date, datetime | None]:
         """The day as written, and the instant if there is a time of day and its zone is known."""
@@ -217,25 +221,28 @@ class Calendar:
         if not text:
             raise Unreadable("the date is missing")
         if DAY_NUMBER.fullmatch(text):
-            seconds = round(float(text.replace(",", ".")) * 86_400)
-            return DAY_ZERO + timedelta(seconds=seconds), not text.isdigit()
+            elapsed = round(float(text.replace(",", ".")) * 86_400)
+            return DAY_ZERO + timedelta(seconds=elapsed), not text.isdigit()
         plain = _separated(text)
-        if WITHOUT_YEAR.fullmatch(plain) and looks_like_date(plain):
-            return datetime.combine(self._in_stated_period(plain), time()), False
-        day = DAY.match(plain)
-        rest = plain[day.end() :] if day else ""
+        day = plain.partition(" ")[0]
+        if day not in self.days:
+            if WITHOUT_YEAR.fullmatch(plain) and looks_like_date(plain):
+                return datetime.combine(self._in_stated_period(plain), time()), False
+            day = found[0] if (found := DAY.match(plain)) else ""
+        rest = plain[len(day) :]
         clock = CLOCK.fullmatch(rest)
         if not day or (rest and not clock):
             fix = "Write dates like 2026-01-31; in a spreadsheet, format the column as a date"
             raise Unreadable("is not a date", fix, value=text)
         if not clock:
-            return datetime.combine(self._choose(day[0]), time()), False
-        hour, minute, second = int(clock[1]), int(clock[2]), int(clock[3] or 0)
-        if clock[4] and hour <= 12:
-            hour = hour % 12 + (12 if clock[4] in "pP" else 0)
+            return datetime.combine(self._choose(day), time()), False
+        hours, minutes, seconds, half, zone = clock.groups()
+        hour, minute, second = int(hours), int(minutes), int(seconds or 0)
+        if half and hour <= 12:
+            hour = hour % 12 + (12 if half in "pP" else 0)
         if hour > 23 or minute > 59 or second > 59:
             raise Unreadable("has no valid time of day", value=text)
-        return datetime.combine(self._choose(day[0]), time(hour, minute, second), zone_named(clock[5])), True
+        return datetime.combine(self._choose(day), time(hour, minute, second), zone_named(zone)), True
 
     def _in_stated_period(self, text: str) -> date:
         """The last such day up to the latest date in the titles."""
@@ -262,6 +269,8 @@ class Calendar:
         return orders
 
     def _choose(self, text: str) -> date:
+        if known := self.days.get(text):
+            return known
         readings = _readings(text)
         if not readings:
             raise Unreadable("is not a date", "Correct the cell", value=text)
@@ -276,7 +285,10 @@ class Calendar:
             cause = f"may be {' or '.join(map(str, sorted(days)))}, and no other date shows which"
             fix = f"Say whether the date order is {' or '.join(sorted(self.orders))}"
             raise Unreadable(cause, fix, value=text, option="date_order")
-        return days.pop()
+        day = days.pop()
+        if len(self.days) < REMEMBERED_DAYS:
+            self.days[text] = day
+        return day
 
     def _narrow(self) -> None:
         for text in self.survey():

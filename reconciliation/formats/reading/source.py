@@ -7,8 +7,6 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import IO
 
-import charset_normalizer
-
 from reconciliation.formats import limits
 from reconciliation.formats.errors import Unreadable
 
@@ -37,6 +35,9 @@ class Source:
 
     @cached_property
     def encoding(self) -> str:
+        # Only a process that reads a file needs its 4 MB.
+        import charset_normalizer
+
         self.file.seek(0)
         sample = self.file.read(HEAD_BYTES)
         # Ending on a line keeps a UTF-8 character whole.

@@ -8,16 +8,17 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 from decimal import Decimal
 from functools import lru_cache
-from typing import IO
+from typing import IO, TYPE_CHECKING
 from xml.parsers import expat
-
-from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum
 
 from reconciliation.formats import limits
 from reconciliation.formats.errors import Unreadable
 from reconciliation.formats.reading.archives import open_archive
 from reconciliation.formats.reading.source import Source
 from reconciliation.formats.reading.tables import Record, Table
+
+if TYPE_CHECKING:
+    from python_calamine import CalamineSheet
 
 ROW_OR_CELL = re.compile(rb"""<(?:\w+:)?(row|c)\b(?:[^<>]*?\sr\s*=\s*["']([A-Za-z]*)0*(\d{1,12}))?""")
 STRING_COUNT = re.compile(rb"""uniqueCount\s*=\s*["']0*(\d{1,12})""")
@@ -102,7 +103,7 @@ class _Copies(_Parser):
 
 
 class Sheet(Table):
-    def __init__(self, sheet: CalamineSheet, decimal_mark: str) -> None:
+    def __init__(self, sheet: "CalamineSheet", decimal_mark: str) -> None:
         self.sheet = sheet
         self.name = sheet.name
         self.decimal_mark = decimal_mark or "."
@@ -127,6 +128,9 @@ class Sheet(Table):
 
 
 def workbook_tables(source: Source, decimal_mark: str) -> list[Table]:
+    # Only a process that reads a workbook needs its 4 MB.
+    from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum
+
     _check_extent(open_archive(source.file, limits.MAX_WORKBOOK_BYTES))
     source.file.seek(0)
     try:

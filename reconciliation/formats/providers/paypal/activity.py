@@ -80,10 +80,21 @@ def recognise(header: Header) -> Format | None:
     return ACTIVITY_REPORT if is_short else None
 
 
-@lru_cache(maxsize=256)
 def _kind_of(word: str) -> RowKind | None:
     """None for what moves no money."""
     return next((kind for kind, words in TYPE_WORDS if re.search(words, folded(word))), RowKind.UNKNOWN)
+
+
+@lru_cache(maxsize=256)
+def _moving_kind(word: str, code: str, status: str, impact: str) -> RowKind | None:
+    """None for a row that does not move the balance."""
+    kind = paypal.kind_of(code) if code else _kind_of(word)
+    is_memo = kind in (None, RowKind.LIFECYCLE)
+    if NO_IMPACT.match(folded(impact)) if impact else is_memo:
+        return None
+    # Pending rows do move the balance. Whether a refused one did is for a person to see.
+    is_refused = kind in (RowKind.CAPTURE, RowKind.REFUND) and REFUSED.match(folded(status))
+    return RowKind.UNKNOWN if is_memo or is_refused else kind
 
 
 def read(header: Header, options: Options, controls: Controls) -> Iterator[Row]:
@@ -104,18 +115,10 @@ def read(header: Header, options: Options, controls: Controls) -> Iterator[Row]:
     ) -> Row | None:  # fmt: skip
         nonlocal memos
         moment = calendar.moment(f"{day} {clock}" if day and clock and ":" not in day else day, zone)
-        kind = paypal.kind_of(code) if code else _kind_of(word)
-        is_memo = kind in (None, RowKind.LIFECYCLE)
-        if NO_IMPACT.match(folded(impact)) if impact else is_memo:
+        kind = _moving_kind(word, code, status, impact)
+        if kind is None:
             memos += 1
             return None
-        # Pending rows do move the balance. Whether a refused one did is for a person to see.
-        if (
-            kind is None
-            or is_memo
-            or (kind in (RowKind.CAPTURE, RowKind.REFUND) and REFUSED.match(folded(status)))
-        ):
-            kind = RowKind.UNKNOWN
         amounts = notation[currency]
         gross, net = amounts.required(written_gross), amounts.required(written_net)
         contradiction = (

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
+from functools import lru_cache
 
 from reconciliation.formats.errors import Unreadable
 from reconciliation.formats.limits import MAX_TEXT_CHARS
@@ -40,6 +41,7 @@ WHEN_INCOMING = {
 WHEN_OUTGOING = {RowKind.CAPTURE: RowKind.TRANSFER, RowKind.CHARGEBACK_REVERSAL: RowKind.CHARGEBACK}
 
 
+@lru_cache(maxsize=256)
 def kind_of(code: str) -> RowKind:
     return KINDS.get(code.upper()) or KINDS.get(code.upper()[:3], RowKind.UNKNOWN)
 
@@ -72,27 +74,27 @@ def row(
     kind = (WHEN_INCOMING if gross > 0 else WHEN_OUTGOING).get(kind, kind)
     day, time = moment
     key = f"{own}|{currency}|{gross}"
-    if kind in (RowKind.HOLD, RowKind.RELEASE):
-        # These reuse one transaction id, and the same amount can be held again.
-        key += f"|{time.astimezone(UTC).date() if time else day}"
-    # An order's tag travels as the custom field and a capture's as the invoice id. A refund replaces the
-    # custom field with its own and inherits the invoice id.
+    # An order's tag travels as the custom field and a capture's as the invoice id.
     invoice, custom = our_tag(references.invoice), our_tag(references.custom)
-    if kind is RowKind.TRANSFER and (invoice or custom):
-        # It concerns a buyer's payment, whose own record may hold the same money.
-        kind = RowKind.UNKNOWN
-    tag, payment_tag = (custom or invoice, invoice) if kind is RowKind.REFUND else (invoice or custom, custom)
-    is_payout = kind in (RowKind.PAYOUT, RowKind.PAYOUT_REVERSAL)
-    payout = (references.parent or own) if kind is RowKind.PAYOUT_REVERSAL else own
+    tag, payment_tag, payment, payout = invoice or custom, custom, references.parent, ""
+    match kind:
+        case RowKind.CAPTURE:
+            payment = own
+        case RowKind.REFUND:
+            # It replaces the custom field with its own, and inherits the invoice id.
+            tag, payment_tag = custom or invoice, invoice
+        case RowKind.HOLD | RowKind.RELEASE:
+            # These reuse one transaction id, and the same amount can be held again.
+            key += f"|{time.astimezone(UTC).date() if time else day}"
+        case RowKind.TRANSFER if tag:
+            # It concerns a buyer's payment, whose own record may hold the same money.
+            kind = RowKind.UNKNOWN
+        case RowKind.PAYOUT:
+            payment, payout = "", own
+        case RowKind.PAYOUT_REVERSAL:
+            payment, payout = "", references.parent or own
     return Row(
-        *(line, key, kind, word, day, time, currency, gross, gross - net, net, currency, gross),
-        payment_reference="" if is_payout else own if kind is RowKind.CAPTURE else references.parent,
-        reference=own,
-        tag=tag,
-        payment_tag=payment_tag,
-        payout=payout if is_payout else "",
-        bank_reference=references.bank,
-        account=references.account,
-        text="" if invoice else references.invoice[:MAX_TEXT_CHARS],
-        contradiction=contradiction,
-    )
+        line, key, kind, word, day, time, currency, gross, gross - net, net, currency, gross, payment, own, "", tag,
+        payment_tag, payout, references.bank, references.account,
+        "" if invoice else references.invoice[:MAX_TEXT_CHARS], None, "", contradiction,
+    )  # fmt: skip

@@ -188,7 +188,7 @@ def read(header: Header, options: Options, controls: Controls) -> Iterator[Row]:
             intent, source, charge or (source if source.startswith(CHARGE_PREFIXES) else ""), tag,
             payment_tag, payout, trace_id, "",
             description[:MAX_TEXT_CHARS] if kind in DESCRIBED_KINDS else "",
-            arrival_day(arrival) if arrival else None, contradiction=contradiction,
+            arrival_day(arrival) if arrival else None, "", contradiction,
         )  # fmt: skip
 
     return header.rows(COLUMNS, convert, controls)
