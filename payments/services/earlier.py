@@ -66,17 +66,17 @@ def take_over(
     actor: str,
     paid_before_books: Mapping[str, datetime],
     look_alikes: Mapping[Likeness, str],
+    unanswered: Mapping[tuple[int, str], Sequence[Operation]],
 ) -> tuple[ImportTotals, list[str]]:
     """Returns the totals, and the provider's references of the new payments.
 
     `paid_before_books` has the time of each sale that a report has already put before the books, by reference.
-    `look_alikes` comes from `known_by_one_id`.
+    `look_alikes` comes from `known_by_one_id`, and `unanswered` from `unanswered_charges`.
     The caller's transaction must hold a lock that keeps out other imports for the account.
     """
     totals, new = ImportTotals(), []
     known: dict[str, list[Fact]] = {}
     seen: set[str] = set()
-    unanswered = _unanswered_charges(account)
     for earlier, (payment_id, account_id) in zip(batch, _owners(account, batch), strict=True):
         sale = earlier.sale
         if account_id and account_id != account.id:
@@ -140,8 +140,8 @@ def _owners(account: ProviderAccount, batch: Sequence[EarlierPayment]) -> list[t
     ]
 
 
-def _unanswered_charges(account: ProviderAccount) -> dict[tuple[int, str], list[Operation]]:
-    """Our own requests that may have taken money, by amount and currency."""
+def unanswered_charges(account: ProviderAccount) -> dict[tuple[int, str], list[Operation]]:
+    """Our own requests that may have taken money, by amount and currency. It reads every operation."""
     found = defaultdict(list)
     sent = {"kind__in": (Kind.AUTHORIZE, Kind.CAPTURE), "first_sent_at__isnull": False}
     for each in Operation.objects.filter(OPEN, account=account, **sent):

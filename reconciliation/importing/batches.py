@@ -7,6 +7,7 @@ from core import db
 from core.models import ProviderAccount
 from ledger.posting import reverse
 from reconciliation.importing import removal
+from reconciliation.matching import bulk
 from reconciliation.models import Batch, Payout, Repair
 
 # The payout that each row's own file names for it or else, as in load.py, the first later file that names one.
@@ -34,8 +35,8 @@ WITH moved AS MATERIALIZED (
         FROM ({_NAMED}) named OFFSET 0
     ) placed WHERE old_id IS DISTINCT FROM new_id),
 matches AS (
-    UPDATE reconciliation_match SET batch_id = new_id FROM moved
-    WHERE row_id = moved.id AND row_id = ANY(ARRAY(SELECT id FROM moved)))
+    {bulk.INSERT_MATCH} SELECT id, $1, '', '', '', '', '', new_id, NULL FROM moved
+    {bulk.CHANGE_MATCH} batch_id = excluded.batch_id)
 SELECT DISTINCT unnest(ARRAY[old_id, new_id]) FROM moved
 """
 _RECOUNT = """

@@ -20,11 +20,12 @@ from core.locks import merchant_lock
 from core.models import ProviderAccount
 from core.outbox.handlers import back_off
 from payments import accounts, tags
+from payments.models import Operation
 from payments.providers.earlier import EarlierPayment
 from payments.providers.facts import About, Fact
 from payments.providers.transport import ProviderError, ProviderHttp
 from payments.services.apply import payments_of
-from payments.services.earlier import ImportTotals, Likeness, known_by_one_id, take_over
+from payments.services.earlier import ImportTotals, Likeness, known_by_one_id, take_over, unanswered_charges
 from reconciliation import posting
 from reconciliation.formats.providers.traits import TRAITS
 from reconciliation.importing import followers, removal
@@ -62,6 +63,7 @@ class PaymentImport:
         # Of a dry run on the provider's list: the references that its later pages of disputes would have found.
         self._rolled_back: set[str] = set()
         self._look_alikes: dict[Likeness, str] = {}
+        self._unanswered: dict[tuple[int, str], list[Operation]] = {}
         self._webhooks: defaultdict[str, list[Fact]] = defaultdict(list)
         for facts in unmatched.facts_at(account.id).values():
             for fact in facts:
@@ -73,6 +75,8 @@ class PaymentImport:
         """A second run passes quickly over the payments that the first one stored."""
         if TRAITS[self.account.provider].charge_ids:
             self._look_alikes = known_by_one_id(self.account)
+        # Once is enough, since the file cannot list a charge that is asked for later. The provider's list has our tags.
+        self._unanswered = unanswered_charges(self.account)
         remaining = iter(payments)
         while batch := list(islice(remaining, BATCH)):
             self._commit(batch)
@@ -153,6 +157,7 @@ class PaymentImport:
                 actor=self.actor,
                 paid_before_books=self._paid_before_books(batch),
                 look_alikes=self._look_alikes,
+                unanswered=self._unanswered,
             )
             if self.dry_run:
                 transaction.set_rollback(True)

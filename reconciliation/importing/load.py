@@ -83,18 +83,17 @@ news AS MATERIALIZED (
     FROM repeat WHERE NOT disputed ORDER BY row_id, payout = '', id),
 batch AS MATERIALIZED ({_ADD_TO_BATCHES.format(account="$4", rows="news WHERE joins AND")}),
 matches AS (
-    UPDATE reconciliation_match match SET batch_id = coalesce(match.batch_id, batch.id),
-        learned = CASE WHEN match.state <> 'open' THEN match.learned ELSE
-            coalesce(match.learned, '{{}}') || (
-                SELECT coalesce(jsonb_object_agg(key, value), '{{}}') FROM jsonb_each(to_jsonb(news))
-                WHERE value <> '""' AND (
-                    key IN ('payment_reference', 'reference', 'charge_id', 'tag', 'payment_tag')
-                    OR key IN ('payment_currency', 'payment_amount') AND news.payment_currency <> news.currency)
-            ) END
+    {bulk.INSERT_MATCH} SELECT row_id, $4, state, '', '', '', '', batch.id, CASE WHEN state = 'open' THEN (
+        SELECT jsonb_object_agg(key, value) FROM jsonb_each(to_jsonb(news))
+        WHERE value <> '""' AND (
+            key IN ('payment_reference', 'reference', 'charge_id', 'tag', 'payment_tag')
+            OR key IN ('payment_currency', 'payment_amount') AND news.payment_currency <> news.currency)) END
     FROM news LEFT JOIN batch ON news.joins
         AND (batch.named_account, batch.reference, batch.currency) = (news.named_account, news.payout, news.currency)
-    WHERE match.row_id = news.row_id AND (news.joins OR news.state = 'open')
-        AND match.row_id = ANY(ARRAY(SELECT row_id FROM news WHERE joins OR state = 'open'))),
+    WHERE joins OR state = 'open'
+    {bulk.CHANGE_MATCH} batch_id = coalesce(match.batch_id, excluded.batch_id),
+        learned = CASE WHEN match.state <> 'open' THEN match.learned
+            ELSE coalesce(match.learned, '{{}}') || coalesce(excluded.learned, '{{}}') END),
 payouts AS (
     UPDATE reconciliation_payout payout SET
         bank_reference = coalesce(nullif(payout.bank_reference, ''), news.bank_reference),

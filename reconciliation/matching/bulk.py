@@ -20,8 +20,7 @@ from reconciliation.models import Import
 SAMPLE_ROWS = 500
 FEWEST_TO_JUDGE = 20
 
-# `$1` is the account and `$2` what our tags start with.
-# The payment that `line` names, in any account.
+# The payment that `line` names, in any account. `$1` is the row's account and `$2` what our tags start with.
 _OWNER = matcher.payment_query(
     "$1",
     f"ARRAY[{exact.TAGGED.format('tag')}, {exact.TAGGED.format('payment_tag')}]",
@@ -78,18 +77,21 @@ verdict AS (
 # Tells an account's batches apart.
 BATCH_NAME = "length({0}) || currency || {0} || named_account"
 _BATCH_ID = f"({{}}::jsonb -> ({BATCH_NAME.format('payout')}))::bigint"
-_INSERT = """INSERT INTO reconciliation_match
-    (row_id, account_id, state, mismatch, payment_id, operation_id, outside_payment, batch_id)"""
+INSERT_MATCH = """INSERT INTO reconciliation_match AS match
+    (row_id, account_id, state, mismatch, payment_id, operation_id, outside_payment, batch_id, learned)"""
+# Ends an INSERT_MATCH of rows that have their matches already. This finds each by its key, whereas an UPDATE needs
+# a join, which the planner makes quadratic when it has no statistics for the newest rows.
+CHANGE_MATCH = "ON CONFLICT (row_id) DO UPDATE SET"
 _MATCH_NEW = f"""
 WITH matched AS (
-    {_INSERT} SELECT id, $1, 'matched', '', payment_id, operation_id, '', {_BATCH_ID.format("$4")}
+    {INSERT_MATCH} SELECT id, $1, 'matched', '', payment_id, operation_id, '', {_BATCH_ID.format("$4")}, NULL
     FROM ({exact.among(row_ranges.rows("$3"))}) line RETURNING row_id)
 SELECT ARRAY(SELECT row_id FROM matched)
 """
 _JUDGE_NEW = f"""
 WITH {_JUDGED.format(rows=row_ranges.rows("$3"))}
-{_INSERT} SELECT id, $1, state, mismatch, payment_id, '', outside_payment,
-    CASE WHEN kind <> 'lifecycle' THEN {_BATCH_ID.format("$7")} END
+{INSERT_MATCH} SELECT id, $1, state, mismatch, payment_id, '', outside_payment,
+    CASE WHEN kind <> 'lifecycle' THEN {_BATCH_ID.format("$7")} END, NULL
 FROM verdict
 """
 
@@ -100,19 +102,17 @@ SELECT known.* FROM reconciliation_match match,
 WHERE match.row_id = ANY($3::bigint[])
 """
 _OPEN = f"({_KNOWN} AND match.state = 'open')"
+_REPLACE = f"""{CHANGE_MATCH} state = excluded.state, payment_id = excluded.payment_id,
+    operation_id = excluded.operation_id, outside_payment = excluded.outside_payment RETURNING row_id, state"""
 _MATCH_AGAIN = f"""
-UPDATE reconciliation_match match SET state = 'matched', payment_id = line.payment_id,
-    operation_id = line.operation_id, outside_payment = ''
-FROM ({exact.among(_OPEN)}) line WHERE match.row_id = line.id AND match.row_id = ANY($3::bigint[])
-RETURNING match.row_id
+{INSERT_MATCH} SELECT id, $1, 'matched', '', payment_id, operation_id, '', NULL, NULL
+FROM ({exact.among(_OPEN)}) line {_REPLACE}
 """
 _JUDGE_AGAIN = f"""
 WITH {_JUDGED.format(rows=_OPEN)}
-UPDATE reconciliation_match match SET state = verdict.state, payment_id = verdict.payment_id,
-    operation_id = '', outside_payment = verdict.outside_payment
-FROM verdict WHERE match.row_id = verdict.id AND match.row_id = ANY($3::bigint[])
-    AND (match.state, match.payment_id) <> (verdict.state, verdict.payment_id)
-RETURNING match.row_id, match.state
+{INSERT_MATCH} SELECT id, $1, state, mismatch, payment_id, '', outside_payment, NULL, NULL FROM verdict
+WHERE state <> 'open' OR payment_id <> (SELECT payment_id FROM reconciliation_match WHERE row_id = verdict.id)
+{_REPLACE}
 """
 
 
@@ -128,9 +128,10 @@ def match_new(account: ProviderAccount, row_ids: Sequence[int], batch_ids: dict[
 def match_again(account: ProviderAccount, row_ids: Sequence[int]) -> list[int]:
     """Try open rows against what is known now, and return those that it explains."""
     rows = account.id, tags.tag_of(""), db.integers(row_ids)
-    matched = [row_id for (row_id,) in db.run(_MATCH_AGAIN, *rows)]
-    judged = db.run(_JUDGE_AGAIN, *rows, account.books_from, account.shared, False)
-    return matched + [row_id for row_id, state in judged if state != "open"]
+    changed = db.run(_MATCH_AGAIN, *rows) + db.run(
+        _JUDGE_AGAIN, *rows, account.books_from, account.shared, False
+    )
+    return [row_id for row_id, state in changed if state != "open"]
 
 
 _PAYMENTS = f"""

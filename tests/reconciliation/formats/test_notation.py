@@ -2,7 +2,9 @@ from datetime import date
 
 import pytest
 
-from reconciliation.formats import Unreadable
+from reconciliation.formats import Options, Unreadable
+from reconciliation.formats.controls import Controls
+from reconciliation.formats.reading.dates import Calendar
 
 
 def statement(*lines):
@@ -58,17 +60,13 @@ def test_a_date_order_is_taken_from_the_last_of_many_rows_or_asked_for(read):
     assert read(statement(*unclear), currency="EUR", date_order="dmy")[0][0].day == date(2026, 2, 1)
 
 
-def test_each_row_of_one_day_has_its_own_time_read_and_checked(read):
-    lines = ["13/01/2026 9:05 pm CET;1.00", "13/01/2026 08:00:30 GMT;1.00", "13/01/2026;1.00"]
-    rows, _ = read(statement(*lines), currency="EUR")
-    assert [row.day for row in rows[:3]] == [date(2026, 1, 13)] * 3
-    assert [row.time and row.time.isoformat()[11:] for row in rows[:3]] == [
-        "21:05:00+01:00",
-        "08:00:30+00:00",
-        None,
-    ]
-    with pytest.raises(Unreadable, match=r"line 5.*no valid time of day"):
-        read(statement(*lines, "13/01/2026 25:00;1.00"), currency="EUR")
+def test_each_time_on_a_day_that_was_read_before_is_still_read_and_checked():
+    moment = Calendar(Options(), Controls()).moment
+    assert moment("13/01/2026") == (date(2026, 1, 13), None)
+    assert moment("13/01/2026 9:05 pm CET")[1].isoformat() == "2026-01-13T21:05:00+01:00"
+    assert moment("13/01/2026 08:00:30", "GMT")[1].isoformat() == "2026-01-13T08:00:30+00:00"
+    with pytest.raises(Unreadable, match="no valid time of day"):
+        moment("13/01/2026 25:00")
 
 
 @pytest.mark.parametrize("lines", [("13/01/2026;1", "01/13/2026;1"), ("2026-01-13;1.50", "2026-01-13;1,50")])
