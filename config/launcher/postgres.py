@@ -159,12 +159,9 @@ class Postgres(Process):
         (data / "postmaster.pid").unlink(missing_ok=True)
 
     def _answers(self) -> bool:
-        asked = [
-            self._programs / "pg_isready",
-            "--quiet",
-            f"--dbname=postgres://{USER}@{LOOPBACK}:{self.port}/postgres",
-        ]
-        return subprocess.run(asked, env=self.options["env"]).returncode == 0
+        address = f"--dbname=postgres://{USER}@{LOOPBACK}:{self.port}/postgres"
+        asked = subprocess.run([self._programs / "pg_isready", "--quiet", address], env=self.options["env"])
+        return asked.returncode == 0
 
 
 def _servers_in(data: Path) -> list[psutil.Process]:

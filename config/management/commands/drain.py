@@ -39,7 +39,7 @@ class ChildDrain(Drain):
         ours, theirs = socket.socketpair()
         with theirs:
             child = subprocess.Popen(
-                [sys.executable, "-P", "-m", "config.cli", "drain", self.lane], stdin=theirs
+                [sys.executable, "-P", "-m", "config.cli", "drain", self.lane], stdin=theirs.fileno()
             )
         with child, ours, suppress(ConnectionError):
             while ours.recv(1):

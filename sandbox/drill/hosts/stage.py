@@ -5,9 +5,8 @@ from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
 
-import urllib3
-
 from config.launcher.process import Process
+from config.launcher.service import is_ready
 from core.http.outbound import CALL_SECONDS
 from sandbox.drill import stalls
 from sandbox.drill.faults import FAULTS, Blow, Fault
@@ -32,19 +31,12 @@ class HostsStage(Stage):
             self.add(twin, module, *arguments, **options)
         if role in WEB_HOSTS:
             arguments += ("--host", HOSTS[role].address)
-            options["ready"] = partial(self._answers, role)
+            options["ready"] = partial(is_ready, HOSTS[role].address, self.port)
         return super().add(role, module, *arguments, **options)
 
     def command_for(self, role: str, *command: str) -> tuple[str, ...]:
         command, host = super().command_for(role, *command), "worker-2" if role == "beat" else role
         return ("sandbox.drill.hosts.enter", host, *command) if host in HOSTS else command
-
-    def _answers(self, role: str) -> bool:
-        try:
-            url = f"http://{HOSTS[role].address}:{self.port}/readyz"
-            return urllib3.request("GET", url, retries=False, timeout=5).status == 200
-        except urllib3.exceptions.HTTPError:
-            return False
 
 
 def _ports_of_servers(stage: Stage) -> list[int]:
