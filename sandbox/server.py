@@ -15,6 +15,7 @@ import aiohttp
 import uvloop
 from aiohttp import web
 
+from core.scheduling import schedule_as_batch
 from sandbox import providers
 from sandbox.providers.account import Account, Sandbox
 from sandbox.providers.challenge import add_challenge_page
@@ -108,6 +109,7 @@ def main() -> None:
     port = parser.parse_args().port
     # The books only grow, so a full collection frees nothing and pauses every call: make it rare.
     gc.set_threshold(20_000, 10, 1_000)
+    schedule_as_batch()
     try:
         uvloop.run(_serve_until_stopped(port))
     except (OSError, OverflowError) as error:

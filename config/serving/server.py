@@ -1,9 +1,6 @@
 """Puts one web process together."""
 
-import os
-import sys
 from collections.abc import Iterable
-from contextlib import suppress
 from typing import Any
 
 from config import machine_urls, wsgi
@@ -14,6 +11,7 @@ from config.serving.pooled_server import CheckoutServer, PooledServer
 from config.serving.waiting_room import WaitingRoom
 from console.monitoring import alerts
 from core.gc_tuning import tune_gc
+from core.scheduling import schedule_as_batch
 from payments.checkout.views import PREFIX as CHECKOUT_PREFIX
 from payments.restore_guard.hold import keep_mark_from_this_process
 
@@ -45,14 +43,3 @@ def build(*, threads: int, backpressure: int) -> Application:
     keep_mark_from_this_process()
     tune_gc()
     return WaitingRoom(serve, seats=max(2, backpressure // 4))
-
-
-def schedule_as_batch() -> None:
-    """Linux lets a thread that wakes interrupt its waker, though it cannot run until the waker gives up the GIL.
-
-    Under SCHED_BATCH it waits its turn, with the same share of the CPU. Threads that start later inherit this.
-    """
-    # A container may forbid the call, and an operator may have chosen another policy.
-    with suppress(OSError):
-        if sys.platform == "linux" and os.sched_getscheduler(0) == os.SCHED_OTHER:
-            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))

@@ -8,6 +8,7 @@ import uvloop
 from aiohttp import web
 
 from core.gc_tuning import tune_gc
+from core.scheduling import schedule_as_batch
 from sandbox.shop.app import create_app
 
 SETTINGS = ("CUADRE_URL", "CUADRE_API_KEY", "SHOP_WEBHOOK_SECRET", "SHOP_DATABASE")
@@ -23,6 +24,7 @@ def main() -> None:
         parser.error(f"set {', '.join(missing)}")
     logging.basicConfig(format="%(levelname)s %(message)s")
     tune_gc()
+    schedule_as_batch()
     web.run_app(
         create_app(*(os.environ[name] for name in SETTINGS)),
         host="127.0.0.1",

@@ -15,7 +15,7 @@ from werkzeug.wsgi import ClosingIterator
 from config.serving import api_server
 from config.serving.api_server import ApiServer
 from config.serving.pooled_server import PooledServer
-from config.serving.server import schedule_as_batch
+from core.scheduling import schedule_as_batch
 
 ROOM = 10
 STATUSES = {"greedy": "200 OK", "quiet": "200 OK", "preflight": "204 No Content"}
