@@ -61,7 +61,8 @@ _CUADRE = {
         FROM payments_payment""",
     "operations": f"""
         SELECT "order", operation.id, payment_id, parent_id, kind, operation.status, operation.amount, origin,
-            operation.attempt_id, hosted, idempotency_key AS key, provider, calls @> '[{{"http": 500}}]' AS met_500,
+            operation.attempt_id, hosted, idempotency_key AS key, provider,
+            calls @? 'strict $[*] ? (@[2] == 500)' AS met_500,  -- A call's third value is its HTTP status.
             operation.method, (SELECT name FROM payments_routingruleversion
                                WHERE id = (params ->> 'routing_rule')::bigint) AS rule
         FROM payments_operation operation {_OF_PAYMENT}
