@@ -12,12 +12,11 @@ from typing import Any, NamedTuple
 
 from django.conf import settings
 from django.db import transaction
-from django.db.models import F
 
 from core import db
 from core.cases.kinds import CaseKind
 from core.http import outbound
-from core.models import Case, Lane
+from core.models import Lane
 from core.monitoring import logs
 from core.outbox import faults, queue
 from core.outbox.handlers import Call, Handler, back_off
@@ -314,8 +313,14 @@ class LookUp(_OperationHandler):
         elif answer.error and aggregate.now < job.since + RETRY_LOOK_UP_FOR:
             wait = back_off(job.claims, longest=timedelta(minutes=15))
             job.postpone(aggregate.now + wait, error=str(answer.error), overloaded=answer.error.overloaded)
-        # Whoever has a case about it open is now looking at old evidence.
-        Case.objects.filter(subject=operation.id, resolved_at=None).update(version=F("version") + 1)
+
+    def finish(self, results: Sequence[tuple[Claimed, Answer]]) -> None:
+        super().finish(results)
+        # Whoever has a case about one of them open is now looking at old evidence.
+        db.run(
+            f"UPDATE core_case SET version = version + 1 WHERE subject = {db.ANY_GIVEN} AND resolved_at IS NULL",
+            [job.subject for job, _ in results],
+        )
 
 
 class Watch(Handler):
