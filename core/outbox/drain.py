@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime, timedelta
 from functools import partial
@@ -166,7 +166,8 @@ class Drain:
     def _claim(self, now: datetime) -> list[Claimed]:
         limits = {channel: self._limits(channel) for channel in queue.ready_channels(self.lane, now)}
         self._ready = any(each.calls_per_second > 0 for each in limits.values())
-        allowances = {channel: self._paces[channel].allowance(limits[channel]) for channel in limits}
+        answered = Counter(job.channel for job, _ in self._answered.copy())
+        allowances = {each: self._paces[each].allowance(limits[each], answered[each]) for each in limits}
         room = min(BATCH, MAX_IN_FLIGHT - self._in_flight)
         if not room or not any(allowances.values()):
             return []

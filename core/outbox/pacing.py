@@ -33,7 +33,8 @@ class Pace:
         self._tokens = math.inf
         self._filled_at = time.monotonic()
 
-    def allowance(self, limits: Limits) -> int:
+    def allowance(self, limits: Limits, answered: int = 0) -> int:
+        """Calls that are `answered`, and only wait to be stored, no longer occupy the other side."""
         ceiling = min(limits.calls_per_second, UNLIMITED_PER_SECOND)
         if ceiling == 0:
             return 0
@@ -41,7 +42,7 @@ class Pace:
         now = time.monotonic()
         earned = self._tokens + (now - self._filled_at) * self._rate
         self._tokens, self._filled_at = min(earned, max(self._rate * BURST_SECONDS, 1.0)), now
-        return max(0, min(int(self._tokens), limits.in_flight - self.in_flight))
+        return max(0, min(int(self._tokens), limits.in_flight - self.in_flight + answered))
 
     def started(self) -> None:
         self._tokens -= 1

@@ -1,9 +1,12 @@
 """The outbox, with handlers made for the test."""
 
+import asyncio
 import json
+import threading
 from collections import Counter
 from contextlib import suppress
 from datetime import timedelta
+from functools import partial
 from io import StringIO
 
 import pytest
@@ -154,6 +157,19 @@ def test_busy_channels_share_the_part_of_a_batch_that_quiet_ones_leave(handler, 
         "c": 6,
         **Counter("qrstuvwxyz"),
     }
+
+
+def test_a_call_makes_room_for_the_next_once_it_is_answered_and_before_it_is_stored(handler, monkeypatch):
+    may_answer = threading.Event()
+    answer = partial(asyncio.to_thread, may_answer.wait, 60)
+    monkeypatch.setattr(handler, "start", lambda jobs: [handlers.Call(job, answer) for job in jobs])
+    monkeypatch.setitem(handlers.LIMITS, LANE, lambda channel: Limits(in_flight=1))
+    add("a", "b")
+    worker = Drain(LANE)
+    started = [worker._claim_and_start(), worker._claim_and_start()]
+    may_answer.set()
+    assert worker._has_answer.wait(60)
+    assert [*started, worker._claim_and_start()] == [1, 0, 1]
 
 
 def test_a_claim_writes_to_no_index(handler):
