@@ -83,6 +83,8 @@ def _setting(scope: str, timeouts: Timeouts) -> str:
     lock, idle = round(timeouts.lock_seconds * 1000), round(timeouts.idle_seconds * 1000)
     # The last is for a client that freezes while it is being sent rows, which does not count as idle.
     values = {"lock_timeout": lock, "idle_in_transaction_session_timeout": idle, "tcp_user_timeout": idle}
+    # The planner overrates set-based statements, and compiling one takes longer than running it.
+    values["jit"] = 0
     return "; ".join(f"SET {scope} {name} = {value}" for name, value in values.items())
 
 

@@ -57,6 +57,10 @@ def test_no_statement_waits_for_a_lock_without_limit(link):
         )
 
 
+def test_no_statement_is_compiled(link):
+    assert db.run("SELECT current_setting('jit')") == [("off",)]
+
+
 def test_a_transaction_that_is_left_idle_loses_its_locks(link):
     with pytest.raises(DatabaseError), timeouts.limited(SHORT), transaction.atomic():
         pause_with_the_orm()
