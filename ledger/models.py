@@ -55,7 +55,11 @@ class Journal(OfProviderAccount):
 class Entry(models.Model):
     """One line of a journal, whose merchant and provider account it shares."""
 
-    journal = models.ForeignKey(Journal, related_name="entries", **unchecked(db_index=True))
+    pk = models.CompositePrimaryKey("journal", "id")
+    journal = models.ForeignKey(Journal, related_name="entries", **unchecked())
+    id = models.BigIntegerField(
+        help_text="PostgreSQL numbers it, which keeps the order of a journal's lines."
+    )
     account = KeyField(choices=Account)
     direction = KeyField(choices=Direction)
     amount = models.BigIntegerField()

@@ -131,10 +131,11 @@ def insert(aggregates: Sequence[PaymentAggregate]) -> list[None]:
         aggregates, key=lambda aggregate: (aggregate.payment.order, aggregate.payment.merchant_id)
     )
     queue.enqueue(
-        [_first_job(aggregate) for aggregate in ordered],
+        (),
         PAYMENTS.inserting(aggregate.payment for aggregate in ordered),
         OPERATIONS.inserting(aggregate.operations[0] for aggregate in ordered),
         store.adding_consents((aggregate.payment, aggregate.operations[0]) for aggregate in ordered),
+        first=[_first_job(aggregate) for aggregate in ordered],
     )
     return [None] * len(aggregates)
 
@@ -368,7 +369,7 @@ def _save(loaded: Sequence[_Loaded], jobs_in_hand: Collection[str]) -> list[str]
     writes, effect_jobs = publish(aggregates)
     watching = db.Write(" UNION ".join(each.query for each in WATCHERS), moved)
     writes += [OPERATIONS.inserting(operation for _, operation in added), store.adding_consents(added)]
-    watched = queue.enqueue(jobs + effect_jobs, *writes, reading=[watching])
+    watched = queue.enqueue(jobs, *writes, first=effect_jobs, reading=[watching])
     queue.withdraw([job_id for job_id in finished if job_id not in jobs_in_hand])
     if journals := [journal for aggregate in aggregates for journal in aggregate.journals]:
         post(journals)

@@ -7,11 +7,11 @@ import pgtrigger
 _REFUSE = "RAISE EXCEPTION '% refuses this %', TG_TABLE_NAME, TG_OP USING ERRCODE = 'integrity_constraint_violation';"
 
 
-def _refuse(name: str, operation: Any, **options: Any) -> pgtrigger.Trigger:
+def _refuse(name: str, operation: Any, when: Any = pgtrigger.Before, **options: Any) -> pgtrigger.Trigger:
     # pgtrigger skips a trigger whose name a session puts in `pgtrigger.ignore`. Hiding the name rules that out.
     unnamed = [("TG_NAME", "name")]
     return pgtrigger.Trigger(
-        name=name, when=pgtrigger.Before, operation=operation, func=_REFUSE, declare=unnamed, **options
+        name=name, when=when, operation=operation, func=_REFUSE, declare=unnamed, **options
     )
 
 
@@ -41,8 +41,11 @@ def deleted_only_into(archive: str, key: str) -> list[pgtrigger.Trigger]:
     return [archived, _refuse("never_truncated", pgtrigger.Truncate, level=pgtrigger.Statement)]
 
 
-def fixed(*columns: str) -> pgtrigger.Trigger:
-    """These columns keep the value that they were inserted with."""
+def fixed(*columns: str, when: Any = pgtrigger.Before) -> pgtrigger.Trigger:
+    """These columns keep the value that they were inserted with.
+
+    A BEFORE trigger makes every update lock its row first, and log that. So a busy table is checked AFTER.
+    """
     old, new = (", ".join(f'{row}."{column}"' for column in columns) for row in ("OLD", "NEW"))
     changed = pgtrigger.Condition(f"ROW({old}) IS DISTINCT FROM ROW({new})")
-    return _refuse("fixed_columns", pgtrigger.UpdateOf(*columns), condition=changed)
+    return _refuse("fixed_columns", pgtrigger.UpdateOf(*columns), when, condition=changed)

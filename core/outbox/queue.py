@@ -72,10 +72,12 @@ class Claimed:
         self.due, self.error, self.overloaded = until, error, overloaded
 
 
-# A job that is queued again while it runs is not started twice: it is marked to run once more afterwards.
-_ENQUEUE = """
+_INSERT = """
 INSERT INTO core_job AS job (id, lane, channel, rank, due, since)
 SELECT id, lane, channel, rank, due, since FROM json_populate_recordset(NULL::core_job, {rows})
+"""
+# A job that is queued again while it runs is not started twice: it is marked to run once more afterwards.
+_ENQUEUE = f"""{_INSERT}
 ON CONFLICT (id) DO UPDATE SET
     again = job.leased_until IS NOT NULL,
     due = CASE WHEN job.due IS NOT NULL AND excluded.due IS NOT NULL THEN least(job.due, excluded.due) END,
@@ -87,7 +89,7 @@ def _due(moment: datetime | None) -> datetime | None:
     return moment and at_database(moment)
 
 
-def enqueuing(jobs: Iterable[NewJob]) -> db.Write:
+def _queuing(jobs: Iterable[NewJob], sql: str) -> db.Write:
     now = timezone.now()
     rows = {
         job_id(job.kind, job.subject): {
@@ -100,13 +102,21 @@ def enqueuing(jobs: Iterable[NewJob]) -> db.Write:
         }
         for job in jobs
     }
-    return db.Write(_ENQUEUE, [rows[key] for key in sorted(rows)])
+    return db.Write(sql, [rows[key] for key in sorted(rows)])
 
 
-def enqueue(jobs: Sequence[NewJob], *along_with: db.Write, reading: Sequence[db.Write] = ()) -> list[Any]:
-    """Queue jobs, and wake their lanes after the commit. Other writes, and one SELECT, can share the statement."""
-    rows = db.write(*along_with, enqueuing(jobs), *reading)
-    for lane in {job.lane for job in jobs if job.not_before is None}:
+def enqueue(
+    jobs: Sequence[NewJob],
+    *along_with: db.Write,
+    first: Sequence[NewJob] = (),
+    reading: Sequence[db.Write] = (),
+) -> list[Any]:
+    """Queue jobs, and wake their lanes after the commit. Other writes, and one SELECT, can share the statement.
+
+    The subjects of the `first` jobs are made by those writes, so none of these jobs can be queued already.
+    """
+    rows = db.write(*along_with, _queuing(jobs, _ENQUEUE), _queuing(first, _INSERT), *reading)
+    for lane in {job.lane for job in (*jobs, *first) if job.not_before is None}:
         transaction.on_commit(partial(wake, lane))
     return rows
 

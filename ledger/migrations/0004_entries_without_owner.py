@@ -1,8 +1,11 @@
-"""An entry repeated its journal's merchant and provider account, and a trigger kept the two equal."""
+"""An entry repeated its journal's merchant and provider account, and a trigger kept the two equal.
+
+Its two indexes also become one.
+"""
 
 from importlib import import_module
 
-from django.db import migrations
+from django.db import migrations, models
 
 from core.db.operations import Together
 
@@ -48,6 +51,11 @@ BEGIN
 END $$
 """
 
+ONE_KEY = """
+DROP INDEX ledger_entry_journal_id_a0887d66;
+ALTER TABLE ledger_entry DROP CONSTRAINT ledger_entry_pkey, ADD PRIMARY KEY (journal_id, id)
+"""
+
 
 class Migration(migrations.Migration):
     dependencies = [("ledger", "0003_financing_transfers_and_tax")]
@@ -57,5 +65,35 @@ class Migration(migrations.Migration):
         Together(
             migrations.RemoveField(model_name="entry", name="merchant"),
             migrations.RemoveField(model_name="entry", name="provider_account"),
+        ),
+        migrations.RunSQL(
+            ONE_KEY,
+            state_operations=[
+                migrations.AddField(
+                    model_name="entry",
+                    name="pk",
+                    field=models.CompositePrimaryKey(
+                        "journal", "id", blank=True, editable=False, primary_key=True, serialize=False
+                    ),
+                ),
+                migrations.AlterField(
+                    model_name="entry",
+                    name="id",
+                    field=models.BigIntegerField(
+                        help_text="PostgreSQL numbers it, which keeps the order of a journal's lines."
+                    ),
+                ),
+                migrations.AlterField(
+                    model_name="entry",
+                    name="journal",
+                    field=models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=models.DO_NOTHING,
+                        related_name="entries",
+                        to="ledger.journal",
+                    ),
+                ),
+            ],
         ),
     ]

@@ -97,7 +97,7 @@ class Operation(AttemptFields, MovementFields, FastInitModel):
     Status = Status
 
     id = KeyField(primary_key=True)
-    payment = models.ForeignKey(Payment, models.PROTECT, related_name="operations")
+    payment = models.ForeignKey(Payment, related_name="operations", **unchecked(db_index=True))
     merchant = models.ForeignKey(Merchant, related_name="+", **unchecked())
     account = models.ForeignKey(ProviderAccount, related_name="+", **unchecked())
     attempt_id = KeyField()
@@ -191,7 +191,11 @@ class Operation(AttemptFields, MovementFields, FastInitModel):
             ),
             models.Index(name="operation_unknown", fields=["id"], condition=Q(status=Status.UNKNOWN)),
         ]
-        triggers = [never_deleted(), fixed("payment_id", "kind", "amount", "currency"), _PARTS_FIT_THE_HOLD]
+        triggers = [
+            never_deleted(),
+            fixed("payment_id", "kind", "amount", "currency", when=pgtrigger.After),
+            _PARTS_FIT_THE_HOLD,
+        ]
 
     @property
     def is_open(self) -> bool:

@@ -231,8 +231,12 @@ def _decide(command: _Command, aggregate: PaymentAggregate | None, earlier: _ByK
     return Accepted(render.accepted(operation))
 
 
+# A digest only tells apart the requests that were sent under one key.
+_DIGEST_DIGITS = 16
+
+
 def digest_of(*request: Any) -> str:
-    return hashlib.sha256(orjson.dumps(request, option=orjson.OPT_SORT_KEYS)).hexdigest()[:32]
+    return hashlib.sha256(orjson.dumps(request, option=orjson.OPT_SORT_KEYS)).hexdigest()[:_DIGEST_DIGITS]
 
 
 def _first_request(caller: Caller, digest: str) -> Operation | None:
@@ -257,8 +261,8 @@ def _earlier_requests(callers: Sequence[Caller]) -> _ByKey:
 
 def _same_request(earlier: _ByKey, caller: Caller, digest: str) -> Operation | None:
     first = earlier.get((caller.merchant_id, caller.key))
-    # One that was recovered from the shop's record has no digest.
-    if first and first.request_digest not in (digest, ""):
+    # One that was recovered from the shop's record has no digest, and one that release 0.1.0 stored has a longer.
+    if first and first.request_digest[:_DIGEST_DIGITS] not in (digest, ""):
         raise key_conflict()
     return first
 

@@ -1,8 +1,9 @@
 """Sends requests to Stripe's API, and tells which refusals are final."""
 
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from typing import Any
-from urllib.parse import urlencode
+from urllib.parse import quote_plus, urlencode
 
 from payments.providers.base import AccountConfig
 from payments.providers.requests import ProviderRequest
@@ -15,6 +16,8 @@ from payments.providers.transport import NoAnswer, ProviderHttp, Reply, unless_f
 API_VERSION = "2026-12-16.endive"
 # As the value of a field, it clears what Stripe has stored there.
 CLEAR = b""
+# Most names have brackets, which are slow to quote.
+_quoted_name = lru_cache(maxsize=1024)(quote_plus)
 
 
 def _headers(account: AccountConfig) -> dict[str, str]:
@@ -41,14 +44,14 @@ async def delete(http: ProviderHttp, account: AccountConfig, path: str) -> Reply
     return await http.request("DELETE", f"{account.api_base}/v1/{path}", _headers(account))
 
 
-def _pairs(form: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def _pairs(form: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
     """Stripe's encoding of nested values, as in `a[b][0]=c`. It refuses an empty value, so those are left out."""
     for key, value in form.items():
         name = f"{prefix}[{key}]" if prefix else key
         if isinstance(value, dict | list):
             yield from _pairs(value if isinstance(value, dict) else dict(enumerate(value)), name)
         elif value not in (None, ""):
-            yield name, value
+            yield name, "" if value == CLEAR else str(value)
 
 
 async def post(
@@ -64,7 +67,7 @@ async def post(
     headers = _headers(account) | {"Content-Type": "application/x-www-form-urlencoded"}
     if key:
         headers["Idempotency-Key"] = key
-    body = urlencode(list(_pairs(form))).encode()
+    body = "&".join([f"{_quoted_name(name)}={quote_plus(value)}" for name, value in _pairs(form)]).encode()
     reply = await http.request(
         "POST", f"{account.api_base}/v1/{path}", headers, body, harmless=harmless, with_500=True
     )
