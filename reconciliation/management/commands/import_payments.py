@@ -36,6 +36,7 @@ def _day(text: str) -> date:
 
 class Command(BaseCommand):
     help = "Take over payments that were made before Cuadre. Run it again to resume."
+    requires_system_checks = []
 
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument(

@@ -14,6 +14,7 @@ from reconciliation.models import Import
 
 class Command(BaseCommand):
     help = "Import a provider report or bank statement, and reconcile it. Run it again to resume."
+    requires_system_checks = []
 
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument("file", type=Path)
