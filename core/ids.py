@@ -4,9 +4,10 @@ Time order keeps inserts at the warm end of every index. At 32 characters or few
 idempotency key.
 
 The tail is 6 characters where the time is the clock's, since the tables and indexes hold some 70 ids for each
-payment. Two ids can then be equal only if two processes make them in the same microsecond, and one time in a
-billion; the primary key refuses the second. Where many ids can share a time, the tail is 14 hex digits, as it is
-in every id that release 0.1.0 made.
+payment. Two ids can then be equal only if two processes make them in the same microsecond, and one time in 500
+million; the primary key refuses the second. A short tail starts with a letter, since 19 digits could pass for a
+card number, which the API refuses. Where many ids can share a time, the tail is 14 hex digits, as it is in every
+id that release 0.1.0 made.
 """
 
 import hashlib
@@ -22,6 +23,7 @@ ID_PATTERN = re.compile(f"[a-z]{{2,4}}_{ID_BODY}")
 
 # Turns each random byte into one of the 32 characters of Crockford's base 32.
 _BASE_32 = b"0123456789abcdefghjkmnpqrstvwxyz" * 8
+_LETTERS = b"ghjkmnpqrstvwxyz" * 16
 # No id is a secret, and asking the system for each would hand the GIL to another thread.
 _random = random.Random()
 os.register_at_fork(after_in_child=_random.seed)
@@ -59,7 +61,9 @@ def derived_id(prefix: str, parent_id: str, name: str) -> str:
 
 
 def _short_id(prefix: str, microseconds: int) -> str:
-    return f"{prefix}_{microseconds:013x}{_random.randbytes(6).translate(_BASE_32).decode()}"
+    drawn = _random.randbytes(6)
+    tail = drawn[:1].translate(_LETTERS) + drawn[1:].translate(_BASE_32)
+    return f"{prefix}_{microseconds:013x}{tail.decode()}"
 
 
 def _time_digits(identifier: str) -> str:

@@ -30,7 +30,7 @@ dated AS MATERIALIZED (
     SELECT given.*, first_open, (effective_at AT TIME ZONE zone)::date AS effective_date,
         'jrn_' || lpad(
             to_hex((SELECT (extract(epoch FROM clock_timestamp()) * 1000000)::bigint) + row_number() OVER ()), 13, '0'
-        ) || (SELECT left(gen_random_uuid()::text, 6)) AS new_id
+        ) || (SELECT translate(left(gen_random_uuid()::text, 6), '0123456789', 'ghjkmnpqrs')) AS new_id
     FROM given LEFT JOIN books USING (merchant_id)
 ),
 journals AS (

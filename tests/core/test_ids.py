@@ -5,6 +5,7 @@ import time_machine
 
 from core.ids import ID_PATTERN, derived_id, first_id_at, id_after, id_at, made_at, new_id
 from payments import tags
+from payments.api.screening import screen
 
 NOON = datetime(2026, 3, 4, 12, tzinfo=UTC)
 TICK = timedelta(microseconds=1)
@@ -48,6 +49,16 @@ def test_an_id_is_found_whole_in_a_text_and_in_a_tag(make):
     made = make(NOON)
     assert ID_PATTERN.findall(f"unresolved:{made}, and {made}.") == [made, made]
     assert tags.parse(f"cuadre-1a2b3c4d-{made}") == ("1a2b3c4d", made)
+
+
+def test_an_id_is_never_taken_for_a_card_number(monkeypatch):
+    # Its time has only decimal digits here, and one of these ten tails would complete a card's check digit.
+    for last in range(10):
+        monkeypatch.setattr("core.ids._random.randbytes", lambda _, last=last: bytes([1, 2, 3, 4, 5, last]))
+        with time_machine.travel(NOON):
+            made = id_after("op", "op_6641234567890abcdef")
+        screen({"capture": made})
+        assert made.startswith("op_6641234567891")
 
 
 def test_the_start_of_a_providers_reference_is_no_id():
