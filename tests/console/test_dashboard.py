@@ -9,6 +9,7 @@ from console.operations.dashboard import daily_counts
 from console.operations.dashboard.sales import ApprovalRate, Takings
 from core.cases.lifecycle import CaseDraft, open_cases
 from core.models import Case, Job, Lane
+from core.outbox import queue
 from ledger import posting, seal
 from ledger.drafts import Account, EntryDraft, JournalDraft
 from payments.providers.facts import About, FactOutcome
@@ -102,6 +103,16 @@ def test_a_provider_outage_and_silent_workers_show(stripe_world, staff):
     assert "0 answered, 1 failed" in text_of(client.get(url("account_health", world.account.id)))
     assert response.context["unknown"].number == 1 and "The oldest for 2 min" in text_of(response)
     assert "No worker is serving: provider calls" in text_of(response)
+
+
+def test_a_call_whose_worker_has_died_is_not_shown_as_under_way(stripe_world, staff):
+    world, page = stripe_world, url("account_health", stripe_world.account.id)
+    world.create()
+    queue.claim(Lane.CALLS, {world.account.id: 1}, timezone.now())
+    client = staff("operator")
+    assert "Under way" in text_of(client.get(page))
+    world.jump(seconds=31)
+    assert "Under way" not in text_of(client.get(page))
 
 
 def test_limited_staff_see_their_own_backlog_and_no_lanes(make_world, staff):
