@@ -15,7 +15,7 @@ from core.ids import first_id_at
 BATCH = 2000
 
 # Whole rows go, in the order of their ids, so that whole pages of the table and its indexes are free for new ones.
-# One that a case or the audit log names stays, and so do those of a payment with an open case.
+# One that a case or the audit log names stays, and so do those of a payment with a dispute or an open case.
 _DELETE = """
 WITH batch AS MATERIALIZED (SELECT id FROM payments_effect WHERE id > $1 AND id < $2 ORDER BY id LIMIT $4),
 deleted AS (
@@ -25,9 +25,11 @@ deleted AS (
             AND (SELECT true FROM core_case WHERE subject = effect.id LIMIT 1) IS NULL
             AND (SELECT true FROM core_auditentry WHERE subject = effect.id LIMIT 1) IS NULL
             AND (
-                SELECT true FROM core_case WHERE resolved_at IS NULL
-                    AND payment_id = (SELECT payment_id FROM payments_event WHERE id = effect.event_id) LIMIT 1
-            ) IS NULL
+                SELECT has_disputes OR (
+                    SELECT true FROM core_case WHERE payment_id = payment.id AND resolved_at IS NULL LIMIT 1)
+                FROM payments_payment payment
+                WHERE id = (SELECT payment_id FROM payments_event WHERE id = effect.event_id)
+            ) IS NOT TRUE
         FOR UPDATE SKIP LOCKED))
     RETURNING 1)
 SELECT (SELECT max(id) FROM batch), count(*) FROM deleted

@@ -103,6 +103,9 @@ def _publication(event: Event) -> CaseStep:
         stage=Stage.PUBLISH,
         title=f"Publish {event.type}{', the signal to ship' if ships else ''}",
         state=StepState.DONE,
+        detail="The logs of its deliveries and mail may have been deleted, because of their age."
+        if event.is_past_delivery_retention
+        else "",
         at=event.created_at,
         proof=event.id,
         guard=f"The database allows a {'payment' if event.type == EventType.CAPTURED else 'part'} one such event."

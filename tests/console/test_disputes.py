@@ -2,8 +2,13 @@
 
 from pathlib import Path
 
+from django.utils import timezone
+
 from core.merchants.profile import save_merchant
 from core.models import AuditEntry, Case
+from payments.events import retention
+from payments.models import Effect
+from payments.services import checkout
 from tests.fixtures.console import confirm, text_of, url
 from tests.fixtures.screens import faults_of, needs_axe
 
@@ -111,6 +116,34 @@ def test_the_record_has_what_a_bank_asks_for_and_its_download_is_audited(stripe_
     assert [each in text for each in ("M-1", "M-2", "M-3")] == [True, False, False]
     entry = AuditEntry.objects.get(action="payment.download_record")
     assert (entry.actor, entry.subject) == (client.user.username, order.id)
+
+
+def test_the_record_does_not_call_a_mailed_link_a_refund(stripe_world, staff):
+    world = stripe_world
+    request = {"order": "M-1", "amount": 7200, "currency": "EUR"}
+    payment_id = world.api.post("/v1/payments", request).json["id"]
+    checkout.mail_link(payment_id, "ana@example.com", actor="test")
+    world.work()
+    text = text_of(staff("support").get(url("payment_record", payment_id)))
+    assert "The payment link was mailed" in text and "refund was mailed" not in text
+
+
+def test_a_disputed_payment_keeps_its_logs_and_a_later_dispute_says_that_they_are_gone(stripe_world, staff):
+    world = stripe_world
+    world.merchant.sends_mail = True
+    save_merchant(world.merchant, actor="test")
+    early, late = disputed(world, **DETAILS), world.paid(**DETAILS)
+    Case.objects.update(resolved_at=timezone.now())
+    world.jump(days=551)
+    retention.delete_expired_logs(timezone.now())
+    assert set(Effect.objects.values_list("event__payment", flat=True)) == {early.id}
+
+    world.sandbox.control("open_dispute", reference=late.reference, amount=None)
+    world.catch_up()
+    client, case = staff("operator"), Case.objects.get(payment_id=late.id)
+    assert "A receipt was mailed" in text_of(client.get(url("payment_record", early.id)))
+    assert "may no longer be on record" in text_of(client.get(url("payment_record", late.id)))
+    assert "may have been deleted" in text_of(client.get(url("case", case.id)))
 
 
 @needs_axe

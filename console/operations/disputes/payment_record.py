@@ -49,6 +49,7 @@ def payment_record(request: StaffRequest, payment_id: str) -> HttpResponse:
         "operations": [each for each in aggregate.operations if each.kind != Kind.CHECKOUT],
         "disputes": aggregate.disputes,
         "mails": [(events[each.event_id].type, each.done_at) for each in sent if each.target == Effect.MAIL],
+        "may_lack_mails": any(each.is_past_delivery_retention for each in events.values()),
         "released_at": min(
             (each.created_at for each in events.values() if each.type in SIGNALS_TO_SHIP), default=None
         ),
