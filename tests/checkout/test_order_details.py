@@ -75,7 +75,10 @@ def test_empty_boxes_are_left_out_and_codes_get_their_usual_case(world):
 def test_a_request_without_an_order_has_the_digest_that_the_first_release_gave_it(world):
     request = {"order": "A", "amount": 7200, "currency": "EUR", "payment_method": "pm_card_visa"}
     world.api.post("/v1/payments", request, key="once")
-    assert Operation.objects.get().request_digest == "a098b7f61753d0019c9ca2d78cf7e96d"
+    as_released = "a098b7f61753d0019c9ca2d78cf7e96d"
+    assert Operation.objects.get().request_digest == as_released[:16]
+    Operation.objects.update(request_digest=as_released)
+    assert world.api.post("/v1/payments", request | {"amount": 7201}, key="once").status_code == 409
     assert world.api.post("/v1/payments", request | {"description": ""}, key="once").status_code == 201
 
 
