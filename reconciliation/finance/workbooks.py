@@ -30,6 +30,8 @@ _DAY = timedelta(days=1)
 _FIRST_DAY = 61
 
 _WRITER = Path(__file__).with_name("workbook_writer.py")
+# What Python may need to start. The writer is given none of the service's secrets.
+_INHERITED = ("HOME", "LD_LIBRARY_PATH", "PYTHONHOME", "PYTHONPATH")
 _FROZEN = b'<pane ySplit="1" topLeftCell="A2" activePane="bottomLeft" state="frozen"/>'
 # The library has no setting for these two, so they are put into the start of each part that it wrote.
 _EDITS = {
@@ -62,7 +64,8 @@ def _writer(draft: Path) -> Iterator[Callable[[object], None]]:
         [sys.executable, "-P", _WRITER, draft],
         stdin=subprocess.PIPE,
         stderr=subprocess.PIPE,
-        env=os.environ | {"TMPDIR": str(draft.parent)},
+        env={name: os.environ[name] for name in _INHERITED if name in os.environ}
+        | {"TMPDIR": str(draft.parent)},
     )
     assert process.stdin
     try:
