@@ -124,7 +124,13 @@ class Bench:
     @asynccontextmanager
     async def paused(self, *lanes: str) -> AsyncIterator[None]:
         for paused in (True, False):
-            self.sql("UPDATE core_lanestate SET paused = %s WHERE lane = ANY(%s)", paused, list(lanes))
+            # A lane has no row until it has first run.
+            self.sql(
+                "INSERT INTO core_lanestate (lane, paused) SELECT unnest(%s::text[]), %s"
+                " ON CONFLICT (lane) DO UPDATE SET paused = excluded.paused",
+                list(lanes),
+                paused,
+            )
             if paused:
                 await asyncio.sleep(1.5)
                 yield
