@@ -17,7 +17,7 @@ import re
 import time
 from datetime import UTC, datetime, timedelta
 
-# What follows the prefix and its underscore. PostgreSQL reads this pattern too.
+# What follows the prefix and its underscore.
 ID_BODY = "[0-9a-f]{13}(?:[0-9a-f]{14}|[0-9a-z]{6})(?![0-9a-z])"
 ID_PATTERN = re.compile(f"[a-z]{{2,4}}_{ID_BODY}")
 
