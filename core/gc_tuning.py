@@ -3,7 +3,7 @@
 import gc
 
 # Above what a batch allocates, so that its objects are freed by their counts before they are ever searched.
-YOUNG_OBJECTS = 20_000
+YOUNG_OBJECTS = 100_000
 
 
 def tune_gc() -> None:

@@ -1,4 +1,4 @@
-"""How Linux schedules a process that is woken for every request."""
+"""How Linux schedules a process that is woken for every request or response."""
 
 import os
 import sys

@@ -44,10 +44,10 @@ def prepare_connection(connection: Any, **_: Any) -> None:
         connection.execute_wrappers.insert(0, _guarded)
     # This comes last because it can fail, and Django keeps the connection even then.
     # A plan that is cached while a table is tiny would stay a sequential scan as the table grows,
-    # in triggers too. The penalty that this puts on unavoidable scans would set off the JIT.
+    # in triggers too.
     # Behind a transaction pool nothing is prepared, and the setting would stay with some other client.
     if not settings.TRANSACTION_POOLING:
-        connection.connection.execute("SET enable_seqscan = off; SET jit = off", prepare=False)
+        connection.connection.execute("SET enable_seqscan = off", prepare=False)
 
 
 def _guarded(execute: Callable[..., Any], sql: str, params: Any, many: bool, context: dict[str, Any]) -> Any:
@@ -209,7 +209,7 @@ class Table(Generic[M]):
     def inserting(self, instances: Iterable[M]) -> Write:
         rows = [vars(each) for each in instances]
         names = _differing(self._names, [(row, self._if_left_out) for row in rows])
-        return Write(_insert(self.name, names), self._stored(rows, names))
+        return Write(_insert(self.model, names), self._stored(rows, names))
 
     def update(self, instances: Iterable[M]) -> None:
         self._update([vars(each) for each in instances], tuple(self._changing))
@@ -221,7 +221,7 @@ class Table(Generic[M]):
 
     def _update(self, rows: list[dict[str, Any]], names: tuple[str, ...]) -> None:
         if rows and names:
-            run(_update(self.name, names), to_json(self._stored(rows, ("id", *names))))
+            run(_update(self.model, names), to_json(self._stored(rows, ("id", *names))))
 
     def _stored(self, rows: list[dict[str, Any]], names: tuple[str, ...]) -> list[dict[str, Any]]:
         stored = [{name: row[name] for name in names} for row in rows]
@@ -242,25 +242,33 @@ def _value_if_left_out(field: Any) -> Any:
 def _differing(
     names: Sequence[str], pairs: Sequence[tuple[Mapping[str, Any], Mapping[str, Any]]]
 ) -> tuple[str, ...]:
-    values, found = itemgetter(*names), set[str]()
-    for one, other in pairs:
-        found.update(compress(names, map(ne, values(one), values(other))))
-    return tuple(name for name in names if name in found)
+    """Those of the names whose value differs within any pair. It compares a whole column at a time."""
+    if not pairs:
+        return ()
+    values = itemgetter(*names)
+    columns = (zip(*map(values, rows), strict=True) for rows in zip(*pairs, strict=True))
+    return tuple(compress(names, map(ne, *columns)))
+
+
+def _given(model: type[models.Model], names: Iterable[str], rows: str) -> str:
+    """A query for these columns of the JSON array `rows`."""
+    types = {field.attname: field.db_type(connections["default"]) for field in model._meta.concrete_fields}
+    typed = ", ".join(f'"{name}" {types[name]}' for name in names)
+    return f"SELECT * FROM json_to_recordset({rows}) AS given({typed})"
 
 
 @lru_cache(maxsize=STATEMENTS_KEPT)
-def _insert(table: str, names: tuple[str, ...]) -> str:
+def _insert(model: type[models.Model], names: tuple[str, ...]) -> str:
     listed = ", ".join(f'"{name}"' for name in names)
-    return f"INSERT INTO {table} ({listed}) SELECT {listed} FROM json_populate_recordset(NULL::{table}, {{rows}})"
+    return f"INSERT INTO {model._meta.db_table} ({listed}) {_given(model, names, '{rows}')}"
 
 
 @lru_cache(maxsize=STATEMENTS_KEPT)
-def _update(table: str, names: tuple[str, ...]) -> str:
-    listed = ", ".join(f'"{name}"' for name in names)
+def _update(model: type[models.Model], names: tuple[str, ...]) -> str:
     changes = ", ".join(f'"{name}" = given."{name}"' for name in names)
     # The second condition bounds the scan by the index, whichever join the planner picks.
     return (
-        f"WITH given AS (SELECT id, {listed} FROM json_populate_recordset(NULL::{table}, $1::json))"
-        f" UPDATE {table} t SET {changes} FROM given"
+        f"WITH given AS ({_given(model, ('id', *names), '$1::json')})"
+        f" UPDATE {model._meta.db_table} t SET {changes} FROM given"
         " WHERE t.id = given.id AND t.id = ANY(ARRAY(SELECT id FROM given))"
     )

@@ -50,23 +50,26 @@ class RedisStore:
         self._rests_until = 0.0
 
     def names(self, installation: str) -> list[str]:
-        [names] = self._execute(self._redis.pipeline().zrange(self._key(installation), 0, -1))
+        with self._unless_resting():
+            names: Any = self._redis.zrange(self._key(installation), 0, -1)
         return [name.decode() for name in names]
 
     def add(self, installation: str, name: str) -> None:
-        key, commands = self._key(installation), self._redis.pipeline()
+        key, commands = self._key(installation), self._redis.pipeline(transaction=False)
         commands.zadd(key, {name: 0})
         commands.zremrangebyrank(key, 0, -2)
-        self._execute(commands)
+        with self._unless_resting():
+            commands.execute()
 
     def _key(self, installation: str) -> str:
         return f"cuadre-mark:{installation}"
 
-    def _execute(self, commands: Any) -> list[Any]:
+    @contextmanager
+    def _unless_resting(self) -> Iterator[None]:
         if time.monotonic() < self._rests_until:
             raise redis.TimeoutError
         try:
-            return commands.execute()
+            yield
         except redis.TimeoutError:
             self._rests_until = time.monotonic() + REST_SECONDS
             raise
