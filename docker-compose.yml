@@ -24,7 +24,7 @@ x-cuadre: &cuadre
     redis: { condition: service_healthy }
 
 x-served: &served
-  test: [CMD, cuadre, check_workers]
+  test: [CMD, cuadre, check_workers, --lane, upkeep]
   interval: 60s
   timeout: 20s
   start_period: 60s
@@ -101,7 +101,7 @@ services:
     command: [worker, --lane, imports]
     healthcheck: { <<: *served, test: [CMD, cuadre, check_workers, --lane, imports] }
 
-  # An idle lane has a heartbeat only while both of these work, so they check every lane.
+  # Timed tasks run only while both of these work, so they have the same check.
   upkeep:
     <<: *cuadre
     command: [worker, --lane, upkeep]

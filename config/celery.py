@@ -54,27 +54,35 @@ def _every(seconds: float, task: str) -> dict[str, Any]:
     return {"task": task, "schedule": seconds, "options": {"expires": max(seconds, CLOCK_TOLERANCE_SECONDS)}}
 
 
+# Sending a task and starting it take several milliseconds of CPU, so none is sent more often than it must be.
 app.conf.beat_schedule = {
-    "sweep": _every(1, "core.tasks.sweep"),
     "erase_receipt_bodies": _every(HOUR, "webhooks.tasks.erase_bodies"),
     "delete_delivery_logs": _every(HOUR / 12, "payments.tasks.delete_delivery_logs"),
     "count_days": _every(30, "console.tasks.count_days"),
     "watch": _every(5, "console.tasks.watch"),
-    "count_payments": _every(5, "console.tasks.count_payments"),
+    "count_payments": _every(15, "console.tasks.count_payments"),
     "erase_personal_data": _every(30, "console.tasks.erase_personal_data"),
     "queue_summaries": _every(60, "console.tasks.queue_summaries"),
     "seal": _every(2, "ledger.tasks.seal"),
     "review_cases": _every(10, "core.tasks.review_cases"),
-    "vacuum_outbox": _every(20, "core.tasks.vacuum_outbox"),
+    "vacuum_outbox": _every(7, "core.tasks.vacuum_outbox"),
     # Each account is fetched daily. Beat forgets its timers when it restarts, so it asks more often.
     "fetch_activity": _every(HOUR, "reconciliation.tasks.fetch_activity"),
     "review_accounts": _every(HOUR / 4, "reconciliation.tasks.review_accounts"),
 }
 
 
+class _Scheduler(beat.Scheduler):
+    """It keeps no file, so there is none to corrupt, share or mount."""
+
+    def adjust(self, n: float, drift: float = 0) -> float:
+        # Celery's own wakes 10 ms before each task, and spends them in a busy loop.
+        return n
+
+
 def run_beat() -> None:
-    """Send the timed tasks, for ever. This scheduler keeps no file, so there is none to corrupt, share or mount."""
-    beat.Service(app, scheduler_cls=beat.Scheduler).start()
+    """Send the timed tasks, for ever."""
+    beat.Service(app, scheduler_cls=_Scheduler).start()
 
 
 def refuse_cluster() -> None:

@@ -8,7 +8,7 @@ from console.operations.dashboard import daily_counts, fee_counts
 
 @shared_task
 def count_days() -> None:
-    # It shares a worker with the sweep and the sealer, so a long history is caught up over several ticks.
+    # It shares a worker with the sealer, so a long history is caught up over several ticks.
     daily_counts.catch_up(seconds=2)
     fee_counts.catch_up(seconds=1)
 

@@ -5,10 +5,9 @@ from celery import bootsteps, shared_task
 from celery.signals import task_failure, worker_shutting_down
 from django.conf import settings
 from django.db import connection
-from django.utils import timezone
 
 from core.cases import review
-from core.outbox import lanes, queue, wake
+from core.outbox import lanes, wake
 from core.outbox.drain import Drain
 from core.outbox.standby import Slot, Standby
 from core.ttl_cache import cached
@@ -39,7 +38,7 @@ class StopDrains(bootsteps.StartStopStep):
 
 @task_failure.connect
 def _drop_connection(**_: Any) -> None:
-    # Connections are kept between tasks, so one that broke would fail every later sweep and seal.
+    # Connections are kept between tasks, so one that broke would fail every later task.
     connection.close()
 
 
@@ -65,19 +64,13 @@ def drain(*, lane: str, slot: int = 0) -> None:
         finally:
             held.release()
     # A job that was committed after the last claim found the lane awake, and published nothing.
-    if lanes.beat(lane) and queue.has_work(lane, timezone.now()):
-        wake.publish(lane)
-
-
-@shared_task
-def sweep() -> None:
-    for lane in lanes.needing_a_worker():
+    if lanes.needs_a_drain(lane):
         wake.publish(lane)
 
 
 @shared_task
 def review_cases() -> None:
-    # It shares a worker with the sweep and the sealer, so a long queue is reviewed over several ticks.
+    # It shares a worker with the sealer, so a long queue is reviewed over several ticks.
     review.review_open_cases(seconds=1)
 
 

@@ -88,9 +88,14 @@ def _is_silent(last: datetime | None) -> bool:
     return last is None or last < database_now() - lanes.SILENCE
 
 
+def silent_lanes() -> list[str]:
+    """Those that no worker has served for a minute. Upkeep is among them if no timed task has run."""
+    return [lane for lane, at in heartbeats().items() if _is_silent(at)]
+
+
 def current() -> list[AlertCondition]:
     now = timezone.now()
-    silent = [lane for lane, at in heartbeats().items() if _is_silent(at)]
+    silent = silent_lanes()
     return [
         *_restore(),
         *_silence(silent),
@@ -111,7 +116,7 @@ def _restore() -> Iterator[AlertCondition]:
 
 def _silence(silent: list[str]) -> Iterator[AlertCondition]:
     if task_leases.UPKEEP in silent:
-        # Idle lanes are then not woken either, so their silence says nothing.
+        # A worker that serves upkeep usually serves the lanes too, and its death needs only one alert.
         summary = "No timed task has run for a minute. Beat, the upkeep worker or Redis is down."
         yield AlertCondition("dead_beat", "", summary)
     elif silent and _is_silent(task_leases.get(_RESUMED)):

@@ -10,13 +10,13 @@ from django.utils import timezone
 
 from core import db
 from core.audit import audit_log
-from core.db.clock import at_database, database_now
+from core.db.clock import database_now
 from core.models import Job, Lane, LaneState
 from core.outbox import queue
 from core.outbox.wake import wake
 from core.ttl_cache import cached, forget
 
-# An idle lane is woken this often, so that an old heartbeat always means that no worker serves it.
+# A lane's drain or standby notes a heartbeat at least this often, so an old one means that no worker serves it.
 HEARTBEAT = timedelta(seconds=10)
 # Several missed heartbeats, so that a restart does not count as an outage.
 SILENCE = HEARTBEAT * 6
@@ -61,19 +61,10 @@ def _beat_unpaused(lane: str) -> bool:
     return not db.run(_BEAT, lane, now, now - HEARTBEAT / 2)
 
 
-def needing_a_worker() -> list[str]:
-    return [lane for lane in Lane.values if needs_a_worker(lane)]
-
-
-def needs_a_worker(lane: str, grace: timedelta = timedelta(0)) -> bool:
-    """Whether a job is ready, or a timer or the heartbeat has been due for `grace`."""
-    then = timezone.now() - grace
-    state = db.run(
-        "SELECT paused FROM core_lanestate WHERE lane = $1 AND heartbeat_at >= $2",
-        lane,
-        at_database(then) - HEARTBEAT,
-    )
-    return not state or (not state[0][0] and queue.has_work(lane, then))
+def needs_a_drain(lane: str) -> bool:
+    """Note that a worker serves the lane, and say whether it has a job that may be claimed."""
+    # A hold takes a query of its own, so it is asked about last.
+    return _beat_unpaused(lane) and queue.has_work(lane, timezone.now()) and beat(lane)
 
 
 @transaction.atomic

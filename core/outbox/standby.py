@@ -1,6 +1,7 @@
-"""Keeps a lane going when no wake-up comes, as while Redis or beat is down.
+"""Finds the work that no wake-up announces: a timer that is due, or any job while Redis is down.
 
-A worker stands by for each of its slots, on a thread that asks only PostgreSQL.
+A worker stands by for each of its slots, on a thread that needs only PostgreSQL. It first asks for a drain, and
+if none comes it drains the lane itself.
 """
 
 import logging
@@ -18,14 +19,13 @@ from core.db import timeouts
 from core.models import Lane
 from core.outbox import lanes, queue
 from core.outbox.drain import Drain
+from core.outbox.wake import wake
 
 logger = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.5
-# Work that nobody serves is looked at twice, this far apart, since the first time a wake-up may be on its way.
+# How long a wake-up has to start a drain, before the standby does the work itself.
 SECOND_LOOK_SECONDS = 0.1
-# Beat's sweep comes every second, and gets the first chance at a timer or a heartbeat that is due.
-SWEEP_GRACE = timedelta(seconds=1)
 # After an error, so that an outage of the database does not fill the log.
 REST_SECONDS = 2
 
@@ -112,8 +112,10 @@ class Standby(threading.Thread):
         db.drop_closed_connection()
         slot = self._slot
         served = slot.seconds_served()
-        unserved = self._wanted() and not served and lanes.needs_a_worker(slot.lane, SWEEP_GRACE)
+        unserved = self._wanted() and not served and lanes.needs_a_drain(slot.lane)
         overdue, self._was_unserved = unserved and self._was_unserved, unserved
+        if unserved and not overdue:
+            wake(slot.lane)
         if overdue and slot.take():
             self._was_unserved = False
             try:

@@ -1,7 +1,7 @@
 """Wake-ups: how a commit gets a Celery worker to drain a lane, without ever waiting for Redis.
 
-Nothing here affects correctness. Jobs are claimed in PostgreSQL, beat sweeps for missed wake-ups,
-and a worker's standby finds work without either.
+Nothing here affects correctness. Jobs are claimed in PostgreSQL, and a worker's standby finds them without
+a wake-up.
 """
 
 import logging

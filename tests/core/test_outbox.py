@@ -138,11 +138,11 @@ def test_a_paused_lane_or_channel_keeps_its_jobs_and_others_go_on(handler, monke
     add("b", channel="open")
     lanes.set_paused(LANE, True, actor="test")
     drain()
-    assert handler.done == [] and LANE not in lanes.needing_a_worker()
+    assert handler.done == [] and not lanes.needs_a_drain(LANE)
 
     lanes.set_paused(LANE, False, actor="test")
     drain()
-    assert handler.done == ["b"] and LANE in lanes.needing_a_worker()
+    assert handler.done == ["b"] and lanes.needs_a_drain(LANE)
 
 
 def test_busy_channels_share_the_part_of_a_batch_that_quiet_ones_leave(handler, monkeypatch):

@@ -5,9 +5,9 @@ from datetime import timedelta
 import pytest
 from django.db.models.functions import Now
 
-from core.models import Lane
+from core.models import Lane, LaneState
 from core.models.jobs import DrainSlot
-from core.outbox.standby import SECOND_LOOK_SECONDS, Slot, Standby
+from core.outbox.standby import POLL_SECONDS, SECOND_LOOK_SECONDS, Slot, Standby
 
 
 @pytest.fixture
@@ -27,6 +27,24 @@ def test_it_takes_over_once_the_lease_of_a_frozen_drain_has_ended(stripe_world, 
     assert (standby._poll(), order.status) == (SECOND_LOOK_SECONDS, "created")
     standby._poll()
     assert order.status == "authorized"
+
+
+def test_it_asks_for_a_drain_once_a_timer_is_due(stripe_world, standby, monkeypatch):
+    woken = []
+    monkeypatch.setattr("core.outbox.standby.wake", woken.append)
+    stripe_world.checkout(expires_in=3600)
+    standby._poll()
+    assert woken == []
+
+    stripe_world.jump(hours=1, seconds=1)
+    standby._poll()
+    assert woken == [Lane.CALLS]
+
+
+def test_it_keeps_the_heartbeat_of_an_idle_lane_without_a_drain(db, standby):
+    assert standby._poll() == POLL_SECONDS
+    assert LaneState.objects.get(lane=Lane.CALLS).heartbeat_at
+    assert not DrainSlot.objects.exists()
 
 
 def test_it_looks_again_when_the_lease_ends(db, standby, monkeypatch):

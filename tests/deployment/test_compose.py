@@ -146,7 +146,8 @@ def test_from_an_empty_host_to_a_payment_and_back_from_a_backup(host, sandbox_co
 
 def test_each_lane_has_a_worker_whose_health_check_is_of_that_lane():
     assert sorted(WORKERS) == sorted([*Lane.values, "upkeep"])
-    for lane in Lane.values:
+    assert OURS["beat"]["healthcheck"] == OURS["upkeep"]["healthcheck"]
+    for lane in WORKERS:
         assert OURS[lane]["command"] == ["worker", "--lane", lane]
         assert OURS[lane]["healthcheck"]["test"] == ["CMD", "cuadre", "check_workers", "--lane", lane]
 

@@ -246,7 +246,7 @@ def test_a_worker_that_fails_exits_though_its_lanes_are_busy(playground, shop):
 
 
 def test_every_process_reconnects_after_a_crash_of_postgres(playground, shop):
-    # A drain that fails drops its own connection, which would hide a sweep that never does.
+    # A drain that fails drops its own connection, which would hide a standby that never does.
     wait_until_no_drain_runs(playground)
     playground["postgres"].kill()
 
@@ -255,9 +255,7 @@ def test_every_process_reconnects_after_a_crash_of_postgres(playground, shop):
 
     sql(playground, "UPDATE core_lanestate SET heartbeat_at = NULL RETURNING lane")
     unserved = "SELECT lane FROM core_lanestate WHERE heartbeat_at IS NULL"
-    eventually(
-        "lanes that the sweep has not woken", lambda: sql(playground, unserved), lambda lanes: not lanes
-    )
+    eventually("lanes without a heartbeat", lambda: sql(playground, unserved), lambda lanes: not lanes)
     # Every web thread gets a turn, and none of them may offer its old connection.
     assert {shop.http.request("GET", f"{playground.url}/readyz").status for _ in range(40)} == {200}
     assert_each_paid_once(shop, [shop.pay("after-the-crash", 3000, capture="automatic")])

@@ -6,9 +6,10 @@ import pytest
 from django.contrib.auth.models import User
 from django.core.management import CommandError, call_command
 
+from console.monitoring import conditions
 from core import ttl_cache
 from core.merchants import keys
-from core.models import ApiKey, Merchant, ProviderAccount, WebhookSecret
+from core.models import ApiKey, Lane, Merchant, ProviderAccount, WebhookSecret
 from core.outbox import lanes
 from payments.accounts import check_account, get_gateway
 from payments.models import Endpoint
@@ -272,3 +273,13 @@ def test_check_workers_names_the_lanes_that_nobody_serves():
     run("check_workers", "--lane", "calls")
     with pytest.raises(CommandError, match="served receipts, effects, imports in"):
         run("check_workers")
+
+
+def test_check_workers_tells_whether_timed_tasks_run_though_every_lane_is_served():
+    for lane in Lane.values:
+        lanes.beat(lane)
+    run("check_workers")
+    with pytest.raises(CommandError, match="served upkeep in"):
+        run("check_workers", "--lane", "upkeep")
+    conditions.note_upkeep()
+    run("check_workers", "--lane", "upkeep")

@@ -8,7 +8,7 @@ from config.celery import refuse_cluster, run_beat
 
 
 class Command(BaseCommand):
-    help = "Send the timed tasks, such as the sweep for missed wake-ups. A second beat does no harm."
+    help = "Send the timed tasks, such as sealing the ledger. A second beat does no harm."
     requires_system_checks = []
 
     def handle(self, *args: Any, **options: Any) -> None:

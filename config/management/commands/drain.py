@@ -17,10 +17,9 @@ from datetime import timedelta
 from typing import Any
 
 from django.core.management.base import BaseCommand, CommandError
-from django.utils import timezone
 
 from core.models import Lane
-from core.outbox import lanes, queue
+from core.outbox import lanes
 from core.outbox.drain import Drain
 
 logger = logging.getLogger(__name__)
@@ -34,7 +33,7 @@ ASK, GO_ON, STOP = b"?", b"y", b"n"
 
 class ChildDrain(Drain):
     def run(self, keep_going: Callable[[], bool] = lambda: True, **_: Any) -> None:
-        if not (lanes.beat(self.lane) and queue.has_work(self.lane, timezone.now())):
+        if not lanes.needs_a_drain(self.lane):
             return
         ours, theirs = socket.socketpair()
         with theirs:

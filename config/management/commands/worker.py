@@ -18,10 +18,11 @@ from core.gc_tuning import tune_gc
 from core.models import Lane
 from core.monitoring import logs, metrics
 from core.outbox.standby import Standby
+from core.scheduling import schedule_as_batch
 from core.tasks import DRAINS, StopDrains, stand_by
 
 UPKEEP = "upkeep"
-# Two, so that one slow chore does not hold up the sweep for missed wake-ups.
+# Two, so that one slow chore does not hold up the sealer.
 UPKEEP_SLOTS = 2
 # Where they share cores, a request goes before a job: somebody is waiting for it.
 NICENESS = 10
@@ -110,6 +111,7 @@ class Command(BaseCommand):
         )
         tune_gc()
         os.nice(NICENESS)
+        schedule_as_batch()
         if is_single:
             # An import computes for minutes on end, which would slow every other thread, and may need much memory.
             DRAINS[Lane.IMPORTS] = ChildDrain

@@ -2,10 +2,10 @@ from argparse import ArgumentParser
 from typing import Any
 
 from django.core.management.base import BaseCommand, CommandError
-from django.utils import timezone
 
-from core.models import Lane, LaneState
-from core.outbox.lanes import SILENCE
+from console.common.task_leases import UPKEEP
+from console.monitoring.conditions import silent_lanes
+from core.models import Lane
 
 
 class Command(BaseCommand):
@@ -14,10 +14,13 @@ class Command(BaseCommand):
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument(
-            "--lane", action="extend", nargs="+", choices=Lane.values, help="The default is all."
+            "--lane",
+            action="extend",
+            nargs="+",
+            choices=[*Lane.values, UPKEEP],
+            help="The default is all but upkeep, which also needs beat and Redis.",
         )
 
     def handle(self, *args: Any, **options: Any) -> None:
-        served = LaneState.objects.filter(heartbeat_at__gt=timezone.now() - SILENCE).in_bulk()
-        if silent := [lane for lane in options["lane"] or Lane.values if lane not in served]:
+        if silent := [lane for lane in silent_lanes() if lane in (options["lane"] or Lane.values)]:
             raise CommandError(f"No worker has served {', '.join(silent)} in the last minute.")
