@@ -3,7 +3,12 @@
 import hashlib
 import io
 import zlib
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import islice
 from typing import IO, Any
+
+from django.db import transaction
 
 from core import crypto
 from reconciliation.formats.errors import Unreadable
@@ -12,23 +17,34 @@ from reconciliation.models import Chunk, Import
 CHUNK_BYTES = 1024 * 1024
 # Reports shrink about fourfold at this level, and higher ones cost more time than they save space.
 COMPRESSION = 1
+_compress = partial(zlib.compress, level=COMPRESSION)
+# How many chunks `store` holds in memory, and commits together.
+_CHUNKS_AT_ONCE = 16
 
 
 def append(file: Import, data: bytes) -> None:
     """Store the next piece. The caller saves the new `size`."""
+    _append(file, data, _compress(data))
+
+
+def _append(file: Import, data: bytes, compressed: bytes) -> None:
     key = f"{file.id}:{file.size}"
-    sealed = crypto.encrypt(zlib.compress(data, COMPRESSION), owner=key)
+    sealed = crypto.encrypt(compressed, owner=key)
     Chunk.objects.create(id=key, file=file, start=file.size, data=sealed)
     file.size += len(data)
 
 
 def store(file: Import, content: IO[bytes]) -> str:
-    """Store it all, a chunk in each transaction, and return the SHA-256 of what was stored."""
+    """Store it all, a few chunks in each transaction, and return the SHA-256 of what was stored."""
     content.seek(0)
-    found = hashlib.sha256()
-    while piece := content.read(CHUNK_BYTES):
-        found.update(piece)
-        append(file, piece)
+    found, pieces = hashlib.sha256(), iter(partial(content.read, CHUNK_BYTES), b"")
+    # zlib releases the GIL, so the next chunks are compressed while one is stored.
+    with ThreadPoolExecutor(2) as threads:
+        while some := list(islice(pieces, _CHUNKS_AT_ONCE)):
+            with transaction.atomic():
+                for piece, compressed in zip(some, threads.map(_compress, some), strict=True):
+                    found.update(piece)
+                    _append(file, piece, compressed)
     return found.hexdigest()
 
 
