@@ -15,8 +15,13 @@ def ranges(row_ids: Iterable[int]) -> str:
     return f"{{[{ids[0]},{gaps}{ids[-1]}]}}" if ids else "{}"
 
 
-def rows(parameter: str) -> str:
+def rows(parameter: str, table: str = "reconciliation_reportrow", key: str = "id") -> str:
     """A subquery for the rows that a parameter names."""
     return f"""(
         SELECT found.* FROM unnest({parameter}::int8multirange) span, LATERAL (
-            SELECT * FROM reconciliation_reportrow WHERE id >= lower(span) AND id < upper(span) OFFSET 0) found)"""
+            SELECT * FROM {table} WHERE {key} >= lower(span) AND {key} < upper(span) OFFSET 0) found)"""
+
+
+def staged_rows(parameter: str, import_id: str) -> str:
+    """The same for staged rows. With their file named, either of the table's indexes finds a range at once."""
+    return rows(parameter, f"(SELECT * FROM reconciliation_stagedrow WHERE file_id = {import_id}) staged")

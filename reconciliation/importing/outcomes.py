@@ -7,6 +7,7 @@ from django.db.models import Count, Exists, OuterRef, QuerySet
 
 from core import db
 from ledger.models import Journal
+from reconciliation import row_ranges
 from reconciliation.formats import RowKind
 from reconciliation.importing import load
 from reconciliation.matching import mismatches
@@ -27,6 +28,11 @@ SELECT id, CASE WHEN kind <> 'bank_line' THEN (SELECT state FROM reconciliation_
     ELSE '{OTHER_LINE}' END AS outcome
 FROM reconciliation_reportrow line WHERE file_id = $1
 """
+# The same, counted, for a provider's report. Its ids are mostly consecutive, so the matches are read by ranges.
+_OWN_IDS = "(SELECT range_agg(int8range(id, id + 1)) FROM reconciliation_reportrow WHERE file_id = $1)"
+_OWN_MATCHES = row_ranges.rows(_OWN_IDS, "reconciliation_match", "row_id")
+_COUNT_STATES = f"SELECT state, count(*) FROM {_OWN_MATCHES} own GROUP BY 1"
+_COUNT_LINES = f"SELECT outcome, count(*) FROM ({ADDED_OUTCOMES}) found GROUP BY 1"
 
 
 class Summary(NamedTuple):
@@ -37,7 +43,7 @@ class Summary(NamedTuple):
 
 
 def summary(file: Import) -> Summary:
-    states = db.run(f"SELECT outcome, count(*) FROM ({ADDED_OUTCOMES}) found GROUP BY 1", file.id)
+    states = db.run(_COUNT_LINES if file.is_statement else _COUNT_STATES, file.id)
     cases = mismatches.open_cases().filter(account__in=load.served(file))
     return Summary(dict(states), dict(cases.values_list("reason").annotate(count=Count("*"))))
 
