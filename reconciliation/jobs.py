@@ -9,6 +9,7 @@ from typing import Any
 from django.utils import timezone
 
 from core.cases.lifecycle import close_cases
+from core.db.second_connection import second_connection
 from core.models import Job, Lane, ProviderAccount
 from core.outbox import faults, queue
 from core.outbox.handlers import Call, Handler, back_off
@@ -56,10 +57,11 @@ class _Work(_Steps):
     def start(self, jobs: Sequence[Claimed]) -> Sequence[Call]:
         for job in jobs:
             deadline = time.monotonic() + WORK_SECONDS
-            while self.advance(job.subject):
-                if time.monotonic() > deadline:
-                    self.again(job)
-                    break
+            with second_connection():
+                while self.advance(job.subject):
+                    if time.monotonic() > deadline:
+                        self.again(job)
+                        break
         return []
 
 

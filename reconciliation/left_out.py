@@ -25,9 +25,8 @@ class LeftOutRow(TypedDict):
     payment_reference: str
 
 
-def noted(file: Import, rows: list[Row]) -> list[LeftOutRow]:
-    """The file's list, with those of these rows that must be left out. Raises Unreadable if they are many."""
-    found = [row for row in rows if row.contradiction]
+def noted(file: Import, found: list[Row]) -> list[LeftOutRow]:
+    """The file's list, with these rows added. Raises Unreadable if they are many."""
     if len(file.left_out) + len(found) > MAX_NOTES:
         cause = f"{found[-1].contradiction}, and over {MAX_NOTES} rows disagree like this"
         raise Unreadable(cause, "Download it again, with every fee column", line=found[-1].line)

@@ -6,6 +6,7 @@ a dispute are not summed, so that each of their journals can be tied to one paym
 
 from collections.abc import Iterable, Sequence
 from datetime import UTC, date, datetime, time, timedelta
+from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 from django.db.models import QuerySet
@@ -23,7 +24,8 @@ from payments.rules import disputes
 from payments.rules.recompute import recomputing
 from reconciliation import row_ranges
 from reconciliation.formats.providers.traits import TRAITS
-from reconciliation.models import AccountState, Match, Overlap, Payout, Posting, ReportRow
+from reconciliation.models import AccountState, Import, Match, Overlap, Payout, Posting, ReportRow
+from reconciliation.models.rows import STAGED_DAY
 
 # Rows above this get a journal each, so that no slice's sum can pass what an entry holds.
 _LARGE = MAX_AMOUNT // 100_000
@@ -53,15 +55,15 @@ def _is_of_dispute(fee_pattern: str) -> str:
 # it is explained, which may be later. A conversion also takes what the buyer paid (`paid`) from the receivable.
 # The parts are a UNION because PostgreSQL would set up a VALUES list again for every row.
 _SUMS = f"""
-SELECT part.kind, line.effective_date, line.currency, sum(part.amount)::bigint,
-    part.paid_currency, sum(part.paid)::bigint, array_agg(line.id)
-FROM {row_ranges.rows("$1")} line,
+SELECT part.kind, line.effective_date, line.currency, part.paid_currency, part.amount < 0, part.paid < 0,
+    CASE WHEN greatest(abs(part.amount), abs(part.paid)) > {_LARGE} OR {_is_of_dispute("$5")} THEN line.id END,
+    sum(part.amount)::bigint, sum(part.paid)::bigint, to_json(array_agg(line.id))
+FROM ({{rows}}) line,
 LATERAL (
-    SELECT state, coalesce(learned ->> 'payment_currency', line.payment_currency) AS paid_currency,
+    SELECT coalesce(learned ->> 'payment_currency', line.payment_currency) AS paid_currency,
         coalesce((learned -> 'payment_amount')::bigint, line.payment_amount) AS paid,
         CASE WHEN $2 THEN line.fee ELSE 0 END AS fee,
-        CASE WHEN line.kind IN ('payout', 'payout_reversal') THEN 0 ELSE line.gross END AS gross
-    FROM reconciliation_match WHERE row_id = line.id LIMIT 1) match,
+        CASE WHEN line.kind IN ('payout', 'payout_reversal') THEN 0 ELSE line.gross END AS gross) match,
 LATERAL (
     SELECT 'fee', CASE line.kind WHEN 'fee' THEN match.gross ELSE 0 END - match.fee, '', 0 WHERE state <> 'outside'
     UNION ALL SELECT 'outside_activity', match.gross - match.fee, '', 0 WHERE state = 'outside'
@@ -71,10 +73,36 @@ LATERAL (
 ) part(kind, amount, paid_currency, paid)
 WHERE line.kind <> 'lifecycle' AND (part.amount <> 0 OR part.paid <> 0)
     AND NOT (state = 'outside' AND line.effective_date < $3 AND line.currency = ANY($4::text[]))
-GROUP BY part.kind, line.effective_date, line.currency, part.paid_currency, part.amount < 0, part.paid < 0,
-    CASE WHEN greatest(abs(part.amount), abs(part.paid)) > {_LARGE} OR {_is_of_dispute("$5")} THEN line.id END
-ORDER BY line.effective_date, min(line.id)
+GROUP BY 1, 2, 3, 4, 5, 6, 7
 """
+_SUM_STORED = _SUMS.format(
+    rows=f"""SELECT line.*, state, learned FROM {row_ranges.rows("$1")} line,
+        LATERAL (SELECT * FROM reconciliation_match WHERE row_id = line.id LIMIT 1) match"""
+)
+_SUM_STAGED = _SUMS.format(
+    rows=f"""SELECT *, {STAGED_DAY} AS effective_date, 'matched' AS state, NULL::jsonb AS learned
+        FROM {row_ranges.staged_rows("$1", "$7")} line"""
+)
+
+
+class _Group(NamedTuple):
+    """What the rows of one journal have in common."""
+
+    kind: str
+    day: date
+    currency: str
+    paid_currency: str
+    is_negative: bool
+    is_paid_negative: bool
+    # The id of a row that has a journal of its own.
+    lone_row: int | None
+
+
+class RowSum(NamedTuple):
+    group: _Group
+    amount: int
+    paid: int
+    row_ids: list[int]
 
 
 def noon(account: ProviderAccount, day: date) -> datetime:
@@ -125,15 +153,49 @@ def opening_balances(account: ProviderAccount) -> dict[str, int]:
     return state.opening_balances if state else {}
 
 
-def post_rows(account: ProviderAccount, row_ids: Sequence[int], *, first: bool, actor: str) -> int:
-    """Post for rows that were just stored (`first`) or just explained. Returns the number of journals."""
+def _sums(
+    sql: str, account: ProviderAccount, row_ids: Sequence[int], first: bool, *more: str
+) -> list[RowSum]:
     if not row_ids:
+        return []
+    opened, dispute_fees = list(opening_balances(account)), TRAITS[account.provider].dispute_fees
+    found = db.run(sql, row_ranges.ranges(row_ids), first, account.books_from, opened, dispute_fees, *more)
+    return [RowSum(_Group(*group), amount, paid, members) for *group, amount, paid, members in found]
+
+
+def sum_matched(file: Import, staged_ids: Sequence[int]) -> list[RowSum]:
+    """What these staged rows will book once they are stored and matched to their operations. It only reads."""
+    return _sums(_SUM_STAGED, file.account, staged_ids, True, file.account.merchant.time_zone, file.id)
+
+
+def _merged(sums: Iterable[RowSum]) -> list[RowSum]:
+    """One for each group, in the order of their days and rows."""
+    merged: dict[_Group, RowSum] = {}
+    for group, amount, paid, row_ids in sums:
+        other = merged.get(group, RowSum(group, 0, 0, []))
+        merged[group] = RowSum(
+            group, amount + other.amount, paid + other.paid, sorted(row_ids + other.row_ids)
+        )
+    return sorted(merged.values(), key=lambda each: (each.group.day, each.row_ids[0], each.group.kind))
+
+
+def post_rows(
+    account: ProviderAccount,
+    row_ids: Sequence[int],
+    *,
+    first: bool,
+    actor: str,
+    summed: Sequence[RowSum] = (),
+) -> int:
+    """Post for rows that were just stored (`first`) or just explained. Returns the number of journals.
+
+    `summed` is the result of `sum_matched` for other rows that were stored with these.
+    """
+    if not (row_ids or summed):
         return 0
     journals, postings = [], []
-    opened, dispute_fees = list(opening_balances(account)), TRAITS[account.provider].dispute_fees
-    sums = db.run(_SUMS, row_ranges.ranges(row_ids), first, account.books_from, opened, dispute_fees)
-    for kind, day, currency, amount, paid_currency, paid, members in sums:
-        members.sort()
+    sums = _merged([*summed, *_sums(_SUM_STORED, account, row_ids, first)])
+    for (kind, day, currency, paid_currency, *_), amount, paid, members in sums:
         # A row is in one journal of a kind at most, so the ledger itself would refuse a second posting.
         key = f"rows:{members[0]}:{kind}"
         lines = move(amount, currency, Account.PROCESSOR_RECEIVABLE, AGAINST[kind])
@@ -146,7 +208,7 @@ def post_rows(account: ProviderAccount, row_ids: Sequence[int], *, first: bool, 
     post(journals)
     db.write(db.Write(_LIST, [each | {"account_id": account.id} for each in postings]))
     # A dispute's row has journals of its own, so among new rows it is enough to look at the first of each.
-    _tie_to_disputes(account, {each[-1][0] for each in sums} if first else row_ids, actor)
+    _tie_to_disputes(account, {each.row_ids[0] for each in sums} if first else row_ids, actor)
     return len(journals)
 
 

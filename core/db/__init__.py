@@ -113,7 +113,7 @@ def run(sql: str, *params: Any) -> list[Any]:
         return cursor.fetchall() if cursor.pgresult.nfields else []
 
 
-def integers(values: Sequence[int]) -> str:
+def integers(values: Sequence[int | None]) -> str:
     """For a parameter such as `$1::bigint[]`. psycopg would convert a long list one item at a time, in Python."""
     return f"{{{orjson.dumps(list(values)).decode()[1:-1]}}}"
 

@@ -9,6 +9,7 @@ from django.utils import timezone
 
 from core.audit import audit_log
 from core.cases.operators import Stale
+from core.db.second_connection import second_connection
 from core.ids import new_id
 from core.locks import merchant_lock
 from core.models import Job, Lane, ProviderAccount
@@ -306,12 +307,13 @@ def run(file: Import, on_progress: Callable[[Progress], None] = lambda progress:
     # The paused lane does not stop this process, and rows of lost payments could pass for outside activity.
     refuse_operators_while_recovering()
     job, file, renew_at = queue.job_id(JOB, file.id), load_import(file.id), 0.0
-    while not (file := _advance(file)).is_idle:
-        if time.monotonic() >= renew_at:
-            # Workers leave it alone for as long as this process shows signs of life.
-            Job.objects.filter(id=job, leased_until=None).update(due=timezone.now() + queue.LEASE)
-            renew_at = time.monotonic() + RENEW_SECONDS
-        on_progress(progress(file))
+    with second_connection():
+        while not (file := _advance(file)).is_idle:
+            if time.monotonic() >= renew_at:
+                # Workers leave it alone for as long as this process shows signs of life.
+                Job.objects.filter(id=job, leased_until=None).update(due=timezone.now() + queue.LEASE)
+                renew_at = time.monotonic() + RENEW_SECONDS
+            on_progress(progress(file))
     queue.withdraw([job])
     on_progress(progress(file))
     return file

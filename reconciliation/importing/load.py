@@ -4,47 +4,49 @@ A row is posted in the transaction that first stores it, and its key is unique. 
 often it comes and whatever it overlaps, books anything twice.
 """
 
+from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import orjson
 from django.db import IntegrityError, transaction
 from django.utils import timezone
 
 from core import db
+from core.db.second_connection import meanwhile
 from core.models import ProviderAccount
 from reconciliation import posting, row_ranges
 from reconciliation.formats.providers.traits import TRAITS
 from reconciliation.importing import followers, removal, repeats, twins
 from reconciliation.matching import bulk
-from reconciliation.models import Import, ReportRow, StagedRow
+from reconciliation.models import Import, RepeatedRow, ReportRow, StagedRow
+from reconciliation.models.rows import STAGED_DAY
 from reconciliation.payouts import booking
 
 # About half a second of work.
-ROWS_PER_STEP = 10_000
+ROWS_PER_STEP = 30_000
 
 _COLUMNS = ", ".join(
     str(field.column) for field in StagedRow._meta.concrete_fields if field.name != "outcome"
 )
 
 _NEXT = """
-SELECT max(id), count(*) FROM (
-    SELECT id FROM reconciliation_stagedrow WHERE file_id = $1 AND id > $2 ORDER BY id LIMIT $3) slice
+SELECT to_json(ARRAY(SELECT id FROM reconciliation_stagedrow WHERE file_id = $1 AND id > $2 ORDER BY id LIMIT $3))
 """
 _STAGE = f"""
 INSERT INTO reconciliation_stagedrow ({_COLUMNS})
 SELECT {_COLUMNS} FROM json_populate_recordset(NULL::reconciliation_stagedrow, $1::json)
 """
 
-_STORE = f"""
-WITH stored AS (
-    INSERT INTO reconciliation_reportrow ({_COLUMNS}, merchant_id, account_id, effective_date, scope)
-    SELECT {_COLUMNS}, $4::text, $5::text, {bulk.STAGED_DAY}, {repeats.SCOPE}
-    FROM {repeats.SLICE} ORDER BY id {{on_conflict}} RETURNING id)
-SELECT ARRAY(SELECT id FROM stored)
+_STORE_ALL = f"""
+INSERT INTO reconciliation_reportrow ({_COLUMNS}, merchant_id, account_id, effective_date, scope)
+SELECT {_COLUMNS}, $4::text, $5::text, {STAGED_DAY}, {repeats.SCOPE} FROM {repeats.SLICE} ORDER BY id
 """
-_STORE_ALL = _STORE.format(on_conflict="")
-_STORE_NEW = _STORE.format(on_conflict="ON CONFLICT (key, scope, occurrence) DO NOTHING")
+_STORE_NEW = f"""
+WITH stored AS ({_STORE_ALL} ON CONFLICT (key, scope, occurrence) DO NOTHING RETURNING id)
+SELECT to_json(ARRAY(SELECT id FROM stored))
+"""
 
 # The staged rows that were stored before, under the stored row's id.
 _REPEATS = f"""
@@ -113,16 +115,25 @@ def served(file: Import) -> list[ProviderAccount]:
 
 def admit(file: Import) -> bool:
     """Take the next slice, under the merchant's lock. Says whether there was one."""
-    [(last, taken)] = db.run(_NEXT, file.id, file.last_taken, ROWS_PER_STEP)
-    if not taken:
+    [(staged,)] = db.run(_NEXT, file.id, file.last_taken, ROWS_PER_STEP)
+    if not staged:
         return False
-    twins.share_keys(file, file.last_taken, last)
-    _take(file, file.last_taken, last, taken)
-    file.last_taken = last
-    file.rows_taken += taken
+    twins.share_keys(file, file.last_taken, staged[-1])
+    _take(file, staged, likely_new=_likely_new(staged))
+    file.last_taken = staged[-1]
+    file.rows_taken += len(staged)
     if not (file.is_statement or has_more(file)):
         followers.send_outside(file.account, file.id, file.actor)
     return True
+
+
+def _likely_new(staged: list[int]) -> bool:
+    """Files overlap at their ends, so a slice that follows one without repeats seldom has any.
+
+    A wrong guess only costs time, and a few rows are not worth one.
+    """
+    just_before = RepeatedRow.objects.filter(id__range=(staged[0] - ROWS_PER_STEP, staged[0]))
+    return len(staged) > ROWS_PER_STEP // 10 and not just_before.exists()
 
 
 def has_more(file: Import) -> bool:
@@ -132,34 +143,62 @@ def has_more(file: Import) -> bool:
 def admit_again(file: Import, versions: list[Any]) -> None:
     """Take the file's own version of rows that it repeated, now that the stored ones have been undone."""
     db.run(_STAGE, orjson.dumps(versions).decode())
-    _take(file, versions[0]["id"] - 1, versions[-1]["id"], len(versions))
-    added = ReportRow.objects.filter(id__in=removal.among(each["id"] for each in versions))
-    added.update(stored_at=timezone.now())
+    staged = [each["id"] for each in versions]
+    _take(file, staged, likely_new=False)
+    ReportRow.objects.filter(id__in=removal.among(staged)).update(stored_at=timezone.now())
     repeats.restate_disputes(file)
 
 
-def _store(file: Import, after: int, last: int) -> list[int]:
+class _LookUps(NamedTuple):
+    """Each waits for its result: the rows that agree exactly with an operation, and what those book."""
+
+    exact: Callable[[], list[bulk.ExactRows]]
+    sums: Callable[[], list[posting.RowSum]]
+
+
+def _look_up(file: Import, staged: list[int]) -> _LookUps:
+    exact = meanwhile(lambda: bulk.find_exact(file, staged))
+    sums = meanwhile(lambda: posting.sum_matched(file, [row for each in exact() for row in each.row_ids]))
+    return _LookUps(exact, sums)
+
+
+def _store(file: Import, staged: list[int], likely_new: bool) -> list[int]:
     """Returns the ids of the rows that were new."""
-    parameters = repeats.parameters(file, after, last)
-    # Allowing for repeats searches the keys twice. So once a slice has had none, the next is tried without that.
-    if 0 < file.rows_taken == file.rows_added:
+    parameters = repeats.parameters(file, staged[0] - 1, staged[-1])
+    # Allowing for repeats searches the keys twice.
+    if likely_new:
         with suppress(IntegrityError), transaction.atomic():
-            return db.run(_STORE_ALL, *parameters)[0][0]
+            db.run(_STORE_ALL, *parameters)
+            return staged
     return db.run(_STORE_NEW, *parameters)[0][0]
 
 
-def _take(file: Import, after: int, last: int, count: int) -> None:
-    account, bounds = file.account, (file.id, after, last)
-    added = _store(file, after, last)
-    if len(added) < count:
-        repeats.record(file, after, last)
-    if not file.is_statement:
-        has_batches = TRAITS[account.provider].has_batches
-        batches = db.run(_BATCH_NEW, account.id, row_ranges.ranges(added)) if has_batches else []
-        others = bulk.match_new(account, added, dict(batches))
-        posting.post_rows(account, added, first=True, actor=file.actor)
-        booking.record(account, others, file.actor)
-        if len(added) < count:
-            db.run(_LEARN, *bounds, account.id, has_batches)
-    db.run(f"DELETE FROM {repeats.SLICE}", *bounds)
+def _take(file: Import, staged: list[int], *, likely_new: bool) -> None:
+    account, bounds = file.account, (staged[0] - 1, staged[-1])
+    unstage = partial(db.run, f"DELETE FROM {repeats.SLICE}", file.id, *bounds)
+    # The second connection looks the rows up while this one stores them.
+    started = _look_up(file, staged) if likely_new and not file.is_statement else None
+    added = _store(file, staged, likely_new)
     file.rows_added += len(added)
+    if has_repeats := len(added) < len(staged):
+        repeats.record(file, *bounds)
+    if file.is_statement:
+        unstage()
+    elif started and not has_repeats:
+        # The second connection still sees them, and is still at work.
+        unstage()
+        _book(file, added, started)
+    else:
+        _book(file, added, _look_up(file, added))
+        if has_repeats:
+            db.run(_LEARN, file.id, *bounds, account.id, TRAITS[account.provider].has_batches)
+        unstage()
+
+
+def _book(file: Import, added: list[int], look_ups: _LookUps) -> None:
+    account = file.account
+    has_batches = TRAITS[account.provider].has_batches
+    batches = db.run(_BATCH_NEW, account.id, row_ranges.ranges(added)) if has_batches else []
+    others = bulk.match_new(account, added, look_ups.exact(), dict(batches))
+    posting.post_rows(account, others, first=True, actor=file.actor, summed=look_ups.sums())
+    booking.record(account, others, file.actor)

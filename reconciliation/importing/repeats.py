@@ -1,14 +1,11 @@
 """Rows that a file brought after another had. They are stored once, and noted so that an undo knows what stays."""
 
-from itertools import islice
-from zoneinfo import ZoneInfo
-
 from core import db
 from core.cases.operators import Refused
-from reconciliation.formats import Options, Unreadable, open_report
-from reconciliation.importing import files, staging
-from reconciliation.matching import bulk
+from reconciliation.formats import Options, Unreadable
+from reconciliation.importing import staging
 from reconciliation.models import Import, RepeatedRow
+from reconciliation.models.rows import STAGED_DAY
 
 DISPUTES_NAMED = 5
 _DISPUTED = "is stored already with other amounts, which stand"
@@ -26,7 +23,7 @@ WITH noted AS (
         staged.value_day, disputed,
         CASE WHEN disputed OR (staged.kind, staged.effective_date) <> (stored.kind, stored.effective_date)
             THEN to_jsonb(staged) END
-    FROM (SELECT *, {SCOPE} AS scope, {bulk.STAGED_DAY} AS effective_date FROM {SLICE}) staged,
+    FROM (SELECT *, {SCOPE} AS scope, {STAGED_DAY} AS effective_date FROM {SLICE}) staged,
     LATERAL (
         SELECT *, (currency, gross, net) <> (staged.currency, staged.gross, staged.net) AS disputed
         FROM reconciliation_reportrow
@@ -67,10 +64,9 @@ def recall(file: Import) -> None:
     try:
         # The first release never asked about a table's oldest row.
         options = Options.from_json({"oldest_row": "movement", "oldest_sign": "in"} | file.options)
-        report = open_report(files.open_stored(file), options)
-        rows = report.rows(ZoneInfo(file.account.merchant.time_zone))
-        while some := list(islice(rows, staging.ROWS_PER_STEP)):
-            staging.copy(file.id, some)
+        reader = staging.Reader(file, options)
+        while (taken := reader.take()).rows:
+            staging.copy(taken)
     except Unreadable as fault:
         raise Refused(
             f"{file.name} shares rows with other files, and cannot be read again to find out which: {fault.cause}."

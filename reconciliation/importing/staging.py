@@ -1,19 +1,22 @@
 """The first half of an import, which changes nothing: read the file, stage its rows, and check it."""
 
-from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+import io
+from collections.abc import Callable, Iterator
+from dataclasses import asdict
 from itertools import islice
-from typing import IO
+from typing import IO, NamedTuple
 from zoneinfo import ZoneInfo
 
 import orjson
 from django.db import connection
+from psycopg.copy import Copy, FileWriter
 
 from core import db
+from core.db.second_connection import meanwhile
 from core.locks import merchant_lock
 from payments.providers import get_adapter
 from reconciliation import bank_accounts, left_out
-from reconciliation.formats import BANK_CSV, Format, Options, Report, Row, Unreadable, open_report
+from reconciliation.formats import BANK_CSV, Format, Options, Row, Unreadable, open_report
 from reconciliation.formats.providers.traits import TRAITS
 from reconciliation.importing import files, saved_options
 from reconciliation.matching import bulk
@@ -36,17 +39,58 @@ _TYPES |= dict.fromkeys(("gross", "fee", "net", "payment_amount"), "int8")
 _COPY = f"COPY reconciliation_stagedrow ({', '.join(_COLUMNS)}) FROM STDIN (FORMAT BINARY)"
 
 
-@dataclass
-class _Reader:
-    content: IO[bytes]
-    report: Report
-    rows: Iterator[Row]
-    position: int = 0
+class Slice(NamedTuple):
+    """The next rows of a file, ready to be staged."""
+
+    rows: int
+    # In the binary format of COPY, without the rows that contradict themselves.
+    data: bytes
+    contradictory: list[Row]
+    bytes_read: int
+
+
+class Reader:
+    """Reads a stored file a slice at a time. It reads each slice while the one before is being staged."""
+
+    def __init__(self, file: Import, options: Options) -> None:
+        self._import_id, self._content = file.id, files.open_stored(file)
+        self.report = open_report(self._content, options)
+        self._rows: Iterator[Row] = self.report.rows(ZoneInfo(file.account.merchant.time_zone))
+        self._started: Callable[[], Slice] | None = None
+        # How many rows were taken or skipped.
+        self.position = 0
+
+    def take(self) -> Slice:
+        """Only the last slice has fewer than ROWS_PER_STEP rows. Raises Unreadable."""
+        taken = (self._started or self._read)()
+        self._started = meanwhile(self._read) if taken.rows == ROWS_PER_STEP else None
+        self.position += taken.rows
+        return taken
+
+    def skip(self, most: int) -> None:
+        """A slice that has been started is skipped whole."""
+        started, self._started = self._started, None
+        self.position += started().rows if started else sum(1 for _ in islice(self._rows, most))
+
+    def _read(self) -> Slice:
+        data, contradictory, count = io.BytesIO(), [], 0
+        with (
+            connection.cursor() as cursor,
+            Copy(cursor.cursor, binary=True, writer=FileWriter(data)) as stream,
+        ):
+            stream.set_types([_TYPES.get(name, "text") for name in _COLUMNS])
+            for row in islice(self._rows, ROWS_PER_STEP):
+                count += 1
+                if row.contradiction:
+                    contradictory.append(row)
+                else:
+                    stream.write_row((self._import_id, *row[:-1]))
+        return Slice(count, data.getvalue(), contradictory, self._content.tell())
 
 
 # A stream cannot start in the middle, so each process keeps its place between steps. One that has none, or
 # is behind, reads up to the staged rows again: the same bytes and options always give the same rows.
-_readers: dict[tuple[str, bytes], _Reader] = {}
+_readers: dict[tuple[str, bytes], Reader] = {}
 
 
 def read(file: Import) -> None:
@@ -57,11 +101,9 @@ def read(file: Import) -> None:
     key = file.id, orjson.dumps(file.options)
     reader = _readers.pop(key, None)
     if reader is None or reader.position > file.rows_read:
-        content = files.open_stored(file)
-        report = open_report(content, Options.from_json(file.options))
-        reader = _Reader(content, report, report.rows(ZoneInfo(file.account.merchant.time_zone)))
+        reader = Reader(file, Options.from_json(file.options))
     if behind := file.rows_read - reader.position:
-        reader.position += sum(1 for _ in islice(reader.rows, min(behind, SKIPPED_PER_STEP)))
+        reader.skip(min(behind, SKIPPED_PER_STEP))
     elif _stage(file, reader):
         return
     _readers[key] = reader
@@ -109,17 +151,15 @@ def _refuse_wrong_source(file: Import, format: Format) -> None:
         raise Unreadable(cause, "Choose its own account")
 
 
-def _stage(file: Import, reader: _Reader) -> bool:
+def _stage(file: Import, reader: Reader) -> bool:
     """Says whether the file has ended."""
-    rows = list(islice(reader.rows, ROWS_PER_STEP))
-    staged, controls = reader.position, reader.report.controls
-    reader.position += len(rows)
+    staged, taken, controls = reader.position, reader.take(), reader.report.controls
     if not controls.names_payments:
         fix = "Export it again with payment_intent_id and source_id"
         raise Unreadable("no column says which payment a row belongs to", fix)
-    ended = len(rows) < ROWS_PER_STEP
-    changes: dict[str, object] = {"rows_read": reader.position, "bytes_read": reader.content.tell()}
-    changes["left_out"] = left_out.noted(file, rows)
+    ended = taken.rows < ROWS_PER_STEP
+    changes: dict[str, object] = {"rows_read": reader.position, "bytes_read": taken.bytes_read}
+    changes["left_out"] = left_out.noted(file, taken.contradictory)
     if ended:
         changes |= {
             "status": Status.NUMBERING,
@@ -137,16 +177,13 @@ def _stage(file: Import, reader: _Reader) -> bool:
         )
         # Otherwise another process has staged these rows.
         if unchanged.update(**changes):
-            copy(file.id, rows)
+            copy(taken)
     return ended
 
 
-def copy(import_id: str, rows: list[Row]) -> None:
+def copy(taken: Slice) -> None:
     with connection.cursor() as cursor, connection.wrap_database_errors, cursor.copy(_COPY) as stream:
-        stream.set_types([_TYPES.get(name, "text") for name in _COLUMNS])
-        for row in rows:
-            if not row.contradiction:
-                stream.write_row((import_id, *row[:-1]))
+        stream.write(taken.data)
 
 
 _NUMBER = """

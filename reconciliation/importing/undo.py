@@ -20,7 +20,8 @@ from reconciliation.models import Import, Match, RepeatedRow, ReportRow
 
 Status = Import.Status
 
-ROWS_PER_STEP = 10_000
+# As many as the import took at a time, so that most of its journals are reversed whole.
+ROWS_PER_STEP = load.ROWS_PER_STEP
 # A fetch brings the older rows of each payout in its window, and a payout follows its rows within this time.
 _FETCH_REACHES_BACK = timedelta(days=45)
 # Two formats may date one movement in different zones.

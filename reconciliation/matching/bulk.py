@@ -4,6 +4,7 @@ Any other row stays open with its payment's id, for per_payment.py.
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from psycopg.types.json import Jsonb
 
@@ -15,6 +16,7 @@ from payments.rules import matcher
 from reconciliation import row_ranges
 from reconciliation.matching import exact
 from reconciliation.models import Import
+from reconciliation.models.rows import STAGED_DAY
 
 # Rows sampled from each end of a file, and the fewest from which "none is ours" means anything.
 SAMPLE_ROWS = 500
@@ -76,22 +78,23 @@ verdict AS (
 
 # Tells an account's batches apart.
 BATCH_NAME = "length({0}) || currency || {0} || named_account"
-_BATCH_ID = f"({{}}::jsonb -> ({BATCH_NAME.format('payout')}))::bigint"
 INSERT_MATCH = """INSERT INTO reconciliation_match AS match
     (row_id, account_id, state, mismatch, payment_id, operation_id, outside_payment, batch_id, learned)"""
 # Ends an INSERT_MATCH of rows that have their matches already. This finds each by its key, whereas an UPDATE needs
 # a join, which the planner makes quadratic when it has no statistics for the newest rows.
 CHANGE_MATCH = "ON CONFLICT (row_id) DO UPDATE SET"
+_FIND_EXACT = f"""
+SELECT {BATCH_NAME.format("payout")}, to_json(array_agg(id)), string_agg(payment_id, ','), string_agg(operation_id, ',')
+FROM ({exact.among(row_ranges.staged_rows("$3", "$4"))}) line GROUP BY 1
+"""
 _MATCH_NEW = f"""
-WITH matched AS (
-    {INSERT_MATCH} SELECT id, $1, 'matched', '', payment_id, operation_id, '', {_BATCH_ID.format("$4")}, NULL
-    FROM ({exact.among(row_ranges.rows("$3"))}) line RETURNING row_id)
-SELECT ARRAY(SELECT row_id FROM matched)
+{INSERT_MATCH} SELECT unnest($2::bigint[]), $1::text, 'matched', '', unnest(string_to_array($3, ',')),
+    unnest(string_to_array($4, ',')), '', unnest($5::bigint[]), NULL
 """
 _JUDGE_NEW = f"""
 WITH {_JUDGED.format(rows=row_ranges.rows("$3"))}
 {INSERT_MATCH} SELECT id, $1, state, mismatch, payment_id, '', outside_payment,
-    CASE WHEN kind <> 'lifecycle' THEN {_BATCH_ID.format("$7")} END, NULL
+    CASE WHEN kind <> 'lifecycle' THEN ($7::jsonb -> ({BATCH_NAME.format("payout")}))::bigint END, NULL
 FROM verdict
 """
 
@@ -116,12 +119,34 @@ WHERE state <> 'open' OR payment_id <> (SELECT payment_id FROM reconciliation_ma
 """
 
 
-def match_new(account: ProviderAccount, row_ids: Sequence[int], batch_ids: dict[str, int]) -> list[int]:
-    """Returns the rows that agree exactly with no operation. `batch_ids` has the rows' batches, by BATCH_NAME."""
-    owner, batches = (account.id, tags.tag_of("")), Jsonb(batch_ids)
-    [(matched,)] = db.run(_MATCH_NEW, *owner, row_ranges.ranges(row_ids), batches)
-    if rest := set(row_ids).difference(matched):
-        db.run(_JUDGE_NEW, *owner, row_ranges.ranges(rest), account.books_from, account.shared, True, batches)
+class ExactRows(NamedTuple):
+    """Rows of one batch that agree exactly with an operation."""
+
+    batch_name: str
+    row_ids: list[int]
+    # Joined by commas, in the order of the rows. Python only passes them on.
+    payment_ids: str
+    operation_ids: str
+
+
+def find_exact(file: Import, staged_ids: Sequence[int]) -> list[ExactRows]:
+    """It only reads, and what it finds holds for as long as the merchant's lock is held."""
+    found = db.run(_FIND_EXACT, file.account_id, tags.tag_of(""), row_ranges.ranges(staged_ids), file.id)
+    return [ExactRows(*each) for each in found]
+
+
+def match_new(
+    account: ProviderAccount, row_ids: Sequence[int], found: list[ExactRows], batch_ids: dict[str, int]
+) -> list[int]:
+    """Match rows that were just stored, and return those not in `found`. `batch_ids` is by BATCH_NAME."""
+    exact_ids = [row_id for each in found for row_id in each.row_ids]
+    batches = [batch for each in found for batch in [batch_ids.get(each.batch_name)] * len(each.row_ids)]
+    payments = ",".join(each.payment_ids for each in found)
+    operations = ",".join(each.operation_ids for each in found)
+    db.run(_MATCH_NEW, account.id, db.integers(exact_ids), payments, operations, db.integers(batches))
+    if rest := set(row_ids).difference(exact_ids):
+        rows = account.id, tags.tag_of(""), row_ranges.ranges(rest)
+        db.run(_JUDGE_NEW, *rows, account.books_from, account.shared, True, Jsonb(batch_ids))
     return list(rest)
 
 
@@ -145,8 +170,6 @@ def payments_of(account: ProviderAccount, row_ids: Sequence[int]) -> list[tuple[
     return db.run(_PAYMENTS, account.id, tags.tag_of(""), db.integers(row_ids))
 
 
-# The day in the merchant's zone, which is `$6`, that a staged row will be stored under.
-STAGED_DAY = "coalesce((time AT TIME ZONE (':' || $6))::date, day)"
 # The inner query keeps the planner to the index's order, so that it stops at the limit and sorts no whole file.
 _MOVEMENTS = f"""
 SELECT * FROM (SELECT * FROM reconciliation_stagedrow WHERE file_id = $3 ORDER BY id {{}} OFFSET 0) staged

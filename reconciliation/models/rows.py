@@ -44,6 +44,10 @@ class RowFields(models.Model):
         abstract = True
 
 
+# In SQL, the day that a staged row will be stored under. `$6` is the merchant's time zone.
+STAGED_DAY = "coalesce((time AT TIME ZONE (':' || $6))::date, day)"
+
+
 class StagedRow(RowFields):
     """A row that waits until its whole file has proved readable and, in an upload, until that is confirmed."""
 

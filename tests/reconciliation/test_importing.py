@@ -3,7 +3,9 @@
 import hashlib
 import io
 import os
+import threading
 from datetime import timedelta
+from decimal import Decimal
 from functools import partial
 
 import pytest
@@ -14,9 +16,9 @@ from django.utils import timezone
 from core.models import AuditEntry, Job, Lane
 from reconciliation import bank_accounts, posting
 from reconciliation.formats import Mapping, Options
-from reconciliation.importing import files, imports, load, staging
-from reconciliation.matching import mismatches
-from reconciliation.models import Chunk, Import, Match, ReportRow, StagedRow
+from reconciliation.importing import files, imports, load, outcomes, staging
+from reconciliation.matching import bulk, mismatches
+from reconciliation.models import Chunk, Import, Match, Posting, ReportRow, StagedRow
 from tests.fixtures import books
 from tests.fixtures.world import at_once
 
@@ -95,6 +97,47 @@ def test_a_file_that_repeats_rows_only_after_many_new_ones_books_each_once(strip
     books.take(stripe_world, books.write_rows([rows[7], rows[12]]))
     file = books.take(stripe_world, books.write_rows(rows))
     assert (file.rows_added, file.rows_repeated, stripe_world.balances()["provider_fees"]) == (12, 2, 1400)
+
+
+@pytest.fixture
+def paid_rows(stripe_world):
+    for amount in range(1000, 8000, 1000):
+        stripe_world.paid(amount=amount)
+    return books.read_rows(stripe_world.sandbox.report())
+
+
+def test_a_large_file_is_looked_up_on_a_second_connection_and_each_row_is_booked_once(
+    stripe_world, small_steps, paid_rows, monkeypatch
+):
+    world, threads, find_exact = stripe_world, set(), bulk.find_exact
+    monkeypatch.setattr(
+        bulk,
+        "find_exact",
+        lambda *arguments: threads.add(threading.current_thread()) or find_exact(*arguments),
+    )
+    # The second slice has a fee beside its sales. The third has a repeat, and a second row for the first sale.
+    twice = paid_rows[0] | {"balance_transaction_id": "txn_twice"}
+    rows = [*paid_rows[:5], *books.read_rows(fees(1)), paid_rows[5], twice, paid_rows[6]]
+    books.take(world, books.write_rows(paid_rows[6:]))
+    threads.clear()
+
+    file = books.take(world, books.write_rows(rows))
+
+    assert threads - {threading.current_thread()}
+    states = Match.objects.filter(row__file=file).order_by("row").values_list("state", flat=True)
+    assert list(states) == [*["matched"] * 5, "booked", "matched", "open"]
+    charged = sum(Decimal(row["fee"]) for row in [*paid_rows, twice])
+    assert world.balances()["provider_fees"] == charged * 100 + 100
+    # One for each slice, which sums its matched rows with its others.
+    assert Posting.objects.filter(kind="fee").count() == 1 + 3
+
+
+def test_a_row_of_a_large_file_never_takes_an_operation_that_an_earlier_slice_took(
+    stripe_world, small_steps, paid_rows
+):
+    rows = [*paid_rows[:5], paid_rows[0] | {"balance_transaction_id": "txn_twice"}]
+    booked = books.take(stripe_world, books.write_rows(rows))
+    assert outcomes.summary(booked).states == {"matched": 5, "open": 1}
 
 
 def test_totals_that_disagree_are_imported_and_said(stripe_world):
