@@ -49,7 +49,7 @@ _RETRY = timeouts.REQUEST._replace(lock_seconds=timeouts.AT_ONCE_SECONDS)
 T = TypeVar("T")
 
 # A busy queue starts a batch this often, since a commit costs about as much as two requests.
-GATHER_SECONDS = 0.03
+GATHER_SECONDS = 0.04
 # Callers that each wait for their last answer send nothing more meanwhile, and gathering only slows them.
 FUTILE_TRIES = 3
 REST_SECONDS = 1.0

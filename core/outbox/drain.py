@@ -31,7 +31,9 @@ MAX_IN_FLIGHT = 2000
 # A webhook often comes together with the response to the call that caused it. If it is read first, the payment is
 # written twice, since only the response has the call's details. So a busy lane leaves each for this many ticks,
 # which at the peak is a little longer than the calls lane takes to store a response.
-RECEIPT_TICKS = 5
+RECEIPT_TICKS = 2
+# Since they wait anyway, its ticks are longer. They must stay shorter than its slot's lease.
+RECEIPT_TICK_SECONDS = 0.4
 # Checkouts rank first. One claim in four passes over them, so they cannot starve a backlog of captures.
 BACKLOG_TURN = 4
 PROMOTE_SECONDS = 0.25
@@ -52,7 +54,7 @@ class Drain:
         self._has_answer = threading.Event()
         self._blocked = BlockedJobs()
         self._prober = Prober(lane)
-        self._tempo = Tempo()
+        self._tempo = Tempo(RECEIPT_TICK_SECONDS) if lane == Lane.RECEIPTS else Tempo()
         # The ids of the jobs whose calls are in flight though they have crashed before.
         self._suspects: set[str] = set()
         self._suspects_started = 0

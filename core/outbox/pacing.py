@@ -79,8 +79,8 @@ class Tempo:
     costs nearly as much as a large one.
     """
 
-    def __init__(self) -> None:
-        self._per_second = 0.0
+    def __init__(self, longest: float = BUSY_TICK_SECONDS) -> None:
+        self._longest, self._per_second = longest, 0.0
         self._counted_at = time.monotonic()
 
     def count(self, jobs: int) -> None:
@@ -90,7 +90,7 @@ class Tempo:
 
     @property
     def tick(self) -> float:
-        return max(QUIET_TICK_SECONDS, BUSY_TICK_SECONDS * min(self._per_second / BUSY_PER_SECOND, 1))
+        return max(QUIET_TICK_SECONDS, self._longest * min(self._per_second / BUSY_PER_SECOND, 1))
 
     @property
     def is_busy(self) -> bool:
