@@ -22,7 +22,7 @@ from core import crypto, db, money
 from core.audit import audit_log, changes
 from core.http import outbound
 from core.ids import new_id
-from core.merchants.profile import get_merchant
+from core.merchants.profile import get_merchant, load_merchant
 from core.models import Merchant, Mode, ProviderAccount, WebhookSecret, WebhookSubscription
 from core.outbox.handlers import Limits
 from core.ttl_cache import cached, cached_if_found, forget
@@ -288,6 +288,13 @@ def rotate_webhook_secret(
         leaked=not window,
     )
     transaction.on_commit(forget)
+
+
+def load_account(account_id: str) -> ProviderAccount:
+    """The account with its merchant, both read afresh."""
+    account = _ACCOUNTS.get(account_id)
+    account.merchant = load_merchant(account.merchant_id)
+    return account
 
 
 def check_account(account_id: str) -> list[str]:

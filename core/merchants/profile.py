@@ -59,9 +59,11 @@ def save_merchant(merchant: Merchant, *, actor: str) -> Merchant:
     return merchant
 
 
-@cached
-def get_merchant(merchant_id: str) -> Merchant:
+def load_merchant(merchant_id: str) -> Merchant:
     return _MERCHANTS.get(merchant_id)
+
+
+get_merchant = cached(load_merchant)
 
 
 def local_time(moment: datetime, merchant_id: str) -> datetime:

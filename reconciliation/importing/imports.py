@@ -16,6 +16,7 @@ from core.models import Job, Lane, ProviderAccount
 from core.outbox import queue
 from core.outbox.queue import NewJob
 from ledger.posting import counting
+from payments.accounts import load_account
 from payments.restore_guard.hold import refuse_operators_while_recovering
 from reconciliation import bank_accounts
 from reconciliation.formats import Options, Unreadable, limits
@@ -28,6 +29,7 @@ Status = Import.Status
 
 JOB = "import"
 _BEFORE_READY = (Status.READING, Status.NUMBERING, Status.PREVIEWING)
+_CHANGED_BY_REVIEW = ("status", "finished_at", "journals", "posted_at")
 RENEW_SECONDS = 1
 # The share of the time that reading takes, and that storing and matching do.
 READING_SHARE, MATCHING_SHARE = 0.3, 0.65
@@ -208,7 +210,9 @@ def queue_undo(file: Import, *, actor: str, reason: str) -> None:
 
 
 def load_import(import_id: str) -> Import:
-    return Import.objects.select_related("account__merchant").get(id=import_id)
+    file = review.IMPORTS.get(import_id)
+    file.account = load_account(file.account_id)
+    return file
 
 
 def advance(import_id: str) -> Import:
@@ -244,6 +248,7 @@ def _advance(file: Import) -> Import:
 def _step(file: Import) -> None:
     if file.is_idle:
         return
+    was_reviewing = file.status == Status.REVIEWING
     if file.error:
         if staging.discard(file):
             file.status, file.finished_at = Status.REFUSED, timezone.now()
@@ -266,7 +271,7 @@ def _step(file: Import) -> None:
         file.posted_at += [rehearsal.transaction_time()] if sum(journals) else []
     if file.status == Status.PREVIEWING and not file.needs_confirmation:
         _start_booking(file)
-    file.save()
+    file.save(update_fields=_CHANGED_BY_REVIEW if was_reviewing else None)
 
 
 def _preview(file: Import) -> None:
@@ -296,8 +301,8 @@ def _book(file: Import) -> None:
 def _review(file: Import) -> None:
     # Reviews that this file held up are taken along.
     waiting = AccountState.objects.filter(account__merchant=file.merchant_id).exclude(review_stage="")
-    if state := waiting.select_related("account__merchant").order_by("account").first():
-        review.step(state.account, state, file.actor)
+    if state := waiting.order_by("account").first():
+        review.step(load_account(state.account_id), state, file.actor)
     else:
         file.status, file.finished_at = Status.DONE, timezone.now()
 

@@ -70,6 +70,8 @@ WATCHER = repository.Watcher(
 
 def review(account: ProviderAccount, actor: str) -> None:
     """A report row can supersede a write-off too, and an earlier release left all of this to the review."""
+    if not ProvisionalBooking.objects.filter(account=account).exists():
+        return
     due = ~Q(match__state=MatchState.BOOKED) | Q(name__in=overlaps.payments_to_review(account))
     reverse_superseded(account, ProvisionalBooking.objects.filter(due), actor)
 

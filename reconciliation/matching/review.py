@@ -2,10 +2,12 @@
 
 from django.utils import timezone
 
+from core import db
 from core.locks import merchant_lock
 from core.models import Lane, ProviderAccount
 from core.outbox import queue
 from core.outbox.queue import NewJob
+from payments.accounts import load_account
 from reconciliation import posting
 from reconciliation.formats.providers.traits import TRAITS
 from reconciliation.matching import bulk, mismatches, per_payment, provisional, unreported
@@ -18,6 +20,9 @@ ROWS, PAYOUTS, OPERATIONS, CASES = "rows", "payouts", "operations", "cases"
 ROWS_PER_STEP = 10_000
 # These are matched in Python, and may be locked until the step commits.
 PAYMENTS_PER_STEP = 300
+
+# Every step reads its import again, which through the ORM was a fifth of a small file's time.
+IMPORTS = db.Table(Import)
 
 
 def restart(account: ProviderAccount) -> None:
@@ -55,14 +60,11 @@ def run(account_id: str) -> None:
         pass
 
 
-def load_account(account_id: str) -> ProviderAccount:
-    return ProviderAccount.objects.select_related("merchant").get(id=account_id)
-
-
 def half_stored(merchant_id: str) -> Import | None:
     """A file with only some of its rows in. Until it has all of them or none, the rest would look missing."""
-    halfway = Import.Status.MATCHING, Import.Status.UNDOING
-    return Import.objects.filter(merchant=merchant_id, status__in=halfway).order_by("id").first()
+    halfway = f"status IN ('{Import.Status.MATCHING}', '{Import.Status.UNDOING}')"
+    found = IMPORTS.select(f"WHERE merchant_id = $1 AND {halfway} ORDER BY id LIMIT 1", merchant_id)
+    return found[0] if found else None
 
 
 def advance(account_id: str) -> bool:

@@ -12,6 +12,7 @@ from core.models import ProviderAccount
 from ledger.drafts import Account, EntryDraft
 from ledger.models import Journal
 from ledger.posting import TAKEN_BACK, post, reverse
+from payments.accounts import load_account
 from reconciliation import posting
 from reconciliation.models import AccountState, Deposit, Import, Payout
 from reconciliation.payouts.assignment import Assignment, Fit, assign
@@ -32,7 +33,11 @@ class Share(NamedTuple):
 
 
 def _with_accounts(payouts: QuerySet[Payout]) -> list[Payout]:
-    return list(payouts.select_related("account__merchant").order_by("id"))
+    found = list(payouts.order_by("id"))
+    accounts = {account_id: load_account(account_id) for account_id in {each.account_id for each in found}}
+    for payout in found:
+        payout.account = accounts[payout.account_id]
+    return found
 
 
 def in_transit(merchant_id: str) -> list[Payout]:

@@ -9,6 +9,7 @@ from django.db.models import Q
 from core.cases import lifecycle
 from core.locks import merchant_lock
 from core.models import Case, ProviderAccount
+from payments.accounts import load_account
 from payments.models import Operation
 from reconciliation import posting
 from reconciliation.matching import discrepancies, mismatches, per_payment, provisional, review
@@ -34,7 +35,7 @@ class MismatchSubject:
 
     @cached_property
     def account(self) -> ProviderAccount:
-        return review.load_account(str(self.case.account_id))
+        return load_account(str(self.case.account_id))
 
     def _id(self, word: str) -> str | None:
         kind, name, *_ = self.case.subject.split(":")

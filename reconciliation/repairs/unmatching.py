@@ -9,6 +9,7 @@ from core.cases.approvals import ActionContext, ActionPlan, Arguments, Preview
 from core.cases.operators import Refused
 from core.locks import lock_reconciliation
 from core.models import Case, ProviderAccount
+from payments.accounts import load_account
 from reconciliation import posting
 from reconciliation.importing import removal, undo_plans
 from reconciliation.matching import review
@@ -38,7 +39,7 @@ def plan_match_undo(arguments: Arguments) -> ActionPlan:
     repair = matches_by_hand().filter(case=case).first()
     if repair is None:
         raise Refused("No match by hand stands on this case. It may have been undone already.")
-    account = review.load_account(repair.account_id)
+    account = load_account(repair.account_id)
     kind, _, name = repair.source_key.partition(":")
     if kind == "payout":
         payout = Payout.objects.get(id=name)
