@@ -1,4 +1,4 @@
-"""A real pg_dump is restored after more has happened, and `cuadre recover` brings it level."""
+"""A backup is restored after more has happened, and `cuadre recover` brings it level."""
 
 from io import StringIO
 
@@ -27,7 +27,7 @@ def test_a_restored_backup_is_brought_level_and_nothing_happens_twice(world, dis
     disaster.ask(paid, "capture")
     # The backup shows this one as never sent.
     queued = world.create(capture="automatic", customer_email="ana@example.com")
-    with disaster.losing():
+    with disaster.losing(from_dump=True):
         disaster.ask(held, "capture", amount=5000)
         disaster.ask(paid, "refunds", amount=1000, reason="duplicate")
         given_up.cancel()

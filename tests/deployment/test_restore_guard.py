@@ -68,7 +68,7 @@ class TestADump:
         disaster, paid = Disaster(world, tmp_path), world.paid()
         # The backup shows it as never sent.
         paid.refund(amount=1000)
-        with disaster.losing():
+        with disaster.losing(from_dump=True):
             disaster.ask(disaster.pay(capture="automatic"), "refunds", amount=3000)
         before = world.at_provider(), len(world.shop.received), len(world.sandbox.requests("refund"))
         world.jump(hours=25)
@@ -108,7 +108,7 @@ class TestADump:
         disaster.recover()
 
     def test_processes_that_notice_together_begin_one_recovery(self, stripe_world, tmp_path):
-        with (disaster := Disaster(stripe_world, tmp_path)).losing():
+        with (disaster := Disaster(stripe_world, tmp_path)).losing(from_dump=True):
             pass
         assert at_once(*[hold.is_recovering] * 4) == [True] * 4
         assert Recovery.objects.count() == 1
@@ -122,7 +122,7 @@ class TestADump:
         ttl_cache.forget()
         lanes.set_paused(Lane.IMPORTS, True, actor="test")
         queued = stripe_world.create(capture="automatic", customer_email="ana@example.com")
-        with Disaster(stripe_world, tmp_path).losing():
+        with Disaster(stripe_world, tmp_path).losing(from_dump=True):
             pass
         if started_first:
             assert refusal(create(stripe_world)) == HELD

@@ -103,7 +103,7 @@ def test_a_restore_at_any_point_moves_no_money_and_ships_nothing_again(world, de
     story, disaster = Story(world, desk, seed), Disaster(world, tmp_path)
     disaster.requests = story.requests
     story.tell(story.dice.randrange(15))
-    with disaster.losing():
+    with disaster.losing(from_dump=True):
         print("backup")
         story.tell(20)
         story.sandbox.clear_faults()
