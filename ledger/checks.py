@@ -10,6 +10,7 @@ from datetime import date, datetime, timedelta
 from functools import partial
 from itertools import islice
 from pathlib import Path
+from secrets import randbits
 from typing import Any
 
 from core import db
@@ -57,14 +58,20 @@ WHERE (is_plain AND j.id IS NOT NULL) IS NOT TRUE AND (entries < 2 OR uneven IS 
 """
 
 # Each journal is in exactly one seal or queue row of its own chain. `$3` is the first id to look at, and `$4`
-# the last seal that cannot have it.
+# the last seal that cannot have it. Grouping millions of ids spills to disk, so it is done only if the sums of
+# their hashes differ. `$5` is a random seed, so that nobody can choose ids whose hashes cancel.
 _MISPLACED = """
-SELECT id, bool_or(stored), count(*) FILTER (WHERE NOT stored) FROM (
+WITH mentions AS NOT MATERIALIZED (
     SELECT id, true AS stored FROM ledger_journal
     WHERE merchant_id = $1 AND book_date >= $2 AND book_date < ($2 + interval '1 month')::date
     UNION ALL SELECT unnest(journal_ids), false FROM ledger_seal WHERE merchant_id = $1 AND month = $2 AND number > $4
     UNION ALL SELECT unnest(journal_ids), false FROM ledger_unsealed WHERE merchant_id = $1 AND month = $2
-) mentions WHERE id >= $3 GROUP BY 1 HAVING NOT bool_or(stored) OR count(*) <> 2
+)
+SELECT id, bool_or(stored), count(*) FILTER (WHERE NOT stored) FROM mentions WHERE id >= $3 AND (
+    SELECT sum(hashtextextended(id, $5)) FILTER (WHERE stored)
+        IS DISTINCT FROM sum(hashtextextended(id, $5)) FILTER (WHERE NOT stored)
+    FROM mentions WHERE id >= $3
+) GROUP BY 1 HAVING NOT bool_or(stored) OR count(*) <> 2
 """
 
 _UNSEALED_THOUGH_CLOSED = """
@@ -115,7 +122,7 @@ def incomplete_chains(since: datetime | None) -> Iterator[str]:
     first = _first_journal(since)
     for merchant_id, month in db.run(_CHAINS_OF_NEW_JOURNALS, first) if since else db.run(_CHAINS):
         name, (after, _) = _chain(merchant_id, month), _last_seal_before(since, merchant_id, month)
-        for journal_id, stored, mentions in examples(_MISPLACED, merchant_id, month, first, after):
+        for journal_id, stored, mentions in examples(_MISPLACED, merchant_id, month, first, after, randbits(63)):
             if not stored:
                 yield f"{name} names journal {journal_id}, which is not in that month's books."
             elif mentions:

@@ -61,14 +61,14 @@ _SIGN = "CASE WHEN kind IN ('capture', 'capture_recovery', 'refund_reversal') TH
 _PAYMENTS = f"""
 SELECT id AS subject, * FROM (SELECT * FROM payments_payment WHERE id >= $1 AND id < $2) payment FULL JOIN (
     SELECT payment_id AS id, bool_or(origin = 'import') AS imported,
-        sum(own) FILTER (WHERE kind = 'capture' AND status = 'succeeded') AS captured,
-        sum(-sign * own) FILTER (WHERE kind IN ({_REFUNDS}) AND status = 'succeeded') AS refunded,
-        sum(-sign * own) FILTER (WHERE kind IN ({_CAPTURE_CHANGES}) AND status = 'succeeded') AS reversed,
+        sum(own) FILTER (WHERE kind = 'capture' AND status = 'succeeded')::bigint AS captured,
+        sum(-sign * own) FILTER (WHERE kind IN ({_REFUNDS}) AND status = 'succeeded')::bigint AS refunded,
+        sum(-sign * own) FILTER (WHERE kind IN ({_CAPTURE_CHANGES}) AND status = 'succeeded')::bigint AS reversed,
         count(*) FILTER (WHERE kind = 'capture' AND shipment = 'announced') AS parts_announced,
         sum(own) FILTER (WHERE reserved OR (
             kind = 'refund' AND status IN ('pending', 'unknown') AND NOT of_stray
             AND (SELECT stray_amount < amount FROM payments_operation WHERE id = operation.parent_id)
-        )) AS needed
+        ))::bigint AS needed
     FROM (
         SELECT *, {_SIGN} AS sign, amount - stray_amount AS own FROM payments_operation
         WHERE payment_id >= $1 AND payment_id < $2 AND (kind <> 'authorize' OR origin = 'import')
@@ -206,10 +206,14 @@ _RECEIPT_FAULTS = {
         status = 'received' AND {_unattended("read_receipt", "confirm_receipt")}"""
 }
 
-# Not in slices, since the index that would cut them is the guard that this checks.
+# Not in slices, since the index that would cut them is the guard that this checks. Hashes sort far faster than
+# texts, so the orders themselves are grouped only if two of them have one hash.
 _SHARED_ORDERS = """
-SELECT min(id) FROM payments_payment
-WHERE status NOT IN ('failed', 'canceled', 'reversed', 'refunded') OR keeps_order
+WITH live AS NOT MATERIALIZED (
+    SELECT * FROM payments_payment WHERE status NOT IN ('failed', 'canceled', 'reversed', 'refunded') OR keeps_order
+)
+SELECT min(id) FROM live
+WHERE (SELECT count(*) > count(DISTINCT hashtextextended("order", hashtext(merchant_id))) FROM live)
 GROUP BY merchant_id, "order" HAVING count(*) > 1
 """
 _ORDER_INDEX = """
