@@ -5,9 +5,8 @@ Given a time `since`, a check passes over the journals and seals that were made 
 """
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import date, datetime, timedelta
-from functools import partial
 from itertools import islice
 from pathlib import Path
 from secrets import randbits
@@ -40,17 +39,17 @@ SELECT tgname::text FROM pg_trigger
 WHERE tgenabled IN ('O', 'A') AND tgrelid = to_regclass($1) AND tgname = $2
 """
 
+SIGNED = "CASE direction WHEN 'debit' THEN amount ELSE -amount END"
 # One quick reading finds the journals that do not plainly balance in one currency, and only those are summed in full.
-_SIGNED = "CASE direction WHEN 'debit' THEN amount ELSE -amount END"
 _BAD_JOURNALS = f"""
 SELECT coalesce(j.id, e.journal_id), entries, uneven, j.id IS NULL
 FROM (SELECT id FROM ledger_journal WHERE id >= $1 AND id < $2) j FULL JOIN (
-    SELECT journal_id, count(*) > 1 AND sum({_SIGNED}) = 0 AND min(currency) = max(currency) AS is_plain
+    SELECT journal_id, count(*) > 1 AND sum({SIGNED}) = 0 AND min(currency) = max(currency) AS is_plain
     FROM ledger_entry WHERE journal_id >= $1 AND journal_id < $2 GROUP BY 1
 ) e ON e.journal_id = j.id, LATERAL (
     SELECT coalesce(sum(entries), 0) AS entries, string_agg(currency, ', ') FILTER (WHERE net <> 0) AS uneven
     FROM (
-        SELECT currency, count(*) AS entries, sum({_SIGNED}) AS net
+        SELECT currency, count(*) AS entries, sum({SIGNED}) AS net
         FROM ledger_entry WHERE journal_id = e.journal_id GROUP BY 1
     ) sums
 ) in_full
@@ -107,9 +106,8 @@ def missing_triggers(since: datetime | None) -> Iterator[str]:
             yield f"The trigger {name} on {table} is missing or disabled."
 
 
-def bad_journals(since: datetime | None) -> Iterator[str]:
-    found = in_slices("ledger_journal", _BAD_JOURNALS, _first_journal(since))
-    for journal_id, entries, uneven, is_missing in found:
+def bad_journals(first: str) -> Iterator[str]:
+    for journal_id, entries, uneven, is_missing in in_slices("ledger_journal", _BAD_JOURNALS, first):
         if entries < 2:
             yield f"Journal {journal_id} has fewer than two entries."
         if uneven:
@@ -122,7 +120,9 @@ def incomplete_chains(since: datetime | None) -> Iterator[str]:
     first = _first_journal(since)
     for merchant_id, month in db.run(_CHAINS_OF_NEW_JOURNALS, first) if since else db.run(_CHAINS):
         name, (after, _) = _chain(merchant_id, month), _last_seal_before(since, merchant_id, month)
-        for journal_id, stored, mentions in examples(_MISPLACED, merchant_id, month, first, after, randbits(63)):
+        for journal_id, stored, mentions in examples(
+            _MISPLACED, merchant_id, month, first, after, randbits(63)
+        ):
             if not stored:
                 yield f"{name} names journal {journal_id}, which is not in that month's books."
             elif mentions:
@@ -146,8 +146,8 @@ def broken_chains(since: datetime | None) -> Iterator[str]:
             yield f"{_chain(merchant_id, month)} does not end at the head recorded when the month was closed."
 
 
-def wrong_totals(since: datetime | None) -> Iterator[str]:
-    for piece in projection.slices(since):
+def wrong_totals(pieces: Iterable[projection.Slice]) -> Iterator[str]:
+    for piece in pieces:
         for _, grain, at, _, _, kind, account, currency, debit, credit in projection.differences(piece):
             yield (
                 f"The projection of {piece.merchant_id} differs from its entries: {account} ({kind}), in the"
@@ -184,24 +184,20 @@ def _chain(merchant_id: str, month: date) -> str:
     return f"The chain of {merchant_id} for {month:%Y-%m}"
 
 
-def _first_problems(check: Check, since: datetime | None) -> Iterator[str]:
-    return islice(check(since), EXAMPLES)
-
-
-# The longest come first.
-CHECKS: tuple[Check, ...] = tuple(
-    partial(_first_problems, check)
-    for check in (broken_chains, wrong_totals, bad_journals, incomplete_chains, missing_triggers)
-)
-
-
 def problems() -> Iterator[str]:
-    for check in CHECKS:
-        yield from check(None)
+    """Every check of the whole ledger, row by row."""
+    for found in (
+        broken_chains(None),
+        wrong_totals(projection.slices()),
+        bad_journals(""),
+        incomplete_chains(None),
+        missing_triggers(None),
+    ):
+        yield from islice(found, EXAMPLES)
 
 
-def in_slices(table: str, sql: str, start: str = "") -> Iterator[Any]:
-    """The rows that `sql` gives for each range of the table's ids, from $1 to just before $2.
+def slices(table: str, start: str = "") -> Iterator[tuple[str, str]]:
+    """Ranges of the table's ids, each from its start to just before its end.
 
     One long statement would keep the outbox from being vacuumed. The ranges leave no gap, so they also cover
     what refers to an id that the table lacks.
@@ -211,8 +207,14 @@ def in_slices(table: str, sql: str, start: str = "") -> Iterator[Any]:
             f"SELECT id FROM {table} WHERE id >= $1 ORDER BY id OFFSET $2 LIMIT 1", start, ROWS_PER_SLICE
         )
         end = cut[0][0] if cut else _END
-        yield from db.run(sql, start, end)
+        yield start, end
         start = end
+
+
+def in_slices(table: str, sql: str, start: str = "") -> Iterator[Any]:
+    """The rows that `sql` gives for each slice, from $1 to just before $2."""
+    for bounds in slices(table, start):
+        yield from db.run(sql, *bounds)
 
 
 def for_ids(sql: str, ids: Sequence[str]) -> list[Any]:

@@ -4,8 +4,10 @@ import pytest
 from django.core.management import CommandError, call_command
 from django.db import connection, transaction
 
-from console.maintenance import audit
-from ledger import checks
+from console.maintenance import audit, audit_rules
+from ledger import checks, seal
+from ledger.control_totals import ControlTotals
+from ledger.models import Entry
 
 CAPTURE = "UPDATE payments_operation SET {} WHERE id = (SELECT max(id) FROM payments_operation WHERE kind = 'capture')"
 DAMAGES = [
@@ -21,6 +23,12 @@ DAMAGES = [
     ("DELETE FROM ledger_journal", "its journal does not show", 3),
     ("DELETE FROM ledger_journal", "is missing, though it has entries", 3),
     ("UPDATE ledger_journal SET merchant_id = 'mer_other'", "lacks journal", 3),
+    ("DELETE FROM ledger_entry", "fewer than two entries", 3),
+    ("UPDATE ledger_entry SET currency = 'USD' WHERE direction = 'debit'", "does not balance", 3),
+    ("UPDATE ledger_entry SET account = 'bank' WHERE direction = 'debit'", "its journal does not show", 3),
+    ("UPDATE ledger_journal SET operation_id = ''", "its journal does not show", 3),
+    (CAPTURE.format("currency = 'USD'"), "its journal does not show", 1),
+    (CAPTURE.format("before_books = true"), "has a journal and moved none", 1),
     (CAPTURE.format("status = 'failed'"), "has a journal and moved none", 1),
     (CAPTURE.format("stray_amount = 5"), "stray money that no case", 1),
     (
@@ -42,6 +50,46 @@ def test_each_fault_is_found_once_however_the_slices_fall(stripe_world, monkeypa
                 cursor.execute(f"SET LOCAL session_replication_role = replica; {damage}")
                 assert sum(finding in problem for problem in audit.problems()) == count, damage
                 transaction.set_rollback(True)
+
+
+def test_faults_that_cancel_in_a_plain_sum_are_found(stripe_world):
+    stripe_world.paid()
+    stripe_world.paid()
+    seal.catch_up()
+    first, last = (f"(SELECT {end}(id) FROM ledger_journal)" for end in ("min", "max"))
+    shifted = f"UPDATE ledger_entry SET amount = amount + CASE journal_id WHEN {first} THEN 1 ELSE -1 END"
+    projected = "UPDATE ledger_total SET {} WHERE grain = 'second'"
+    for damage, finding in (
+        (f"{shifted} WHERE direction = 'debit'", "does not balance"),
+        (shifted, "its journal does not show"),
+        (f"UPDATE ledger_seal SET journal_ids = array_replace(journal_ids, {first}, {last})", "2 times"),
+        (projected.format("debit = credit, credit = debit"), "in the second from"),
+        (projected.format("posted_at = posted_at - interval '1 minute'"), "in the second from"),
+        (projected.format("book_date = book_date + 1"), "in the second from"),
+        (projected.format("kind = 'refund'"), "in the second from"),
+        (projected.format("currency = 'USD'"), "in the second from"),
+    ):
+        with transaction.atomic(), connection.cursor() as cursor:
+            cursor.execute(f"SET LOCAL session_replication_role = replica; {damage}")
+            assert finding in " ".join(audit.problems()), damage
+            transaction.set_rollback(True)
+
+
+def test_sound_books_need_no_comparison_row_by_row(stripe_world):
+    stripe_world.paid().refund(amount=1200)
+    seal.catch_up()
+    canceled = stripe_world.authorized()
+    canceled.cancel()
+    stripe_world.catch_up()
+    stripe_world.sandbox.force_capture(canceled.reference)
+    stripe_world.catch_up()
+    assert Entry.objects.filter(account="suspense").exists()
+
+    totals = ControlTotals()
+    totals.add_operations(audit_rules.OPERATION_TOTALS, "", "z")
+    doubts = totals.compare_with_entries()
+    assert (doubts.first_journal, doubts.first_operation) == (None, None)
+    assert {piece.grain for piece in doubts.projection} == {"minute", "hour", "day", "month"}
 
 
 def test_a_part_that_was_not_announced_exactly_once_is_found(stripe_world):
