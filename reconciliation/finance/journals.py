@@ -16,6 +16,7 @@ from ledger import canonical, seal
 from reconciliation.finance.codes import account_names, ledger_codes
 from reconciliation.finance.months import Month
 from reconciliation.finance.spreadsheets import Cell, Table, csv_cell, quoted
+from reconciliation.finance.workbooks import TEXT_UNITS
 
 # Each column, with how a workbook reads it back from a line if it is not text.
 _COLUMNS: dict[str, Callable[[str], Cell] | None] = {
@@ -61,7 +62,7 @@ def table(month: Month, batches: Iterable[list[seal.Link]] | None = None) -> Tab
     lines = partial(_lines, month, account_names(month.merchant.id), ledger_codes(month.merchant.id))
 
     def rows() -> Iterator[list[Cell]]:
-        for text in map(lines(quoted), read(month)):
+        for text in map(lines(_for_workbook), read(month)):
             read_back: Iterator[list[Any]] = csv.reader(io.StringIO(text, newline=""))
             for row in read_back:
                 for place, parse in _PARSERS:
@@ -71,6 +72,11 @@ def table(month: Month, batches: Iterable[list[seal.Link]] | None = None) -> Tab
     pieces = map(str.encode, map(lines(csv_cell), batches or read(month)))
     first, *others = _COLUMNS
     return Table("Journals", [f"{first} ({month.zone})", *others], rows(), pieces)
+
+
+def _for_workbook(text: str) -> str:
+    """A cell holds no more than this, and the csv module would refuse to read a much longer text."""
+    return quoted(text[:TEXT_UNITS])
 
 
 def _lines(

@@ -1,8 +1,9 @@
+import csv
 from typing import Any
 
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 
-from reconciliation.finance.verification import Broken, verify
+from reconciliation.finance.verification import MAX_LINE_BYTES, Broken, verify
 
 
 class Command(BaseCommand):
@@ -15,6 +16,8 @@ class Command(BaseCommand):
         parser.add_argument("--sha256", default="", help="the bundle's SHA-256 that was noted at the close")
 
     def handle(self, *args: Any, file: str, head: str, sha256: str, **options: Any) -> str:
+        # A memo can pass the usual limit. It is set here because it holds for the whole process.
+        csv.field_size_limit(MAX_LINE_BYTES)
         try:
             with open(file, "rb") as content:
                 manifest, journals, digest = verify(content, head=head, sha256=sha256)

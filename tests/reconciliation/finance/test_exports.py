@@ -1,9 +1,11 @@
+import csv
 import io
 import resource
 import zipfile
 from collections import Counter
 from datetime import date, datetime
 from decimal import Decimal
+from functools import partial
 from zoneinfo import ZoneInfo
 
 import pytest
@@ -73,6 +75,19 @@ def test_journals_keep_their_order_text_and_amounts_across_seals_in_both_formats
     bundle = download(shop.march, "bundle", "zip")
     assert verify(io.BytesIO(bundle)).journals == 3
     assert unpacked(bundle)["journals.csv"] == download(shop.march, "journals")
+
+
+def test_a_very_long_memo_does_not_stop_a_month_from_being_frozen_or_verified(shop, tmp_path, request):
+    request.addfinalizer(partial(csv.field_size_limit, csv.field_size_limit()))
+    memo, lines = "m" * 140_000, posting.move(5, "EUR", Account.TRANSFERS, Account.BANK)
+    post([posting.draft(shop.account, "long", "transfer", lines, date(2026, 3, 9), "ana", memo=memo)])
+    move_to(shop, 2026, 4, 3, 9)
+    closing.close(shop.march, actor="ana", confirmed=outstanding.warnings(shop.march))
+
+    assert memo in download(shop.march, "journals").decode()
+    assert memo[: workbooks.TEXT_UNITS] in sheets(download(shop.march, "journals", "xlsx"))["Journals"][1]
+    (tmp_path / "march.zip").write_bytes(download(shop.march, "bundle", "zip"))
+    assert call_command("verify_bundle", str(tmp_path / "march.zip")).startswith("Intact")
 
 
 def test_matched_rows_lead_from_each_order_to_the_deposit_and_leave_out_the_rent(settled, monkeypatch):
