@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from datetime import UTC, date, datetime, tzinfo
+from datetime import UTC, date, datetime, timedelta, tzinfo
 from itertools import islice
 from typing import IO
 
@@ -31,7 +31,8 @@ class Report:
         Given a zone, a row with a time covers its day there, and not the day as written.
         """
         controls = self.controls = Controls()
-        covered, today = None, datetime.now(UTC).date()
+        since = until = datetime.now(UTC)
+        covered, today = None, since.date()
         last_day, last_value_day = today + limits.MAX_DAYS_AHEAD, today + limits.MAX_VALUE_DAYS_AHEAD
         for part in self._parts:
             with _inside(part.name):
@@ -45,16 +46,24 @@ class Report:
                             f"the row's references are longer than {limits.MAX_REFERENCE_CHARS:,} characters"
                         )
                         raise Unreadable(cause, line=row.line)
-                    day = row.time.astimezone(zone).date() if zone and row.time else row.day
-                    if day != covered:
-                        if day > last_day:
-                            raise _in_the_future(day, row.line)
-                        controls.cover(covered := day)
+                    # Changing a time's zone is slow, and most rows are of the same day as the one before.
+                    if not (row.time and since <= row.time < until):
+                        day = row.time.astimezone(zone).date() if zone and row.time else row.day
+                        if day != covered:
+                            if day > last_day:
+                                raise _in_the_future(day, row.line)
+                            controls.cover(covered := day)
+                            if zone:
+                                since, until = _midnight(day, zone), _midnight(day + timedelta(days=1), zone)
                     if row.value_day and row.value_day > last_value_day:
                         raise _in_the_future(row.value_day, row.line)
                     if row.contradiction:
                         controls.fail(left_out_check(row))
                     yield row
+
+
+def _midnight(day: date, zone: tzinfo) -> datetime:
+    return datetime.combine(day, datetime.min.time(), zone).astimezone(UTC)
 
 
 def left_out_check(row: Row) -> str:

@@ -62,6 +62,7 @@ CLOCK = re.compile(
     r"([-+\w:/]*)\.?",
     re.ASCII | re.IGNORECASE,
 )
+PLAIN_CLOCK = re.compile(r"(?:[01]\d|2[0-3])(?::[0-5]\d){1,2}", re.ASCII)
 OFFSET = re.compile(r"(?:GMT|UTC)?([-+])([01]?\d)(?::?([0-5]\d))?")
 
 
@@ -218,6 +219,10 @@ class Calendar:
                 return written, len(text) > 10
         except ValueError:
             pass
+        day, _, rest = text.partition(" ")
+        # A day that was read before, with a plain time of day, needs none of the patterns below.
+        if day in self.days and PLAIN_CLOCK.fullmatch(rest):
+            return datetime.combine(self.days[day], time.fromisoformat(rest)), True
         if not text:
             raise Unreadable("the date is missing")
         if DAY_NUMBER.fullmatch(text):

@@ -1,8 +1,10 @@
+import io
 from datetime import date
+from zoneinfo import ZoneInfo
 
 import pytest
 
-from reconciliation.formats import Options, Unreadable
+from reconciliation.formats import Options, Unreadable, open_report
 from reconciliation.formats.controls import Controls
 from reconciliation.formats.reading.dates import Calendar
 
@@ -65,8 +67,25 @@ def test_each_time_on_a_day_that_was_read_before_is_still_read_and_checked():
     assert moment("13/01/2026") == (date(2026, 1, 13), None)
     assert moment("13/01/2026 9:05 pm CET")[1].isoformat() == "2026-01-13T21:05:00+01:00"
     assert moment("13/01/2026 08:00:30", "GMT")[1].isoformat() == "2026-01-13T08:00:30+00:00"
-    with pytest.raises(Unreadable, match="no valid time of day"):
-        moment("13/01/2026 25:00")
+    for clock in ("25:00", "24:00:00", "10:60", "10:00:60"):
+        with pytest.raises(Unreadable, match="no valid time of day"):
+            moment(f"13/01/2026 {clock}")
+
+
+@pytest.mark.parametrize(
+    ("times", "days"),
+    [
+        # In Madrid, 29 March 2026 has 23 hours, and runs from 23:00 to 22:00 UTC.
+        (["2026-03-28 23:00:00", "2026-03-29 21:59:59"], (29, 29)),
+        (["2026-03-29 12:00:00", "2026-03-29 22:00:00", "2026-03-28 22:59:59"], (28, 30)),
+    ],
+)
+def test_a_file_covers_the_days_of_its_rows_in_the_merchants_zone(times, days):
+    header = "balance_transaction_id,created_utc,reporting_category,currency,gross,net\n"
+    text = header + "".join(f"txn_{n},{time},fee,eur,-1.00,-1.00\n" for n, time in enumerate(times))
+    report = open_report(io.BytesIO(text.encode()))
+    list(report.rows(ZoneInfo("Europe/Madrid")))
+    assert (report.controls.first_day.day, report.controls.last_day.day) == days
 
 
 @pytest.mark.parametrize("lines", [("13/01/2026;1", "01/13/2026;1"), ("2026-01-13;1.50", "2026-01-13;1,50")])
