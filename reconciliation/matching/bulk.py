@@ -85,7 +85,7 @@ INSERT_MATCH = """INSERT INTO reconciliation_match AS match
 CHANGE_MATCH = "ON CONFLICT (row_id) DO UPDATE SET"
 _FIND_EXACT = f"""
 SELECT {BATCH_NAME.format("payout")}, to_json(array_agg(id)), string_agg(payment_id, ','), string_agg(operation_id, ',')
-FROM ({exact.among(row_ranges.staged_rows("$3", "$4"))}) line GROUP BY 1
+FROM ({exact.among(row_ranges.staged_rows("$3", "$4"))}) line GROUP BY 1 ORDER BY min(id)
 """
 _MATCH_NEW = f"""
 {INSERT_MATCH} SELECT unnest($2::bigint[]), $1::text, 'matched', '', unnest(string_to_array($3, ',')),
