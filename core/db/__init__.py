@@ -3,7 +3,7 @@
 import select
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import compress
 from operator import itemgetter, ne
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -102,14 +102,15 @@ def scanning() -> Iterator[None]:
         yield
 
 
-def run(sql: str, *params: Any) -> list[Any]:
-    """Run one prepared statement, with $1-style parameters, and return its rows."""
+def run(sql: str, *params: Any, binary: bool = False) -> list[Any]:
+    """Run one prepared statement, with $1-style parameters, and return its rows. `binary` suits long bytes."""
     connection: Any = connections["default"]
     if connection.connection is None:
         connection.ensure_connection()
     with connection.wrap_database_errors:
         cursor = connection.prepared_cursor
-        connection.guard.execute(cursor.execute, sql, params)
+        execute = partial(cursor.execute, binary=True) if binary else cursor.execute
+        connection.guard.execute(execute, sql, params)
         return cursor.fetchall() if cursor.pgresult.nfields else []
 
 

@@ -10,9 +10,9 @@ from typing import IO, Any
 
 from django.db import transaction
 
-from core import crypto
+from core import crypto, db
 from reconciliation.formats.errors import Unreadable
-from reconciliation.models import Chunk, Import
+from reconciliation.models import Import
 
 CHUNK_BYTES = 1024 * 1024
 # Reports shrink about fourfold at this level, and higher ones cost more time than they save space.
@@ -20,6 +20,12 @@ COMPRESSION = 1
 _compress = partial(zlib.compress, level=COMPRESSION)
 # How many chunks `store` holds in memory, and commits together.
 _CHUNKS_AT_ONCE = 16
+
+# The ORM would send and receive a chunk as hex digits, which takes four times as long.
+_INSERT = "INSERT INTO reconciliation_chunk (id, file_id, start, data) VALUES ($1, $2, $3, $4)"
+_CHUNK_AT = """
+SELECT id, start, data FROM reconciliation_chunk WHERE file_id = $1 AND start <= $2 ORDER BY start DESC LIMIT 1
+"""
 
 
 def append(file: Import, data: bytes) -> None:
@@ -30,7 +36,7 @@ def append(file: Import, data: bytes) -> None:
 def _append(file: Import, data: bytes, compressed: bytes) -> None:
     key = f"{file.id}:{file.size}"
     sealed = crypto.encrypt(compressed, owner=key)
-    Chunk.objects.create(id=key, file=file, start=file.size, data=sealed)
+    db.run(_INSERT, key, file.id, file.size, sealed)
     file.size += len(data)
 
 
@@ -82,11 +88,11 @@ class _Stored(io.RawIOBase):
         if self._position >= self._size:
             return 0
         if not 0 <= self._position - self._start < len(self._data):
-            chunks = Chunk.objects.filter(file_id=self._import_id, start__lte=self._position)
-            chunk = chunks.order_by("start").last()
-            if chunk is None:
+            found = db.run(_CHUNK_AT, self._import_id, self._position, binary=True)
+            if not found:
                 raise Unreadable("The stored file has been erased, since it was old")
-            self._start, self._data = chunk.start, zlib.decompress(crypto.decrypt(chunk.data, owner=chunk.id))
+            [(key, start, sealed)] = found
+            self._start, self._data = start, zlib.decompress(crypto.decrypt(sealed, owner=key))
         offset = self._position - self._start
         piece = self._data[offset : offset + len(buffer)]
         buffer[: len(piece)] = piece
