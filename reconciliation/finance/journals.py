@@ -53,7 +53,7 @@ class Chain:
             self.head, self._seals = head, self._seals + 1
             heading = {"seal": self._seals, "journals": len(journals), "head": head}
             self._out.write(orjson.dumps(heading, option=orjson.OPT_APPEND_NEWLINE))
-            self._out.write(b"".join(map(canonical.line, journals)))
+            self._out.writelines(map(canonical.line, journals))
         return batch
 
 
