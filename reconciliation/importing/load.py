@@ -2,6 +2,9 @@
 
 A row is posted in the transaction that first stores it, and its key is unique. That is why no file, however
 often it comes and whatever it overlaps, books anything twice.
+
+While a large slice is being stored, a second connection finds its exact matches. That connection only reads, and
+the step holds the merchant's lock throughout, so it finds what this one would.
 """
 
 from collections.abc import Callable
@@ -24,7 +27,7 @@ from reconciliation.models import Import, RepeatedRow, ReportRow, StagedRow
 from reconciliation.models.rows import STAGED_DAY
 from reconciliation.payouts import booking
 
-# About half a second of work.
+# About half a second of work if the rows match, and three times that if none does.
 ROWS_PER_STEP = 30_000
 
 _COLUMNS = ", ".join(

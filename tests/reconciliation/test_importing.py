@@ -118,7 +118,9 @@ def test_a_large_file_is_looked_up_on_a_second_connection_and_each_row_is_booked
     # The second slice has a fee beside its sales. The third has a repeat, and a second row for the first sale.
     twice = paid_rows[0] | {"balance_transaction_id": "txn_twice"}
     rows = [*paid_rows[:5], *books.read_rows(fees(1)), paid_rows[5], twice, paid_rows[6]]
-    books.take(world, books.write_rows(paid_rows[6:]))
+    # The repeat is stored with a wrong amount, so its operation is still free and the early look-up finds it.
+    wrong = {name: Decimal(paid_rows[6][name]) + 1 for name in ("gross", "net", "customer_facing_amount")}
+    books.take(world, books.write_rows([paid_rows[6] | wrong]))
     threads.clear()
 
     file = books.take(world, books.write_rows(rows))
