@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import date, datetime, timedelta
 from decimal import Decimal
-from functools import partial
+from functools import lru_cache, partial
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -24,6 +24,7 @@ ROWS_PER_PIECE = 200
 SHEET_ROWS = 1_048_576
 NUMBER_DIGITS = 15
 TEXT_UNITS = 32_767
+_SHORT_TEXT = TEXT_UNITS // 2
 # Excel stores a time as the days since this one. It counts those before March 1900 wrongly, or not at all.
 _DAY_ZERO = datetime(1899, 12, 30)  # noqa: DTZ001
 _DAY = timedelta(days=1)
@@ -82,9 +83,11 @@ def _stored_row(row: Sequence[Any]) -> tuple[list[Any], tuple[str, ...]]:
     cells, patterns = list(row), [""] * len(row)
     for place, cell in enumerate(row):
         # Most cells are short texts, which need nothing.
-        if type(cell) is str and len(cell) <= TEXT_UNITS // 2:
+        if type(cell) is str and len(cell) <= _SHORT_TEXT:
             continue
-        if isinstance(cell, date):
+        if isinstance(cell, datetime):
+            cells[place], patterns[place] = _stored_time(datetime.combine(cell, cell.time()))
+        elif isinstance(cell, date):
             cells[place], patterns[place] = _stored_time(cell)
         elif isinstance(cell, Decimal):
             cells[place], patterns[place] = _stored_amount(cell)
@@ -94,20 +97,23 @@ def _stored_row(row: Sequence[Any]) -> tuple[list[Any], tuple[str, ...]]:
     return cells, tuple(patterns)
 
 
+@lru_cache(maxsize=1024)
 def _stored_time(cell: date) -> tuple[float | str, str]:
+    """A date, or a time without its zone. Neighboring rows mostly have the same ones."""
     if isinstance(cell, datetime):
-        days, pattern = (cell.replace(tzinfo=None) - _DAY_ZERO) / _DAY, "yyyy-mm-dd hh:mm:ss"
+        days, pattern = (cell - _DAY_ZERO) / _DAY, "yyyy-mm-dd hh:mm:ss"
     else:
         days, pattern = (cell - _DAY_ZERO.date()).days, "yyyy-mm-dd"
     return (days, pattern) if days >= _FIRST_DAY else (str(cell), "")
 
 
 def _stored_amount(cell: Decimal) -> tuple[float | str, str]:
-    _, digits, exponent = cell.as_tuple()
-    if len(digits) > NUMBER_DIGITS:
+    text = f"{cell:f}"
+    whole, point, decimals = text.partition(".")
+    if len((whole + decimals).lstrip("-0")) > NUMBER_DIGITS:
         # Excel would round it.
-        return str(cell), ""
-    return float(cell), f"#,##0.{'0' * -int(exponent)}".rstrip(".")
+        return text, ""
+    return float(text), f"#,##0{point}{'0' * len(decimals)}"
 
 
 def _copy_with_edits(draft: Path, out: IO[bytes]) -> None:
