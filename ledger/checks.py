@@ -5,8 +5,9 @@ Given a time `since`, a check passes over the journals and seals that were made 
 """
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import date, datetime, timedelta
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from secrets import randbits
@@ -106,8 +107,9 @@ def missing_triggers(since: datetime | None) -> Iterator[str]:
             yield f"The trigger {name} on {table} is missing or disabled."
 
 
-def bad_journals(first: str) -> Iterator[str]:
-    for journal_id, entries, uneven, is_missing in in_slices("ledger_journal", _BAD_JOURNALS, first):
+def bad_journals(since: datetime | None) -> Iterator[str]:
+    found = in_slices("ledger_journal", _BAD_JOURNALS, _first_journal(since))
+    for journal_id, entries, uneven, is_missing in found:
         if entries < 2:
             yield f"Journal {journal_id} has fewer than two entries."
         if uneven:
@@ -146,8 +148,8 @@ def broken_chains(since: datetime | None) -> Iterator[str]:
             yield f"{_chain(merchant_id, month)} does not end at the head recorded when the month was closed."
 
 
-def wrong_totals(pieces: Iterable[projection.Slice]) -> Iterator[str]:
-    for piece in pieces:
+def wrong_totals(since: datetime | None) -> Iterator[str]:
+    for piece in projection.slices(since):
         for _, grain, at, _, _, kind, account, currency, debit, credit in projection.differences(piece):
             yield (
                 f"The projection of {piece.merchant_id} differs from its entries: {account} ({kind}), in the"
@@ -184,20 +186,24 @@ def _chain(merchant_id: str, month: date) -> str:
     return f"The chain of {merchant_id} for {month:%Y-%m}"
 
 
+def _first_problems(check: Check, since: datetime | None) -> Iterator[str]:
+    return islice(check(since), EXAMPLES)
+
+
+# The longest come first.
+CHECKS: tuple[Check, ...] = tuple(
+    partial(_first_problems, check)
+    for check in (broken_chains, wrong_totals, bad_journals, incomplete_chains, missing_triggers)
+)
+
+
 def problems() -> Iterator[str]:
-    """Every check of the whole ledger, row by row."""
-    for found in (
-        broken_chains(None),
-        wrong_totals(projection.slices()),
-        bad_journals(""),
-        incomplete_chains(None),
-        missing_triggers(None),
-    ):
-        yield from islice(found, EXAMPLES)
+    for check in CHECKS:
+        yield from check(None)
 
 
-def slices(table: str, start: str = "") -> Iterator[tuple[str, str]]:
-    """Ranges of the table's ids, each from its start to just before its end.
+def in_slices(table: str, sql: str, start: str = "") -> Iterator[Any]:
+    """The rows that `sql` gives for each range of the table's ids, from $1 to just before $2.
 
     One long statement would keep the outbox from being vacuumed. The ranges leave no gap, so they also cover
     what refers to an id that the table lacks.
@@ -207,14 +213,8 @@ def slices(table: str, start: str = "") -> Iterator[tuple[str, str]]:
             f"SELECT id FROM {table} WHERE id >= $1 ORDER BY id OFFSET $2 LIMIT 1", start, ROWS_PER_SLICE
         )
         end = cut[0][0] if cut else _END
-        yield start, end
+        yield from db.run(sql, start, end)
         start = end
-
-
-def in_slices(table: str, sql: str, start: str = "") -> Iterator[Any]:
-    """The rows that `sql` gives for each slice, from $1 to just before $2."""
-    for bounds in slices(table, start):
-        yield from db.run(sql, *bounds)
 
 
 def for_ids(sql: str, ids: Sequence[str]) -> list[Any]:

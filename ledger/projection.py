@@ -64,11 +64,6 @@ _ENTRIES_OF_SLICE = f"""
 SELECT {_COLUMNS}, sum(debit) AS debit, sum(credit) AS credit FROM ({ENTRY_SUMS}) entries WHERE {_IN_SLICE}
 GROUP BY {_COLUMNS}
 """
-# What the projection and the tail hold of the same entries.
-SECONDS = f"""
-SELECT merchant_id, {_COLUMNS}, debit, credit FROM ledger_total WHERE grain = 'second' AND {_IN_SLICE}
-UNION ALL SELECT merchant_id, {_COLUMNS}, debit, credit FROM ledger_tail WHERE {_IN_SLICE}
-"""
 
 
 class Slice(NamedTuple):

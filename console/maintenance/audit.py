@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from datetime import datetime
 from functools import partial
-from itertools import compress, islice
+from itertools import compress
 from typing import Any, NamedTuple
 
 from django.db import connection
@@ -16,9 +16,7 @@ from core import db
 from core.db import replica
 from core.ids import first_id_at
 from ledger import checks as ledger_checks
-from ledger import projection
-from ledger.checks import EXAMPLES, examples, for_ids, in_slices, slices
-from ledger.control_totals import ControlTotals
+from ledger.checks import EXAMPLES, examples, for_ids, in_slices
 
 # The tables whose changes daily_audit.py follows. It checks any other table whole.
 ID_PREFIXES = {
@@ -46,58 +44,17 @@ class Scope(NamedTuple):
 EVERYTHING = Scope()
 
 
-def _statement(faults: dict[str, str], rows: str) -> str:
-    """Try every fault's condition in one reading. `rows` are a slice of a table, with what they are held against."""
+def _faults(table: str, faults: dict[str, str], rows: str = "", *, scope: Scope) -> Iterator[str]:
+    """Try every fault's condition in one reading. `rows` are a slice of the table, with what they are held against."""
+    rows = rows or f"SELECT id AS subject, * FROM {table} WHERE id >= $1 AND id < $2"
     conditions = [f"({condition})" for condition in faults.values()]
-    return f"SELECT subject, {', '.join(conditions)} FROM ({rows}) checked WHERE {' OR '.join(conditions)}"
-
-
-def _sentences(faults: dict[str, str], found: Iterable[Any]) -> Iterator[str]:
+    sql = f"SELECT subject, {', '.join(conditions)} FROM ({rows}) checked WHERE {' OR '.join(conditions)}"
     seen: Counter[str] = Counter()
-    for subject, *verdicts in found:
+    for subject, *verdicts in scope.rows(table, sql):
         for fault in compress(faults, verdicts):
             seen[fault] += 1
             if seen[fault] <= EXAMPLES:
                 yield f"{subject} {fault}."
-
-
-def _faults(table: str, faults: dict[str, str], rows: str = "", *, scope: Scope) -> Iterator[str]:
-    rows = rows or f"SELECT id AS subject, * FROM {table} WHERE id >= $1 AND id < $2"
-    return _sentences(faults, scope.rows(table, _statement(faults, rows)))
-
-
-def _books(scope: Scope) -> Iterator[str]:
-    """Compare payments, operations, entries and the projection with each other."""
-    if scope == EVERYTHING:
-        yield from _all_books()
-        return
-    yield from _faults("payments_payment", rules.PAYMENT_FAULTS, rules.PAYMENTS, scope=scope)
-    if scope.since:
-        yield from islice(ledger_checks.wrong_totals(projection.slices(scope.since)), EXAMPLES)
-        yield from islice(ledger_checks.bad_journals(first_id_at("jrn", scope.since)), EXAMPLES)
-    yield from _faults("payments_operation", rules.OPERATION_FAULTS, rules.OPERATIONS, scope=scope)
-
-
-def _all_books() -> Iterator[str]:
-    """The same for all history, of which only the part after a doubtful control total is compared row by row."""
-    totals = ControlTotals()
-
-    def faulty_payments() -> Iterator[Any]:
-        for bounds in slices("payments_payment"):
-            yield from db.run(_statement(rules.PAYMENT_FAULTS, rules.PAYMENTS), *bounds)
-            # The operations of these payments are in PostgreSQL's memory now.
-            totals.add_operations(rules.OPERATION_TOTALS, *bounds)
-
-    yield from _sentences(rules.PAYMENT_FAULTS, faulty_payments())
-    doubts = totals.compare_with_entries()
-    yield from islice(ledger_checks.wrong_totals(doubts.projection), EXAMPLES)
-    if doubts.first_journal is not None:
-        yield from islice(ledger_checks.bad_journals(doubts.first_journal), EXAMPLES)
-    if doubts.first_operation is not None:
-        sql = _statement(rules.OPERATION_FAULTS, rules.OPERATIONS)
-        yield from _sentences(
-            rules.OPERATION_FAULTS, in_slices("payments_operation", sql, doubts.first_operation)
-        )
 
 
 def _shared_orders(scope: Scope) -> Iterator[str]:
@@ -109,15 +66,14 @@ def _shared_orders(scope: Scope) -> Iterator[str]:
 
 
 def _of_ledger(check: ledger_checks.Check, scope: Scope) -> Iterable[str]:
-    return islice(check(scope.since), EXAMPLES) if scope.ids is None else ()
+    return check(scope.since) if scope.ids is None else ()
 
 
 # The longest come first, so that the connections finish together.
 CHECKS: tuple[Callable[..., Iterable[str]], ...] = (
-    partial(_of_ledger, ledger_checks.broken_chains),
-    _books,
-    partial(_of_ledger, ledger_checks.incomplete_chains),
-    partial(_of_ledger, ledger_checks.missing_triggers),
+    *(partial(_of_ledger, check) for check in ledger_checks.CHECKS),
+    partial(_faults, "payments_operation", rules.OPERATION_FAULTS, rules.OPERATIONS),
+    partial(_faults, "payments_payment", rules.PAYMENT_FAULTS, rules.PAYMENTS),
     _shared_orders,
     partial(_faults, "payments_dispute", rules.DISPUTE_FAULTS),
     partial(_faults, "payments_savedmethod", rules.METHOD_FAULTS),

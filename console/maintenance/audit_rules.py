@@ -5,7 +5,6 @@ payments go on.
 """
 
 from ledger.checks import SIGNED
-from ledger.control_totals import OPERATION_PERIOD, booked, hashed
 from payments.tags import TRIAL_ORDER_PREFIX
 
 
@@ -106,19 +105,15 @@ _NETS = ", ".join(
 )
 
 
-def _operations(key: str) -> str:
-    """A slice by `key`, without the ended attempts. They are half of all operations, and no fault is about them."""
-    return f"""
+# Ended attempts are left out: they are half of all operations, and no fault is about them. The join still finds a
+# journal whose operation was left out.
+OPERATIONS = f"""
+SELECT * FROM (
     SELECT id AS subject, merchant_id, account_id, payment_id, status, amount, stray_amount, currency, params, final,
         shipment, before_books, {_MOVED} AS moved, {_SIGN} AS sign
     FROM payments_operation
-    WHERE {key} >= $1 AND {key} < $2 AND ({_MOVED} OR status IN ('pending', 'unknown') OR params ? 'saved_method')
-    """
-
-
-# The join also finds a journal whose operation was left out.
-OPERATIONS = f"""
-SELECT * FROM ({_operations("id")}) operation FULL JOIN (
+    WHERE id >= $1 AND id < $2 AND ({_MOVED} OR status IN ('pending', 'unknown') OR params ? 'saved_method')
+) operation FULL JOIN (
     SELECT source_key AS subject, merchant_id AS booked_merchant, provider_account_id AS booked_account, entries.*
     FROM ledger_journal journal, LATERAL (
         SELECT min(currency) AS booked_currency, {_NETS} FROM ledger_entry WHERE journal_id = journal.id
@@ -126,14 +121,12 @@ SELECT * FROM ({_operations("id")}) operation FULL JOIN (
     WHERE source_key >= $1 AND source_key < $2 AND source_key = operation_id
 ) booked USING (subject)
 """
-_JOURNAL_FAULTS = {
+OPERATION_FAULTS = {
     "moved money that its journal does not show, or has a journal and moved none": f"""
         CASE WHEN moved AND NOT before_books THEN
             (merchant_id, account_id, currency, {", ".join(_DUE.values())})
             IS DISTINCT FROM (booked_merchant, booked_account, booked_currency, {", ".join(_DUE)})
         ELSE booked_merchant IS NOT NULL END""",
-}
-_OWN_FAULTS = {
     "is a part that is paid, and neither the shop nor an operator was told": """
         moved AND final IS NOT NULL AND stray_amount < amount AND shipment <> 'announced'
         AND NOT EXISTS (SELECT FROM core_case WHERE key = 'withheld:' || checked.subject)
@@ -148,25 +141,7 @@ _OWN_FAULTS = {
                 AND (method.merchant_id, method.account_id) = (checked.merchant_id, checked.account_id))""",
     "is open, and has no job and no case": f"status IN ('pending', 'unknown') AND {_unattended('send')}",
 }
-OPERATION_FAULTS = _JOURNAL_FAULTS | _OWN_FAULTS
 
-_DUE_ENTRIES = " + ".join(
-    f"CASE {debit} WHEN 0 THEN 0 ELSE {booked('owner', repr(account), debit)} END"
-    for account, debit in _DUE.items()
-)
-# The operations' side of ledger/control_totals.py, for a slice of payments. An operation with a fault of its own
-# counts as the seed, and one that has no amount to book as 1, so that nothing cancels them.
-OPERATION_TOTALS = f"""
-SELECT period, sum(total) FROM (
-    SELECT {OPERATION_PERIOD.format("subject")} AS period,
-        CASE WHEN ({") OR (".join(_OWN_FAULTS.values())}) THEN $3
-            WHEN moved AND NOT before_books THEN coalesce(nullif({_DUE_ENTRIES}, 0), 1) ELSE 0 END AS total
-    FROM (
-        SELECT *, {hashed("$3", "subject", "merchant_id", "account_id", "currency")} AS owner
-        FROM ({_operations("payment_id")}) operation OFFSET 0
-    ) checked OFFSET 0
-) totals GROUP BY 1
-"""
 DISPUTE_FAULTS = {
     "is not known to its payment": "NOT (SELECT has_disputes FROM payments_payment WHERE id = checked.payment_id)",
     "has another fee than its journals show": """

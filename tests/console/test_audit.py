@@ -4,10 +4,8 @@ import pytest
 from django.core.management import CommandError, call_command
 from django.db import connection, transaction
 
-from console.maintenance import audit, audit_rules
+from console.maintenance import audit
 from ledger import checks, seal
-from ledger.control_totals import ControlTotals
-from ledger.models import Entry
 
 CAPTURE = "UPDATE payments_operation SET {} WHERE id = (SELECT max(id) FROM payments_operation WHERE kind = 'capture')"
 DAMAGES = [
@@ -73,23 +71,6 @@ def test_faults_that_cancel_in_a_plain_sum_are_found(stripe_world):
             cursor.execute(f"SET LOCAL session_replication_role = replica; {damage}")
             assert finding in " ".join(audit.problems()), damage
             transaction.set_rollback(True)
-
-
-def test_sound_books_need_no_comparison_row_by_row(stripe_world):
-    stripe_world.paid().refund(amount=1200)
-    seal.catch_up()
-    canceled = stripe_world.authorized()
-    canceled.cancel()
-    stripe_world.catch_up()
-    stripe_world.sandbox.force_capture(canceled.reference)
-    stripe_world.catch_up()
-    assert Entry.objects.filter(account="suspense").exists()
-
-    totals = ControlTotals()
-    totals.add_operations(audit_rules.OPERATION_TOTALS, "", "z")
-    doubts = totals.compare_with_entries()
-    assert (doubts.first_journal, doubts.first_operation) == (None, None)
-    assert {piece.grain for piece in doubts.projection} == {"minute", "hour", "day", "month"}
 
 
 def test_a_part_that_was_not_announced_exactly_once_is_found(stripe_world):
