@@ -12,10 +12,10 @@ demo: install
 install:
 	@$(INSTALL) servers
 
-# Tests that run real processes mostly wait, so it takes four workers to keep two cores busy.
+# A third worker keeps two cores busy while a test waits for real processes. A fourth only slows the others down.
 test:
 	@$(INSTALL) dev servers browser
-	@exec $(PY) -m pytest -n 4 --dist loadfile --no-loadscope-reorder $(ARGS)
+	@exec $(PY) -m pytest -n 3 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 # Oscar is no dependency of Cuadre, so its shop has a virtual environment of its own.
 oscar:

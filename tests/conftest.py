@@ -22,8 +22,8 @@ def pytest_collection():
 
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(items):
-    """The folders with the longest files go first, so that no worker is left to run one alone at the end."""
-    items.sort(key=lambda item: item.path.parent.name not in ("deployment", "local", "upgrade"))
+    """The long files that would come late go first, so that no worker is left to run one alone at the end."""
+    items.sort(key=lambda item: item.path.parent.name not in ("local", "upgrade"))
 
 
 def pytest_collection_finish():
