@@ -71,11 +71,15 @@ class Prober:
         if self._enabled and got_through and rested:
             self._answering.add(job.channel)
 
+    @property
+    def is_due(self) -> bool:
+        return self._enabled and time.monotonic() - self._probed_at >= PROBE_EVERY_SECONDS
+
     def run(self) -> None:
         for channel in list(self._answering):
             if len(_advance(_RESUME, PROBE_WAIT, RESUMED_AT_ONCE, channel)) < RESUMED_AT_ONCE:
                 self._answering.remove(channel)
                 self._resumed_at[channel] = time.monotonic()
-        if self._enabled and time.monotonic() - self._probed_at >= PROBE_EVERY_SECONDS:
+        if self.is_due:
             _advance(_PROBE, PROBE_WAIT, PROBES)
             self._probed_at = time.monotonic()

@@ -19,6 +19,7 @@ from core.db import timeouts
 from core.models import Lane
 from core.outbox import lanes, queue
 from core.outbox.drain import Drain
+from core.outbox.probing import Prober
 from core.outbox.wake import wake
 
 logger = logging.getLogger(__name__)
@@ -88,6 +89,7 @@ class Standby(threading.Thread):
     ) -> None:
         super().__init__(name="standby", daemon=True)
         self._slot, self._stopping, self._drain = Slot(lane, number, standby=True), stopping, drain
+        self._prober = Prober(lane)
         self._ended = threading.Event()
         self._was_unserved = False
 
@@ -112,7 +114,11 @@ class Standby(threading.Thread):
         db.drop_closed_connection()
         slot = self._slot
         served = slot.seconds_served()
-        unserved = self._wanted() and not served and lanes.needs_a_drain(slot.lane)
+        watching = self._wanted() and not served
+        # While all of a lane's jobs are backing off, no drain runs that could choose the probes.
+        if watching and self._prober.is_due and lanes.beat(slot.lane):
+            self._prober.run()
+        unserved = watching and lanes.needs_a_drain(slot.lane)
         overdue, self._was_unserved = unserved and self._was_unserved, unserved
         if unserved and not overdue:
             wake(slot.lane)

@@ -4,8 +4,9 @@ from datetime import timedelta
 
 from django.utils import timezone
 
-from core.models import Job
-from core.outbox import probing
+from core.models import Job, Lane
+from core.outbox import lanes, probing
+from core.outbox.standby import Standby
 from tests.fixtures.world import only_at
 
 
@@ -27,6 +28,27 @@ def test_waiting_work_resumes_within_a_minute_of_the_accounts_return(world, monk
 
     assert [order.status for order in orders] == ["authorized"] * 4
     assert world.at_provider()[0] == 4
+
+
+def test_an_idle_lane_is_probed_too_unless_it_is_paused(stripe_world):
+    world, standby = stripe_world, Standby(Lane.CALLS, 0, lambda: False)
+    world.sandbox.add_fault("request_lost", "authorize", probability=1)
+    order = world.create(capture="manual")
+    world.work("calls")
+    world.sandbox.clear_faults()
+    later = timezone.now() + timedelta(minutes=20)
+    Job.objects.exclude(error="").update(due=later)
+
+    lanes.set_paused(Lane.CALLS, True, actor="test")
+    standby._poll()
+    assert Job.objects.exclude(error="").get().due == later
+
+    lanes.set_paused(Lane.CALLS, False, actor="test")
+    standby._poll()
+    world.jump(seconds=21)
+    for _ in range(2):
+        standby._poll()
+    assert order.status == "authorized"
 
 
 @only_at("stripe", "adyen")
