@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TypeVar
 
+from django.conf import settings
 from django.db import connections
 
 from core import db
@@ -42,14 +43,20 @@ def second_connection() -> Iterator[None]:
                 thread.submit(connections.close_all)
 
 
+def _has_written() -> bool:
+    return db.run("SELECT pg_current_xact_id_if_assigned() IS NOT NULL")[0][0]
+
+
 def meanwhile(read: Callable[[], T]) -> Callable[[], T]:
     """Start `read`, which must write nothing, and return a function that waits for its result.
 
-    No other connection sees what this transaction has written. So if it has written anything, or there is no
-    `second_connection`, `read` runs at once on this connection.
+    It runs at once, on this connection, in three cases:
+    - There is no `second_connection`.
+    - This transaction has written something, which no other connection would see.
+    - We are behind a transaction pool. Its other connections may all be waiting for this transaction's locks.
     """
     thread, limits = _thread.get(), timeouts.current()
-    if not thread or db.run("SELECT pg_current_xact_id_if_assigned() IS NOT NULL")[0][0]:
+    if not thread or settings.TRANSACTION_POOLING or _has_written():
         result = read()
         return lambda: result
     thread.is_used = True

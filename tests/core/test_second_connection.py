@@ -27,6 +27,12 @@ def test_a_read_sees_what_its_transaction_has_written(db):
         assert meanwhile(Merchant.objects.count)() == 1
 
 
+def test_behind_a_pool_no_transaction_waits_for_a_second_connection(db, settings):
+    settings.TRANSACTION_POOLING = True
+    with second_connection(), transaction.atomic():
+        assert meanwhile(backend)() == backend()
+
+
 def test_a_read_that_fails_raises_where_its_result_is_used(db):
     with second_connection():
         result = meanwhile(Merchant.objects.get)
