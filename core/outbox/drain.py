@@ -32,7 +32,7 @@ MAX_IN_FLIGHT = 2000
 # written twice, since only the response has the call's details. So a busy lane leaves each for this many ticks,
 # which at the peak is a little longer than the calls lane takes to store a response.
 RECEIPT_TICKS = 2
-# Since they wait anyway, its ticks are longer. They must stay shorter than its slot's lease.
+# Webhooks wait anyway, so their lane has longer ticks. A tick must stay shorter than `standby.LEASE`.
 RECEIPT_TICK_SECONDS = 0.4
 # Checkouts rank first. One claim in four passes over them, so they cannot starve a backlog of captures.
 BACKLOG_TURN = 4

@@ -3,8 +3,8 @@
 A row is posted in the transaction that first stores it, and its key is unique. That is why no file, however
 often it comes and whatever it overlaps, books anything twice.
 
-While a large slice is being stored, a second connection finds its exact matches. That connection only reads, and
-the step holds the merchant's lock throughout, so it finds what this one would.
+While a large slice is being stored, a second connection finds its exact matches. That connection only reads.
+The step holds the merchant's lock throughout, so no other import or repair can take an operation that it has found.
 """
 
 from collections.abc import Callable
@@ -153,7 +153,7 @@ def admit_again(file: Import, versions: list[Any]) -> None:
 
 
 class _LookUps(NamedTuple):
-    """Each waits for its result: the rows that agree exactly with an operation, and what those book."""
+    """Functions that wait for a result: the rows that agree exactly with an operation, and what those rows book."""
 
     exact: Callable[[], list[bulk.ExactRows]]
     sums: Callable[[], list[posting.RowSum]]
@@ -168,7 +168,7 @@ def _look_up(file: Import, staged: list[int]) -> _LookUps:
 def _store(file: Import, staged: list[int], likely_new: bool) -> list[int]:
     """Returns the ids of the rows that were new."""
     parameters = repeats.parameters(file, staged[0] - 1, staged[-1])
-    # Allowing for repeats searches the keys twice.
+    # ON CONFLICT searches the index of keys twice, so rows that are probably new are first tried without it.
     if likely_new:
         with suppress(IntegrityError), transaction.atomic():
             db.run(_STORE_ALL, *parameters)
@@ -188,10 +188,11 @@ def _take(file: Import, staged: list[int], *, likely_new: bool) -> None:
     if file.is_statement:
         unstage()
     elif started and not has_repeats:
-        # The second connection still sees them, and is still at work.
+        # Deleting now fills the wait for the look-ups, which see the staged rows until this step commits.
         unstage()
         _book(file, added, started)
     else:
+        # A look-up that was started is not used: it took the repeats for new rows.
         _book(file, added, _look_up(file, added))
         if has_repeats:
             db.run(_LEARN, file.id, *bounds, account.id, TRAITS[account.provider].has_batches)

@@ -130,7 +130,7 @@ class ExactRows(NamedTuple):
 
 
 def find_exact(file: Import, staged_ids: Sequence[int]) -> list[ExactRows]:
-    """It only reads, and what it finds holds for as long as the merchant's lock is held."""
+    """It only reads. Hold the merchant's lock until these rows are matched, so that their operations stay free."""
     found = db.run(_FIND_EXACT, file.account_id, tags.tag_of(""), row_ranges.ranges(staged_ids), file.id)
     return [ExactRows(*each) for each in found]
 
