@@ -34,7 +34,7 @@ services:
     image: postgres:17
     command: >-
       postgres -c max_connections=200 -c shared_buffers=256MB -c random_page_cost=1.1
-      -c max_wal_size=8GB -c checkpoint_timeout=10min
+      -c max_wal_size=8GB -c checkpoint_timeout=10min -c wal_compression=on
       -c autovacuum_naptime=15s -c autovacuum_vacuum_scale_factor=0.05
     environment:
       POSTGRES_USER: cuadre

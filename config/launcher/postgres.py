@@ -38,6 +38,8 @@ SETTINGS = {
     # Each checkpoint makes every page be logged whole once more, so under load they should be rare.
     "max_wal_size": "8GB",
     "checkpoint_timeout": "10min",
+    # In a large database those whole pages are nearly half of the WAL.
+    "wal_compression": "on",
     "log_checkpoints": "off",
     # Every payment leaves dead rows in the outbox and in its own tables.
     "autovacuum_naptime": "15s",
