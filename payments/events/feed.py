@@ -15,6 +15,7 @@ from django.db import transaction
 
 from core import db
 from payments.models import Event
+from payments.models.event_codec import ID_COLUMNS, unpack
 
 EVENTS = db.Table(Event)
 # With more ids, PostgreSQL would store the list apart from its row.
@@ -32,7 +33,7 @@ SELECT position, event.* FROM (
         ORDER BY last_position LIMIT $3::int
     ) batch, unnest(event_ids) WITH ORDINALITY listed (event_id, n)
     WHERE last_position - cardinality(event_ids) + n > $2::bigint ORDER BY last_position, n LIMIT $3::int
-) page, LATERAL (SELECT {EVENTS.columns} FROM payments_event WHERE id = event_id LIMIT 1) event
+) page, LATERAL (SELECT body, {", ".join(ID_COLUMNS)} FROM payments_event WHERE id = event_id LIMIT 1) event
 ORDER BY position
 """
 _NUMBER = """
@@ -71,7 +72,7 @@ def read_feed(merchant_id: str, after: int, limit: int) -> list[tuple[int, bytes
             db.run("SELECT pg_advisory_xact_lock(hashtextextended($1, 0))", f"feed:{merchant_id}")
             db.run(_NUMBER, merchant_id, missing)
         rows += db.run(_AFTER, merchant_id, rows[-1][0] if rows else after, missing)
-    return [(position, EVENTS.load(event).json()) for position, *event in rows]
+    return [(position, unpack(body, ids)) for position, body, *ids in rows]
 
 
 def read_payment_events(merchant_id: str, payment_id: str, after: int, limit: int) -> list[tuple[int, bytes]]:
