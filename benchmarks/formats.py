@@ -14,6 +14,7 @@ RECORDS = {
     "bai2.txt": r"^16,.*?(?=^49,)",
     "camt053.xml": r"<Ntry>.*</Ntry>",
     "mt940.sta": r"^:61:.*(?=^:62F:)",
+    "norma43.n43": r"^22.*?(?=^33)",
     "paypal_api.json": r'\{\s*"transaction_info".*\}(?=\s*\]\s*[,}])',
     "paypal_stl.csv": r"^SB,.*?(?=^SF,)",
     "statement.ofx": r"<STMTTRN>.*</STMTTRN>",

@@ -83,7 +83,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--entries", type=int, default=200_000)
     journals = parser.parse_args().entries // 2
-    call_command("migrate", "ledger", verbosity=0, skip_checks=True)
+    call_command("migrate", verbosity=0, skip_checks=True)
     if Merchant.objects.exclude(name__startswith="benchmark ").exists():
         parser.error("DATABASE_URL has merchants of its own. Give it a scratch database.")
     owner = new_id("mer")
