@@ -22,8 +22,10 @@ _END_WAITS = """
 UPDATE core_job SET due = now() WHERE id IN (
     SELECT id FROM core_job WHERE due > now() AND lane <> 'imports' FOR UPDATE SKIP LOCKED)
 """
+# A worker judges a link by its own clock, which with `--hosts` can be 45 seconds slow.
 _EXPIRE_LINKS = """
-UPDATE payments_payment SET expires_at = now() WHERE expires_at > now() AND status IN ('created', 'requires_action')
+UPDATE payments_payment SET expires_at = now() - interval '1 minute'
+WHERE expires_at > now() - interval '1 minute' AND status IN ('created', 'requires_action')
 """
 _ABANDON_CHALLENGES = """
 UPDATE payments_operation
