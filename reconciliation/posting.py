@@ -5,7 +5,7 @@ a dispute are not summed, so that each of their journals can be tied to one paym
 """
 
 from collections.abc import Iterable, Sequence
-from datetime import UTC, date, datetime, time, timedelta
+from datetime import date, datetime, time, timedelta
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
@@ -24,6 +24,7 @@ from payments.rules import disputes
 from payments.rules.recompute import recomputing
 from reconciliation import row_ranges
 from reconciliation.formats.providers.traits import TRAITS
+from reconciliation.formats.report import start_of_day
 from reconciliation.models import AccountState, Import, Match, Overlap, Payout, Posting, ReportRow
 from reconciliation.models.rows import STAGED_DAY
 
@@ -112,7 +113,7 @@ def noon(account: ProviderAccount, day: date) -> datetime:
 
 def midnight(account: ProviderAccount, day: date) -> datetime:
     """The start of this day in the merchant's time zone, as UTC."""
-    return datetime.combine(day, time(), ZoneInfo(account.merchant.time_zone)).astimezone(UTC)
+    return start_of_day(day, ZoneInfo(account.merchant.time_zone))
 
 
 def today(account: ProviderAccount) -> date:

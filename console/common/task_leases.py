@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from console.models import TaskLease
 from core.db.clock import database_now
 
-# When a timed task last ran, which takes beat, Redis and an upkeep worker.
+# The timed tasks, as `--lane` names them. Its row says when one last ran, which takes beat, Redis and a worker.
 UPKEEP = "upkeep"
 # Followed by a host's name: when that host last found its clock wrong.
 WRONG_CLOCK = "wrong_clock:"

@@ -15,7 +15,8 @@ from core.outbox.queue import Claimed
 from payments.events import effects, endpoints, publish
 from payments.events.effects import DeliveryTry, EffectHandler, Status
 from payments.events.endpoints import Destination
-from payments.models.event_codec import ID_COLUMNS, unpack
+from payments.events.feed import PACKED_EVENT
+from payments.models.event_codec import unpack
 
 DELIVERY_SECONDS = 15
 # An answer is read only so that its connection can be used again.
@@ -23,8 +24,7 @@ MAX_ANSWER_BYTES = 4096
 
 _PENDING = f"""
 SELECT effect.id, effect.target, event.*
-FROM payments_effect effect,
-    LATERAL (SELECT body, {", ".join(ID_COLUMNS)} FROM payments_event WHERE id = effect.event_id LIMIT 1) event
+FROM payments_effect effect, LATERAL ({PACKED_EVENT}) event
 WHERE effect.id = {db.ANY_GIVEN} AND effect.status = 'pending'
 """
 

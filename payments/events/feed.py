@@ -21,6 +21,9 @@ EVENTS = db.Table(Event)
 # With more ids, PostgreSQL would store the list apart from its row.
 MOST_IN_BATCH = 50
 
+# What `unpack` takes, for the `event_id` of an outer query.
+PACKED_EVENT = f"SELECT body, {', '.join(ID_COLUMNS)} FROM payments_event WHERE id = event_id LIMIT 1"
+
 _APPEND = """
 INSERT INTO payments_feedbatch (merchant_id, event_ids)
 SELECT merchant_id, event_ids FROM json_populate_recordset(NULL::payments_feedbatch, {rows})
@@ -33,7 +36,7 @@ SELECT position, event.* FROM (
         ORDER BY last_position LIMIT $3::int
     ) batch, unnest(event_ids) WITH ORDINALITY listed (event_id, n)
     WHERE last_position - cardinality(event_ids) + n > $2::bigint ORDER BY last_position, n LIMIT $3::int
-) page, LATERAL (SELECT body, {", ".join(ID_COLUMNS)} FROM payments_event WHERE id = event_id LIMIT 1) event
+) page, LATERAL ({PACKED_EVENT}) event
 ORDER BY position
 """
 _NUMBER = """

@@ -54,7 +54,10 @@ class Report:
                                 raise _in_the_future(day, row.line)
                             controls.cover(covered := day)
                             if zone:
-                                since, until = _midnight(day, zone), _midnight(day + timedelta(days=1), zone)
+                                since, until = (
+                                    start_of_day(day, zone),
+                                    start_of_day(day + timedelta(days=1), zone),
+                                )
                     if row.value_day and row.value_day > last_value_day:
                         raise _in_the_future(row.value_day, row.line)
                     if row.contradiction:
@@ -62,7 +65,8 @@ class Report:
                     yield row
 
 
-def _midnight(day: date, zone: tzinfo) -> datetime:
+def start_of_day(day: date, zone: tzinfo) -> datetime:
+    """As UTC."""
     return datetime.combine(day, datetime.min.time(), zone).astimezone(UTC)
 
 

@@ -12,6 +12,7 @@ from django.core.management.base import BaseCommand
 
 from config.celery import app, refuse_cluster, run_beat
 from config.management.commands.drain import ChildDrain
+from console.common.task_leases import UPKEEP
 from console.monitoring import database
 from core.background import Chore
 from core.gc_tuning import tune_gc
@@ -21,7 +22,6 @@ from core.outbox.standby import Standby
 from core.scheduling import schedule_as_batch
 from core.tasks import DRAINS, StopDrains, stand_by
 
-UPKEEP = "upkeep"
 # Two, so that one slow chore does not hold up the sealer.
 UPKEEP_SLOTS = 2
 # Where they share cores, a request goes before a job: somebody is waiting for it.
