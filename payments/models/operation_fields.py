@@ -53,6 +53,7 @@ class AttemptFields(models.Model):
     page_reference = text("The provider's id for that page.")
     page_expires_at = models.DateTimeField(null=True)
     page_closed = flag("The buyer can no longer pay on it.")
+    approved_meanwhile = flag("Of a call that pays an approved page: an approval came before its answer.")
 
     challenged_at = models.DateTimeField(null=True, help_text="When the buyer was first asked to act.")
     next_action: "TypedJSONField[Mapping[str, Any] | None]" = TypedJSONField(sparse=True)

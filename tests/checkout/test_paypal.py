@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from core.models import Lane
 from payments.models import Operation
 from payments.providers.base import Unsupported
 from payments.rules.requests import RequestRefused
@@ -160,6 +161,23 @@ def test_a_late_webhook_tries_the_declined_funding_only_once_more(world):
     world.deliver(world.webhooks() * 3)
     world.wait(minutes=2, steps=3)
     assert (order.status, len(keys_that_paid(world))) == ("requires_action", 2)
+
+
+@pytest.mark.parametrize("still_approved", [True, False])
+def test_other_funding_that_is_approved_before_the_decline_is_stored_pays(world, still_approved):
+    world.sandbox.control("keep_declined_approvals", kept=still_approved)
+    order = world.checkout()
+    page = order.open_page()
+    order.pay_on(page, DECLINED, method="paypal")
+    for delivery in world.webhooks():
+        world.post_webhook(delivery)
+    world.work(Lane.RECEIPTS)
+    with world.worker_frozen(when=lambda: keys_that_paid(world)):
+        order.pay_on(page, method="paypal")
+        world.catch_up()
+    world.catch_up()
+    assert (order.journals(), order.shipments, world.cases()) == ([captured(7200)], 1, [])
+    assert len(set(keys_that_paid(world))) == 2
 
 
 def test_an_order_whose_funding_is_declined_again_and_again_gives_way_to_a_new_one(world):
