@@ -15,6 +15,19 @@ from tests.fixtures.world import at_once, captured, only_at
 CONSENT = "you allow Tienda to save your payment method"
 
 
+def is_about_a_token(delivery):
+    return b"PAYMENT-TOKEN." in delivery.body or b"recurring.token." in delivery.body
+
+
+def hold_back_token_webhooks(world):
+    held = []
+    while deliveries := world.webhooks():
+        held += filter(is_about_a_token, deliveries)
+        world.deliver(each for each in deliveries if not is_about_a_token(each))
+    assert held
+    return held
+
+
 def test_a_checkout_saves_the_method_and_the_shop_charges_it_without_the_buyer(world):
     ana = Customer(world)
     first = ana.buy_and_save()
@@ -67,6 +80,53 @@ def test_a_token_that_names_only_its_customer_finds_them(world):
     orders = [each.buy_and_save() for each in customers]
     assert [each.method["payment"] for each in customers] == [order.id for order in orders]
     assert (customers[0].charge().status, world.cases()) == ("captured", [])
+
+
+@only_at("adyen", "paypal")
+def test_a_late_token_that_names_only_its_customer_is_not_taken_for_a_later_consent(world):
+    world.sandbox.control({"adyen": "hide_recurring_details", "paypal": "vault_later"}[world.provider])
+    ana = Customer(world)
+    paid = ana.checkout()
+    pay_on(paid.open_page())
+    late = hold_back_token_webhooks(world)
+    world.jump(minutes=1)
+    ana.checkout().open_page()
+    world.deliver(late)
+    assert (ana.method["payment"], ana.told()) == (paid.id, ["saved"])
+
+
+@only_at("adyen", "paypal")
+@pytest.mark.parametrize("token_first", [True, False])
+def test_a_method_that_is_saved_on_the_older_of_two_open_pages_is_announced_once_for_it(world, token_first):
+    ana = Customer(world)
+    paid = ana.checkout()
+    page = paid.open_page()
+    abandoned = ana.setup()
+    abandoned.open_page()
+    world.jump(minutes=1)
+    pay_on(page)
+    if token_first and world.provider == "paypal":
+        [approval] = world.webhooks()
+        world.post_webhook(approval)
+        world.work(Lane.RECEIPTS)
+        with world.worker_frozen(when=lambda: at_provider(world)):
+            world.deliver(filter(is_about_a_token, world.webhooks()))
+    elif token_first:
+        world.deliver(sorted(world.webhooks(), key=is_about_a_token, reverse=True))
+    else:
+        world.deliver(hold_back_token_webhooks(world))
+    world.wait(minutes=3)
+    assert (ana.method["payment"], abandoned["payment_method"], ana.told()) == (paid.id, None, ["saved"])
+
+
+@only_at("adyen", "paypal")
+def test_a_token_that_no_result_names_is_saved_after_a_wait_though_two_pages_were_open(world):
+    world.sandbox.control({"adyen": "hide_recurring_details", "paypal": "vault_later"}[world.provider])
+    ana = Customer(world)
+    ana.checkout().open_page()
+    paid = ana.buy_and_save()
+    world.wait(minutes=3)
+    assert (ana.method["payment"], ana.told(), world.cases()) == (paid.id, ["saved"], [])
 
 
 def test_a_page_that_fails_over_saves_the_method_at_the_next_account(stripe_world):
