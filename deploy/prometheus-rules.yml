@@ -57,9 +57,7 @@ groups:
           runbook: docs/monitoring.md#dead-beat
 
       - alert: CuadreDeadWorker
-        expr: |
-          time() - max by (job, lane) (cuadre_heartbeat_timestamp_seconds{lane!="upkeep"}) > 60
-          and on (job) time() - max by (job) (cuadre_heartbeat_timestamp_seconds{lane="upkeep"}) <= 60
+        expr: time() - max by (job, lane) (cuadre_heartbeat_timestamp_seconds{lane!="upkeep"}) > 60
         for: 1m
         labels: { severity: page }
         annotations:
@@ -129,7 +127,7 @@ groups:
         for: 5m
         labels: { severity: ticket }
         annotations:
-          summary: Notices wait over a minute to be read.
+          summary: Webhooks wait over a minute to be read.
           runbook: docs/monitoring.md#old-backlog
 
       - alert: CuadreRejectedJournal

@@ -115,14 +115,13 @@ def _restore() -> Iterator[AlertCondition]:
 
 
 def _silence(silent: list[str]) -> Iterator[AlertCondition]:
+    unserved = [lane for lane in silent if lane != task_leases.UPKEEP]
+    if unserved and _is_silent(task_leases.get(_RESUMED)):
+        summary = f"No worker has served {', '.join(unserved)} for a minute."
+        yield AlertCondition("dead_worker", "", summary, len(unserved))
     if task_leases.UPKEEP in silent:
-        # A worker that serves upkeep usually serves the lanes too, and its death needs only one alert.
         summary = "No timed task has run for a minute. Beat, the upkeep worker or Redis is down."
         yield AlertCondition("dead_beat", "", summary)
-    elif silent and _is_silent(task_leases.get(_RESUMED)):
-        yield AlertCondition(
-            "dead_worker", "", f"No worker has served {', '.join(silent)} for a minute.", len(silent)
-        )
 
 
 def _clocks() -> Iterator[AlertCondition]:

@@ -11,7 +11,7 @@ tests:
         eval_time: 20m
         exp_samples: [{ labels: "{}", value: 1 }]
 
-  - name: a dead worker is named, until beat dies too
+  - name: a dead worker is named, also after beat dies
     interval: 1m
     input_series:
       - { series: 'cuadre_heartbeat_timestamp_seconds{job="cuadre", lane="calls"}', values: 0x20 }
@@ -22,7 +22,9 @@ tests:
         exp_samples: [{ labels: '{alertname="CuadreDeadWorker"}', value: 1 }]
       - expr: count by (alertname) (ALERTS{alertname=~"CuadreDead.*"})
         eval_time: 18m
-        exp_samples: [{ labels: '{alertname="CuadreDeadBeat"}', value: 1 }]
+        exp_samples:
+          - { labels: '{alertname="CuadreDeadBeat"}', value: 1 }
+          - { labels: '{alertname="CuadreDeadWorker"}', value: 1 }
 
   - name: one failed request in a hundred is too many
     interval: 1m

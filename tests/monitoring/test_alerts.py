@@ -162,13 +162,20 @@ def test_a_dead_worker_and_a_dead_beat_are_noticed_and_sent_without_either(world
     assert look(world) == look(world, seconds=30, dead=[Lane.CALLS]) == []
     assert look(world, seconds=40, dead=[Lane.CALLS]) == ["dead_worker"]
     assert "served calls" in mail.outbox[0].body
-    assert look(world, seconds=70, dead=[*Lane.values, task_leases.UPKEEP]) == ["dead_beat"]
+    assert look(world, seconds=70, dead=[*Lane.values, task_leases.UPKEEP]) == ["dead_beat", "dead_worker"]
 
     world.jump(seconds=70)
     LaneState.objects.update(heartbeat_at=timezone.now())
     tasks.watch()
     assert not Alert.objects.filter(FIRING).exists()
     assert len(mail.outbox) == 3
+
+
+def test_a_worker_that_dies_after_beat_has_its_own_alert(world, hook):
+    assert look(world) == []
+    assert look(world, seconds=70, dead=[task_leases.UPKEEP]) == ["dead_beat"]
+    look(world, seconds=70, dead=[Lane.CALLS, task_leases.UPKEEP])
+    assert hook.told() == [("dead_beat", "firing"), ("dead_worker", "firing")]
 
 
 def test_a_service_that_is_starting_has_a_minute_to_wake_its_lanes(world):
@@ -179,7 +186,10 @@ def test_a_service_that_is_starting_has_a_minute_to_wake_its_lanes(world):
 
 def test_processes_that_look_at_once_send_one_message(world, hook):
     at_once(*[alerts.watch] * 4)
-    assert (len(mail.outbox), hook.told()) == (1, [("dead_beat", "firing")])
+    assert (len(mail.outbox), sorted(hook.told())) == (
+        1,
+        [("dead_beat", "firing"), ("dead_worker", "firing")],
+    )
 
 
 def test_each_channel_is_tried_until_it_works_and_holds_up_no_other(world, hook, monkeypatch):
