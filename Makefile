@@ -12,10 +12,9 @@ demo: install
 install:
 	@$(INSTALL) servers
 
-# A third worker keeps two cores busy while a test waits for real processes. A fourth only slows the others down.
 test:
 	@$(INSTALL) dev servers browser
-	@exec $(PY) -m pytest -n 3 --dist loadfile --no-loadscope-reorder $(ARGS)
+	@exec $(PY) -m pytest -n auto --dist loadfile --no-loadscope-reorder $(ARGS)
 
 # Oscar is no dependency of Cuadre, so its shop has a virtual environment of its own.
 oscar:

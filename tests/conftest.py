@@ -1,4 +1,5 @@
 import gc
+import os
 
 import pytest
 
@@ -13,6 +14,11 @@ pytest_plugins = [
     "tests.fixtures.cases",
     "tests.fixtures.finance",
 ]
+
+
+def pytest_xdist_auto_num_workers():
+    """One more than there are cores keeps them busy while a test waits for real processes."""
+    return min(os.cpu_count() + 1, 8)
 
 
 def pytest_collection():
