@@ -151,7 +151,7 @@ _connection_options = {
     "keepalives_interval": 2,
     "keepalives_count": 5,
     "tcp_user_timeout": 15_000,
-    # Only core/db.py prepares statements: the ORM binds on the client, which never does.
+    # Only core/db/ prepares statements: the ORM binds on the client, which never does.
     "prepare_threshold": None if TRANSACTION_POOLING else 0,
 }
 DATABASES = {

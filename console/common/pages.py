@@ -2,7 +2,8 @@
 
     @page("cases/", needs=Can.VIEW_PAYMENTS, menu=Menu("Operations", "Red queue", "emergency", order=20))
     def cases(request):
-        return show(request, "console/cases.html", title="Red queue", page=paged(request, scoped(request.user, Case)))
+        page = paged(request, scoped(request.user, Case))
+        return show(request, "console/cases/list.html", title="Red queue", page=page)
 
 The view's name is the URL's: `{% url "admin:cases" %}`. A `page` answers GET alone, and an `action` also POST.
 """

@@ -34,7 +34,7 @@ MAX_IN_FLIGHT = 2000
 RECEIPT_TICKS = 2
 # Webhooks wait anyway, so their lane has longer ticks. A tick must stay shorter than `standby.LEASE`.
 RECEIPT_TICK_SECONDS = 0.4
-# Checkouts rank first. One claim in four passes over them, so they cannot starve a backlog of captures.
+# New payments go first. Every fourth batch skips them, so that captures and refunds are not starved.
 BACKLOG_TURN = 4
 PROMOTE_SECONDS = 0.25
 # Work that is due this soon keeps the drain running.

@@ -1,4 +1,7 @@
-"""Facts about captures. Those of a payment in parts can also give the sum of its parts, or end its hold."""
+"""Facts about captures. An ordinary payment's go straight to movements.py.
+
+The rest of this file is for a payment in parts, whose facts can also give the sum of its parts, or end its hold.
+"""
 
 from dataclasses import replace
 

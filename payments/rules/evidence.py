@@ -1,4 +1,7 @@
-"""The pure part of `apply`: hand each fact to the rules of its kind, and keep those that must wait."""
+"""Hands each fact to the rules of its kind, and keeps those that must wait.
+
+Responses and look-ups come here from services/calls.py, and webhooks and report rows from services/apply.py.
+"""
 
 import hashlib
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""The two ends of an open capture or refund, with what follows from each."""
+"""An open capture or refund either takes effect or is refused. This is what follows from each."""
 
 from payments.models import Attempt, EventType, Kind, Operation, Origin
 from payments.providers.facts import Fact, FailureCode

@@ -105,7 +105,10 @@ def _finish_what_needs_no_call(aggregate: PaymentAggregate) -> None:
 
 
 def _replace_attempt(aggregate: PaymentAggregate) -> None:
-    """A queued attempt starts once the last one is safely dead. If that one paid after all, it never does."""
+    """A queued attempt starts once the provider has confirmed that the previous one can take no money.
+
+    If that one paid after all, the queued one fails unsent.
+    """
     queued = aggregate.queued_attempt
     if queued is None:
         return

@@ -161,7 +161,7 @@ def _later_step(
 ) -> CallType | None:
     now, can_look = aggregate.now, aggregate.can_look_up(operation)
     if operation.status == Operation.Status.PENDING and not operation.accepted_at:
-        # It was sent, and its worker never came back.
+        # It was sent, and its worker never came back, so it becomes `unknown`.
         operation.lose_track()
     overdue = now >= _deadline(aggregate, operation)
     operation.long_unknown = not overdue and not operation.accepted_at and now >= _long_unknown_at(operation)
@@ -260,6 +260,7 @@ def not_run(operation: Operation, try_number: int) -> None:
 
 
 def unanswered(operation: Operation) -> None:
+    """A try may have taken effect, so the operation becomes `unknown`, unless the provider has accepted it."""
     if operation.status == Operation.Status.PENDING and not operation.accepted_at:
         operation.lose_track()
 

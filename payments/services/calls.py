@@ -44,6 +44,8 @@ RESEND_AFTER_LOOK_UP = timedelta(seconds=1)
 
 
 class Answer(NamedTuple):
+    """How one call to the provider ended. A lost response is an answer too, with an error and no facts."""
+
     payment_id: str
     step: CallType
     try_number: int
