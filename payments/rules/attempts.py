@@ -45,18 +45,22 @@ def authorization(
         attempt.next_action = fact.next_action
         return FactResult.APPLIED
     if fact.outcome is FactOutcome.APPROVED:
-        return _approved(aggregate, attempt)
+        return _approved(aggregate, attempt, source)
     if fact.outcome is FactOutcome.PENDING and fresh and attempt.next_action:
         attempt.next_action = None
         return FactResult.APPLIED
     return result
 
 
-def _approved(aggregate: PaymentAggregate, attempt: Attempt) -> FactResult:
+def _approved(aggregate: PaymentAggregate, attempt: Attempt, source: FactSource) -> FactResult:
     """The browser may never return, so we complete the authentication ourselves."""
+    paying = aggregate.open_on(attempt, Kind.AUTHENTICATE)
+    if paying and not paying.unsent and source is FactSource.WEBHOOK:
+        # That call's answer may be older than this approval: a decline of other funding, or no approval yet.
+        paying.approved_meanwhile = True
     if (
         aggregate.is_given_up(attempt)
-        or aggregate.open_on(attempt, Kind.AUTHENTICATE)
+        or paying
         or len(aggregate.on(attempt, Kind.AUTHENTICATE)) >= MAX_AUTHENTICATIONS
     ):
         return FactResult.OLD_NEWS
@@ -147,6 +151,8 @@ def authentication(
         own.fail(aggregate.now, fact.code or FailureCode.AUTHENTICATION_FAILED, fact.detail)
     else:
         return accept(aggregate, own)
+    if own.approved_meanwhile and attempt.is_open:
+        aggregate.look_up(attempt)
     return FactResult.APPLIED
 
 

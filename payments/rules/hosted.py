@@ -61,10 +61,6 @@ def approval_is_spent(aggregate: PaymentAggregate, attempt: Attempt) -> bool:
 def _screen_approval(aggregate: PaymentAggregate, attempt: Attempt, source: FactSource) -> FactResult | None:
     if source is FactSource.LOOK_UP and approval_is_spent(aggregate, attempt):
         return FactResult.OLD_NEWS
-    paying = aggregate.open_on(attempt, Kind.AUTHENTICATE)
-    if source is FactSource.WEBHOOK and paying and not paying.unsent:
-        # The provider may have declined that call already, and the buyer may have chosen other funding since.
-        paying.approved_meanwhile = True
     if sum(not each.is_open for each in aggregate.on(attempt, Kind.AUTHENTICATE)) >= MAX_TRIES_TO_PAY:
         outcomes.give_up(aggregate, attempt, FailureCode.CARD_DECLINED)
         return FactResult.APPLIED

@@ -8,6 +8,7 @@ from core.models import Lane
 from payments.models import Operation
 from payments.providers.base import Unsupported
 from payments.rules.requests import RequestRefused
+from payments.services import checkout
 from tests.fixtures import books
 from tests.fixtures.buyer import choose, confirm, link_of, state, visit, words
 from tests.fixtures.paypal import CHALLENGED, DETAILS, direct, euros
@@ -178,6 +179,20 @@ def test_other_funding_that_is_approved_before_the_decline_is_stored_pays(world,
     world.catch_up()
     assert (order.journals(), order.shipments, world.cases()) == ([captured(7200)], 1, [])
     assert len(set(keys_that_paid(world))) == 2
+
+
+def test_an_approval_is_paid_at_once_though_an_earlier_read_that_lacks_it_is_stored_later(world):
+    world.sandbox.control("keep_declined_approvals", kept=False)
+    order, page = with_declined_funding(world)
+    world.wait(minutes=20)
+    checkout.try_approval_again(order.id)
+    with world.worker_frozen(
+        when=Operation.objects.filter(kind="authenticate", tries=1, resolved_at=None).exists
+    ):
+        order.pay_on(page, method="paypal")
+        world.catch_up()
+    world.catch_up()
+    assert (order.journals(), order.shipments, world.cases()) == ([captured(7200)], 1, [])
 
 
 def test_an_order_whose_funding_is_declined_again_and_again_gives_way_to_a_new_one(world):
