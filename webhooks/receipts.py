@@ -3,6 +3,7 @@
 import re
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from datetime import timedelta
 from functools import partial
 from typing import Any
@@ -53,7 +54,7 @@ REPORT_LISTENERS: list[Callable[[str, str], None]] = []
 
 # The shape of our tags, and of every provider's ids.
 _WORD = re.compile(r"[A-Za-z0-9_-]{8,100}")
-# A webhook that matches nothing may be about an attempt whose answer is still on its way.
+# A webhook that matches nothing, or several consents, may be about an attempt whose answer is still on its way.
 MATCH_GRACE = timedelta(minutes=2)
 # As long as providers retry a delivery themselves.
 RETRY_FOR = timedelta(days=3)
@@ -116,7 +117,11 @@ class ConfirmReceipts(_ReceiptHandler):
 
     def finish(self, results: Sequence[tuple[Claimed, ParsedWebhook | ProviderError]]) -> None:
         answers, read = {job.id: answer for job, answer in results}, []
-        for job, receipt in _load([job for job, _ in results]):
+        # Another worker has read these tokens since, and a card that was gone may have been saved again.
+        stale = queue.taken_over(
+            [job for job, each in results if isinstance(each, ParsedWebhook) and each.tokens]
+        )
+        for job, receipt in _load([job for job, _ in results if job.id not in stale]):
             answer = answers[job.id]
             if isinstance(answer, ParsedWebhook):
                 read.append((job, receipt, answer))
@@ -164,9 +169,12 @@ def _conclude(read: Sequence[tuple[Claimed, Receipt, ParsedWebhook]]) -> None:
         for fact in parsed.facts
     ]
     results = iter(apply(evidence) if evidence else ())
-    about_tokens = iter(
-        tokens.apply([(receipt.account_id, fact) for _, receipt, parsed in read for fact in parsed.tokens])
-    )
+    token_facts = [
+        (receipt.account_id, replace(fact, may_wait=_is_in_grace(receipt)))
+        for _, receipt, parsed in read
+        for fact in parsed.tokens
+    ]
+    about_tokens = iter(tokens.apply(token_facts))
     for job, receipt, parsed in read:
         own = [next(results) for _ in parsed.facts]
         unmatched_facts = [
@@ -218,7 +226,7 @@ def _matched(job: Claimed, receipt: Receipt, results: Sequence[ApplyResult]) -> 
     receipt.payment_id = results[0].payment_id
     statuses = {result.status for result in results}
     if FactResult.WAITING in statuses:
-        # The payment keeps the fact and applies it when it can. Coming back only brings this status up to date.
+        # A payment keeps its fact and applies it when it can. A token's is applied when the receipt is read again.
         mark(receipt, Status.WAITING, "It came before the step that it follows.")
         _try_again(job, receipt)
     elif FactResult.PARKED in statuses:
@@ -242,7 +250,7 @@ def _unmatched(job: Claimed, receipt: Receipt, facts: Sequence[Fact]) -> None:
     fact = facts[0]
     if in_doubt:
         _try_again(job, receipt)
-    if in_doubt and timezone.now() < receipt.received_at + MATCH_GRACE:
+    if in_doubt and _is_in_grace(receipt):
         mark(receipt, Status.WAITING, "It may be about an attempt that has no answer yet.")
     elif accounts.get_gateway(receipt.account_id).row.shared and not tags.parse(fact.tag):
         mark(receipt, Status.FILED, ANOTHER_CHECKOUTS)
@@ -251,11 +259,16 @@ def _unmatched(job: Claimed, receipt: Receipt, facts: Sequence[Fact]) -> None:
         unmatched.add(receipt, facts)
 
 
+def _is_in_grace(receipt: Receipt) -> bool:
+    return timezone.now() < receipt.received_at + MATCH_GRACE
+
+
 def _try_again(job: Claimed, receipt: Receipt, **why: Any) -> bool:
     now = timezone.now()
     if now >= receipt.received_at + RETRY_FOR:
         return False
-    job.postpone(now + back_off(job.claims, longest=LONGEST_RETRY), **why)
+    due = now + back_off(job.claims, longest=LONGEST_RETRY)
+    job.postpone(min(due, receipt.received_at + MATCH_GRACE) if _is_in_grace(receipt) else due, **why)
     return True
 
 

@@ -121,6 +121,8 @@ class TokenFact:
     as_of: datetime | None = None
     # The shop's id for the customer, from a provider with a `history`. Only a recovery reads it.
     customer: str = ""
+    # Not for adapters: its webhook has just come and will be read again, so it can wait for one with our tag.
+    may_wait: bool = False
 
     def __post_init__(self) -> None:
         references = (self.token, self.tag, self.customer_reference, self.provider_customer, self.customer)

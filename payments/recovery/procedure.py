@@ -64,6 +64,7 @@ def recover(
     saved_methods.restore(record.methods, history)
     # The provider's word goes first, so that the shop's only fills its gaps.
     adopted, left_over = rebuild([*history, *record.history])
+    saved_methods.mark_consents_used(record.methods)
     unresolved = {name: why for name, why in (unresolved | left_over).items() if name not in vouched}
     if not unresolved:
         _end(recovery, vouched=sorted(vouched))

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from django.db import transaction
+from django.db.models import Q
 
 from core.ids import made_at
 from core.locks import lock_saved_methods
@@ -28,6 +29,19 @@ def restore(recorded: Iterable[RecordedMethod], history: Iterable[HistoryItem]) 
             with transaction.atomic():
                 _restore_consent(item.account_id, fact, item.trace)
                 tokens.apply([(item.account_id, fact)])
+
+
+def mark_consents_used(recorded: Iterable[RecordedMethod]) -> None:
+    """Call it once the payments are rebuilt. A consent that looks unused could be credited with a later token."""
+    for method, *_ in recorded:
+        with transaction.atomic():
+            lock_saved_methods([method.account_id])
+            Consent.objects.filter(
+                Q(payment_id=method.payment_id) | Q(setup_id=method.setup_id),
+                account_id=method.account_id,
+                given_at__lte=method.updated_at,
+                method=None,
+            ).update(method_id=method.id)
 
 
 @transaction.atomic

@@ -1,26 +1,22 @@
 """Applies what providers say about their tokens. A fact may come twice, late, or before its payment's result."""
 
 from collections.abc import Sequence
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from django.db.models import F, Q
 from django.utils import timezone
 
-from core.ids import derived_id, made_at
+from core.ids import derived_id
 from core.locks import lock_saved_methods
-from payments import accounts, tags
+from payments import accounts
 from payments.models import Consent, EventType, ProviderToken, SavedMethod, Setup
 from payments.models.saved_method import SAVED_METHOD_PREFIX
 from payments.providers.facts import TokenFact, TokenState
 from payments.rules.aggregate import FactResult
-from payments.saved_methods import store
+from payments.saved_methods import consents, store
 
 CARD_FIELDS = ("card_brand", "card_last4", "exp_month", "exp_year")
 DETAILS = (*CARD_FIELDS, "fingerprint")
-# A token that names only its customer waits this long for a result that says which of their pages saved it.
-WAIT_FOR_TAG = timedelta(minutes=2)
-# Providers give whole seconds, by clocks of their own.
-CLOCK_SLACK = timedelta(seconds=5)
 
 
 def apply(batch: Sequence[tuple[str, TokenFact]]) -> list[FactResult]:
@@ -56,19 +52,18 @@ def _updated(token: ProviderToken, fact: TokenFact) -> FactResult:
 
 
 def _saved(token: ProviderToken, fact: TokenFact) -> FactResult:
-    consents = _consents_meant(token, fact)
-    if len(consents) > 1 and fact.as_of and timezone.now() < fact.as_of + WAIT_FOR_TAG:
+    consent, is_guess = consents.match(token, fact)
+    if is_guess and fact.may_wait:
         return FactResult.WAITING
-    consent = next(iter(consents), None)
     if method := _method_using(token):
         # A provider may answer with the same token when the same card is saved again.
         is_saved_again = consent and not consent.method_id and consent.customer == method.customer
-        if not (consent and is_saved_again and _shows_second_saving(fact, consent, token)):
+        if not (consent and is_saved_again and consents.shows_second_saving(fact, consent, token)):
             return _refresh(method, fact)
         _copy_details(method, fact)
     elif consent is None:
         return FactResult.FILED
-    elif token.retired_at and not _is_since(fact, consent, token.retired_at):
+    elif token.retired_at and not consents.is_since(fact, consent, token.retired_at):
         return FactResult.OLD_NEWS
     else:
         token.customer_reference, token.provider_customer = consent.customer_reference, fact.provider_customer
@@ -86,29 +81,6 @@ _RULES = {TokenState.SAVED: _saved, TokenState.UPDATED: _updated, TokenState.REM
 
 def _method_using(token: ProviderToken) -> SavedMethod | None:
     return None if token.retired_at else token.method
-
-
-def _consents_meant(token: ProviderToken, fact: TokenFact) -> Sequence[Consent]:
-    """The consent that the tag names. If only the customer is named, the two likeliest of theirs, latest first."""
-    consents = Consent.objects.filter(account_id=token.account_id)
-    if tagged_id := tags.saving_id(fact.tag):
-        return list(consents.filter(id=Consent.id_for(tagged_id)))
-    own = consents.filter(customer_reference=fact.customer_reference).order_by("-id")
-    in_time = own.filter(given_at__lte=fact.as_of + CLOCK_SLACK) if fact.as_of else own
-    unused = [] if token.method_id else list(in_time.filter(method=None)[:2])
-    return unused or list(in_time[:1] or own[:1])
-
-
-def _shows_second_saving(fact: TokenFact, consent: Consent, token: ProviderToken) -> bool:
-    """Without a tag, it may be the webhook about the first saving, unless that was before this consent."""
-    return bool(tags.saving_id(fact.tag)) or _is_since(fact, consent, made_at(token.id))
-
-
-def _is_since(fact: TokenFact, consent: Consent, moment: datetime) -> bool:
-    """Whether the buyer saved the token again after that moment, so that this is not a late copy of a webhook."""
-    if consent.given_at < moment:
-        return False
-    return bool(tags.saving_id(fact.tag) or (fact.as_of and fact.as_of >= consent.given_at))
 
 
 def _method_for(consent: Consent, fact: TokenFact) -> SavedMethod:

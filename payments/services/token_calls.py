@@ -11,7 +11,7 @@ from django.utils import timezone
 
 from core.locks import lock_saved_methods
 from core.models import Lane
-from core.outbox import faults
+from core.outbox import faults, queue
 from core.outbox.handlers import Call, Handler, back_off
 from core.outbox.queue import Claimed, NewJob
 from payments import accounts, declines, links, metrics, tags
@@ -158,9 +158,13 @@ class RemoveToken(Handler):
 
     def finish(self, results: Sequence[tuple[Claimed, ProviderError | None]]) -> None:
         found = ProviderToken.objects.in_bulk([job.subject for job, _ in results])
+        # Since such an old answer, the card may have been saved again under the same token.
+        stale = queue.taken_over([job for job, _ in results])
         removed = []
         for job, error in results:
             token = found[job.subject]
+            if job.id in stale:
+                continue
             if error is None:
                 removed.append((token.account_id, TokenFact(TokenState.REMOVED, token.reference)))
             elif token.retired_at:

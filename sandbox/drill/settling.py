@@ -32,6 +32,11 @@ UPDATE payments_operation
 SET challenged_at = challenged_at - interval '2 hours'
 WHERE resolved_at IS NULL AND challenged_at IS NOT NULL
 """
+# A token that could be of several consents waits two minutes for a result that names one.
+_END_TOKEN_WAITS = """
+UPDATE webhooks_receipt SET received_at = received_at - interval '5 minutes'
+WHERE status = 'waiting' AND type ~* 'token'
+"""
 # Longer than any provider keeps a key or takes over a result.
 _PASS_DEADLINES = """
 UPDATE payments_operation
@@ -65,7 +70,7 @@ def drain(stage: Stage, *, clients_are_done: bool = True) -> None:
 
 def pass_deadlines(stage: Stage) -> None:
     """Backdate links and challenges, which are then canceled, and after them all that has no result."""
-    for statement in (_EXPIRE_LINKS, _ABANDON_CHALLENGES, _PASS_DEADLINES):
+    for statement in (_EXPIRE_LINKS, _ABANDON_CHALLENGES, _END_TOKEN_WAITS, _PASS_DEADLINES):
         stage.sql(statement)
         drain(stage)
 

@@ -1,7 +1,7 @@
 """Saved methods that a restored backup has forgotten, or still shows as active."""
 
 from tests.fixtures.disaster import Disaster
-from tests.fixtures.saved import Customer, at_provider, pay_on
+from tests.fixtures.saved import Customer, at_provider, deliver_token_first, pay_on
 from tests.fixtures.world import Order, captured, only_at
 
 
@@ -31,6 +31,22 @@ def test_methods_that_were_saved_replaced_or_removed_after_the_backup_come_back_
     assert {event["id"] for event in world.shop.received if "payment_method" in event} == told
     assert [each.charge().status for each in (bought, set_up, saved_again)] == ["captured"] * 3
     assert world.cases() == []
+
+
+@only_at("adyen")
+def test_a_consent_that_was_used_after_the_backup_is_not_credited_with_a_later_token(world, tmp_path):
+    disaster, ana = Disaster(world, tmp_path), Customer(world)
+    first, second = ana.checkout(), ana.checkout()
+    pages = second.open_page(), first.open_page()
+    with disaster.losing():
+        pay_on(pages[1])
+        deliver_token_first(world)
+    disaster.recover()
+    pay_on(pages[0], "pm_card_threeDSecure2Required")
+    deliver_token_first(world)
+    world.wait(minutes=3)
+    assert {each["payment"] for each in ana.methods()} == {first.id, second.id}
+    assert ana.told() == ["saved"] * 2
 
 
 @only_at("stripe", "adyen")

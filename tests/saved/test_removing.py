@@ -208,3 +208,22 @@ def test_a_late_removal_does_not_end_a_card_that_was_saved_again_under_the_same_
     ana.buy_and_save()
     world.deliver(late)
     assert (ana.method["provider_reference"], ana.charge().status) == (token, "captured")
+
+
+@only_at("adyen")
+@pytest.mark.parametrize("kind", ["remove_token", "confirm_receipt"])
+def test_a_frozen_workers_news_of_a_removal_does_not_end_a_card_that_was_saved_again(world, kind):
+    ana = Customer(world)
+    ana.buy_and_save()
+    token = ana.method["provider_reference"]
+    ana.remove()
+    if kind == "confirm_receipt":
+        world.work()
+        for delivery in world.webhooks():
+            world.post_webhook(delivery)
+        world.work(Lane.RECEIPTS)
+    with world.worker_frozen(when=Job.objects.filter(id__startswith=kind, claims=1).exists):
+        world.wait(minutes=1)
+        world.sandbox.control("reuse_token", reference=token)
+        ana.buy_and_save()
+    assert [each["provider_reference"] for each in ana.methods()] == at_provider(world) == [token]

@@ -1,22 +1,24 @@
 """A payment that saves its method, whatever order the provider's news comes in."""
 
+from datetime import timedelta
 from io import StringIO
 
 import pytest
 from django.core.management import CommandError, call_command
+from django.db.models import F
 
 from core.models import Lane
 from payments import accounts
 from payments.models import Consent, SavedMethod
 from tests.fixtures.buyer import choose, link_of, methods, visit, words
-from tests.fixtures.saved import Customer, at_provider, pay_on
+from tests.fixtures.saved import Customer, at_provider, deliver_token_first, is_about_a_token, pay_on
 from tests.fixtures.world import at_once, captured, only_at
 
 CONSENT = "you allow Tienda to save your payment method"
 
 
-def is_about_a_token(delivery):
-    return b"PAYMENT-TOKEN." in delivery.body or b"recurring.token." in delivery.body
+def keep_tokens_out_of_results(world):
+    world.sandbox.control({"adyen": "hide_recurring_details", "paypal": "vault_later"}[world.provider])
 
 
 def hold_back_token_webhooks(world):
@@ -75,7 +77,7 @@ def test_the_token_comes_before_the_result_after_it_or_twice_and_is_saved_for_it
 
 @only_at("adyen", "paypal")
 def test_a_token_that_names_only_its_customer_finds_them(world):
-    world.sandbox.control({"adyen": "hide_recurring_details", "paypal": "vault_later"}[world.provider])
+    keep_tokens_out_of_results(world)
     customers = [Customer(world), Customer(world, "ben")]
     orders = [each.buy_and_save() for each in customers]
     assert [each.method["payment"] for each in customers] == [order.id for order in orders]
@@ -84,7 +86,7 @@ def test_a_token_that_names_only_its_customer_finds_them(world):
 
 @only_at("adyen", "paypal")
 def test_a_late_token_that_names_only_its_customer_is_not_taken_for_a_later_consent(world):
-    world.sandbox.control({"adyen": "hide_recurring_details", "paypal": "vault_later"}[world.provider])
+    keep_tokens_out_of_results(world)
     ana = Customer(world)
     paid = ana.checkout()
     pay_on(paid.open_page())
@@ -112,7 +114,7 @@ def test_a_method_that_is_saved_on_the_older_of_two_open_pages_is_announced_once
         with world.worker_frozen(when=lambda: at_provider(world)):
             world.deliver(filter(is_about_a_token, world.webhooks()))
     elif token_first:
-        world.deliver(sorted(world.webhooks(), key=is_about_a_token, reverse=True))
+        deliver_token_first(world)
     else:
         world.deliver(hold_back_token_webhooks(world))
     world.wait(minutes=3)
@@ -120,13 +122,83 @@ def test_a_method_that_is_saved_on_the_older_of_two_open_pages_is_announced_once
 
 
 @only_at("adyen", "paypal")
-def test_a_token_that_no_result_names_is_saved_after_a_wait_though_two_pages_were_open(world):
-    world.sandbox.control({"adyen": "hide_recurring_details", "paypal": "vault_later"}[world.provider])
+def test_a_token_that_no_result_names_is_saved_at_once_if_the_latest_page_was_paid(world):
+    keep_tokens_out_of_results(world)
     ana = Customer(world)
     ana.checkout().open_page()
     paid = ana.buy_and_save()
-    world.wait(minutes=3)
+    world.wait(seconds=2)
     assert (ana.method["payment"], ana.told(), world.cases()) == (paid.id, ["saved"], [])
+
+
+@only_at("adyen", "paypal")
+def test_a_token_that_no_result_names_goes_to_the_paid_page_within_two_minutes(world):
+    keep_tokens_out_of_results(world)
+    ana = Customer(world)
+    paid, abandoned = ana.checkout(), ana.setup()
+    page = paid.open_page()
+    abandoned.open_page()
+    pay_on(page)
+    world.catch_up()
+    world.wait(seconds=10, steps=12)
+    assert (ana.method["payment"], abandoned["status"], ana.told()) == (paid.id, "open", ["saved"])
+
+
+@only_at("adyen")
+def test_a_late_token_also_waits_for_the_result_that_names_its_page(world):
+    ana = Customer(world)
+    paid = ana.checkout()
+    page = paid.open_page()
+    ana.setup().open_page()
+    world.jump(seconds=5)
+    pay_on(page)
+    world.jump(minutes=10)
+    deliver_token_first(world)
+    assert (ana.method["payment"], ana.told()) == (paid.id, ["saved"])
+
+
+@only_at("adyen")
+@pytest.mark.parametrize("earlier_page", ["abandoned", "paid"])
+def test_a_token_finds_the_consent_that_a_host_with_a_fast_clock_took(world, earlier_page):
+    ana = Customer(world)
+    ana.buy_and_save() if earlier_page == "paid" else ana.checkout().open_page()
+    world.jump(minutes=5)
+    before, paid = ana.told(), ana.checkout()
+    page = paid.open_page()
+    Consent.objects.filter(payment_id=paid.id).update(given_at=F("given_at") + timedelta(seconds=45))
+    pay_on(page, "pm_card_threeDSecure2Required")
+    deliver_token_first(world)
+    assert (ana.methods()[0]["payment"], ana.told()) == (paid.id, [*before, "saved"])
+
+
+@only_at("adyen")
+@pytest.mark.parametrize("token_first", [True, False])
+def test_a_token_that_is_saved_again_on_the_older_of_two_open_pages_is_announced_once_more(
+    world, token_first
+):
+    ana = Customer(world)
+    ana.buy_and_save()
+    paid, abandoned = ana.checkout(), ana.setup()
+    page = paid.open_page()
+    abandoned.open_page()
+    world.jump(seconds=5)
+    pay_on(page)
+    deliver_token_first(world) if token_first else world.deliver(hold_back_token_webhooks(world))
+    world.wait(minutes=3)
+    assert (ana.method["payment"], abandoned["status"], ana.told()) == (paid.id, "open", ["saved"] * 2)
+
+
+@only_at("adyen")
+def test_a_token_that_is_saved_again_and_that_no_result_names_completes_its_setup(world):
+    keep_tokens_out_of_results(world)
+    ana = Customer(world)
+    ana.buy_and_save()
+    setup = ana.setup()
+    page = setup.open_page()
+    world.jump(seconds=5)
+    pay_on(page)
+    world.catch_up()
+    assert (setup["payment_method"], ana.told()) == (ana.method["id"], ["saved"] * 2)
 
 
 def test_a_page_that_fails_over_saves_the_method_at_the_next_account(stripe_world):
