@@ -36,6 +36,21 @@ def test_an_unlisted_refusal_of_a_resend_does_not_fail_money_that_has_moved(worl
     assert (order.journals(), world.cases()) == ([captured(7200), refunded(200)], [])
 
 
+@pytest.mark.parametrize("call", ["capture", "refund"])
+def test_an_unlisted_refusal_of_a_resend_does_not_fail_a_try_that_no_read_shows_yet(world, call):
+    """A request that was lost looks the same as one that is still running."""
+    order = world.authorized() if call == "capture" else world.paid()
+    world.sandbox.add_fault("request_lost", call)
+    world.sandbox.add_fault("400", call)
+    getattr(order, call)(amount=200)
+    world.work()
+    world.wait(seconds=1, webhooks=False)
+    assert (len(world.sandbox.requests(call)), order.operations()[-1]) == (2, f"{call}:unknown")
+
+    world.wait(seconds=10, steps=3)
+    assert (order.operations()[-1], world.cases()) == (f"{call}:succeeded", [])
+
+
 def test_an_unlisted_refusal_of_the_only_try_fails_the_attempt(world):
     world.sandbox.add_fault("400", "authorize")
     order = world.create()

@@ -8,7 +8,7 @@ from payments.providers.facts import About, Fact, FactOutcome, FailureCode
 from payments.providers.requests import Params, ProviderRequest
 from payments.providers.stripe import orders
 from payments.providers.stripe.amounts import to_stripe
-from payments.providers.stripe.client import get, is_final, post, refusal_in, request_metadata
+from payments.providers.stripe.client import get, is_final, post, proves_nothing, refusal_in, request_metadata
 from payments.providers.stripe.customers import customer_of
 from payments.providers.stripe.methods import DELAYED
 from payments.providers.stripe.objects import (
@@ -207,7 +207,8 @@ async def _change_intent(
             failure["code"] = FailureCode.ALREADY_CAPTURED
     elif state.outcome is FactOutcome.PENDING and state.method not in DELAYED:
         raise NoAnswer("the intent is still processing")
-    return [*facts, Fact(request.about, FactOutcome.FAILED, **failure)]
+    may_yet_capture = request.about is About.CAPTURE and proves_nothing(reply, failure["code"])
+    return [*facts, Fact(request.about, FactOutcome.FAILED, only_this_try=may_yet_capture, **failure)]
 
 
 async def look_up(http: ProviderHttp, account: AccountConfig, request: ProviderRequest) -> list[Fact]:

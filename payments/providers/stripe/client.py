@@ -6,6 +6,7 @@ from typing import Any
 from urllib.parse import quote_plus, urlencode
 
 from payments.providers.base import AccountConfig
+from payments.providers.facts import FailureCode
 from payments.providers.requests import ProviderRequest
 from payments.providers.stripe.objects import (
     Json,
@@ -83,6 +84,14 @@ def _is_replay(reply: Reply) -> bool:
 def is_final(reply: Reply) -> bool:
     """Whether a refusal holds for every try. Stripe checks some parameters before it looks at the key."""
     return reply.status == 402 or _is_replay(reply)
+
+
+def proves_nothing(reply: Reply, code: FailureCode) -> bool:
+    """Whether an earlier try that no read shows yet may still take effect, although this one was refused.
+
+    If Stripe ran this try, the next resend replays its refusal, which is then final.
+    """
+    return code is FailureCode.PROVIDER_REFUSED and not is_final(reply)
 
 
 def refusal_in(reply: Reply) -> Json:

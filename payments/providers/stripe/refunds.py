@@ -6,7 +6,7 @@ from payments.providers.base import AccountConfig
 from payments.providers.facts import About, Fact, FactOutcome
 from payments.providers.requests import ProviderRequest
 from payments.providers.stripe.amounts import to_stripe
-from payments.providers.stripe.client import get, is_final, post, refusal_in, request_metadata
+from payments.providers.stripe.client import get, is_final, post, proves_nothing, refusal_in, request_metadata
 from payments.providers.stripe.objects import (
     Json,
     Metadata,
@@ -40,7 +40,12 @@ async def refund(http: ProviderHttp, account: AccountConfig, request: ProviderRe
     reply = await post(http, account, "refunds", form, request.key)
     if reply.status == 200:
         return refund_facts(reply.json())
-    failed = [Fact(About.REFUND, FactOutcome.FAILED, **failure_of(refusal_in(reply)))]
+    failure = failure_of(refusal_in(reply))
+    failed = [
+        Fact(
+            About.REFUND, FactOutcome.FAILED, only_this_try=proves_nothing(reply, failure["code"]), **failure
+        )
+    ]
     return failed if is_final(reply) else await find_refund(http, account, request) or failed
 
 
