@@ -18,10 +18,20 @@ from reconciliation.formats.reading.source import Source
 from reconciliation.formats.reading.tables import Record, Table
 
 if TYPE_CHECKING:
-    from python_calamine import CalamineSheet
+    from python_calamine import CalamineSheet, CalamineWorkbook
 
 ROW_OR_CELL = re.compile(rb"""<(?:\w+:)?(row|c)\b(?:[^<>]*?\sr\s*=\s*["']([A-Za-z]*)0*(\d{1,12}))?""")
 STRING_COUNT = re.compile(rb"""uniqueCount\s*=\s*["']0*(\d{1,12})""")
+
+
+def _check_size(*, cells: int = 0, chars: int = 0) -> None:
+    if cells > limits.MAX_WORKBOOK_CELLS:
+        cause = f"a workbook may span at most {limits.MAX_WORKBOOK_CELLS:,} cells"
+    elif chars > limits.MAX_WORKBOOK_SHARED_CHARS:
+        cause = f"a workbook's cells may hold at most {limits.MAX_WORKBOOK_SHARED_CHARS:,} characters of text"
+    else:
+        return
+    raise Unreadable(cause, "Download the report as CSV")
 
 
 def check_shared_strings(archive: zipfile.ZipFile, cells_by_part: dict[str, int]) -> None:
@@ -36,7 +46,7 @@ def check_shared_strings(archive: zipfile.ZipFile, cells_by_part: dict[str, int]
     if max(strings.lengths, default=0) * sum(cells_by_part.values()) > limits.MAX_WORKBOOK_SHARED_CHARS:
         copies = _Copies(strings.lengths)
         for name, cells in cells_by_part.items():
-            if cells and name.endswith(".xml"):
+            if cells:
                 copies.parse(archive, name)
 
 
@@ -95,11 +105,7 @@ class _Copies(_Parser):
             return
         is_known = text.isdecimal() and int(text) < len(self.lengths)
         self.chars += self.lengths[int(text)] if is_known else self.longest
-        if self.chars > limits.MAX_WORKBOOK_SHARED_CHARS:
-            cause = (
-                f"a workbook's cells may hold at most {limits.MAX_WORKBOOK_SHARED_CHARS:,} characters of text"
-            )
-            raise Unreadable(cause, "Download the report as CSV")
+        _check_size(chars=self.chars)
 
 
 class Sheet(Table):
@@ -136,11 +142,21 @@ def workbook_tables(source: Source, decimal_mark: str) -> list[Table]:
     try:
         workbook = CalamineWorkbook.from_filelike(source.file)
         names = [sheet.name for sheet in workbook.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
-        return [
-            Sheet(workbook.get_sheet_by_name(name, load_merged_cells=False), decimal_mark) for name in names
-        ]
+        return [Sheet(sheet, decimal_mark) for sheet in _load(workbook, names)]
     except CalamineError as fault:
         raise Unreadable(f"the workbook cannot be opened ({fault})", "Save it as XLSX or CSV") from None
+
+
+def _load(workbook: "CalamineWorkbook", names: Sequence[str]) -> Iterator["CalamineSheet"]:
+    """A workbook can list one part as many sheets, and each is loaded anew. So they are added up as they come."""
+    cells = chars = 0
+    for name in names:
+        sheet = workbook.get_sheet_by_name(name, load_merged_cells=False)
+        if sheet.start and name != names[-1]:
+            cells += sheet.height * sheet.width
+            chars += sum(len(cell) for row in sheet.iter_rows() for cell in row if isinstance(cell, str))
+            _check_size(cells=cells, chars=chars)
+        yield sheet
 
 
 def _check_extent(archive: zipfile.ZipFile) -> None:
@@ -149,15 +165,14 @@ def _check_extent(archive: zipfile.ZipFile) -> None:
     for member in archive.infolist():
         with archive.open(member) as part:
             cells[member.filename] += _cells_spanned(part)
-        if cells.total() > limits.MAX_WORKBOOK_CELLS:
-            cause = f"a workbook may span at most {limits.MAX_WORKBOOK_CELLS:,} cells"
-            raise Unreadable(cause, "Download the report as CSV")
+        _check_size(cells=cells.total())
     check_shared_strings(archive, cells)
 
 
 def _cells_spanned(part: IO[bytes]) -> int:
+    """Zero for a part that is no sheet. Its name does not tell, since a sheet may have any."""
     width = height = row = column = 0
-    rest = b""
+    rest, is_sheet = b"", False
     while chunk := part.read(limits.MIB):
         whole, _, rest = (rest + chunk).rpartition(b">")
         if len(rest) > limits.MIB and b"<" in rest[:1]:
@@ -166,6 +181,7 @@ def _cells_spanned(part: IO[bytes]) -> int:
         # Room for the shared strings is reserved from their stated number.
         if any(int(count) > limits.MAX_WORKBOOK_CELLS for count in STRING_COUNT.findall(whole)):
             return limits.MAX_WORKBOOK_CELLS + 1
+        is_sheet = is_sheet or b"sheetData" in whole
         # A row or cell without an address follows the one before it.
         for tag, letters, number in ROW_OR_CELL.findall(whole):
             if tag == b"row":
@@ -173,7 +189,7 @@ def _cells_spanned(part: IO[bytes]) -> int:
             else:
                 column = _column_number(letters) if letters else column + 1
                 width, height = max(width, column), max(height, int(number or row))
-    return width * height
+    return width * height if is_sheet else 0
 
 
 @lru_cache(maxsize=1024)

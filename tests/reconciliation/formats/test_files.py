@@ -298,6 +298,43 @@ def test_a_file_that_would_swell_in_memory_is_refused_within_a_gigabyte(tmp_path
     assert (ended.returncode, cause in ended.stderr, "Traceback" in ended.stderr) == (1, True, False)
 
 
+def parts_of(workbook):
+    archive = zipfile.ZipFile(io.BytesIO(workbook))
+    return {name: archive.read(name) for name in archive.namelist()}
+
+
+NOTED_ROWS = [["Date", "Amount EUR", "Memo"], *[["2026-03-02", -1, "x" * 100]] * 10]
+
+
+def test_a_sheets_text_is_counted_whatever_its_part_is_called(read, workbook, zipped, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_WORKBOOK_SHARED_CHARS", 1000)
+    renamed = {
+        name.replace("sheet2.xml", "sheet2.XML"): content.replace(b"sheet2.xml", b"sheet2.XML")
+        for name, content in parts_of(workbook(NOTED_ROWS)).items()
+    }
+    with pytest.raises(Unreadable, match="characters of text"):
+        read(zipped(renamed))
+
+
+@pytest.mark.parametrize(
+    ("limit", "most", "cause"),
+    [
+        ("MAX_WORKBOOK_CELLS", 100, "may span at most"),
+        ("MAX_WORKBOOK_SHARED_CHARS", 3000, "characters of text"),
+    ],
+)
+def test_a_sheet_that_a_workbook_lists_many_times_counts_each_time(
+    read, workbook, zipped, monkeypatch, limit, most, cause
+):
+    monkeypatch.setattr(limits, limit, most)
+    parts = parts_of(workbook(NOTED_ROWS))
+    assert len(read(zipped(parts))[0]) == 10
+    copies = b"".join(b'<sheet name="Copy %d" sheetId="%d" r:id="rId2"/>' % (n, n) for n in range(3, 9))
+    parts["xl/workbook.xml"] = parts["xl/workbook.xml"].replace(b"</sheets>", copies + b"</sheets>")
+    with pytest.raises(Unreadable, match=cause):
+        read(zipped(parts))
+
+
 def test_a_workbook_with_one_long_note_among_many_cells_is_read(read, workbook, monkeypatch):
     monkeypatch.setattr(limits, "MAX_WORKBOOK_SHARED_CHARS", 2000)
     rows = [["Date", "Amount EUR", "Memo"], ["2026-03-02", -1, "x" * 900], *[["2026-03-03", -2, "Fee"]] * 20]
