@@ -207,7 +207,7 @@ async def _change_intent(
             failure["code"] = FailureCode.ALREADY_CAPTURED
     elif state.outcome is FactOutcome.PENDING and state.method not in DELAYED:
         raise NoAnswer("the intent is still processing")
-    may_yet_capture = request.about is About.CAPTURE and proves_nothing(reply, failure["code"])
+    may_yet_capture = request.about is About.CAPTURE and proves_nothing(reply, failure)
     return [*facts, Fact(request.about, FactOutcome.FAILED, only_this_try=may_yet_capture, **failure)]
 
 

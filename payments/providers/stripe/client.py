@@ -17,6 +17,8 @@ from payments.providers.transport import NoAnswer, ProviderHttp, Reply, unless_f
 API_VERSION = "2026-12-16.endive"
 # As the value of a field, it clears what Stripe has stored there.
 CLEAR = b""
+# Refusals for the state of the payment, which an earlier try would have met too.
+_NO_ROOM = ("amount_too_large", "payment_intent_unexpected_state")
 # Most names have brackets, which are slow to quote.
 _quoted_name = lru_cache(maxsize=1024)(quote_plus)
 
@@ -86,12 +88,13 @@ def is_final(reply: Reply) -> bool:
     return reply.status == 402 or _is_replay(reply)
 
 
-def proves_nothing(reply: Reply, code: FailureCode) -> bool:
+def proves_nothing(reply: Reply, failure: Json) -> bool:
     """Whether an earlier try that no read shows yet may still take effect, although this one was refused.
 
     If Stripe ran this try, the next resend replays its refusal, which is then final.
     """
-    return code is FailureCode.PROVIDER_REFUSED and not is_final(reply)
+    is_unlisted = failure["code"] is FailureCode.PROVIDER_REFUSED and failure["detail"] not in _NO_ROOM
+    return is_unlisted and not is_final(reply)
 
 
 def refusal_in(reply: Reply) -> Json:

@@ -41,11 +41,7 @@ async def refund(http: ProviderHttp, account: AccountConfig, request: ProviderRe
     if reply.status == 200:
         return refund_facts(reply.json())
     failure = failure_of(refusal_in(reply))
-    failed = [
-        Fact(
-            About.REFUND, FactOutcome.FAILED, only_this_try=proves_nothing(reply, failure["code"]), **failure
-        )
-    ]
+    failed = [Fact(About.REFUND, FactOutcome.FAILED, only_this_try=proves_nothing(reply, failure), **failure)]
     return failed if is_final(reply) else await find_refund(http, account, request) or failed
 
 
