@@ -99,7 +99,7 @@ def learn_deadline(aggregate: PaymentAggregate, attempt: Attempt, fact: Fact) ->
     if fact.capture_before:
         attempt.set_hold(fact.capture_before, is_guess=False)
     elif not attempt.hold_expires_at:
-        hold = aggregate.policy(attempt).hold_for(attempt.params, attempt.card_brand)
+        hold = aggregate.policy(attempt).hold_for(attempt.params, attempt.card_brand or fact.card_brand)
         attempt.set_hold(aggregate.now + hold, is_guess=True)
 
 

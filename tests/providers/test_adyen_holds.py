@@ -1,5 +1,6 @@
 """How long an Adyen hold lasts, and the ways in which it ends without our asking."""
 
+import asyncio
 import json
 from dataclasses import replace
 from datetime import datetime, timedelta
@@ -8,7 +9,10 @@ import pytest
 
 from payments import accounts
 from payments.providers.adyen import adapter
+from payments.providers.facts import About
+from payments.providers.requests import ProviderRequest
 from tests.fixtures.adyen import altered
+from tests.fixtures.canned import Canned
 from tests.fixtures.world import captured, refunded
 
 
@@ -33,6 +37,26 @@ def test_visa_holds_a_merchant_initiated_payment_for_five_days(world, model, day
 def test_the_hold_is_short_for_every_card_that_may_be_a_visa_with_a_short_one(world, model, brand, days):
     given = {"provider_options": {"recurring_processing_model": model}}
     assert world.can.methods["card"].hold_for(given, brand) == timedelta(days=days)
+
+
+def test_a_reply_names_the_brand_without_the_card_summary(world):
+    request = ProviderRequest(
+        About.AUTHORIZE, "op_1", "tag", "tag", 1000, "EUR", False, {"payment_method": "M5N7"}, None
+    )
+    reply = {"resultCode": "Authorised", "pspReference": "PSP1", "paymentMethod": {"brand": "electron"}}
+    account = accounts.get_gateway(world.account.id).account
+    [fact] = asyncio.run(adapter.send(Canned(200, reply), account, request))
+    assert fact.card_brand == "electron"
+
+
+def test_an_electron_cards_hold_is_short_when_only_the_webhook_names_the_brand(world):
+    world.sandbox.add_fault("response_lost", "authorize")
+    order = world.create()
+    world.work()
+    [authorization] = world.webhooks()
+    world.deliver([altered(world, authorization, paymentMethod="electron")])
+    hold = datetime.fromisoformat(order["capture_before"]) - datetime.fromisoformat(order["created_at"])
+    assert hold.days == 5
 
 
 def test_an_accounts_own_hold_days_apply_to_every_card(world):

@@ -71,12 +71,11 @@ def _reference(result: Json) -> str:
 
 def _authorization(result: Json) -> Fact:
     known: dict[str, Any] = {"attempt_reference": _reference(result) if "pspReference" in result else ""}
-    if last4 := result.get("additionalData", {}).get("cardSummary"):
-        known.update(card_last4=last4, card_brand=result.get("paymentMethod", {}).get("brand", ""))
+    known["card_brand"] = brand = result.get("paymentMethod", {}).get("brand", "")
+    known["card_last4"] = result.get("additionalData", {}).get("cardSummary") or ""
     match result.get("resultCode"):
         case "Authorised" | "PartiallyAuthorised" as word:
             known["attempt_reference"] = _reference(result)
-            brand = result.get("paymentMethod", {}).get("brand", "")
             known["saved"] = saved_with(result.get("additionalData", {}), brand)
             if "amount" in result or word == "PartiallyAuthorised":
                 known.update(from_adyen(result["amount"]["value"], result["amount"]["currency"]))

@@ -245,22 +245,23 @@ def _saved(signed: Signed, item: Json) -> TokenFact | None:
 def _chosen_on_page(item: Json) -> dict[str, Any]:
     """What the buyer paid with. It is unsigned, and only picks among a page's methods, which all hold or all pay."""
     variant = str(item.get("paymentMethod"))
-    return {"method": METHOD_OF_TYPE[variant]} if variant in METHOD_OF_TYPE else _card_on_page(item)
+    return {"method": METHOD_OF_TYPE[variant]} if variant in METHOD_OF_TYPE else _card_of(item)
 
 
-def _card_on_page(item: Json) -> dict[str, Any]:
+def _card_of(item: Json) -> dict[str, Any]:
     variant, more = str(item.get("paymentMethod")), item.get("additionalData", {})
     # A card goes by its brand, with its wallet if it has one: `visa_applepay`.
     brand, last4 = re.match(r"[a-z]{1,20}", variant), str(more.get("cardSummary"))
-    if "checkoutSessionId" in more and brand and re.fullmatch(r"[0-9]{4}", last4):
-        return {"card_brand": brand[0], "card_last4": last4}
-    return {}
+    if not brand:
+        return {}
+    shows_digits = "checkoutSessionId" in more and re.fullmatch(r"[0-9]{4}", last4)
+    return {"card_brand": brand[0], "card_last4": last4 if shows_digits else ""}
 
 
 def _failure(signed: Signed, item: Json) -> Fact | None:
     reason = item.get("reason")
     if signed.event == "AUTHORISATION":
-        failure = failure_of(reason, FailureCode.CARD_DECLINED) | _card_on_page(item)
+        failure = failure_of(reason, FailureCode.CARD_DECLINED) | _card_of(item)
         return Fact(About.AUTHORIZE, FactOutcome.FAILED, attempt_reference=signed.reference, **failure)
     known = {"reference": signed.reference, **failure_of(reason, FailureCode.PROVIDER_REFUSED)}
     if signed.event != "TECHNICAL_CANCEL":
