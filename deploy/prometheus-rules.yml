@@ -112,7 +112,7 @@ groups:
         expr: max by (job) (cuadre_alerts{kind="decline_rate"}) > 0
         labels: { severity: page }
         annotations:
-          summary: An account's declines have jumped. It may be card testing.
+          summary: An account's declines have jumped. It may be card testing, or a fault in the account.
           runbook: docs/monitoring.md#high-decline-rate
 
       - alert: CuadreDisputeDeadline

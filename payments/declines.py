@@ -39,12 +39,8 @@ RECENT = timedelta(minutes=10)
 JUMP_DECLINES, JUMP_SHARE, JUMP_FACTOR = 15, 0.3, 3
 
 # These say nothing about the card, and a provider's trouble must not lock buyers out.
-_NOT_DECLINES = (
-    FailureCode.PROCESSING_ERROR,
-    FailureCode.PROVIDER_REFUSED,
-    FailureCode.EXPIRED,
-    FailureCode.CANCELED,
-)
+_PROVIDERS_OWN = (FailureCode.PROCESSING_ERROR, FailureCode.PROVIDER_REFUSED)
+_NOT_DECLINES = (FailureCode.EXPIRED, FailureCode.CANCELED)
 _DECLINES = db.Table(Decline)
 
 
@@ -70,14 +66,14 @@ def record(aggregate: PaymentAggregate) -> None:
             continue
         provider = aggregate.provider_of(attempt.account_id).name
         transaction.on_commit(partial(metrics.DECLINES.add, provider, attempt.account_id))
+        if attempt.is_unopened_page or attempt.failure_code in _PROVIDERS_OWN:
+            # It counts against the account alone, so that one which refuses everything raises the alert.
+            _store(attempt, reason, aggregate.now, _Keys(payment_id=""))
+            continue
         if _is_off_session(attempt):
             continue
         page_ip = attempt.params.get("buyer_ip", "")
-        keys = _keys(aggregate, page_ip)._asdict()
-        decline = Decline(
-            id=new_id("dec"), account_id=attempt.account_id, reason=reason, at=aggregate.now, **keys
-        )
-        db.write(_DECLINES.inserting([decline]))
+        _store(attempt, reason, aggregate.now, _keys(aggregate, page_ip))
         can_take_cards = attempt.is_open and not attempt.page_closed and not aggregate.is_given_up(attempt)
         if can_take_cards and _seconds_blocked(aggregate, page_ip):
             with recomputing(aggregate):
@@ -85,7 +81,7 @@ def record(aggregate: PaymentAggregate) -> None:
 
 
 def record_on_setup(consent: Consent, code: FailureCode, now: datetime) -> None:
-    if consent.setup_id and code not in _NOT_DECLINES:
+    if consent.setup_id and code not in (*_NOT_DECLINES, *_PROVIDERS_OWN):
         keys = _Keys(consent.setup_id, consent.ip_digest or None)._asdict()
         Decline.objects.create(id=new_id("dec"), account_id=consent.account_id, reason=code, at=now, **keys)
 
@@ -99,6 +95,13 @@ class _Keys(NamedTuple):
     payment_id: str
     ip: str | None = None
     buyer: str | None = None
+
+
+def _store(attempt: Attempt, reason: str, now: datetime, keys: _Keys) -> None:
+    decline = Decline(
+        id=new_id("dec"), account_id=attempt.account_id, reason=reason, at=now, **keys._asdict()
+    )
+    db.write(_DECLINES.inserting([decline]))
 
 
 def _keys(aggregate: PaymentAggregate, page_ip: str) -> _Keys:

@@ -183,7 +183,8 @@ def _credentials() -> Iterator[AlertCondition]:
 def _declines(now: datetime) -> Iterator[AlertCondition]:
     for key, number in declines.jumps(now):
         account = ProviderAccount.objects.get(id=key)
-        summary = f"Declines at {account.name} in the last ten minutes: {number}. It may be card testing."
+        summary = f"Declines at {account.name} in the last ten minutes: {number}. "
+        summary += "It may be card testing, or a fault in the account."
         yield AlertCondition("decline_rate", key, summary, number, key, account.merchant_id)
 
 

@@ -8,7 +8,7 @@ class Decline(models.Model):
 
     id = KeyField(primary_key=True)
     account_id = KeyField()
-    # Or the id of a setup.
+    # Or the id of a setup. It is empty if the refusal was the provider's own, and so counts against no buyer.
     payment_id = KeyField()
     reason = text("Its failure code, for the comparison of providers.")
     ip = models.CharField(

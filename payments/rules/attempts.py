@@ -121,10 +121,10 @@ def declined(aggregate: PaymentAggregate, attempt: Attempt, fact: Fact, source: 
             return _ended(aggregate, attempt, fact, source, FailureCode.CANCELED)
         return result
     attempt.fail(aggregate.now, fact.code or FailureCode.CARD_DECLINED, fact.detail)
+    aggregate.declines.append((attempt, attempt.failure_code))
     if attempt.is_unopened_page:
         hosted.fail_over(aggregate, attempt)
         return FactResult.APPLIED
-    aggregate.declines.append((attempt, attempt.failure_code))
     if attempt.was_challenged and not attempt.hosted and aggregate.capabilities(attempt).declines_linger:
         attempt.leftover = attempt.leftover or Leftover.CHALLENGE
         if not aggregate.open_on(attempt, Kind.CANCEL):

@@ -166,6 +166,23 @@ def test_charges_without_the_buyer_are_neither_counted_nor_refused(make_world, p
     order.attempt(provider_options=options)
 
 
+@pytest.mark.parametrize("on_page", [False, True])
+def test_an_account_that_refuses_everything_raises_the_alert_and_locks_no_buyer_out(
+    stripe_world, monkeypatch, on_page
+):
+    world = stripe_world
+    monkeypatch.setattr(declines, "JUMP_DECLINES", 2)
+    limit(world, ip=1, payment=1)
+    world.sandbox.add_fault("400", "authorize", probability=1)
+    for _ in range(2):
+        if on_page:
+            assert choose(world.checkout(), SCRIPT) == 303
+            world.catch_up()
+        else:
+            assert pay(world, SCRIPT, "pm_card_visa").status_code == 201
+    assert [account for account, _ in decline_alerts()] == [world.account.id]
+
+
 def test_declines_that_are_usual_or_a_small_share_raise_no_alert(stripe_world, monkeypatch):
     world = stripe_world
     monkeypatch.setattr(declines, "JUMP_DECLINES", 1)
