@@ -40,6 +40,15 @@ def _note(schema: Schema, description: str) -> Schema:
     return {**schema, "description": description}
 
 
+def _added_later(**properties: Schema) -> Schema:
+    """Optional, since an event never changes and the feed keeps those of every release."""
+    lacking = "Events that release 0.1.0 stored do not have it."
+    return {
+        name: _note(schema, f"{schema.get('description', '')} {lacking}".strip())
+        for name, schema in properties.items()
+    }
+
+
 def ref(name: str) -> Schema:
     return {"$ref": f"#/components/schemas/{name}"}
 
@@ -63,6 +72,12 @@ _ORDER = {
     **dict.fromkeys(("shipping_amount", "tax_amount", "discount_amount"), INTEGER),
     **dict.fromkeys(("shipping", "billing"), ref("Contact")),
     "buyer": ref("Buyer"),
+}
+_LINK = {
+    "checkout_url": _note(
+        _or_null(TEXT), "Where the buyer pays. Null in events, unless an off-session charge needs them."
+    ),
+    "expires_at": _note(_or_null(TIME), "When that link dies."),
 }
 _SAVING = {
     "payment_method": _note(TEXT, "The saved method that its current attempt charges."),
@@ -91,7 +106,13 @@ COMPONENTS = {
             "final": _note(BOOLEAN, "Of a `multiple` payment's capture: it is the last part."),
             "reference": _note(_or_null(TEXT), "Of a `multiple` payment's capture: your name for it."),
             "capture": _note(TEXT, "Of a refund, or a capture's reversal or recovery: that capture's id."),
-        },
+        }
+        | _added_later(
+            page=_note(
+                _or_null(_object(reference=TEXT, payment_method_type=TEXT, expires_at=_or_null(TIME))),
+                "Of a hosted attempt: the provider's page, once it has been opened.",
+            )
+        ),
         id=TEXT,
         payment=TEXT,
         kind=_one_of([kind for kind in Kind if kind != Kind.CHECKOUT]),
@@ -102,16 +123,11 @@ COMPONENTS = {
         provider_reference=_or_null(TEXT),
         failure=_or_null(ref("Failure")),
         stray_amount=_note(INTEGER, "The part that is outside the payment's totals."),
-        page=_note(
-            _or_null(_object(reference=TEXT, payment_method_type=TEXT, expires_at=_or_null(TIME))),
-            "Of a hosted attempt: the provider's page, once it has been opened.",
-        ),
         created_at=TIME,
     ),
     "Payment": _object(
-        _ORDER | _SAVING | _PARTS,
+        _added_later(merchant=TEXT, **_LINK) | _ORDER | _SAVING | _PARTS,
         id=TEXT,
-        merchant=TEXT,
         order=TEXT,
         amount=INTEGER,
         currency=TEXT,
@@ -127,8 +143,8 @@ COMPONENTS = {
         capture_before=_or_null(TIME),
         dispute=_or_null(
             _object(
+                _added_later(stage=_one_of(("inquiry", "chargeback"))),
                 provider_reference=TEXT,
-                stage=_one_of(("inquiry", "chargeback")),
                 status=_one_of(("open", "won", "lost")),
                 amount=INTEGER,
                 reason=TEXT,
@@ -140,11 +156,6 @@ COMPONENTS = {
         provider_reference=_or_null(TEXT),
         operations=_list(ref("Operation")),
         client_token=_note(_or_null(TEXT), "Lets the browser read the status. Null in events."),
-        checkout_url=_note(
-            _or_null(TEXT),
-            "Where the buyer pays. Null in events, unless an off-session charge needs them.",
-        ),
-        expires_at=_note(_or_null(TIME), "When that link dies."),
         metadata=ANY_OBJECT,
         version=_note(INTEGER, "The highest is the newest."),
         created_at=TIME,

@@ -190,7 +190,8 @@ def test_the_openapi_description_covers_every_path_and_fits_the_real_answers(wor
             schema = methods["get"]["responses"]["200"]["content"]["application/json"]["schema"]
             answer = world.api.read(path.format(id=ids.get(path, order.id)))
             jsonschema.validate(answer, schema | {"components": description["components"]})
-    assert set(world.api.read(order.path)) == set(description["components"]["schemas"]["Payment"]["required"])
+    always = description["components"]["schemas"]["Payment"]["required"]
+    assert set(world.api.read(order.path)) == {*always, "merchant", "checkout_url", "expires_at"}
 
 
 def test_head_is_answered_like_get_and_refused_where_get_is(stripe_world):

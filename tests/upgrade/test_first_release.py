@@ -3,6 +3,7 @@
 from collections import defaultdict
 from io import StringIO
 
+import jsonschema
 import psycopg
 import pytest
 from django.core.management import call_command
@@ -12,6 +13,7 @@ from core.cases import approvals
 from core.models import Approval, Case
 from core.money import format_money
 from ledger.models import Journal
+from payments.api.schema import COMPONENTS, ref
 from payments.models import Dispute, Operation, Payment
 from reconciliation.importing.undo_plans import UNDO_IMPORT
 from reconciliation.models import Deposit, Import
@@ -132,6 +134,15 @@ def test_the_api_gives_the_answers_that_it_gave(released, upgraded):
         if path == "/v1/balances":
             then = {"data": list(net_of_chargebacks_and_fees(name, then["data"]))}
         assert as_released(now, then) == then, (name, path)
+
+
+def test_stored_events_fit_todays_description_of_the_api(released):
+    """A client that is generated from it must be able to read the feed from its start."""
+    validator = jsonschema.Draft202012Validator(ref("Event") | {"components": {"schemas": COMPONENTS}})
+    events = released.merchants["stripe history"]["reads"]["/v1/events?limit=100"]["data"]
+    assert any(event["payment"]["dispute"] for event in events)
+    for event in events:
+        validator.validate(event)
 
 
 def test_the_call_logs_are_whole(migrated, upgraded):

@@ -126,7 +126,8 @@ class Card(ApiObject):
 
 class PaymentDispute(ApiObject):
     provider_reference: str
-    stage: str
+    # None in the events that release 0.1.0 stored.
+    stage: str | None
     status: str
     amount: int
     reason: str
@@ -141,7 +142,8 @@ class PaymentStatus(ApiObject):
 
 class Payment(PaymentStatus):
     id: str
-    merchant: str
+    # None in the events that release 0.1.0 stored.
+    merchant: str | None
     order: str
     amount: int
     currency: str
@@ -235,6 +237,7 @@ class Dispute(PaymentDispute):
     id: str
     payment: str
     capture: str | None
+    stage: str
     currency: str
     fee: int
     fee_currency: str | None
