@@ -8,7 +8,7 @@ import os
 import subprocess
 import sys
 import threading
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from io import StringIO
@@ -19,10 +19,12 @@ import psycopg
 import pytest
 import time_machine
 from django.core.management import CommandError, call_command
-from django.db import OperationalError, connection
+from django.db import OperationalError, connection, transaction
 
 from core import db
-from core.models import Case
+from core.cases import approvals
+from core.cases.operators import Stale
+from core.models import Approval, Case
 from payments.models import Effect, Operation
 from sandbox.controls import Controls
 from sandbox.server import running
@@ -168,10 +170,20 @@ def migrated(released):
     return seen
 
 
+def try_to_approve(approval, approver):
+    """Gives the status that the request would end in, and takes everything back."""
+    with transaction.atomic():
+        with suppress(Stale):
+            approvals.approve(approval.id, operator=approver)
+        status = Approval.objects.get(id=approval.id).status
+        transaction.set_rollback(True)
+    return status
+
+
 @pytest.fixture(scope="module")
 def upgraded(released, migrated, worlds):
     """What is seen before any worker runs."""
-    admin = log_in(make_user("administrator"))
+    admin, approver = log_in(make_user("administrator")), make_user("finance")
     return SimpleNamespace(
         audit=cuadre("audit", "--connections=1"),
         reads={
@@ -182,6 +194,7 @@ def upgraded(released, migrated, worlds):
         call_logs=dict(Operation.objects.values_list("id", "calls")),
         pages={case["id"]: admin.get(url("case", case["id"])) for case in released.cases},
         delivery_logs={effect.id: effect.attempts for effect in Effect.objects.all()},
+        requests={each: try_to_approve(each, approver) for each in Approval.objects.filter(status="pending")},
         closed=set(Case.objects.exclude(resolved_at=None).values_list("id", flat=True)),
     )
 

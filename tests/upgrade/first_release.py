@@ -6,9 +6,11 @@ Usage: first_release.py DATABASE_URL SANDBOX_URL SHOP_URL FOLDER
 
 # ruff: noqa: E402
 
+import itertools
 import json
 import smtplib
 import sys
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from types import SimpleNamespace
@@ -29,11 +31,13 @@ settings.DATABASES["default"].update(
 django.setup()
 setup_test_environment()
 
+from core.operators import Refused
 from payments.apply import Evidence, apply
 from payments.rules.dossier import Source
+from reconciliation.finance.opening import SET_OPENING
 
-from console import audit
-from core import recent
+from console import audit, payment_plans  # noqa: F401 (it registers the refund)
+from core import approvals, recent, remedies
 from core.models import Case, Lane
 from ledger import seal
 from payments import tags
@@ -45,6 +49,7 @@ from reconciliation.formats import Options
 from sandbox.controls import Controls
 from tests.fixtures import books
 from tests.fixtures.cases import Desk, bad_release, failing_mail, short_capture, strangers_charge
+from tests.fixtures.console import make_user
 from tests.fixtures.world import World
 from tests.remedies.test_ways_out import PROOF, failed_refund, hear, stray_charge
 
@@ -314,6 +319,33 @@ def open_work():
             assert world.post_webhook(delivery).status_code == 200
 
 
+def answers(case, name, field):
+    if name == "payment":
+        return Payment.objects.filter(merchant_id=case.merchant_id).values_list("order", flat=True)
+    return [str(value) for value, _ in getattr(field, "choices", [("Ticket4411", "")])]
+
+
+def ask_for_everything():
+    """Every action that needs a second person waits for one. Rival requests can wait side by side."""
+    asked = [(SET_OPENING, {"account": worlds["mismatches"].account.id, "currency": "EUR", "amount": 5})]
+    name, payment = payments["stripe won dispute"]
+    approvals.set_policy(
+        worlds[name].merchant.id, required=True, refund_limits={"EUR": 99}, actor="test", reason="Test."
+    )
+    asked.append(("payment.refund", {"payment": payment, "amount": 100, "once": "1"}))
+    for case in Case.objects.filter(resolved_at=None):
+        for remedy in remedies.offered(case):
+            fields = remedy.fields(case)
+            for values in itertools.product(*(answers(case, *each) for each in fields.items())):
+                given = dict(zip(fields, values, strict=True))
+                asked.append(("remedy", {"case": case.id, "remedy": remedy.name, "given": given}))
+    requester = make_user("administrator", name="clara")
+    for action, arguments in asked:
+        with suppress(Refused):
+            if (plan := approvals.plan(action, arguments)).waits_for_approval:
+                approvals.submit(action, arguments, operator=requester, reason="Checked.", seen=plan.digest)
+
+
 def describe(world):
     own = Payment.objects.filter(merchant=world.merchant).values_list("id", flat=True)
     paths = ["/v1/balances", "/v1/journals?limit=100", "/v1/events?limit=100"]
@@ -349,6 +381,7 @@ approval = recent_troubles()
 for each in PROVIDERS:
     challenges(each)
 open_work()
+ask_for_everything()
 assert list(audit.problems()) == []
 record = {
     "merchants": {name: describe(world) for name, world in worlds.items()},

@@ -209,6 +209,17 @@ def test_a_pending_approval_can_still_be_approved(released, finished, orders):
     assert shipments(released, orders["awaits approval"]) == 1
 
 
+def test_every_waiting_request_runs_unless_it_would_now_do_something_else(released, upgraded):
+    """The first release took a provider's figure of 0 for the full amount, and its preview said so."""
+    stale = [each for each, status in upgraded.requests.items() if status != "approved"]
+    assert [each.case.payment_id for each in stale] == [released.payments["zero figure"][1]]
+    assert {each.arguments.get("remedy", each.action) for each in upgraded.requests} >= {
+        *("accept_theirs", "keep_ours", "link", "release_reserve", "import_operation", "book_outside"),
+        *("match_by_hand", "post_correction", "settle_unknown", "record_dispute", "write_off"),
+        *("payment.refund", "account.state_opening_balance"),
+    }
+
+
 @pytest.mark.parametrize("state", ["unsent", "accepted", "unknown"])
 @pytest.mark.parametrize("provider", PROVIDERS)
 def test_open_work_finishes_once(released, finished, orders, provider, state):
@@ -281,8 +292,9 @@ def test_an_order_with_stray_money_is_not_charged_again(finished, orders):
 def test_accepting_a_figure_of_zero_leaves_nothing_booked(finished, orders):
     order = orders["zero figure"]
     case = Case.objects.get(payment_id=order.id, resolved_at=None)
-    submit(log_in(make_user("operator")), url("remedy", case.id, "accept_theirs"), reason="Checked.")
-    log_in(make_user("finance")).post(url("approve_request", case.approvals.get().id))
+    operator = make_user("operator")
+    submit(log_in(operator), url("remedy", case.id, "accept_theirs"), reason="Checked.")
+    log_in(make_user("finance")).post(url("approve_request", case.approvals.get(requested_by=operator).id))
     assert (order.operations("capture")[0]["status"], order.journals()) == ("failed", [])
 
 

@@ -87,7 +87,7 @@ class Command(BaseCommand):
         parser.add_argument(
             "--single-process",
             action="store_true",
-            help="Run the lanes on threads, in 40%% of the memory and on one core. An import still gets a process.",
+            help="Run the lanes on threads, in far less memory and on one core. An import still gets a process.",
         )
 
     def handle(self, *args: Any, **options: Any) -> None:
