@@ -119,6 +119,8 @@ class TokenFact:
     fingerprint: str = ""
     # When the details were true, if the provider says. Older details never replace newer ones.
     as_of: datetime | None = None
+    # When the buyer entered it, if that was before `as_of`.
+    entered_at: datetime | None = None
     # The shop's id for the customer, from a provider with a `history`. Only a recovery reads it.
     customer: str = ""
     # Not for adapters: its webhook has just come and will be read again, so it can wait for one with our tag.

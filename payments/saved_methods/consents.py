@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from core.ids import made_at
 from payments import tags
-from payments.models import Consent, Kind, Operation, ProviderToken
+from payments.models import Consent, Kind, Operation, ProviderToken, SavedMethod
 from payments.providers.facts import TokenFact
 
 # How far the clocks of our hosts and of a provider may differ.
@@ -63,6 +63,19 @@ def _likeliest(consents: Sequence[Consent], saved_at: datetime) -> ConsentMatch:
 
     best = max(consents, key=likelihood)
     return ConsentMatch(best, is_guess=not (all(likelihood(best)) and best == in_time[0]))
+
+
+def replaced_again_since(fact: TokenFact, consent: Consent) -> SavedMethod | None:
+    """The method that this token was to replace, if the buyer has since given it a newer one."""
+    if consent.method_id or not (consent.replaces and fact.as_of):
+        return None
+    newer = Consent.objects.filter(
+        customer_reference=consent.customer_reference,
+        method=consent.replaces,
+        method__status=SavedMethod.Status.ACTIVE,
+        given_at__gt=max(fact.entered_at or fact.as_of, consent.given_at),
+    ).first()
+    return newer.method if newer else None
 
 
 def is_since(fact: TokenFact, consent: Consent, moment: datetime) -> bool:

@@ -70,8 +70,12 @@ def _saved(token: ProviderToken, fact: TokenFact) -> FactResult:
         if not consent.customer:
             store.retire(token)
             return FactResult.APPLIED
-        method = _method_for(consent, fact)
-        store.use_token(method, token)
+        if method := consents.replaced_again_since(fact, consent):
+            token.method = method
+            store.retire(token)
+        else:
+            method = _method_for(consent, fact)
+            store.use_token(method, token)
     _fulfil(consent, method, fact)
     return FactResult.APPLIED
 

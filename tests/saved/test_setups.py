@@ -62,6 +62,42 @@ def test_a_replaced_card_keeps_its_id_and_the_old_token_is_removed(world):
     assert ana.charge(old["id"]).status == "captured"
 
 
+@only_at("stripe", "adyen")
+def test_late_news_of_an_earlier_replacement_leaves_the_newer_card_in_use(world):
+    ana = Customer(world)
+    ana.buy_and_save()
+    earlier = ana.setup(replaces=ana.method["id"])
+    pay_on(earlier.open_page(), "pm_card_authenticationRequiredOnSetup")
+    late = world.webhooks()
+    world.jump(seconds=3)
+    later = ana.setup(replaces=ana.method["id"])
+    later.save("pm_card_threeDSecure2Required")
+    newest = ana.method
+    assert (newest["setup"], earlier["payment_method"]) == (later.id, None)
+
+    world.deliver(late * 2)
+    visit(f"{earlier.link}/return")
+    world.wait(minutes=3)
+    assert (ana.method["card"], ana.method["setup"]) == (newest["card"], earlier.id)
+    assert at_provider(world) == [ana.method["provider_reference"]] == [newest["provider_reference"]]
+    assert (earlier["payment_method"], ana.told()) == (newest["id"], ["saved"] * 3)
+
+
+def test_the_card_that_was_entered_last_is_used_though_its_page_was_opened_first(world):
+    ana = Customer(world)
+    ana.buy_and_save()
+    first, second = (ana.setup(replaces=ana.method["id"]) for _ in range(2))
+    page = first.open_page()
+    world.jump(seconds=3)
+    second.save("pm_card_threeDSecure2Required")
+    replaced = ana.method["provider_reference"]
+    world.wait(seconds=3)
+    pay_on(page, "pm_card_authenticationRequiredOnSetup")
+    visit(f"{first.link}/return")
+    world.wait(minutes=3)
+    assert at_provider(world) == [ana.method["provider_reference"]] != [replaced]
+
+
 def test_another_card_is_saved_beside_the_first_for_one_customer_at_the_provider(stripe_world):
     ana = Customer(stripe_world)
     ana.setup().save()

@@ -1,5 +1,6 @@
 """Saved cards apart from any payment: setups, removals, and the events about a PaymentMethod."""
 
+from dataclasses import replace
 from datetime import UTC, datetime
 from urllib.parse import quote
 
@@ -88,7 +89,10 @@ async def read_setup(http: ProviderHttp, account: AccountConfig, session_id: str
     method = setup.get("payment_method") or {}
     # A method that has no Customer was detached again.
     is_saved = setup.get("status") == "succeeded" and method.get("customer")
-    saved = saved_by(setup, method.get("card") or {}, datetime.now(UTC)) if is_saved else None
+    saved = None
+    if is_saved:
+        saved = saved_by(setup, method.get("card") or {}, datetime.now(UTC))
+        saved = replace(saved, entered_at=time_of(method.get("created")))
     return SetupResult(saved=saved, closed=session["status"] != "open")
 
 
