@@ -53,6 +53,9 @@ def sources(file: IO[bytes], encoding: str) -> list[Source]:
     if not whole.starts_with(b"PK\3\4", b"PK\5\6"):
         return [whole]
     archive = open_archive(file, limits.MAX_FILE_BYTES)
+    # Calamine would open these too, but only an XLSX's size in memory is checked first.
+    if {"xl/workbook.bin", "mimetype"} & {name.lower().replace("\\", "/") for name in archive.namelist()}:
+        raise Unreadable("this is an XLSB or OpenDocument file", "Save it as XLSX or CSV")
     if "[Content_Types].xml" in archive.namelist():
         return [whole]
     return [

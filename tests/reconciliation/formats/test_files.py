@@ -303,6 +303,20 @@ def parts_of(workbook):
     return {name: archive.read(name) for name in archive.namelist()}
 
 
+@pytest.mark.parametrize(
+    "parts",
+    [
+        {"[Content_Types].xml": b"<Types/>", "xl/workbook.bin": b"\x83\x01\x00"},
+        {"mimetype": b"application/vnd.oasis.opendocument.spreadsheet", "content.xml": b"<content/>"},
+        {"[Content_Types].xml": b"<Types/>", "mimetype": b"application/vnd.oasis.opendocument.spreadsheet"},
+    ],
+    ids=["xlsb", "ods", "ods as xlsx"],
+)
+def test_a_workbook_whose_size_cannot_be_checked_is_refused_by_name(read, zipped, parts):
+    with pytest.raises(Unreadable, match="XLSB or OpenDocument"):
+        read(zipped(parts))
+
+
 NOTED_ROWS = [["Date", "Amount EUR", "Memo"], *[["2026-03-02", -1, "x" * 100]] * 10]
 
 
