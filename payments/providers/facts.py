@@ -119,7 +119,7 @@ class TokenFact:
     fingerprint: str = ""
     # When the details were true, if the provider says. Older details never replace newer ones.
     as_of: datetime | None = None
-    # When the buyer entered it, if that was before `as_of`.
+    # When the buyer entered it, if that was not at `as_of`.
     entered_at: datetime | None = None
     # The shop's id for the customer, from a provider with a `history`. Only a recovery reads it.
     customer: str = ""

@@ -22,13 +22,18 @@ def restore(recorded: Iterable[RecordedMethod], history: Iterable[HistoryItem]) 
 
     Both go oldest first, and before any payment is rebuilt, so that a method ends with its latest token in use.
     """
+    last_tokens: dict[str, str] = {}
     for each in sorted(recorded, key=lambda each: each.method.updated_at):
         _restore(*each)
-    for item in history:
-        for fact in _token_facts(item):
-            with transaction.atomic():
-                _restore_consent(item.account_id, fact, item.trace)
-                tokens.apply([(item.account_id, fact)])
+        last_tokens[each.method.id] = each.token
+    in_use = set(last_tokens.values())
+    facts = [(item, fact) for item in history for fact in _token_facts(item)]
+    # The record never shows a token whose news came too late. It is known as replaced only by the newer one's consent.
+    facts.sort(key=lambda each: not (each[1].state is TokenState.SAVED and each[1].token in in_use))
+    for item, fact in facts:
+        with transaction.atomic():
+            _restore_consent(item.account_id, fact, item.trace)
+            tokens.apply([(item.account_id, fact)])
 
 
 def mark_consents_used(recorded: Iterable[RecordedMethod]) -> None:

@@ -5,6 +5,8 @@ from datetime import datetime, timedelta
 from itertools import takewhile
 from typing import NamedTuple
 
+from django.db.models import Q
+
 from core.ids import made_at
 from payments import tags
 from payments.models import Consent, Kind, Operation, ProviderToken, SavedMethod
@@ -69,7 +71,10 @@ def replaced_again_since(fact: TokenFact, consent: Consent) -> SavedMethod | Non
     """The method that this token was to replace, if the buyer has since given it a newer one."""
     if consent.method_id or not (consent.replaces and fact.as_of):
         return None
+    # Saving the old card again with a purchase replaces nothing. A recovery cannot tell what a lost setup replaced.
+    is_replacement = Q(replaces=consent.replaces) | Q(payment=None, setup=None)
     newer = Consent.objects.filter(
+        is_replacement,
         customer_reference=consent.customer_reference,
         method=consent.replaces,
         method__status=SavedMethod.Status.ACTIVE,

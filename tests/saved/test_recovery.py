@@ -33,6 +33,26 @@ def test_methods_that_were_saved_replaced_or_removed_after_the_backup_come_back_
     assert world.cases() == []
 
 
+def test_a_card_whose_news_came_late_does_not_displace_the_newer_one_in_a_recovery(stripe_world, tmp_path):
+    world = stripe_world
+    disaster, ana = Disaster(world, tmp_path), Customer(world)
+    ana.buy_and_save()
+    world.sandbox.require_authentication(ana.method["provider_reference"])
+    with disaster.losing():
+        pay_on(ana.charge().open_page(), "pm_card_authenticationRequiredOnSetup")
+        late = world.webhooks()
+        world.jump(seconds=3)
+        ana.setup(replaces=ana.method["id"]).save("pm_card_threeDSecure2Required")
+        before = standing(ana), [ana.method["provider_reference"]]
+        world.deliver(late)
+        world.wait(minutes=3)
+
+    for _ in range(2):
+        disaster.recover("--record", disaster.write_record())
+        world.wait(minutes=3)
+    assert (standing(ana), at_provider(world)) == before
+
+
 @only_at("adyen")
 def test_a_consent_that_was_used_after_the_backup_is_not_credited_with_a_later_token(world, tmp_path):
     disaster, ana = Disaster(world, tmp_path), Customer(world)

@@ -98,6 +98,32 @@ def test_the_card_that_was_entered_last_is_used_though_its_page_was_opened_first
     assert at_provider(world) == [ana.method["provider_reference"]] != [replaced]
 
 
+def test_the_card_that_was_entered_last_is_used_though_its_payment_was_tried_earlier(stripe_world):
+    ana = Customer(stripe_world)
+    ana.buy_and_save()
+    stripe_world.sandbox.require_authentication(ana.method["provider_reference"])
+    page = ana.charge().open_page()
+    pay_on(page, "pm_card_threeDSecure2Required", passes=False)
+    stripe_world.wait(seconds=3)
+    ana.setup(replaces=ana.method["id"]).save("pm_card_authenticationRequiredOnSetup")
+    stripe_world.wait(seconds=3)
+    pay_on(page, "pm_card_threeDSecure2Required")
+    stripe_world.wait(minutes=3)
+    assert ana.method["card"]["last4"] == "3220"
+
+
+def test_a_late_replacement_counts_though_the_old_card_was_saved_again_meanwhile(stripe_world):
+    ana = Customer(stripe_world)
+    ana.buy_and_save()
+    pay_on(ana.setup(replaces=ana.method["id"]).open_page(), "pm_card_threeDSecure2Required")
+    late = stripe_world.webhooks()
+    stripe_world.jump(seconds=3)
+    ana.buy_and_save()
+    stripe_world.deliver(late)
+    stripe_world.wait(minutes=3)
+    assert ana.method["card"]["last4"] == "3220"
+
+
 def test_another_card_is_saved_beside_the_first_for_one_customer_at_the_provider(stripe_world):
     ana = Customer(stripe_world)
     ana.setup().save()

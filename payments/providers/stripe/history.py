@@ -72,7 +72,8 @@ async def _with_saved_card(http: ProviderHttp, account: AccountConfig, fact: Fac
     if not fact.saved or fact.saved.card_last4:
         return fact
     method = await get(http, account, f"payment_methods/{quote(fact.saved.token, safe='')}")
-    return replace(fact, saved=replace(fact.saved, **card_details(method.get("card") or {})))
+    card = card_details(method.get("card") or {})
+    return replace(fact, saved=replace(fact.saved, entered_at=time_of(method.get("created")), **card))
 
 
 def _page_trace(metadata: Json, fact: Fact) -> PageTrace | None:

@@ -172,7 +172,10 @@ def intent_facts(intent: Json, at: datetime | None = None) -> list[Fact]:
     }
     if status in ("requires_capture", "succeeded") and saves_a_method(intent):
         # A charge shows the card as it was then, whatever Stripe has updated since.
-        known["saved"] = saved_by(intent, card, time_of(intent["created"]))
+        saved = saved_by(intent, card, time_of(intent["created"]))
+        # The intent is as old as the buyer's first try, which may have been with another card.
+        charged_at = time_of(charge.get("created")) if isinstance(charge, dict) else None
+        known["saved"] = replace(saved, entered_at=charged_at)
     in_parts, deadline = Metadata.IN_PARTS in metadata, time_of(card.get("capture_before"))
     match status:
         case "requires_capture" if not (in_parts and intent["amount_received"]):
