@@ -11,6 +11,7 @@ from typing import Any
 
 import orjson
 from django.db import migrations
+from django.db.models import Q
 
 REWORDED = {
     "Link the notice to ": "Link the webhook to ",
@@ -53,6 +54,17 @@ def as_asked(apps: Any, request: Any) -> Preview | None:
     return None
 
 
+def would_move_other_rows(apps: Any, request: Any) -> bool:
+    """Booking a charge as outside activity now also books again its refunds and chargebacks that came before."""
+    if request.arguments["remedy"] != "book_outside":
+        return False
+    rows = apps.get_model("reconciliation", "ReportRow").objects
+    row = rows.filter(id=request.case.key.rpartition(":")[2], kind="capture").first()
+    names = {row.payment_reference, row.charge_id} - {""} if row else ()
+    of_payment = Q(payment_reference__in=names) | Q(charge_id__in=names)
+    return rows.filter(of_payment, account=request.case.account_id).exclude(kind="capture").exists()
+
+
 def reworded(remedy: str, preview: Preview) -> Preview:
     def reword(sentences: list[str]) -> list[str]:
         pattern = "|".join(map(re.escape, REWORDED))
@@ -71,7 +83,7 @@ def reworded(remedy: str, preview: Preview) -> Preview:
 
 def reword_requests(apps: Any, schema_editor: Any) -> None:
     for request in apps.get_model("core", "Approval").objects.filter(status="pending", action="remedy"):
-        if asked := as_asked(apps, request):
+        if (asked := as_asked(apps, request)) and not would_move_other_rows(apps, request):
             preview = reworded(request.arguments["remedy"], asked)
             request.preview = {name: getattr(preview, name) for name in request.preview}
             request.digest = digest_of(request, preview)
@@ -79,7 +91,7 @@ def reword_requests(apps: Any, schema_editor: Any) -> None:
 
 
 class Migration(migrations.Migration):
-    dependencies = [("console", "0005_daily_audit")]
+    dependencies = [("console", "0005_daily_audit"), ("reconciliation", "0001_initial")]
 
     operations = [
         migrations.RunSQL(TRIGGER.format("DISABLE"), migrations.RunSQL.noop),

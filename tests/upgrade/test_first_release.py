@@ -210,9 +210,12 @@ def test_a_pending_approval_can_still_be_approved(released, finished, orders):
 
 
 def test_every_waiting_request_runs_unless_it_would_now_do_something_else(released, upgraded):
-    """The first release took a provider's figure of 0 for the full amount, and its preview said so."""
     stale = [each for each, status in upgraded.requests.items() if status != "approved"]
-    assert [each.case.payment_id for each in stale] == [released.payments["zero figure"][1]]
+    accept, book_outside = sorted(stale, key=lambda each: each.arguments["remedy"])
+    # The first release took a provider's figure of 0 for the full amount.
+    assert accept.case.payment_id == released.payments["zero figure"][1]
+    # It also left a charge's earlier refund as it was.
+    assert "(ch_latecomer) as outside activity" in book_outside.preview["will"][0]
     assert {each.arguments.get("remedy", each.action) for each in upgraded.requests} >= {
         *("accept_theirs", "keep_ours", "link", "release_reserve", "import_operation", "book_outside"),
         *("match_by_hand", "post_correction", "settle_unknown", "record_dispute", "write_off"),
