@@ -21,6 +21,7 @@ def restore(recorded: Iterable[RecordedMethod], history: Iterable[HistoryItem]) 
     """The shop's record comes first, since the shop already charges its methods by the ids in it.
 
     Both go oldest first, and before any payment is rebuilt, so that a method ends with its latest token in use.
+    In the history, the savings of the tokens that the record has in use go before the rest.
     """
     last_tokens: dict[str, str] = {}
     for each in sorted(recorded, key=lambda each: each.method.updated_at):

@@ -136,7 +136,7 @@ def saves_a_method(intent: Json) -> bool:
     return bool(intent.get("setup_future_usage")) and Metadata.CUSTOMER_REFERENCE in metadata_of(intent)
 
 
-def saved_by(intent: Json, card: Json, at: datetime | None) -> TokenFact:
+def saved_by(intent: Json, card: Json, at: datetime | None, *, entered_at: datetime | None) -> TokenFact:
     """The card that a PaymentIntent or a SetupIntent has stored by succeeding."""
     metadata = metadata_of(intent)
     return TokenFact(
@@ -148,6 +148,7 @@ def saved_by(intent: Json, card: Json, at: datetime | None) -> TokenFact:
         provider_customer=_id_of(intent["customer"]),
         method="card",
         as_of=at,
+        entered_at=entered_at,
         **card_details(card),
     )
 
@@ -171,11 +172,10 @@ def intent_facts(intent: Json, at: datetime | None = None) -> list[Fact]:
         "card_last4": card.get("last4") or "",
     }
     if status in ("requires_capture", "succeeded") and saves_a_method(intent):
-        # A charge shows the card as it was then, whatever Stripe has updated since.
-        saved = saved_by(intent, card, time_of(intent["created"]))
         # The intent is as old as the buyer's first try, which may have been with another card.
         charged_at = time_of(charge.get("created")) if isinstance(charge, dict) else None
-        known["saved"] = replace(saved, entered_at=charged_at)
+        # A charge shows the card as it was then, whatever Stripe has updated since.
+        known["saved"] = saved_by(intent, card, time_of(intent["created"]), entered_at=charged_at)
     in_parts, deadline = Metadata.IN_PARTS in metadata, time_of(card.get("capture_before"))
     match status:
         case "requires_capture" if not (in_parts and intent["amount_received"]):

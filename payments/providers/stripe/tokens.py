@@ -1,6 +1,5 @@
 """Saved cards apart from any payment: setups, removals, and the events about a PaymentMethod."""
 
-from dataclasses import replace
 from datetime import UTC, datetime
 from urllib.parse import quote
 
@@ -89,10 +88,8 @@ async def read_setup(http: ProviderHttp, account: AccountConfig, session_id: str
     method = setup.get("payment_method") or {}
     # A method that has no Customer was detached again.
     is_saved = setup.get("status") == "succeeded" and method.get("customer")
-    saved = None
-    if is_saved:
-        saved = saved_by(setup, method.get("card") or {}, datetime.now(UTC))
-        saved = replace(saved, entered_at=time_of(method.get("created")))
+    card, entered_at = method.get("card") or {}, time_of(method.get("created"))
+    saved = saved_by(setup, card, datetime.now(UTC), entered_at=entered_at) if is_saved else None
     return SetupResult(saved=saved, closed=session["status"] != "open")
 
 
